@@ -1,0 +1,137 @@
+#include "proto/wire/batch.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+namespace rankmem::wire {
+namespace {
+
+constexpr size_t kMaxBatchWeight = size_t{2} << 20U;
+constexpr size_t kRowWeight = 48;
+
+// The columns that one kind of event uses.
+struct Layout {
+  bool new_allocation = false;
+  bool allocation = false;
+  bool size = false;
+  bool site = false;
+  bool device = false;
+  bool value = false;
+};
+
+constexpr auto kLayouts = [] {
+  std::array<Layout, v1::EventKind_ARRAYSIZE> of;
+  of[v1::EVENT_KIND_ALLOCATE] = of[v1::EVENT_KIND_ADOPT] = {
+      .new_allocation = true, .size = true, .site = true, .device = true};
+  of[v1::EVENT_KIND_FREE] = of[v1::EVENT_KIND_FREE_IN_CALL] = {.allocation = true};
+  of[v1::EVENT_KIND_READ] = of[v1::EVENT_KIND_WRITE] = {.allocation = true};
+  of[v1::EVENT_KIND_RESTORE] = {.allocation = true, .size = true, .site = true, .device = true};
+  of[v1::EVENT_KIND_ROLE] = {.allocation = true, .site = true, .value = true};
+  of[v1::EVENT_KIND_SWITCH_THREAD] = {.value = true};
+  of[v1::EVENT_KIND_BEGIN_OPERATOR] = {.site = true};
+  of[v1::EVENT_KIND_FAIL] = {.size = true, .site = true, .device = true};
+  of[v1::EVENT_KIND_RESERVED] = of[v1::EVENT_KIND_ALLOCATED] = {.size = true, .device = true};
+  return of;
+}();
+
+bool HaveEqualLengths(const v1::SiteColumns& sites) {
+  const int rows = sites.parents_size();
+  return sites.kinds_size() == rows && sites.names_size() == rows && sites.files_size() == rows &&
+         sites.lines_size() == rows && sites.columns_size() == rows;
+}
+
+}  // namespace
+
+void BatchWriter::Restart(const v1::Checkpoint& checkpoint) {
+  *batch_.mutable_checkpoint() = checkpoint;
+  next_allocation_ = checkpoint.next_allocation();
+  time_ns_ = checkpoint.time_ns();
+  weight_ += kRowWeight;
+}
+
+void BatchWriter::AddText(std::string text) {
+  weight_ += kRowWeight + text.size();
+  batch_.add_texts(std::move(text));
+}
+
+void BatchWriter::AddSite(const SiteRow& site) {
+  v1::SiteColumns& columns = *batch_.mutable_sites();
+  columns.add_parents(site.parent);
+  columns.add_kinds(site.kind);
+  columns.add_names(site.name);
+  columns.add_files(site.file);
+  columns.add_lines(site.line);
+  columns.add_columns(site.column);
+  weight_ += kRowWeight;
+}
+
+void BatchWriter::AddEvent(const Event& event) {
+  v1::EventColumns& columns = *batch_.mutable_events();
+  if (columns.kinds().empty()) columns.set_base_time_ns(time_ns_);
+  const int64_t time_ns = std::max(event.time_ns, time_ns_);
+  columns.add_kinds(event.kind);
+  columns.add_time_deltas_ns(time_ns - std::exchange(time_ns_, time_ns));
+
+  const Layout& layout = kLayouts[event.kind];
+  if (layout.new_allocation) ++next_allocation_;
+  if (layout.allocation) columns.add_allocations(next_allocation_ - event.allocation);
+  if (layout.size) columns.add_sizes(event.bytes);
+  if (layout.site) columns.add_sites(event.site);
+  if (layout.device) columns.add_devices(event.device);
+  if (layout.value) columns.add_values(event.value);
+  weight_ += kRowWeight;
+  step_ended_ = event.kind == v1::EVENT_KIND_END_STEP;
+}
+
+bool BatchWriter::full() const { return step_ended_ || weight_ >= kMaxBatchWeight; }
+
+v1::Batch BatchWriter::Take() {
+  batch_.set_sequence(++sequence_);
+  weight_ = 0;
+  step_ended_ = false;
+  return std::exchange(batch_, {});
+}
+
+absl::Status CheckColumns(const v1::Batch& batch) {
+  const v1::EventColumns& events = batch.events();
+  std::array<int, v1::EventKind_ARRAYSIZE> counts{};
+  for (const int kind : events.kinds()) {
+    if (kind <= v1::EVENT_KIND_UNSPECIFIED || kind > v1::EventKind_MAX) {
+      return absl::InvalidArgumentError("unknown kind of event " + std::to_string(kind));
+    }
+    ++counts[kind];
+  }
+  const auto rows = [&](bool Layout::* column) {
+    int total = 0;
+    for (size_t kind = 0; kind < counts.size(); ++kind) {
+      if (kLayouts[kind].*column) total += counts[kind];
+    }
+    return total;
+  };
+  const bool consistent =
+      HaveEqualLengths(batch.sites()) && events.time_deltas_ns_size() == events.kinds_size() &&
+      events.allocations_size() == rows(&Layout::allocation) &&
+      events.sizes_size() == rows(&Layout::size) && events.sites_size() == rows(&Layout::site) &&
+      events.devices_size() == rows(&Layout::device) &&
+      events.values_size() == rows(&Layout::value);
+  return consistent ? absl::OkStatus()
+                    : absl::InvalidArgumentError("the lengths of the batch's columns disagree");
+}
+
+Event EventReader::Next() {
+  time_ns_ += columns_.time_deltas_ns(row_);
+  Event event{.kind = columns_.kinds(row_++), .time_ns = static_cast<int64_t>(time_ns_)};
+  const Layout& layout = kLayouts[event.kind];
+  if (layout.new_allocation) event.allocation = next_allocation_++;
+  if (layout.allocation) {
+    event.allocation = next_allocation_ - columns_.allocations(allocation_row_++);
+  }
+  if (layout.size) event.bytes = columns_.sizes(size_row_++);
+  if (layout.site) event.site = columns_.sites(site_row_++);
+  if (layout.device) event.device = columns_.devices(device_row_++);
+  if (layout.value) event.value = columns_.values(value_row_++);
+  return event;
+}
+
+}  // namespace rankmem::wire
