@@ -1,0 +1,25 @@
+include(Torch)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+rankmem_library(probe
+  SOURCES annotation_names.cc cpu_hook.cc dictionary.cc observer.cc outbox.cc probe.cc recorder.cc
+          relay_process.cc scope_hooks.cc site_finder.cc tensor_memory.cc trace_policy.cc
+  LINK rankmem_ring rankmem_torch Threads::Threads)
+if(TARGET rankmem_torch_cuda)
+  target_sources(rankmem_probe PRIVATE cuda_hook.cc cuda_translation.cc)
+  target_link_libraries(rankmem_probe PUBLIC rankmem_torch_cuda)
+else()
+  target_sources(rankmem_probe PRIVATE cuda_absent.cc)
+endif()
+
+rankmem_library(client SOURCES client.cc LINK rankmem_probe)
+target_include_directories(rankmem_client PUBLIC include)
+add_library(rankmem::client ALIAS rankmem_client)
+
+# The Python package compiles its own probe. This target puts that one's other files before the
+# compiler's warnings and the linter.
+if(RANKMEM_TESTS)
+  rankmem_library(python_probe
+    SOURCES cuda_absent.cc python_api.cc python_interpreter.cc
+    LINK rankmem_probe Python::Module)
+endif()

@@ -1,0 +1,180 @@
+#include "client/probe/observer.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace rankmem::probe {
+namespace {
+
+constexpr size_t kMaxOpenAnnotations = 32;
+
+}  // namespace
+
+Observer::Observer(ring::Ring& ring, const Interpreter* interpreter)
+    : mailbox_(ring.mailbox()),
+      interpreter_(interpreter),
+      recorder_(ring, dictionary_),
+      sites_(dictionary_, interpreter) {
+  UpdateOperatorDetail();
+}
+
+ThreadScopes& Observer::AddThread() {
+  if (unused_threads_.empty()) {
+    return threads_.emplace_back(ThreadScopes{.index = static_cast<uint16_t>(threads_.size())});
+  }
+  ThreadScopes& thread = *unused_threads_.back();
+  unused_threads_.pop_back();
+  return thread;
+}
+
+void Observer::RemoveThread(ThreadScopes& thread) {
+  thread = {.index = thread.index};
+  unused_threads_.push_back(&thread);
+}
+
+Origin Observer::OriginOf(ThreadScopes& thread) {
+  const SiteFinder::Found found = sites_.Find(thread);
+  if (found.is_new) {
+    policy_.NoteNewSite();
+    UpdateOperatorDetail();
+  }
+  if (found.in_model && std::exchange(scan_wanted_, false)) interpreter_->RequestScan();
+  return {found.site, sites_.CurrentCall(thread), thread.index};
+}
+
+void Observer::Allocate(ThreadScopes& thread, const Block& block) {
+  const Origin origin = OriginOf(thread);
+  sites_.Stamp(thread, origin.site);
+  recorder_.Allocate(block, origin);
+}
+
+void Observer::Free(ThreadScopes& thread, const void* address) {
+  if (address == thread.fresh_gradient) {
+    thread.fresh_gradient = nullptr;
+    if (InGraphTask()) recorder_.RetractRole(address, ring::Role::kGradient);
+  }
+  recorder_.Free(address, sites_.CurrentCall(thread));
+}
+
+void Observer::Fail(ThreadScopes& thread, const Block& block) {
+  recorder_.Fail(block, OriginOf(thread));
+  if (interpreter_) interpreter_->RequestScan();  // the memory in use is about to be of interest
+}
+
+void Observer::BeginAnnotation(ThreadScopes& thread, ScopeHandle handle, std::string_view name) {
+  const ring::TextId text = annotation_names_.Intern(name, recorder_.step(), dictionary_);
+  auto& open = thread.annotations;
+  // One that is opened in every step and never closed must not nest ever deeper.
+  if (std::ranges::count(open, text, &ThreadScopes::Annotation::name) > 0) return;
+  if (open.size() == kMaxOpenAnnotations) open.erase(open.begin());
+  open.push_back({.handle = handle, .name = text});
+  if (interpreter_) open.back().activations = interpreter_->Activations();
+}
+
+void Observer::EndAnnotation(ScopeHandle handle) {
+  for (ThreadScopes& thread : threads_) {
+    std::erase_if(thread.annotations, [&](const auto& open) { return open.handle == handle; });
+  }
+}
+
+void Observer::BeginNode(ThreadScopes& thread, ScopeHandle handle, std::string_view name,
+                         std::optional<NodeNumber> number) {
+  ++nodes_run_;
+  thread.fresh_gradient = nullptr;
+  thread.nodes.push_back({.handle = handle,
+                          .name = dictionary_.Text(name),
+                          .number = number.value_or(thread.last_node.number),
+                          .call = sites_.NewCall()});
+}
+
+void Observer::EndNode(ThreadScopes& thread, ScopeHandle handle) {
+  if (thread.nodes.empty() || thread.nodes.back().handle != handle) return;
+  thread.last_node = thread.nodes.back();
+  thread.nodes.pop_back();
+  thread.instruction.reset();
+}
+
+void Observer::NoteGradient(ThreadScopes& thread, const void* leaf, const void* gradient) {
+  const auto [role, tensor] = recorder_.RoleOf(leaf);
+  if (role != ring::Role::kParameter) {
+    // Reentrant checkpointing hands gradients on through the `.grad` of its detached inputs.
+    if (thread.nodes.size() > 1) return;
+    recorder_.StateRole(leaf, ring::Role::kLeaf, 0);
+  }
+  if (recorder_.RoleOf(gradient).first != ring::Role::kGradient) thread.fresh_gradient = gradient;
+  recorder_.StateRole(gradient, ring::Role::kGradient, tensor);
+}
+
+void Observer::BeginOperator(ThreadScopes& thread, ScopeHandle handle, std::string_view name,
+                             std::span<const Operand> operands) {
+  ThreadScopes::Operator opened{.handle = handle,
+                                .name = dictionary_.Text(name),
+                                .caller = sites_.Caller(thread),
+                                .call = sites_.NewCall()};
+  const bool nested = !thread.operators.empty() && thread.operators.back().caller == opened.caller;
+  const ring::SiteId outer_site = nested ? thread.operators.back().site : 0;
+  if (tracing() && (!nested || outer_site != 0)) {
+    const ring::SiteId parent = nested ? outer_site : sites_.Find(thread).site;
+    opened.site = dictionary_.Site(parent, ring::FrameKind::kOperator, opened.name);
+  }
+  thread.operators.push_back(opened);
+  if (opened.site == 0) return;
+
+  recorder_.BeginOperator({.site = opened.site, .thread = thread.index});
+  for (const Operand& operand : nested ? std::span<const Operand>() : operands) {
+    if (operand.leaf) recorder_.StateRole(operand.address, ring::Role::kLeaf, 0);
+    recorder_.Access(operand.address, operand.written ? ring::Kind::kWrite : ring::Kind::kRead);
+  }
+  policy_.NoteOperator();
+  // A trace is never worth losing allocations for.
+  if (recorder_.crowded()) policy_.GiveUpOnStep();
+  if (!tracing()) UpdateOperatorDetail();
+}
+
+void Observer::EndOperator(ThreadScopes& thread, ScopeHandle handle) {
+  // An asynchronous operator ends later and elsewhere. It is closed with the one around it.
+  auto& open = thread.operators;
+  const auto ended = std::ranges::find(open, handle, &ThreadScopes::Operator::handle);
+  for (auto inner = ended; inner != open.end(); ++inner) {
+    if (inner->site != 0) recorder_.EndOperator(thread.index);
+  }
+  open.erase(ended, open.end());
+}
+
+void Observer::StartTracing(const Schedule& schedule) {
+  policy_.Start(schedule);
+  UpdateOperatorDetail();
+}
+
+void Observer::EndStep() {
+  recorder_.EndStep();
+  policy_.Request(mailbox_.steps_to_trace.exchange(0));
+  policy_.BeginStep(recorder_.step());
+  UpdateOperatorDetail();
+}
+
+size_t Observer::BeginCapture() {
+  ++captures_;
+  recorder_.set_capture(&captured_);
+  UpdateOperatorDetail();
+  return captured_.size();
+}
+
+std::vector<ring::Record> Observer::EndCapture(size_t begin) {
+  if (captures_ == 0 || begin > captured_.size()) return {};
+  std::vector<ring::Record> records = dictionary_.definitions();
+  records.insert(records.end(), captured_.begin() + static_cast<ptrdiff_t>(begin), captured_.end());
+  if (--captures_ == 0) {
+    recorder_.set_capture(nullptr);
+    captured_ = {};
+    UpdateOperatorDetail();
+  }
+  return records;
+}
+
+void Observer::UpdateOperatorDetail() {
+  const OperatorDetail untraced = interpreter_ ? OperatorDetail::kNone : OperatorDetail::kNames;
+  SetOperatorDetail(tracing() ? OperatorDetail::kOperands : untraced);
+}
+
+}  // namespace rankmem::probe

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <deque>
+#include <vector>
+
+#include "client/ring/ring.h"
+
+namespace rankmem::probe {
+
+// The writing end of the ring, and what happens when that is full.
+//
+// The first record that does not fit begins a gap, in which all are dropped and the events among
+// them counted. A checkpoint ends the gap. Since a checkpoint may be larger than the ring, it waits
+// in a backlog with whatever follows it, and moves into the ring as the relay makes room.
+class Outbox {
+ public:
+  explicit Outbox(ring::Ring& ring) : ring_(ring) {}
+
+  void Write(const ring::Record& record) {
+    if (state_ != State::kFlowing || !ring_.Push(record)) WriteSlowly(record);
+  }
+
+  // There is room again after a gap, or the relay has asked.
+  bool WantsCheckpoint() {
+    if (state_ == State::kGap) return !crowded();
+    return state_ == State::kFlowing &&
+           ring_.mailbox().checkpoint_wanted.load(std::memory_order_relaxed);
+  }
+
+  // Writes `header`, with the loss filled in, and then `body`.
+  void WriteCheckpoint(ring::CheckpointRecord header, const std::vector<ring::Record>& body);
+
+  // Moves as much of the backlog into the ring as fits. Returns whether all is in the ring now.
+  bool Flush();
+
+  bool crowded() { return ring_.size() > ring_.capacity() / 2; }
+
+ private:
+  enum class State : uint8_t { kFlowing, kBacklog, kGap };
+
+  void WriteSlowly(const ring::Record& record);
+  void Drop(const ring::Record& record);
+
+  ring::Ring& ring_;
+  State state_ = State::kFlowing;
+  std::deque<ring::Record> backlog_;
+  size_t backlog_limit_ = 0;
+};
+
+}  // namespace rankmem::probe

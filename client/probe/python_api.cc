@@ -1,0 +1,88 @@
+// The C interface that rankmem/_probe.py calls. Its declarations there must match.
+
+#include <cstddef>
+#include <cstdint>
+
+#include "client/probe/cuda_hook.h"
+#include "client/probe/probe.h"
+#include "client/probe/python_interpreter.h"
+#include "client/probe/tensor_memory.h"
+
+namespace probe = rankmem::probe;
+namespace ring = rankmem::ring;
+using probe::Observe;
+using probe::Observer;
+using probe::ThreadScopes;
+
+#pragma GCC visibility push(default)
+extern "C" {
+
+bool rankmem_begin(void* module_call, void* run_backward, void* scan) {
+  static const probe::Interpreter& python =
+      probe::PythonInterpreter(module_call, run_backward, scan);
+  return probe::Begin(&python);
+}
+
+// `schedule` holds the members of probe::Schedule in their order.
+bool rankmem_connect(const char* const* command, size_t words, const uint64_t* schedule) {
+  return probe::Connect({command, command + words}, {schedule[0], schedule[1], schedule[2],
+                                                     schedule[3], schedule[4], schedule[5] != 0});
+}
+
+void rankmem_end_step() { probe::EndStep(); }
+
+void rankmem_end() { probe::End(); }
+
+void rankmem_attach_cuda() { probe::AttachCuda(); }
+
+void rankmem_name_modules(const void* const* modules, const char* const* names, size_t count) {
+  Observe([&](Observer& observer, ThreadScopes&) {
+    ska::flat_hash_map<const void*, ring::TextId> texts;
+    for (size_t i = 0; i < count; ++i) texts[modules[i]] = observer.dictionary().Text(names[i]);
+    observer.sites().NameModules(std::move(texts));
+  });
+}
+
+uint32_t rankmem_tensor_name(const char* name) { return probe::TensorName(name); }
+
+void rankmem_state_roles(uint8_t role, const probe::TensorRole* tensors, size_t count) {
+  probe::StateRoles(static_cast<ring::Role>(role), {tensors, count});
+}
+
+void rankmem_end_scan() {
+  Observe([](Observer& observer, ThreadScopes&) { observer.recorder().EndScan(); });
+}
+
+void rankmem_want_scan() {
+  Observe([](Observer& observer, ThreadScopes&) { observer.WantScan(); });
+}
+
+uint64_t rankmem_nodes_run() {
+  uint64_t nodes = 0;
+  Observe([&](Observer& observer, ThreadScopes&) { nodes = observer.nodes_run(); });
+  return nodes;
+}
+
+bool rankmem_in_node() {
+  bool in_node = false;
+  Observe([&](Observer&, ThreadScopes& thread) { in_node = !thread.nodes.empty(); });
+  return in_node;
+}
+
+size_t rankmem_begin_capture() {
+  size_t begin = 0;
+  Observe([&](Observer& observer, ThreadScopes&) { begin = observer.BeginCapture(); });
+  return begin;
+}
+
+// The records stay valid until the thread's next call.
+const void* rankmem_end_capture(size_t begin, size_t* bytes) {
+  thread_local std::vector<ring::Record> records;
+  records.clear();
+  Observe([&](Observer& observer, ThreadScopes&) { records = observer.EndCapture(begin); });
+  *bytes = records.size() * sizeof(ring::Record);
+  return records.data();
+}
+
+}  // extern "C"
+#pragma GCC visibility pop

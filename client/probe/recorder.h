@@ -1,0 +1,101 @@
+#pragma once
+
+#include <c10/util/flat_hash_map.h>
+
+#include <cstdint>
+#include <map>
+#include <vector>
+
+#include "client/probe/dictionary.h"
+#include "client/probe/outbox.h"
+
+namespace rankmem::probe {
+
+// A piece of memory. Addresses are unique across a process's devices.
+struct Block {
+  const void* address = nullptr;
+  uint64_t bytes = 0;
+  ring::Device device = ring::kCpu;
+};
+
+// Names one execution of one call. 0 equals none.
+using CallId = uint32_t;
+
+// Where an event comes from.
+struct Origin {
+  ring::SiteId site = 0;
+  CallId call = 0;
+  uint16_t thread = 0;
+};
+
+// Keeps the table of live allocations, and writes every change of it to the ring. It knows nothing
+// of torch. Not thread-safe: the probe's lock gives all threads' events their one order.
+class Recorder {
+ public:
+  Recorder(ring::Ring& ring, const Dictionary& dictionary);
+
+  void Allocate(const Block& block, const Origin& origin);
+  void Free(const void* address, CallId call);
+  void Fail(const Block& block, const Origin& origin);
+
+  // Counts memory that no hook saw being allocated, unless it is counted already. If no hook will
+  // see it freed either, it is `foreign` and lasts until a scan no longer adopts it.
+  void Adopt(const Block& block, bool foreign, ring::SiteId site = 0);
+  void EndScan();
+
+  // Does nothing if the memory is not counted, or has a role that outranks this one.
+  void StateRole(const void* address, ring::Role role, ring::SiteId tensor);
+  void RetractRole(const void* address, ring::Role role);
+  // The role of counted memory and the name of its tensor; else kNone and 0.
+  std::pair<ring::Role, ring::SiteId> RoleOf(const void* address) const;
+
+  void BeginOperator(const Origin& origin);
+  void Access(const void* address, ring::Kind read_or_write);
+  void EndOperator(uint16_t thread);
+
+  uint64_t reserved_bytes(ring::Device device) { return reserved_bytes_[device]; }
+  void SetReserved(ring::Device device, uint64_t bytes);
+  void SetAllocated(ring::Device device, uint64_t bytes);
+
+  void EndStep();
+  uint64_t step() const { return step_; }
+
+  // Returns whether the ring holds all that the relay needs to know.
+  bool Flush();
+  bool crowded() { return outbox_.crowded(); }
+
+  // While it is not null, `capture` gets a copy of every event.
+  void set_capture(std::vector<ring::Record>* capture);
+
+ private:
+  struct Live {
+    uint64_t id = 0;
+    uint64_t bytes = 0;
+    ring::SiteId site = 0;
+    ring::SiteId tensor = 0;
+    CallId call = 0;
+    ring::Role role = ring::Role::kNone;
+    ring::Device device = ring::kCpu;
+    bool foreign = false;
+  };
+
+  void Insert(const Block& block, ring::Kind kind, Live live);
+  void WriteRole(const Live& live);
+  void SwitchTo(uint16_t thread);
+  void Write(const ring::Record& event);
+  void CheckpointIfWanted();
+  void Checkpoint();
+
+  Outbox outbox_;
+  const Dictionary& dictionary_;
+  size_t definitions_written_ = 0;
+  ska::flat_hash_map<const void*, Live> live_;
+  std::map<const void*, bool> foreign_;  // true: adopted in this scan
+  std::map<ring::Device, uint64_t> reserved_bytes_;
+  uint64_t next_id_ = 0;
+  uint64_t step_ = 0;
+  int thread_ = -1;
+  std::vector<ring::Record>* capture_ = nullptr;
+};
+
+}  // namespace rankmem::probe

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <chrono>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "client/ring/ring.h"
+
+namespace rankmem::probe {
+
+// Prints "rankmem: `message`" as one line on standard error.
+void Warn(std::string_view message);
+
+// The rank's end of the lifeline to its relay. The relay finishes by itself once that is closed,
+// which the destructor or the death of the process does.
+class RelayProcess {
+ public:
+  // `command` starts with the executable, which is looked up in PATH. Warns and returns null if no
+  // relay comes of it.
+  static std::unique_ptr<RelayProcess> Spawn(const std::vector<std::string>& command,
+                                             const ring::Ring& ring);
+
+  RelayProcess(const RelayProcess&) = delete;
+  RelayProcess& operator=(const RelayProcess&) = delete;
+  ~RelayProcess();
+
+  // Prints what the relay has to say, for at most `timeout` or until it is gone.
+  void PrintNotices(std::chrono::milliseconds timeout) const;
+  // Tells the relay that the ring is complete.
+  void HangUp() const;
+
+ private:
+  explicit RelayProcess(int lifeline) : lifeline_(lifeline) {}
+
+  int lifeline_;
+};
+
+}  // namespace rankmem::probe

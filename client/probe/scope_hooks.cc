@@ -1,0 +1,152 @@
+#include "client/probe/scope_hooks.h"
+
+#include <ATen/SequenceNumber.h>
+#include <ATen/record_function.h>
+#include <c10/core/GradMode.h>
+#include <torch/csrc/autograd/functions/accumulate_grad.h>
+#include <torch/csrc/autograd/graph_task.h>
+
+#include "client/probe/probe.h"
+#include "client/probe/tensor_memory.h"
+
+#ifndef NDEBUG
+#error "RecordFunction's layout depends on NDEBUG, which torch's builds define"
+#endif
+
+namespace rankmem::probe {
+namespace {
+
+using Context = std::unique_ptr<at::ObserverContext>;
+using Operands = c10::SmallVector<Operand, 8>;
+
+Context OnAnnotationBegin(const at::RecordFunction& scope) {
+  // An asynchronous one, such as a collective's, does not enclose what its thread does next.
+  if (scope.isAsync()) return nullptr;
+  Observe([&](Observer& observer, ThreadScopes& thread) {
+    observer.BeginAnnotation(thread, &scope, scope.name());
+  });
+  return nullptr;
+}
+
+void OnAnnotationEnd(const at::RecordFunction& scope, at::ObserverContext* /*unused*/) {
+  Observe([&](Observer& observer, ThreadScopes&) { observer.EndAnnotation(&scope); });
+}
+
+Context OnNodeBegin(const at::RecordFunction& scope) {
+  std::optional<NodeNumber> number;
+  if (scope.seqNr() >= 0) number = {scope.forwardThreadId(), static_cast<uint64_t>(scope.seqNr())};
+  Observe([&](Observer& observer, ThreadScopes& thread) {
+    observer.BeginNode(thread, &scope, scope.name(), number);
+  });
+  return nullptr;
+}
+
+void NoteAccumulatedGradient() {
+  const auto node = torch::autograd::get_current_node();
+  const auto* accumulator = dynamic_cast<const torch::autograd::AccumulateGrad*>(node.get());
+  if (!accumulator) return;
+  const c10::TensorImpl& leaf = *accumulator->variable.unsafeGetTensorImpl();
+  if (!leaf.autograd_meta() || !leaf.autograd_meta()->grad().defined()) return;
+  const auto leaf_storages = StoragesOf(leaf);
+  const void* leaf_address = leaf_storages.empty() ? nullptr : AddressOf(*leaf_storages[0]);
+  const auto gradients = StoragesOf(*leaf.autograd_meta()->grad().unsafeGetTensorImpl());
+  Observe([&](Observer& observer, ThreadScopes& thread) {
+    for (c10::StorageImpl* gradient : gradients) {
+      observer.NoteGradient(thread, leaf_address, AddressOf(*gradient));
+    }
+  });
+}
+
+void OnNodeEnd(const at::RecordFunction& scope, at::ObserverContext* /*unused*/) {
+  if (scope.seqNr() < 0) NoteAccumulatedGradient();
+  Observe([&](Observer&, ThreadScopes& thread) { Observer::EndNode(thread, &scope); });
+}
+
+void AddOperands(const c10::IValue& argument, bool written,
+                 Operands& operands) {  // NOLINT(misc-no-recursion)
+  if (argument.isList()) {
+    for (const c10::IValue& item : argument.toListRef()) AddOperands(item, written, operands);
+  }
+  if (!argument.isTensor() || !argument.toTensor().defined()) return;
+  const at::Tensor& tensor = argument.toTensor();
+  const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
+  if (impl.is_wrapped_number()) return;
+  const bool leaf = impl.requires_grad() && tensor.is_leaf();
+  for (c10::StorageImpl* storage : StoragesOf(impl)) {
+    operands.push_back({AddressOf(*storage), written, leaf});
+  }
+}
+
+// Goes by ATen's naming rules, since asking for the schema would copy it.
+Operands OperandsOf(const at::RecordFunction& scope) {
+  const std::string_view name = scope.name();
+  const bool in_place = name.ends_with('_') && !name.ends_with("__");
+  const bool has_out = std::string_view(scope.overload_name()).ends_with("out");
+  const c10::ArrayRef<const c10::IValue> arguments = scope.inputs();
+  Operands operands;
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    const bool written = (in_place && i == 0) || (has_out && i + 1 == arguments.size());
+    AddOperands(arguments[i], written, operands);
+  }
+  return operands;
+}
+
+template <bool kWithOperands>
+Context OnOperatorBegin(const at::RecordFunction& scope) {
+  const std::string_view name = scope.name();
+  if (scope.isAsync() || name.starts_with("autograd::engine::")) return nullptr;
+  const Operands operands = kWithOperands ? OperandsOf(scope) : Operands();
+  Observe([&](Observer& observer, ThreadScopes& thread) {
+    observer.BeginOperator(thread, &scope, name, {operands.data(), operands.size()});
+  });
+  return nullptr;
+}
+
+void OnOperatorEnd(const at::RecordFunction& scope, at::ObserverContext* /*unused*/) {
+  Observe([&](Observer& observer, ThreadScopes& thread) { observer.EndOperator(thread, &scope); });
+}
+
+at::CallbackHandle AddCallback(at::RecordScope scope,
+                               at::RecordFunctionCallback::StartCallback begin,
+                               at::RecordFunctionCallback::EndCallback end, bool inputs = false) {
+  return at::addGlobalCallback(
+      at::RecordFunctionCallback(begin, end).scopes({scope}).needsInputs(inputs));
+}
+
+at::CallbackHandle names_callback = at::INVALID_CALLBACK_HANDLE;
+at::CallbackHandle operands_callback = at::INVALID_CALLBACK_HANDLE;
+OperatorDetail operator_detail = OperatorDetail::kNone;  // guarded by the probe's lock
+
+at::CallbackHandle CallbackFor(OperatorDetail detail) {
+  return detail == OperatorDetail::kNames ? names_callback : operands_callback;
+}
+
+}  // namespace
+
+void InstallScopeHooks() {
+  using at::RecordScope;
+  AddCallback(RecordScope::USER_SCOPE, OnAnnotationBegin, OnAnnotationEnd);
+  AddCallback(RecordScope::BACKWARD_FUNCTION, OnNodeBegin, OnNodeEnd);
+  names_callback = AddCallback(RecordScope::FUNCTION, OnOperatorBegin<false>, OnOperatorEnd);
+  operands_callback =
+      AddCallback(RecordScope::FUNCTION, OnOperatorBegin<true>, OnOperatorEnd, true);
+  at::disableCallback(names_callback);
+  at::disableCallback(operands_callback);
+}
+
+void SetOperatorDetail(OperatorDetail detail) {
+  if (detail == operator_detail) return;
+  if (operator_detail != OperatorDetail::kNone) at::disableCallback(CallbackFor(operator_detail));
+  if (detail != OperatorDetail::kNone) at::reenableCallback(CallbackFor(detail));
+  operator_detail = detail;
+}
+
+bool InGraphTask() { return torch::autograd::get_current_graph_task_id() != -1; }
+
+bool GradModeIsOn() { return c10::GradMode::is_enabled(); }
+
+NodeNumber NextNodeNumber() {
+  return {at::RecordFunction::currentThreadId(), at::sequence_number::peek()};
+}
+
+}  // namespace rankmem::probe

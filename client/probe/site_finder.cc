@@ -1,0 +1,135 @@
+#include "client/probe/site_finder.h"
+
+#include <sys/prctl.h>
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "client/probe/hash.h"
+
+namespace rankmem::probe {
+namespace {
+
+using ring::FrameKind;
+
+constexpr size_t kMaxCachedHashes = 200'000;
+
+// How many of `frames` were on the stack already when `annotation` began.
+size_t DepthOf(const ThreadScopes::Annotation& annotation,
+               const std::vector<Interpreter::Frame>& frames) {
+  const auto differing = std::ranges::mismatch(annotation.activations, frames, {}, {},
+                                               &Interpreter::Frame::activation);
+  return differing.in2 - frames.begin();
+}
+
+std::string ThreadName() {
+  std::array<char, 17> name{};
+  prctl(PR_GET_NAME, name.data());
+  return name.data();
+}
+
+}  // namespace
+
+SiteFinder::Found SiteFinder::Find(ThreadScopes& thread) {
+  const Interpreter::Summary stack =
+      interpreter_ ? interpreter_->Summarize() : Interpreter::Summary{};
+  const bool in_backward = !thread.nodes.empty() || stack.in_backward || InGraphTask();
+  const bool recomputing = !thread.nodes.empty() && GradModeIsOn();
+  ring::SiteId root = 0;
+  if (in_backward) {
+    root = SiteOfNode(thread.nodes.empty() ? thread.last_node : thread.nodes.back());
+  }
+
+  uint64_t hash = Mix(stack.hash, uint64_t{root} << 1U | (recomputing ? 1U : 0U));
+  for (const auto& annotation : thread.annotations) hash = Mix(hash, annotation.name);
+  if (!interpreter_ && !thread.operators.empty()) hash = Mix(~hash, thread.operators[0].name);
+  if (stack.hash == 0) hash = Mix(hash, thread.index);
+
+  Found found{.in_model = stack.in_module || in_backward};
+  if (const auto known = sites_by_hash_.find(hash); known != sites_by_hash_.end()) {
+    found.site = known->second;
+    return found;
+  }
+  const size_t defined = dictionary_.definitions().size();
+  found.site = Build(thread, root, recomputing);
+  found.is_new = dictionary_.definitions().size() > defined;
+  if (sites_by_hash_.size() == kMaxCachedHashes) sites_by_hash_.clear();
+  sites_by_hash_.emplace(hash, found.site);
+  return found;
+}
+
+void SiteFinder::Stamp(ThreadScopes& thread, ring::SiteId site) {
+  // An operator makes its node before it allocates its result.
+  const NodeNumber next = NextNodeNumber();
+  if (std::exchange(thread.stamped_sequence, next.sequence) != next.sequence) {
+    forward_sites_.Stamp({next.thread, next.sequence - 1}, site);
+  }
+}
+
+CallId SiteFinder::CurrentCall(ThreadScopes& thread) {
+  if (!thread.nodes.empty() && !GradModeIsOn()) return thread.nodes.back().call;
+  if (!interpreter_ && !thread.operators.empty()) return thread.operators[0].call;
+  const uint64_t instruction = interpreter_ ? interpreter_->Instruction() : 0;
+  if (std::exchange(thread.instruction, instruction) != instruction) {
+    thread.instruction_call = NewCall();
+  }
+  return thread.instruction_call;
+}
+
+uint64_t SiteFinder::Caller(const ThreadScopes& thread) const {
+  return Mix(interpreter_ ? interpreter_->Instruction() : 0, thread.nodes.size());
+}
+
+void SiteFinder::NameModules(ska::flat_hash_map<const void*, ring::TextId> names) {
+  module_names_ = std::move(names);
+  sites_by_hash_.clear();
+}
+
+ring::SiteId SiteFinder::SiteOfNode(ThreadScopes::Node& node) {
+  if (!node.site) {
+    node.site = dictionary_.Site(forward_sites_.Find(node.number), FrameKind::kBackward, node.name);
+  }
+  return *node.site;
+}
+
+ring::SiteId SiteFinder::Build(ThreadScopes& thread, ring::SiteId root, bool recomputing) {
+  std::vector<Interpreter::Frame> frames;
+  if (interpreter_) frames = interpreter_->Frames();
+  ring::SiteId site = root;
+  const auto push = [&](FrameKind kind, ring::TextId name) {
+    site = dictionary_.Site(site, kind, name);
+  };
+
+  if (root == 0 && frames.empty()) push(FrameKind::kThread, dictionary_.Text(ThreadName()));
+  if (recomputing) push(FrameKind::kRecomputation, 0);
+  auto annotation = thread.annotations.begin();
+  const auto push_annotations_up_to = [&](size_t depth) {
+    for (; annotation != thread.annotations.end() && DepthOf(*annotation, frames) <= depth;
+         ++annotation) {
+      push(FrameKind::kAnnotation, annotation->name);
+    }
+  };
+  for (size_t depth = 0; depth < frames.size(); ++depth) {
+    push_annotations_up_to(depth);
+    const Interpreter::Frame& frame = frames[depth];
+    if (!frame.module) {
+      site = dictionary_.Site({.parent = site,
+                               .name = dictionary_.Text(frame.function),
+                               .file = dictionary_.Text(frame.file),
+                               .line = frame.line,
+                               .column = frame.column});
+    } else if (const auto named = module_names_.find(frame.module); named != module_names_.end()) {
+      push(FrameKind::kModule, named->second);
+    } else {
+      push(FrameKind::kModule, 0);
+    }
+  }
+  push_annotations_up_to(frames.size());
+  if (!interpreter_ && !thread.operators.empty()) {
+    push(FrameKind::kOperator, thread.operators[0].name);
+  }
+  return site;
+}
+
+}  // namespace rankmem::probe

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <c10/util/flat_hash_map.h>
+
+#include <cstdint>
+
+#include "client/probe/dictionary.h"
+#include "client/probe/forward_sites.h"
+#include "client/probe/interpreter.h"
+#include "client/probe/thread_scopes.h"
+
+namespace rankmem::probe {
+
+// What autograd says of the calling thread. Defined beside the hooks, with torch's headers.
+bool InGraphTask();
+bool GradModeIsOn();
+NodeNumber NextNodeNumber();
+
+// Names the place that the calling thread is at. The usual case costs one walk over the Python
+// frames and one look-up of their hash.
+class SiteFinder {
+ public:
+  struct Found {
+    ring::SiteId site = 0;
+    bool is_new = false;
+    bool in_model = false;  // a module or a backward pass is running
+  };
+
+  // `interpreter` is null in a program without Python, whose operators are then its sites.
+  SiteFinder(Dictionary& dictionary, const Interpreter* interpreter)
+      : dictionary_(dictionary), interpreter_(interpreter) {}
+
+  Found Find(ThreadScopes& thread);
+  // Remembers `site` for the autograd node that the thread made last, unless that has one.
+  void Stamp(ThreadScopes& thread, ring::SiteId site);
+
+  // The innermost call that is running: a backward node (recomputation aside), else a Python
+  // instruction or, without Python, an outermost operator.
+  CallId CurrentCall(ThreadScopes& thread);
+  CallId NewCall() { return ++last_call_ == 0 ? ++last_call_ : last_call_; }
+  // Changes whenever Python code or autograd's engine, not another operator, calls an operator.
+  uint64_t Caller(const ThreadScopes& thread) const;
+
+  // Replaces the paths of all modules.
+  void NameModules(ska::flat_hash_map<const void*, ring::TextId> names);
+
+ private:
+  ring::SiteId SiteOfNode(ThreadScopes::Node& node);
+  ring::SiteId Build(ThreadScopes& thread, ring::SiteId root, bool recomputing);
+
+  Dictionary& dictionary_;
+  const Interpreter* interpreter_;
+  ska::flat_hash_map<uint64_t, ring::SiteId> sites_by_hash_;
+  ska::flat_hash_map<const void*, ring::TextId> module_names_;
+  ForwardSites forward_sites_;
+  CallId last_call_ = 0;
+};
+
+}  // namespace rankmem::probe

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+
+namespace rankmem::probe {
+
+// Steps to trace, with the meaning of `torch.profiler.schedule`.
+struct Schedule {
+  uint64_t skip_first = 0;
+  uint64_t wait = 0;
+  uint64_t warmup = 0;
+  uint64_t active = 0;  // 0: no schedule
+  uint64_t repeat = 0;  // 0: for ever
+  bool skip_first_wait = false;
+
+  bool Includes(uint64_t step) const;
+};
+
+// Decides when operators are recorded: in the first steps, by the user's schedule, on request, and
+// from a new site on to the end of the next step, if that stays within 1% of all steps.
+class TracePolicy {
+ public:
+  static constexpr uint64_t kFirstSteps = 3;
+  static constexpr uint64_t kMaxOperatorsPerStep = 200'000;
+
+  bool tracing() const { return operators_left_ > 0; }
+
+  // Traces the rest of this step, and the first steps after it.
+  void Start(const Schedule& schedule);
+  void BeginStep(uint64_t step);
+  void Request(uint64_t steps);
+  void NoteNewSite();
+  void NoteOperator();
+  void GiveUpOnStep() { operators_left_ = 0; }
+
+ private:
+  static constexpr int kStepsToEarnATrace = 200;  // a trace spans two steps
+  static constexpr int kMaxSavings = 3 * kStepsToEarnATrace;
+
+  bool started_ = false;
+  Schedule schedule_;
+  uint64_t coming_steps_ = 0;
+  uint64_t operators_left_ = 0;
+  int savings_ = kMaxSavings;
+};
+
+}  // namespace rankmem::probe

@@ -1,0 +1,52 @@
+"""The public functions. They import torch only when they are called."""
+
+from rankmem._schedule import Schedule
+
+
+def start(
+    aggregator: str | None = None,
+    run: str | None = None,
+    *,
+    rank: int | None = None,
+    world_size: int | None = None,
+    schedule: Schedule | None = None,
+) -> None:
+    """Streams this process's allocations to an aggregator until `stop()` or exit.
+
+    If rankmem cannot work, it says why in one line and the program goes on. While it is running,
+    as under `rankmem run`, a call without arguments changes nothing.
+
+    Args:
+        aggregator: HOST:PORT. By default `RANKMEM_AGGREGATOR`, else 127.0.0.1:7460.
+        run: The run's name. By default `RANKMEM_RUN`, else the scheduler's job id, else the
+            script's name.
+        rank: This process's rank. By default the launcher's or the process group's.
+        world_size: The number of ranks; goes with `rank`.
+        schedule: More steps to trace. By default `RANKMEM_SCHEDULE`.
+
+    Raises:
+        ValueError: `rank` and `world_size` do not fit together.
+    """
+    place = None
+    if rank is not None or world_size is not None:
+        if rank is None or world_size is None or not 0 <= rank < world_size:
+            raise ValueError(f"need 0 <= rank < world_size, but got {rank=} and {world_size=}")
+        place = (rank, world_size)
+    from rankmem._client import client
+    from rankmem._relay import Options
+
+    client.start(Options(aggregator, run, place, schedule))
+
+
+def step() -> None:
+    """Ends the current step. From the first call on, optimizers no longer end steps."""
+    from rankmem._client import client
+
+    client.step()
+
+
+def stop() -> None:
+    """Stops recording, and waits a few seconds at most for the last events to be delivered."""
+    from rankmem._client import client
+
+    client.stop()

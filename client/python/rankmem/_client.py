@@ -1,0 +1,196 @@
+"""The process's one client: when it records, and when it becomes a rank."""
+
+import atexit
+import dataclasses
+import os
+
+import torch
+from torch.nn import Module
+from torch.optim import Optimizer
+
+from rankmem import _hooks, _process
+from rankmem._build import BuildError
+from rankmem._hooks import entry_point
+from rankmem._notices import warn
+from rankmem._probe import Probe
+from rankmem._registry import Registry
+from rankmem._relay import Options, chosen_schedule, relay_command
+from rankmem._roles import RoleScanner
+from rankmem._steps import StepFinder, in_backward
+
+# A program that builds modules as it runs must not be scanned after each of them.
+_MAX_EARLY_SCANS_PER_STEP = 8
+
+
+@dataclasses.dataclass
+class _Recording:
+    probe: Probe
+    roles: RoleScanner
+    steps: StepFinder
+    late: bool = False
+    connected: bool = False
+    group: tuple[int, int] | None = None  # the process group that the relay was told of
+    manual_steps: bool = False
+    early_scans: int = 0
+
+
+class Client:
+    """Recording begins as early as possible. The relay starts once the process shows that it is a
+    rank: by a process group, an optimizer, a model that runs or a call of `start` or `step`.
+    """
+
+    def __init__(self) -> None:
+        self._probe: Probe | None = None
+        self._registry = Registry()
+        self._recording: _Recording | None = None
+        self._options: Options | None = None  # None while no stream is wanted
+        self._started_by_hand = False
+        self._on_model_run = entry_point(self._scan_early)
+        self._on_backward_end = entry_point(self._end_backward)
+
+    @entry_point
+    def watch(self) -> None:
+        """What `rankmem run` does as soon as torch is imported."""
+        self._options = Options()
+        self._begin(late=False)
+
+    @entry_point
+    def start(self, options: Options) -> None:
+        recording = self._recording or self._begin(late=True)
+        if recording is None or (recording.connected and options in (Options(), self._options)):
+            return
+        self._options = options
+        self._started_by_hand = True
+        if options.place or _process.process_group() or not _process.was_started_by_python():
+            self._connect(recording)
+
+    @entry_point
+    def step(self) -> None:
+        if recording := self._become_rank():
+            recording.manual_steps = True
+            self._end_step()
+
+    @entry_point
+    def stop(self) -> None:
+        recording, self._recording, self._options = self._recording, None, None
+        if recording is None:
+            return
+        try:
+            if recording.connected:
+                recording.roles.scan()
+        finally:
+            recording.probe.end()
+
+    def on_module(self, module: Module, child: Module | None = None) -> None:
+        is_new = self._registry.modules.add(module)
+        if self._recording and (is_new or child is not None):
+            self._recording.roles.note_new_module()
+            self._want_scan(self._recording)
+
+    def on_optimizer(self, optimizer: Optimizer) -> None:
+        self._registry.optimizers.add(optimizer)
+        if recording := self._recording:
+            self._want_scan(recording)
+            if recording.early_scans < _MAX_EARLY_SCANS_PER_STEP:
+                self._scan_early()
+
+    def on_optimizer_step(self, optimizer: Optimizer) -> None:
+        self._registry.optimizers.add(optimizer)
+        recording = self._become_rank()
+        if recording is None:
+            return
+        if recording.manual_steps or in_backward():
+            # Its gradients may be gone by the end of the step.
+            recording.roles.scan_optimizer(optimizer)
+        if recording.manual_steps:
+            return
+        if in_backward():
+            recording.steps.after_optimizer_in_backward(self._on_backward_end)
+        else:
+            recording.steps.after_optimizer(optimizer)
+
+    def on_process_group(self, rank: int, world_size: int) -> None:
+        recording = self._become_rank()
+        if recording is None or recording.group or (self._options and self._options.place):
+            return
+        # A process that ran a model before it joined a group was taken for a job of its own.
+        if world_size > 1 and _process.launcher_rank() != str(rank):
+            self._connect(recording)
+
+    def _load(self) -> Probe | None:
+        if self._probe is None:
+            try:
+                self._probe = Probe()
+            except (BuildError, OSError) as error:
+                warn(f"not recording: {error}")
+                self._options = None
+                return None
+            _hooks.install(self)
+            atexit.register(self.stop)
+            os.register_at_fork(after_in_child=self._forget_recording)
+        return self._probe
+
+    def _begin(self, late: bool) -> _Recording | None:
+        probe = self._load()
+        if probe is None or not probe.begin(self._on_model_run):
+            return None
+        roles = RoleScanner(probe, self._registry)
+        recording = self._recording = _Recording(probe, roles, StepFinder(probe, self._end_step))
+        if torch.version.cuda:
+            torch.cuda._lazy_call(probe.attach_cuda)  # type: ignore[no-untyped-call]
+        recording.late = late and roles.adopt_what_exists()
+        probe.want_scan()
+        return recording
+
+    def _forget_recording(self) -> None:
+        self._recording = None
+        self._started_by_hand = False
+
+    def _become_rank(self) -> _Recording | None:
+        if self._options is None:
+            return None
+        recording = self._recording or self._begin(late=True)  # a forked trainer has none
+        if recording and not recording.connected:
+            self._connect(recording)
+        return self._recording
+
+    def _connect(self, recording: _Recording) -> None:
+        options = self._options or Options()
+        recording.group = _process.process_group()
+        command = relay_command(options, recording.group, recording.late)
+        recording.connected = recording.probe.connect(command, chosen_schedule(options))
+        if not recording.connected:
+            self.stop()
+            return
+        _process.mark_as_rank(self.stop)
+        if recording.late:
+            warn("tensors are older than start(): they have no sites, and some may be missing")
+
+    def _want_scan(self, recording: _Recording) -> None:
+        if recording.early_scans < _MAX_EARLY_SCANS_PER_STEP:
+            recording.probe.want_scan()
+
+    def _scan_early(self) -> None:
+        """Gives roles before the step ends, which it may never do."""
+        if self._recording is None or _process.is_loader_worker():
+            return
+        self._recording.early_scans += 1
+        self._recording.roles.scan()
+        if self._started_by_hand or not _process.was_started_by_python():
+            self._become_rank()
+
+    def _end_backward(self) -> None:
+        if self._recording:
+            self._recording.steps.after_backward()
+
+    def _end_step(self) -> None:
+        if (recording := self._recording) is None:
+            return
+        try:
+            recording.roles.scan()
+        finally:
+            recording.early_scans = 0
+            recording.probe.end_step()
+
+
+client = Client()

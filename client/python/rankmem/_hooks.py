@@ -1,0 +1,92 @@
+"""Hears of new modules, optimizers and process groups, and of optimizers that have stepped.
+
+None of this runs in a forward pass, and none of it changes what torch.compile compiles.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec, Protocol
+
+import torch
+from torch.nn import Module
+from torch.nn.modules import module as module_hooks
+from torch.optim import Optimizer
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+from rankmem._notices import warn
+
+P = ParamSpec("P")
+
+
+class Listener(Protocol):
+    def on_module(self, module: Module, child: Module | None = None) -> None: ...
+    def on_optimizer(self, optimizer: Optimizer) -> None: ...
+    def on_optimizer_step(self, optimizer: Optimizer) -> None: ...
+    def on_process_group(self, rank: int, world_size: int) -> None: ...
+
+
+def entry_point(function: Callable[P, None]) -> Callable[P, None]:
+    """For what the program calls into: no error gets out, and torch.compile does not look in."""
+
+    @functools.wraps(function)
+    def guarded(*args: P.args, **kwargs: P.kwargs) -> None:
+        try:
+            function(*args, **kwargs)
+        except Exception as error:
+            warn(f"{function.__name__} failed, so figures may be missing: {error!r}")
+
+    # This is what `torch.compiler.disable` comes to, without the second that its import takes.
+    guarded._torchdynamo_disable = True  # type: ignore[attr-defined]
+    _never_compile(guarded)
+    return guarded
+
+
+def _never_compile(function: Any) -> None:
+    frames = torch._C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+
+
+def install(listener: Listener) -> None:
+    """Call once; the hooks stay for good."""
+    on_module = entry_point(listener.on_module)
+    on_optimizer_step = entry_point(listener.on_optimizer_step)
+
+    def on_registration(module: Module, _name: str, value: object) -> None:
+        # A module that a compiled function makes exists only in the trace.
+        if not torch.compiler.is_dynamo_compiling():
+            on_module(module, value if isinstance(value, Module) else None)
+
+    def after_step(optimizer: Optimizer, _args: object, _kwargs: object) -> None:
+        on_optimizer_step(optimizer)
+
+    def on_default_group(group: Any) -> None:
+        if group is not None:
+            listener.on_process_group(group.rank(), group.size())
+
+    _never_compile(on_registration)
+    _never_compile(after_step)
+    module_hooks.register_module_module_registration_hook(on_registration)
+    module_hooks.register_module_parameter_registration_hook(on_registration)
+    module_hooks.register_module_buffer_registration_hook(on_registration)
+    register_optimizer_step_post_hook(after_step)
+    _call_after(Module, "__setstate__", on_module)  # copies and unpickled modules
+    _call_after(Optimizer, "_patch_step_function", entry_point(listener.on_optimizer))
+    if torch.distributed.is_available():
+        c10d = torch.distributed.distributed_c10d
+        _call_after(c10d, "_update_default_pg", entry_point(on_default_group))
+
+
+def _call_after(owner: object, name: str, hook: Callable[[Any], None]) -> None:
+    """Has `hook` called with the first argument of `owner.name`, after each call of that."""
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def hooked(first: Any, *args: Any, **kwargs: Any) -> Any:
+        result = original(first, *args, **kwargs)
+        if not torch.compiler.is_dynamo_compiling():
+            hook(first)
+        return result
+
+    _never_compile(hooked)
+    setattr(owner, name, hooked)

@@ -1,0 +1,86 @@
+"""The probe's C interface (client/probe/python_api.cc), with Python's types."""
+
+import ctypes
+import dataclasses
+import enum
+import os
+from array import array
+from collections.abc import Callable, Mapping, Sequence
+from ctypes import c_bool, c_char_p, c_size_t, c_uint8, c_uint32, c_uint64, c_void_p, py_object
+from typing import Any
+
+import torch
+
+from rankmem._build import probe_library
+from rankmem._schedule import Schedule
+
+
+class Role(enum.IntEnum):
+    NONE = 0
+    PARAMETER = 1
+    GRADIENT = 2
+    OPTIMIZER_STATE = 3
+    BUFFER = 4
+
+
+def _encode(text: str) -> bytes:
+    return text.encode(errors="replace")
+
+
+class Probe:
+    """The loaded library. There is one per process."""
+
+    def __init__(self) -> None:
+        path = str(probe_library())
+        # Quick calls keep the GIL, which also keeps the tensors that they are told of alive.
+        quick, slow = ctypes.PyDLL(path), ctypes.CDLL(path)
+
+        def bind(library: ctypes.CDLL, name: str, result: Any, *arguments: Any) -> Any:
+            function = library[f"rankmem_{name}"]
+            function.restype, function.argtypes = result, arguments
+            return function
+
+        self._begin = bind(quick, "begin", c_bool, py_object, py_object, py_object)
+        self._connect = bind(slow, "connect", c_bool, c_void_p, c_size_t, c_void_p)
+        self._name_modules = bind(quick, "name_modules", None, c_void_p, c_void_p, c_size_t)
+        self._tensor_name = bind(quick, "tensor_name", c_uint32, c_char_p)
+        self._state_roles = bind(quick, "state_roles", None, c_uint8, c_void_p, c_size_t)
+        self._end_capture = bind(quick, "end_capture", c_void_p, c_size_t, c_void_p)
+        self.begin_capture: Callable[[], int] = bind(quick, "begin_capture", c_size_t)
+        self.end: Callable[[], None] = bind(slow, "end", None)
+        # These two take the CUDA allocator's lock, whose holder may be waiting for the GIL.
+        self.end_step: Callable[[], None] = bind(slow, "end_step", None)
+        self.attach_cuda: Callable[[], None] = bind(slow, "attach_cuda", None)
+        self.want_scan: Callable[[], None] = bind(quick, "want_scan", None)
+        self.end_scan: Callable[[], None] = bind(quick, "end_scan", None)
+        self.nodes_run: Callable[[], int] = bind(quick, "nodes_run", c_uint64)
+        self.in_node: Callable[[], bool] = bind(quick, "in_node", c_bool)
+
+    def begin(self, scan: Callable[[], None]) -> bool:
+        """`scan` is called after `want_scan`. It must be the same each time, and live for good."""
+        module_call = torch.nn.Module._wrapped_call_impl.__code__
+        run_backward = torch.autograd.graph._engine_run_backward.__code__
+        return bool(self._begin(module_call, run_backward, scan))
+
+    def connect(self, command: Sequence[str], schedule: Schedule | None) -> bool:
+        words = (c_char_p * len(command))(*map(os.fsencode, command))
+        numbers = (c_uint64 * 6)(*(dataclasses.astuple(schedule) if schedule else ()))
+        return bool(self._connect(words, len(words), numbers))
+
+    def name_modules(self, paths_by_id: Mapping[int, str]) -> None:
+        count = len(paths_by_id)
+        paths = (c_char_p * count)(*map(_encode, paths_by_id.values()))
+        self._name_modules((c_void_p * count)(*paths_by_id), paths, count)
+
+    def tensor_name(self, name: str) -> int:
+        return int(self._tensor_name(_encode(name)))
+
+    def state_roles(self, role: Role, facts: list[int]) -> None:
+        """`facts` alternates between the `_cdata` of a live tensor and its `tensor_name`."""
+        packed = array("Q", facts)
+        self._state_roles(role, packed.buffer_info()[0], len(facts) // 2)
+
+    def end_capture(self, begin: int) -> bytes:
+        size = c_size_t()
+        address = self._end_capture(begin, ctypes.byref(size))
+        return ctypes.string_at(address, size.value) if size.value else b""

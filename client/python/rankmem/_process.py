@@ -1,0 +1,38 @@
+"""What kind of process this is. Launchers, loader workers and a rank's helpers are not ranks."""
+
+import multiprocessing
+import multiprocessing.util
+import os
+from collections.abc import Callable
+
+import torch
+
+_RANK_PID = "RANKMEM_RANK_PID"
+_RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID")
+
+
+def was_started_by_python() -> bool:
+    """True for a trainer of `mp.spawn`, which has no rank yet, and for what is no rank at all."""
+    importing_main = getattr(multiprocessing.current_process(), "_inheriting", False)
+    helper = os.environ.get(_RANK_PID, str(os.getpid())) != str(os.getpid())
+    return importing_main or helper or multiprocessing.parent_process() is not None
+
+
+def is_loader_worker() -> bool:
+    return torch.utils.data.get_worker_info() is not None
+
+
+def process_group() -> tuple[int, int] | None:
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        return torch.distributed.get_rank(), torch.distributed.get_world_size()
+    return None
+
+
+def launcher_rank() -> str:
+    return next((os.environ[name] for name in _RANK_VARIABLES if name in os.environ), "")
+
+
+def mark_as_rank(on_exit: Callable[[], None]) -> None:
+    os.environ[_RANK_PID] = str(os.getpid())
+    if multiprocessing.parent_process() is not None:
+        multiprocessing.util.Finalize(None, on_exit, exitpriority=0)  # these skip `atexit`

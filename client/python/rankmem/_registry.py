@@ -1,0 +1,81 @@
+"""Knows the process's modules and optimizers without keeping any alive, and the modules' paths."""
+
+import weakref
+from collections.abc import Iterator
+from typing import Generic, TypeVar
+
+from torch.nn import Module
+from torch.nn.parallel import DataParallel, DistributedDataParallel
+from torch.optim import Optimizer
+
+T = TypeVar("T")
+
+# What torch.compile, checkpointing and FSDP call the module that they wrap.
+_WRAPPED = frozenset({"_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module"})
+
+
+class IdentitySet(Generic[T]):
+    """A weak set that asks nothing of its members, which may have their own `__eq__`."""
+
+    def __init__(self) -> None:
+        self._members: dict[int, weakref.ref[T]] = {}
+        self._deaths: list[weakref.ref[T]] = []
+
+    def add(self, member: T) -> bool:
+        """Returns whether it is new."""
+        known = self._members.get(id(member))
+        if known is not None and known() is member:
+            return False
+        if len(self._deaths) > max(len(self._members) // 2, 64):
+            self.prune()
+        # A built-in callback, since a Python function could run inside torch.compile's tracing.
+        self._members[id(member)] = weakref.ref(member, self._deaths.append)
+        return True
+
+    def prune(self) -> bool:
+        """Forgets the dead. Returns whether there were any."""
+        if not self._deaths:
+            return False
+        self._deaths.clear()
+        self._members = {key: ref for key, ref in self._members.copy().items() if ref() is not None}
+        return True
+
+    def __iter__(self) -> Iterator[T]:
+        members = [ref() for ref in list(self._members.values())]
+        return (member for member in members if member is not None)
+
+
+class Registry:
+    def __init__(self) -> None:
+        self.modules: IdentitySet[Module] = IdentitySet()
+        self.optimizers: IdentitySet[Optimizer] = IdentitySet()
+
+    def module_paths(self) -> list[tuple[Module, str]]:
+        """Every module with its path below its root, and each root with its class's name."""
+        modules = list(self.modules)
+        children = {id(child) for module in modules for _, child in _children(module)}
+        paths: dict[int, tuple[Module, str]] = {}
+        # Roots come first. Whatever is left after them is part of a cycle.
+        for root in sorted(modules, key=lambda module: id(module) in children):
+            pending = [(root, "")]
+            while pending:
+                module, path = pending.pop()
+                if id(module) in paths:
+                    continue
+                paths[id(module)] = (module, path or type(module).__name__)
+                self.modules.add(module)
+                for name, child in reversed(_children(module)):
+                    pending.append((child, _child_path(module, path, name)))
+        return list(paths.values())
+
+
+def _children(module: Module) -> list[tuple[str, Module]]:
+    children = list(vars(module).get("_modules", {}).items())
+    return [(name, child) for name, child in children if isinstance(child, Module)]
+
+
+def _child_path(parent: Module, path: str, name: str) -> str:
+    parallel = name == "module" and isinstance(parent, DistributedDataParallel | DataParallel)
+    if parallel or name in _WRAPPED:
+        return path
+    return f"{path}.{name}" if path else name

@@ -1,0 +1,65 @@
+"""The command that starts a rank's relay."""
+
+import dataclasses
+import os
+import site
+import sys
+import sysconfig
+from pathlib import Path
+
+import torch
+
+from rankmem._notices import warn
+from rankmem._schedule import Schedule
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """The arguments of `start`. The relay finds those that are None."""
+
+    aggregator: str | None = None
+    run: str | None = None
+    place: tuple[int, int] | None = None
+    schedule: Schedule | None = None
+
+
+def relay_command(options: Options, group: tuple[int, int] | None, late: bool) -> list[str]:
+    command = [_executable(), "relay"]
+    flags = {"aggregator": options.aggregator, "run": options.run, "program": _program()}
+    command += [f"--{flag}={value}" for flag, value in flags.items() if value]
+    command += [f"--library-path={path}" for path in library_paths()]
+    for flag, place in (("--place", options.place), ("--group", group)):
+        if place is not None:
+            command += [flag, *map(str, place)]
+    return [*command, "--late-start"] if late else command
+
+
+def chosen_schedule(options: Options) -> Schedule | None:
+    text = os.environ.get("RANKMEM_SCHEDULE")
+    if options.schedule is not None or not text:
+        return options.schedule
+    try:
+        return Schedule.parse(text)
+    except ValueError as error:
+        warn(f"RANKMEM_SCHEDULE is ignored: {error}")
+        return None
+
+
+def library_paths() -> list[str]:
+    """The folders whose files are not the user's own code."""
+    paths = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")]
+    paths += [*site.getsitepackages(), site.getusersitepackages()]
+    paths += [os.path.dirname(file) for file in (torch.__file__, __file__)]
+    paths.append(os.environ.get("TORCHINDUCTOR_CACHE_DIR", ""))
+    return sorted({path for path in paths if path})
+
+
+def _executable() -> str:
+    beside_python = Path(sysconfig.get_path("scripts"), "rankmem")
+    found = str(beside_python) if beside_python.exists() else "rankmem"
+    return os.environ.get("RANKMEM_EXECUTABLE") or found
+
+
+def _program() -> str:
+    script = sys.argv[0] if sys.argv else ""
+    return Path(script).stem if script and not script.startswith("-") else "python"

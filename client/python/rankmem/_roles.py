@@ -1,0 +1,156 @@
+"""Tells the probe which tensors are parameters, gradients, buffers and optimizer state."""
+
+import gc
+import weakref
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import Module, Parameter
+from torch.optim import Optimizer
+
+from rankmem._probe import Probe, Role
+from rankmem._registry import Registry
+
+_MAX_NESTING = 4
+
+
+class _Facts:
+    """The tensors that one scan has found, by role. It keeps them alive until they are stated."""
+
+    def __init__(self) -> None:
+        self._facts: dict[Role, list[int]] = {role: [] for role in Role}
+        self._alive: list[Tensor] = []
+
+    def add(self, role: Role, value: object, name: int, depth: int = 0) -> None:
+        kind = type(value)
+        if kind is Parameter or kind is Tensor:
+            self._add_plain(role, value, name)
+        elif depth == _MAX_NESTING:
+            return
+        elif isinstance(value, Tensor):
+            self._add_subclass(role, value, name, depth)
+        elif isinstance(value, list | tuple | dict):
+            for item in list(value.values() if isinstance(value, dict) else value):
+                self.add(role, item, name, depth + 1)
+
+    def _add_plain(self, role: Role, tensor: Any, name: int) -> None:
+        self._alive.append(tensor)
+        self._facts[role] += (tensor._cdata, name)
+
+    def _add_subclass(self, role: Role, tensor: Tensor, name: int, depth: int) -> None:
+        flatten = getattr(tensor, "__tensor_flatten__", None)
+        if flatten is None:
+            self._add_plain(role, tensor, name)
+            return
+        # A wrapper, such as a DTensor, has no memory but that of the tensors in it.
+        for attribute in flatten()[0]:
+            self.add(role, getattr(tensor, attribute), name, depth + 1)
+        if role is Role.PARAMETER and tensor.is_leaf:
+            self.add(Role.GRADIENT, tensor.grad, name, depth + 1)
+
+    def state(self, probe: Probe) -> None:
+        for role, facts in self._facts.items():
+            if facts:
+                probe.state_roles(role, facts)
+
+
+class _Owner:
+    """A module, and the probe's numbers for the names of its tensors."""
+
+    def __init__(self, module: Module, path: str) -> None:
+        self.module = weakref.ref(module)
+        self.path = path
+        self.names: dict[str, int] = {}
+
+
+class RoleScanner:
+    """Scans for one recording."""
+
+    def __init__(self, probe: Probe, registry: Registry) -> None:
+        self._probe = probe
+        self._registry = registry
+        self._owners: list[_Owner] = []
+        self._paths: dict[int, str] = {}
+        self._paths_are_stale = True
+
+    def note_new_module(self) -> None:
+        self._paths_are_stale = True
+
+    def scan(self) -> None:
+        """States every role. Foreign memory that has none any more stops being counted."""
+        if self._registry.modules.prune() or self._paths_are_stale:
+            self._name_modules()
+        with torch._C.DisableTorchFunction():
+            facts = _Facts()
+            names = self._add_modules(facts)
+            for optimizer in self._registry.optimizers:
+                _add_optimizer(facts, optimizer, names)
+            facts.state(self._probe)
+        self._probe.end_scan()
+
+    def scan_optimizer(self, optimizer: Optimizer) -> None:
+        with torch._C.DisableTorchFunction():
+            facts = _Facts()
+            _add_optimizer(facts, optimizer, {})
+            facts.state(self._probe)
+
+    def adopt_what_exists(self) -> bool:
+        """Finds what was made before the recording began. Returns whether there are tensors."""
+        tensors = []
+        for found in gc.get_objects():
+            kind = type(found)  # isinstance would run the properties of proxies
+            if issubclass(kind, Tensor):
+                tensors.append(found)
+            elif issubclass(kind, Module):
+                self._registry.modules.add(found)
+            elif issubclass(kind, Optimizer):
+                self._registry.optimizers.add(found)
+        with torch._C.DisableTorchFunction():
+            facts = _Facts()
+            for tensor in tensors:
+                facts.add(Role.NONE, tensor, 0)
+                if tensor.is_leaf:
+                    facts.add(Role.GRADIENT, tensor.grad, 0)
+            facts.state(self._probe)
+        self.scan()
+        return bool(tensors)
+
+    def _name_modules(self) -> None:
+        self._paths_are_stale = False
+        named = self._registry.module_paths()
+        self._owners = [_Owner(module, path) for module, path in named]
+        paths = {id(module): path for module, path in named}
+        if paths != self._paths:
+            self._paths = paths
+            self._probe.name_modules(paths)
+
+    def _add_modules(self, facts: _Facts) -> dict[int, int]:
+        """Returns the parameters' names by the parameters' ids."""
+        parameter_names: dict[int, int] = {}
+        for owner in self._owners:
+            module = owner.module()
+            attributes = vars(module) if module is not None else {}
+            for role, field in ((Role.PARAMETER, "_parameters"), (Role.BUFFER, "_buffers")):
+                for key, tensor in _items(attributes.get(field)):
+                    name = owner.names.get(key)
+                    if name is None:
+                        name = owner.names[key] = self._probe.tensor_name(f"{owner.path}.{key}")
+                    facts.add(role, tensor, name)
+                    parameter_names.setdefault(id(tensor), name)
+        return parameter_names
+
+
+def _items(mapping: Any) -> Iterable[tuple[Any, Any]]:
+    return list(mapping.items()) if mapping else ()
+
+
+def _add_optimizer(facts: _Facts, optimizer: Optimizer, names: dict[int, int]) -> None:
+    attributes = vars(optimizer)
+    for group in attributes.get("param_groups", ()):
+        for parameter in group["params"]:
+            if id(parameter) not in names:
+                facts.add(Role.PARAMETER, parameter, 0)
+    for parameter, state in _items(attributes.get("state")):
+        facts.add(Role.OPTIMIZER_STATE, state, names.get(id(parameter), 0))

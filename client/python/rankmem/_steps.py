@@ -1,0 +1,66 @@
+"""Finds the boundaries between steps from the optimizers' calls."""
+
+import sys
+from collections.abc import Callable
+from types import FrameType
+
+import torch
+from torch.optim import Optimizer
+from torch.optim import optimizer as optimizer_module
+
+from rankmem._probe import Probe
+
+_OPTIMIZER_FILE = optimizer_module.__file__
+
+
+def in_backward() -> bool:
+    return torch._C._current_graph_task_id() != -1
+
+
+class StepFinder:
+    """Calls `end_step` once per iteration, however many optimizers take part in it."""
+
+    def __init__(self, probe: Probe, end_step: Callable[[], None]) -> None:
+        self._probe = probe
+        self._end_step = end_step
+        self._nodes_at_last_end: int | None = None
+        self._stepped: set[int] = set()  # the optimizers that ran since the last backward
+        self._awaited_task: int | None = None
+
+    def after_optimizer(self, optimizer: Optimizer) -> None:
+        if _running_optimizers() > 1:
+            return
+        nodes = self._probe.nodes_run()
+        # One that runs again without a backward gets its gradients in another way.
+        if nodes != self._nodes_at_last_end or id(optimizer) in self._stepped:
+            self._nodes_at_last_end = nodes
+            self._stepped.clear()
+            self._end_step()
+        self._stepped.add(id(optimizer))
+
+    def after_optimizer_in_backward(self, on_backward_end: Callable[[], None]) -> None:
+        """Has autograd call `on_backward_end`, which is to call `after_backward`."""
+        task = torch._C._current_graph_task_id()
+        if task != self._awaited_task:
+            self._awaited_task = task
+            torch.autograd.Variable._execution_engine.queue_callback(on_backward_end)
+
+    def after_backward(self) -> None:
+        self._awaited_task = None
+        nodes = self._probe.nodes_run()
+        # Reentrant checkpointing runs a backward pass inside a node of the real one.
+        if not self._probe.in_node() and nodes != self._nodes_at_last_end:
+            self._nodes_at_last_end = nodes
+            self._stepped.clear()
+            self._end_step()
+
+
+def _running_optimizers() -> int:
+    """Counts torch's wrappers of `step` on the stack. No exception can put this count off."""
+    count = 0
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        code = frame.f_code
+        count += code.co_name == "wrapper" and code.co_filename == _OPTIMIZER_FILE
+        frame = frame.f_back
+    return count

@@ -1,0 +1,68 @@
+#include "client/relay/batcher.h"
+
+#include <bit>
+
+namespace rankmem::relay {
+
+using ring::Kind;
+
+static_assert(static_cast<int>(Kind::kUnmatchedFree) == v1::EventKind_MAX);
+static_assert(static_cast<int>(ring::Role::kLeaf) == v1::Role_MAX);
+static_assert(static_cast<int>(ring::FrameKind::kTensor) == v1::FrameKind_MAX);
+
+void Batcher::Add(const ring::Record& record) {
+  if (record.kind == Kind::kText) {
+    AddText(std::bit_cast<ring::TextRecord>(record));
+  } else if (record.kind == Kind::kSite) {
+    AddSite(std::bit_cast<ring::SiteRecord>(record));
+  } else if (record.kind == Kind::kCheckpoint) {
+    Restart(std::bit_cast<ring::CheckpointRecord>(record));
+  } else if (v1::EventKind_IsValid(static_cast<int>(record.kind))) {
+    writer_.AddEvent({.kind = static_cast<v1::EventKind>(record.kind),
+                      .time_ns = record.time_ns,
+                      .allocation = record.allocation,
+                      .bytes = record.bytes,
+                      .site = record.site,
+                      .device = record.device,
+                      .value = record.value});
+  }
+  if (writer_.full()) Flush();
+}
+
+void Batcher::Flush() {
+  if (!writer_.empty()) sink_(writer_.Take());
+}
+
+void Batcher::End(v1::Ending ending, uint64_t lost_events) {
+  v1::Batch batch = writer_.Take();
+  batch.set_ending(ending);
+  batch.set_lost_events(lost_events);
+  sink_(std::move(batch));
+}
+
+void Batcher::AddText(const ring::TextRecord& piece) {
+  text_.append(piece.bytes.data(), std::min<size_t>(piece.size, piece.bytes.size()));
+  if (piece.size < piece.bytes.size()) writer_.AddText(std::exchange(text_, {}));
+}
+
+void Batcher::AddSite(const ring::SiteRecord& site) {
+  writer_.AddSite({.parent = site.parent,
+                   .kind = static_cast<v1::FrameKind>(site.frame_kind),
+                   .name = site.name,
+                   .file = site.file,
+                   .line = site.line,
+                   .column = site.column});
+}
+
+void Batcher::Restart(const ring::CheckpointRecord& record) {
+  Flush();
+  text_.clear();
+  v1::Checkpoint checkpoint;
+  checkpoint.set_step(record.step);
+  checkpoint.set_lost_events(record.lost_events);
+  checkpoint.set_next_allocation(record.next_allocation);
+  checkpoint.set_time_ns(record.time_ns);
+  writer_.Restart(checkpoint);
+}
+
+}  // namespace rankmem::relay

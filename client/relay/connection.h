@@ -1,0 +1,59 @@
+#pragma once
+
+#include <absl/base/thread_annotations.h>
+#include <absl/synchronization/mutex.h>
+#include <absl/synchronization/notification.h>
+#include <grpcpp/grpcpp.h>
+
+#include <atomic>
+#include <functional>
+
+#include "client/relay/send_queue.h"
+#include "rankmem/v1/ingest.grpc.pb.h"
+
+namespace rankmem::relay {
+
+// One call of IngestService.Ingest: says Hello, then sends whatever the queue holds. It never
+// blocks, and never tries again; its owner makes a new Connection when this one is done.
+class Connection : public grpc::ClientBidiReactor<v1::IngestRequest, v1::IngestResponse> {
+ public:
+  // Called on a thread of gRPC's, after the queue has dropped what the response acknowledges.
+  using OnResponse = std::function<void(const v1::IngestResponse&)>;
+
+  Connection(v1::IngestService::Stub& stub, const v1::Hello& hello, SendQueue& queue,
+             OnResponse on_response);
+  // Cancels the call, and waits until gRPC has let go of it.
+  ~Connection() override;
+
+  // Call after the queue has grown, and now and then for the sake of heartbeats.
+  void Send();
+
+  bool done() const { return done_.HasBeenNotified(); }
+  // Precondition: done().
+  const grpc::Status& status() const { return status_; }
+  // The aggregator has answered at least once.
+  bool answered() const { return answered_; }
+
+ private:
+  void OnWriteDone(bool ok) override;
+  void OnReadDone(bool ok) override;
+  void OnDone(const grpc::Status& status) override;
+  // Fills `request_` and returns true if the caller is to write it.
+  bool PrepareRequest();
+
+  SendQueue& queue_;
+  OnResponse on_response_;
+  grpc::ClientContext context_;
+  v1::IngestRequest request_;
+  v1::IngestResponse response_;
+  grpc::Status status_;
+  absl::Notification done_;
+  std::atomic<bool> answered_ = false;
+
+  absl::Mutex mutex_;
+  bool writing_ ABSL_GUARDED_BY(mutex_) = true;
+  bool closed_ ABSL_GUARDED_BY(mutex_) = false;
+  uint64_t sent_ ABSL_GUARDED_BY(mutex_) = 0;
+};
+
+}  // namespace rankmem::relay

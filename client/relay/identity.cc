@@ -1,0 +1,87 @@
+#include "client/relay/identity.h"
+
+#include <absl/strings/numbers.h>
+#include <fmt/format.h>
+
+#include <array>
+#include <cstdlib>
+
+namespace rankmem::relay {
+namespace {
+
+struct Launcher {
+  const char* rank;
+  const char* world_size;
+};
+
+constexpr Launcher kTorchrun{"RANK", "WORLD_SIZE"};
+constexpr Launcher kOpenMpi{"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"};
+constexpr Launcher kSlurm{"SLURM_PROCID", "SLURM_NTASKS"};
+
+bool IsPresent(const Launcher& launcher, const Environment& environment) {
+  return !environment(launcher.rank).empty() && !environment(launcher.world_size).empty();
+}
+
+absl::StatusOr<Place> PlaceFrom(const Launcher& launcher, const Environment& environment) {
+  const std::string rank = environment(launcher.rank);
+  const std::string world_size = environment(launcher.world_size);
+  Place place;
+  if (absl::SimpleAtoi(rank, &place.rank) && absl::SimpleAtoi(world_size, &place.world_size) &&
+      place.rank < place.world_size) {
+    return place;
+  }
+  return absl::InvalidArgumentError(fmt::format("{}={} is not a rank of {}={}", launcher.rank, rank,
+                                                launcher.world_size, world_size));
+}
+
+absl::StatusOr<Place> FindPlace(const Hints& hints, const Environment& environment) {
+  if (hints.stated) return *hints.stated;
+  // The group outranks the variables: one task of a launcher may spawn several ranks, which all
+  // inherit its variables.
+  if (hints.group) return *hints.group;
+  // Innermost first, as `srun` may start `mpirun` or `torchrun`.
+  for (const Launcher& launcher : {kTorchrun, kOpenMpi, kSlurm}) {
+    if (IsPresent(launcher, environment)) return PlaceFrom(launcher, environment);
+  }
+  return Place{};
+}
+
+std::string FindLaunch(const Place& place, const Environment& environment,
+                       const std::string& host) {
+  std::string launch =
+      fmt::format("{}/{}.{}/{}", environment("TORCHELASTIC_RUN_ID"), environment("SLURM_JOB_ID"),
+                  environment("SLURM_STEP_ID"), environment("PMIX_NAMESPACE"));
+  // Only the ranks of a single node are sure to agree on the rest.
+  if (place.world_size == 1 ||
+      environment("LOCAL_WORLD_SIZE") == std::to_string(place.world_size)) {
+    launch += fmt::format("/{}:{}/{}", host, environment("MASTER_PORT"),
+                          environment("TORCHELASTIC_RESTART_COUNT"));
+  }
+  return launch;
+}
+
+}  // namespace
+
+std::string ProcessEnvironment(const char* name) {
+  const char* value = std::getenv(name);
+  return value ? value : "";
+}
+
+std::string RunNameFrom(const Environment& environment) {
+  if (std::string name = environment("RANKMEM_RUN"); !name.empty()) return name;
+  if (const std::string job = environment("SLURM_JOB_ID"); !job.empty()) return "slurm-" + job;
+  const std::string id = environment("TORCHELASTIC_RUN_ID");
+  return id == "none" ? "" : id;
+}
+
+absl::StatusOr<Identity> Identify(const Hints& hints, const Environment& environment,
+                                  const std::string& host) {
+  const absl::StatusOr<Place> place = FindPlace(hints, environment);
+  if (!place.ok()) return place.status();
+  Identity identity{hints.run, *place, FindLaunch(*place, environment, host)};
+  if (identity.run.empty()) identity.run = RunNameFrom(environment);
+  if (identity.run.empty()) identity.run = hints.program.empty() ? "unnamed" : hints.program;
+  return identity;
+}
+
+}  // namespace rankmem::relay

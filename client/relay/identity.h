@@ -1,0 +1,45 @@
+// Works out which rank of which job a process is.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+
+namespace rankmem::relay {
+
+// Returns a variable's value, or the empty string.
+using Environment = std::function<std::string(const char* name)>;
+std::string ProcessEnvironment(const char* name);
+
+struct Place {
+  uint32_t rank = 0;
+  uint32_t world_size = 1;
+
+  bool operator==(const Place&) const = default;
+};
+
+// What the program itself knows.
+struct Hints {
+  std::string run{};
+  std::string program{};          // names the run when nothing else does
+  std::optional<Place> stated{};  // by the user, who is always right
+  std::optional<Place> group{};   // by the process group
+};
+
+struct Identity {
+  std::string run;
+  Place place;
+  std::string launch;  // see v1::Hello
+};
+
+// The name that the user's or the scheduler's variables give the run, or the empty string.
+std::string RunNameFrom(const Environment& environment);
+
+// Fails if a launcher's variables are not a rank and a larger world size.
+absl::StatusOr<Identity> Identify(const Hints& hints, const Environment& environment,
+                                  const std::string& host);
+
+}  // namespace rankmem::relay

@@ -1,0 +1,164 @@
+#include "client/relay/relay.h"
+
+#include <absl/random/random.h>
+#include <absl/time/clock.h>
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <poll.h>
+#include <sys/file.h>
+#include <sys/socket.h>
+#include <sys/utsname.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <filesystem>
+#include <fstream>
+
+#include "client/relay/batcher.h"
+#include "client/relay/uplink.h"
+#include "client/ring/ring.h"
+#include "proto/wire/protocol.h"
+
+namespace rankmem::relay {
+namespace {
+
+constexpr int kFlushIntervalMs = 50;
+// Beyond this the relay stops reading, and the probe counts what no longer fits in the ring.
+constexpr size_t kMaxUnacknowledgedBytes = size_t{16} << 20U;
+constexpr absl::Duration kPatienceAtEnd = absl::Milliseconds(2500);
+
+// Has the rank print one line.
+void Tell(const std::string& message) {
+  const std::string line = "rankmem: " + message + "\n";
+  send(ring::kRelayLifelineFd, line.data(), line.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
+}
+
+bool RankEndsWithin(int timeout_ms) {
+  pollfd lifeline{.fd = ring::kRelayLifelineFd, .events = POLLIN, .revents = 0};
+  return poll(&lifeline, 1, timeout_ms) > 0;
+}
+
+// An inherited pipe would keep whoever reads the job's output waiting for the relay.
+void CloseInheritedFiles() {
+  std::vector<int> inherited;
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd", ignored)) {
+    inherited.push_back(std::stoi(entry.path().filename()));
+  }
+  for (const int fd : inherited) {
+    if (fd > ring::kRelayLifelineFd) close(fd);
+  }
+}
+
+void HoldRelayLock() {
+  const std::string path = ProcessEnvironment(kRelayLockVariable);
+  if (const int fd = open(path.c_str(), O_RDONLY | O_CLOEXEC); fd >= 0) {
+    flock(fd, LOCK_SH | LOCK_NB);
+  }
+}
+
+// Differs between boots, and between time namespaces.
+std::string ClockId() {
+  std::string boot;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
+  std::error_code ignored;
+  return boot.empty()
+             ? ""
+             : boot + std::filesystem::read_symlink("/proc/self/ns/time", ignored).string();
+}
+
+absl::StatusOr<v1::Hello> MakeHello(const RelayOptions& options, pid_t rank_pid) {
+  utsname system{};
+  uname(&system);
+  const std::string host = wire::ValidUtf8(system.nodename);
+  const absl::StatusOr<Identity> identity = Identify(options.hints, ProcessEnvironment, host);
+  if (!identity.ok()) return identity.status();
+  absl::BitGen random;
+  v1::Hello hello;
+  hello.set_protocol_version(wire::kProtocolVersion);
+  hello.set_run(wire::ValidUtf8(identity->run));
+  hello.set_stream_id(absl::Uniform<uint64_t>(random) | 1U);
+  hello.set_rank(identity->place.rank);
+  hello.set_world_size(identity->place.world_size);
+  hello.set_launch(wire::ValidUtf8(identity->launch));
+  hello.set_host(host);
+  hello.set_clock_id(ClockId());
+  hello.set_clock_offset_ns(absl::GetCurrentTimeNanos() - ring::NowNs());
+  hello.set_pid(rank_pid);
+  hello.set_late_start(options.late_start);
+  for (const std::string& path : options.library_paths) {
+    hello.add_library_paths(wire::ValidUtf8(path));
+  }
+  return hello;
+}
+
+// Returns how many records it moved.
+size_t MoveRecords(ring::Ring& ring, Batcher& batcher) {
+  const std::span<const ring::Record> records = ring.Peek();
+  for (const ring::Record& record : records) batcher.Add(record);
+  ring.Consume(records.size());
+  return records.size();
+}
+
+void Relay(ring::Ring& ring, const std::string& address, const v1::Hello& hello) {
+  ring::Mailbox& mailbox = ring.mailbox();
+  bool troubled = false;
+  Uplink uplink(
+      address, hello,
+      [&](const v1::IngestResponse& response) {
+        if (response.send_checkpoint()) mailbox.checkpoint_wanted = true;
+        if (response.trace_steps() > 0) mailbox.steps_to_trace = response.trace_steps();
+      },
+      [&](const std::string& message) {
+        Tell(message);
+        mailbox.notice_waiting = troubled = true;
+      });
+  Batcher batcher([&](const v1::Batch& batch) { uplink.Send(batch); });
+
+  for (bool busy = true; !RankEndsWithin(busy ? 1 : kFlushIntervalMs);) {
+    const bool has_room =
+        uplink.refused() || uplink.unacknowledged_bytes() < kMaxUnacknowledgedBytes;
+    const size_t moved = has_room ? MoveRecords(ring, batcher) + MoveRecords(ring, batcher) : 0;
+    busy = moved > ring.capacity() / 8;
+    batcher.Flush();
+    uplink.Poll();
+  }
+  while (MoveRecords(ring, batcher) > 0) {
+  }
+  batcher.End(mailbox.stopped ? v1::ENDING_STOPPED : v1::ENDING_VANISHED, mailbox.lost_events);
+  if (!uplink.Drain(kPatienceAtEnd) && !troubled) {
+    Tell(fmt::format("the aggregator at {} did not confirm the last steps of rank {}", address,
+                     hello.rank()));
+  }
+}
+
+}  // namespace
+
+int RunRelay(const RelayOptions& options) {
+  const pid_t rank_pid = getppid();
+  CloseInheritedFiles();
+  const std::unique_ptr<ring::Ring> ring = ring::Ring::Open(ring::kRelayRingFd);
+  if (!ring) {
+    Tell("the rankmem executable and the client in this program are of different versions");
+    return 1;
+  }
+  const absl::StatusOr<v1::Hello> hello = MakeHello(options, rank_pid);
+  if (!hello.ok()) {
+    Tell(std::string(hello.status().message()));
+    return 1;
+  }
+  HoldRelayLock();
+  // Launchers signal every process of a job. The relay ends when its rank has.
+  for (const int number : {SIGINT, SIGTERM, SIGHUP, SIGPIPE, SIGUSR1, SIGUSR2}) {
+    std::signal(number, SIG_IGN);
+  }
+  if (fork() > 0) return 0;
+
+  std::string address = options.aggregator;
+  if (address.empty()) address = ProcessEnvironment("RANKMEM_AGGREGATOR");
+  Relay(*ring, address.empty() ? wire::kDefaultAggregator : address, *hello);
+  shutdown(ring::kRelayLifelineFd, SHUT_RDWR);  // the rank need not wait for gRPC to wind down
+  return 0;
+}
+
+}  // namespace rankmem::relay

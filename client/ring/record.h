@@ -1,0 +1,110 @@
+// The fixed-size records that a probe writes and its relay reads.
+//
+// The numbers of the enumerations are those of rankmem/v1/ingest.proto, which says what they mean.
+// A change to a layout needs a new kRingVersion, and the same change in rankmem/_record.py.
+#pragma once
+
+#include <array>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+
+namespace rankmem::ring {
+
+enum class Kind : uint8_t {
+  kAllocate = 1,
+  kFree = 2,
+  kFreeInCall = 3,
+  kAdopt = 4,
+  kRestore = 5,
+  kRole = 6,
+  kEndStep = 7,
+  kSwitchThread = 8,
+  kBeginOperator = 9,
+  kEndOperator = 10,
+  kRead = 11,
+  kWrite = 12,
+  kFail = 13,
+  kReserved = 14,
+  kAllocated = 15,
+  kUnmatchedFree = 16,
+  // The kinds from here on are not events, and have layouts of their own.
+  kText = 128,
+  kSite = 129,
+  kCheckpoint = 130,
+};
+
+enum class Role : uint8_t {
+  kNone = 0,
+  kParameter = 1,
+  kGradient = 2,
+  kOptimizerState = 3,
+  kBuffer = 4,
+  kCommunication = 5,
+  kLeaf = 6,
+};
+
+enum class FrameKind : uint8_t {
+  kPython = 1,
+  kModule = 2,
+  kAnnotation = 3,
+  kOperator = 4,
+  kBackward = 5,
+  kRecomputation = 6,
+  kThread = 7,
+  kTensor = 8,
+};
+
+using TextId = uint32_t;  // 0 is the empty text
+using SiteId = uint32_t;  // 0 is the empty stack
+using Device = uint8_t;   // 0 is the CPU, and n + 1 is CUDA device n
+
+inline constexpr Device kCpu = 0;
+constexpr Device CudaDevice(int index) { return static_cast<Device>(index + 1); }
+
+// An event, and the unit in which the other layouts travel.
+struct Record {
+  Kind kind;
+  Device device = 0;
+  uint16_t value = 0;
+  SiteId site = 0;
+  int64_t time_ns = 0;
+  uint64_t allocation = 0;
+  uint64_t bytes = 0;
+};
+
+// A piece of the next text. The first piece that is not full ends it.
+struct TextRecord {
+  Kind kind = Kind::kText;
+  uint8_t size = 0;
+  std::array<char, 30> bytes{};
+};
+
+// Defines the next site.
+struct SiteRecord {
+  Kind kind = Kind::kSite;
+  FrameKind frame_kind = FrameKind::kPython;
+  uint16_t unused = 0;
+  SiteId parent = 0;
+  TextId name = 0;
+  TextId file = 0;
+  uint32_t line = 0;
+  uint32_t column = 0;
+  uint64_t padding = 0;
+
+  bool operator==(const SiteRecord&) const = default;
+};
+
+struct CheckpointRecord {
+  Kind kind = Kind::kCheckpoint;
+  std::array<uint8_t, 3> unused{};
+  uint32_t lost_events = 0;  // saturates
+  int64_t time_ns = 0;
+  uint64_t next_allocation = 0;
+  uint64_t step = 0;
+};
+
+static_assert(sizeof(Record) == 32 && sizeof(TextRecord) == 32 && sizeof(SiteRecord) == 32 &&
+              sizeof(CheckpointRecord) == 32);
+
+}  // namespace rankmem::ring

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <span>
+
+#include "client/ring/record.h"
+
+namespace rankmem::ring {
+
+inline constexpr uint64_t kRingVersion = 1;
+
+// The descriptors that a relay is started with: the ring's memory, and a socket whose other end
+// closes when the rank is gone. What the relay writes to the socket, the rank prints.
+inline constexpr int kRelayRingFd = 3;
+inline constexpr int kRelayLifelineFd = 4;
+
+// What the two sides tell each other outside the order of the records.
+struct Mailbox {
+  std::atomic<bool> checkpoint_wanted{false};  // relay to probe
+  std::atomic<uint32_t> steps_to_trace{0};     // relay to probe
+  std::atomic<bool> notice_waiting{false};     // relay to probe: read the lifeline
+  std::atomic<bool> stopped{false};            // probe to relay: the end is an orderly one
+  std::atomic<uint64_t> lost_events{0};        // probe to relay: since the last checkpoint
+};
+
+// A queue of records in anonymous shared memory, with one writer and one reader in different
+// processes. Neither ever waits. A record is visible only once it is whole, so a writer that is
+// killed leaves nothing torn behind.
+class Ring {
+ public:
+  // `capacity` is in records and must be a power of two. Returns null and sets errno on failure.
+  static std::unique_ptr<Ring> Create(size_t capacity);
+  // Maps the ring behind `fd` and takes `fd` over. Returns null if it is no ring of this version.
+  static std::unique_ptr<Ring> Open(int fd);
+
+  Ring(const Ring&) = delete;
+  Ring& operator=(const Ring&) = delete;
+  ~Ring();
+
+  int fd() const { return fd_; }
+  size_t capacity() const { return capacity_; }
+  Mailbox& mailbox() { return header_->mailbox; }
+
+  // For the writer. Returns false if the ring is full.
+  bool Push(const Record& record) {
+    const uint64_t written = header_->written.load(std::memory_order_relaxed);
+    if (written - read_seen_ == capacity_ && size() == capacity_) return false;
+    slots_[written & (capacity_ - 1)] = record;
+    header_->written.store(written + 1, std::memory_order_release);  // acquired by Peek
+    return true;
+  }
+
+  // For the writer: how many records wait to be read.
+  size_t size() {
+    read_seen_ = header_->read.load(std::memory_order_acquire);  // released by Consume
+    return header_->written.load(std::memory_order_relaxed) - read_seen_;
+  }
+
+  // For the reader: the oldest unread records that are contiguous. They stay until consumed.
+  std::span<const Record> Peek() const;
+  void Consume(size_t count);
+
+ private:
+  struct Header {
+    uint64_t version = kRingVersion;
+    Mailbox mailbox;
+    alignas(64) std::atomic<uint64_t> written{0};
+    alignas(64) std::atomic<uint64_t> read{0};
+  };
+
+  Ring(int fd, void* memory, size_t capacity);
+  static std::unique_ptr<Ring> Map(int fd, size_t capacity);
+  static size_t BytesFor(size_t capacity) { return sizeof(Header) + capacity * sizeof(Record); }
+
+  int fd_;
+  Header* header_;
+  Record* slots_;
+  size_t capacity_;
+  uint64_t read_seen_ = 0;  // spares the writer a look at the reader's cache line
+};
+
+// The clock of every time in a ring. All processes of a host share it.
+int64_t NowNs();
+
+}  // namespace rankmem::ring
