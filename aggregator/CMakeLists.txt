@@ -1,0 +1,31 @@
+# One library for each stage. None of them links gRPC or libtorch.
+
+rankmem_library(model
+  SOURCES model/category.cc model/device.cc model/site_table.cc
+  LINK rankmem_wire absl::flat_hash_map absl::node_hash_set)
+
+rankmem_library(replay
+  SOURCES replay/rank_sites.cc replay/replay.cc
+  LINK rankmem_model)
+
+rankmem_library(categorize
+  SOURCES categorize/categorizer.cc categorize/data_flow.cc categorize/operator_calls.cc
+          categorize/site_traits.cc categorize/summarize.cc
+  LINK rankmem_model)
+
+rankmem_library(merge
+  SOURCES merge/outliers.cc merge/timeline.cc
+  LINK rankmem_model)
+
+rankmem_library(store
+  SOURCES store/codec.cc store/data_directory.cc store/database.cc store/runs.cc store/steps.cc
+  LINK rankmem_model SQLite::SQLite3 zstd::libzstd_shared)
+
+rankmem_library(ingest
+  SOURCES ingest/ingestor.cc ingest/live_board.cc ingest/rank_pipeline.cc
+  LINK rankmem_categorize rankmem_merge rankmem_replay rankmem_store absl::synchronization)
+
+rankmem_library(query
+  SOURCES query/aligned_step.cc query/attribution.cc query/compare_ranks.cc query/explain_peak.cc
+          query/get_timeline.cc query/lists.cc query/selection.cc
+  LINK rankmem_merge rankmem_store)

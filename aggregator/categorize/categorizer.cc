@@ -1,0 +1,100 @@
+#include "aggregator/categorize/categorizer.h"
+
+#include <algorithm>
+#include <optional>
+
+#include "aggregator/categorize/data_flow.h"
+#include "aggregator/categorize/operator_calls.h"
+
+namespace rankmem {
+namespace {
+
+std::optional<Category> CategoryOf(v1::Role role) {
+  switch (role) {
+    case v1::ROLE_PARAMETER:
+      return Category::kParameter;
+    case v1::ROLE_GRADIENT:
+      return Category::kGradient;
+    case v1::ROLE_OPTIMIZER_STATE:
+      return Category::kOptimizerState;
+    case v1::ROLE_BUFFER:
+      return Category::kBuffer;
+    case v1::ROLE_COMMUNICATION:
+      return Category::kCommunication;
+    default:
+      return std::nullopt;
+  }
+}
+
+// The first rule that fits wins. `flow` is what data flow says of the allocation or its site.
+Category Decide(const Allocation& allocation, bool carried, const SiteTraits& site, Category flow) {
+  if (const std::optional<Category> category = CategoryOf(allocation.role)) return *category;
+  if (site.unsharded_parameter) return Category::kParameter;
+  if (flow == Category::kParameter && !allocation.freed_in_call) return Category::kParameter;
+  if (site.communication) return Category::kCommunication;
+  const bool short_lived = allocation.freed && !carried;
+  const bool scratch = site.in_optimizer || flow == Category::kTemporary;
+  if (allocation.freed_in_call || (scratch && short_lived)) return Category::kTemporary;
+  if (site.recomputing) return Category::kActivation;
+  if (site.in_backward) return Category::kAutogradDetail;
+  if (flow == Category::kInput || flow == Category::kActivation) return flow;
+  if (site.in_loader) return Category::kInput;
+  return site.in_model ? Category::kActivation : Category::kUnknown;
+}
+
+}  // namespace
+
+void Categorizer::Categorize(const SiteTraitsTable& traits, Segment& segment) {
+  Apply(traits, segment);
+  if (!segment.traced) return;
+  Learn(traits, segment);
+  Apply(traits, segment);
+}
+
+void Categorizer::Apply(const SiteTraitsTable& traits, Segment& segment) const {
+  for (size_t index = 0; index < segment.allocations.size(); ++index) {
+    Allocation& allocation = segment.allocations[index];
+    const auto found = lessons_.find(allocation.site);
+    const Lesson lesson = found == lessons_.end() ? Lesson{} : found->second;
+    const Category flow =
+        allocation.proven == Category::kUnknown ? lesson.category : allocation.proven;
+    allocation.category =
+        Decide(allocation, index < segment.carried, traits[allocation.site], flow);
+    if (allocation.op == 0) allocation.op = lesson.op;
+  }
+}
+
+void Categorizer::Learn(const SiteTraitsTable& traits, Segment& segment) {
+  const std::vector<OperatorCall> calls = FindOperatorCalls(segment, traits.sites());
+  FollowDataFlow(calls, traits, segment);
+
+  // In backward the node is the better name, and the site has it on every step.
+  absl::flat_hash_map<SiteId, uint64_t> largest;
+  for (const OperatorCall& call : calls) {
+    const SiteTraits& site = traits[call.site];
+    if (site.in_backward && !site.recomputing) continue;
+    for (const uint32_t index : call.makes) {
+      Allocation& allocation = segment.allocations[index];
+      allocation.op = call.site;
+      if (uint64_t& bytes = largest[allocation.site]; allocation.bytes >= bytes) {
+        bytes = allocation.bytes;
+        lessons_[allocation.site].op = call.site;
+      }
+    }
+  }
+
+  // Where a site's allocations disagree, the most bytes win. Adopted memory shares no real site.
+  absl::flat_hash_map<SiteId, Breakdown> votes;
+  for (const Allocation& allocation : segment.allocations) {
+    if (allocation.site != 0 && allocation.proven != Category::kUnknown &&
+        !allocation.freed_in_call) {
+      votes[allocation.site][allocation.proven] += allocation.bytes;
+    }
+  }
+  for (const auto& [site, bytes] : votes) {
+    lessons_[site].category =
+        std::ranges::max(kCategories, {}, [&bytes = bytes](Category c) { return bytes[c]; });
+  }
+}
+
+}  // namespace rankmem

@@ -1,0 +1,210 @@
+#include "aggregator/categorize/summarize.h"
+
+#include <absl/container/flat_hash_map.h>
+
+#include <algorithm>
+#include <array>
+#include <tuple>
+
+namespace rankmem {
+namespace {
+
+enum Phase : uint8_t { kDataLoading, kForward, kBackward, kOptimizer, kOther, kPhaseCount };
+
+// `before` is the last phase that was certain. An input that is made after the model has begun to
+// run, such as a loss's shifted labels, is part of forward.
+Phase PhaseOf(const Allocation& allocation, const SiteTraits& site, Phase before) {
+  if (site.in_optimizer) return kOptimizer;
+  if (site.in_backward) return kBackward;
+  if (site.in_loader) return kDataLoading;
+  if (site.in_model || allocation.category == Category::kActivation) return kForward;
+  if (allocation.category != Category::kInput) return kOther;
+  return before == kForward ? kForward : kDataLoading;
+}
+
+// The running total of one device.
+struct Level {
+  uint64_t bytes = 0;
+  uint64_t peak_bytes = 0;
+  size_t events_to_peak = 0;
+  std::array<uint64_t, kPhaseCount> phase_peaks{};
+  uint64_t allocations = 0;
+  uint64_t bytes_at_failure = 0;
+  bool exact = true;
+};
+
+Level FollowLevel(const Segment& segment, const SiteTraitsTable& traits, Device device,
+                  const DeviceFacts& facts) {
+  Level level;
+  for (uint32_t index = 0; index < segment.carried; ++index) {
+    if (segment.allocations[index].device == device)
+      level.bytes += segment.allocations[index].bytes;
+  }
+  level.peak_bytes = level.bytes_at_failure = level.bytes;
+  Phase last_phase = kOther;
+  for (size_t i = 0; i < segment.events.size(); ++i) {
+    const Event& event = segment.events[i];
+    if (!event.adds() && !event.frees()) continue;
+    const Allocation& allocation = segment.allocations[event.subject];
+    if (allocation.device != device) continue;
+    level.bytes += event.adds() ? allocation.bytes : -allocation.bytes;
+    if (facts.failure && i < facts.failure->events_before) level.bytes_at_failure = level.bytes;
+    if (event.frees()) continue;
+
+    const SiteTraits& site = traits[allocation.site];
+    const Phase phase = PhaseOf(allocation, site, last_phase);
+    if (phase != kOther && !site.in_loader) last_phase = phase;  // a loader may have its own thread
+    uint64_t& phase_peak = level.phase_peaks[phase];
+    phase_peak = std::max(phase_peak, level.bytes);
+    level.allocations += event.kind == v1::EVENT_KIND_ALLOCATE ? 1 : 0;
+    level.exact &= !site.allocator_total;
+    if (level.bytes > level.peak_bytes) {
+      level.peak_bytes = level.bytes;
+      level.events_to_peak = i + 1;
+    }
+  }
+  return level;
+}
+
+std::vector<PeakPart> PartsAfter(const Segment& segment, size_t events, Device device) {
+  std::vector<bool> live(segment.allocations.size());
+  std::fill_n(live.begin(), segment.carried, true);
+  for (size_t i = 0; i < events; ++i) {
+    const Event& event = segment.events[i];
+    if (event.adds() || event.frees()) live[event.subject] = event.adds();
+  }
+  std::vector<PeakPart> parts;
+  absl::flat_hash_map<std::tuple<SiteId, SiteId, SiteId, Category>, size_t> rows;
+  for (size_t index = 0; index < live.size(); ++index) {
+    const Allocation& a = segment.allocations[index];
+    if (!live[index] || a.device != device) continue;
+    const auto [row, is_new] = rows.try_emplace({a.site, a.tensor, a.op, a.category}, parts.size());
+    if (is_new) parts.push_back({a.site, a.tensor, a.op, a.category});
+    parts[row->second].bytes += a.bytes;
+    ++parts[row->second].count;
+  }
+  return parts;
+}
+
+v1::PhaseBytes ToProto(const std::array<uint64_t, kPhaseCount>& peaks) {
+  v1::PhaseBytes message;
+  message.set_data_loading(peaks[kDataLoading]);
+  message.set_forward(peaks[kForward]);
+  message.set_backward(peaks[kBackward]);
+  message.set_optimizer(peaks[kOptimizer]);
+  message.set_other(peaks[kOther]);
+  return message;
+}
+
+v1::FailedAllocation Describe(const Failure& failure, uint64_t live_bytes, const SiteTable& sites) {
+  const Location location = Locate(sites, failure.site);
+  v1::FailedAllocation message;
+  message.set_bytes(failure.bytes);
+  message.set_live_bytes(live_bytes);
+  message.set_module(std::string(location.module));
+  message.set_file(std::string(location.frame.file));
+  message.set_line(location.frame.line);
+  return message;
+}
+
+void SummarizeDevice(const Segment& segment, const SiteTraitsTable& traits, Device device,
+                     int64_t clock_offset_ns, DeviceSummary& summary) {
+  const auto found = segment.devices.find(device);
+  const DeviceFacts facts = found == segment.devices.end() ? DeviceFacts{} : found->second;
+  const Level level = FollowLevel(segment, traits, device, facts);
+  summary.parts = PartsAfter(segment, level.events_to_peak, device);
+  Breakdown at_peak;
+  for (const PeakPart& part : summary.parts) at_peak[part.category] += part.bytes;
+  Breakdown at_end;
+  for (const Allocation& a : segment.allocations) {
+    if (!a.freed && a.device == device) at_end[a.category] += a.bytes;
+  }
+  const int64_t peak_ns = level.events_to_peak == 0
+                              ? segment.start_ns
+                              : segment.events[level.events_to_peak - 1].time_ns;
+
+  v1::Step& step = summary.step;
+  step.set_step(segment.step);
+  step.set_device(DeviceName(device));
+  step.set_peak_bytes(level.peak_bytes);
+  step.set_end_bytes(level.bytes);
+  *step.mutable_at_peak() = at_peak.ToProto();
+  *step.mutable_at_end() = at_end.ToProto();
+  *step.mutable_phase_peaks() = ToProto(level.phase_peaks);
+  step.set_complete(segment.complete && level.exact);
+  step.set_finished(segment.ends_step);
+  step.set_traced(segment.traced);
+  step.set_start_time_ns(segment.start_ns + clock_offset_ns);
+  step.set_end_time_ns(segment.end_ns + clock_offset_ns);
+  step.set_peak_time_ns(peak_ns + clock_offset_ns);
+  step.set_allocations(level.allocations);
+  if (facts.reserved_bytes) step.set_reserved_bytes(facts.peak_reserved_bytes);
+  if (facts.allocated_bytes) step.set_allocated_bytes(*facts.allocated_bytes);
+  if (facts.failure) {
+    *step.mutable_failed_allocation() =
+        Describe(*facts.failure, level.bytes_at_failure, traits.sites());
+  }
+}
+
+void ExtendDevice(DeviceSummary& summary, const DeviceSummary& next) {
+  const v1::Step before = std::exchange(summary.step, next.step);
+  v1::Step& step = summary.step;
+  if (before.peak_bytes() >= step.peak_bytes()) {
+    step.set_peak_bytes(before.peak_bytes());
+    step.set_peak_time_ns(before.peak_time_ns());
+    *step.mutable_at_peak() = before.at_peak();
+  } else {
+    summary.parts = next.parts;
+  }
+  const v1::PhaseBytes& a = before.phase_peaks();
+  const v1::PhaseBytes& b = next.step.phase_peaks();
+  *step.mutable_phase_peaks() =
+      ToProto({std::max(a.data_loading(), b.data_loading()), std::max(a.forward(), b.forward()),
+               std::max(a.backward(), b.backward()), std::max(a.optimizer(), b.optimizer()),
+               std::max(a.other(), b.other())});
+  step.set_start_time_ns(before.start_time_ns());
+  step.set_complete(before.complete() && step.complete());
+  step.set_traced(before.traced() || step.traced());
+  step.set_allocations(before.allocations() + step.allocations());
+  if (before.reserved_bytes() > step.reserved_bytes())
+    step.set_reserved_bytes(before.reserved_bytes());
+  if (before.has_failed_allocation() && !step.has_failed_allocation()) {
+    *step.mutable_failed_allocation() = before.failed_allocation();
+  }
+}
+
+}  // namespace
+
+StepSummary Summarize(const Segment& segment, const SiteTraitsTable& traits,
+                      const v1::Step& identity, int64_t clock_offset_ns) {
+  std::array<bool, kLastDevice + 1> used{};
+  used[kCpu] = true;
+  for (const Allocation& allocation : segment.allocations) used[allocation.device] = true;
+  for (const auto& [device, facts] : segment.devices) used[device] = true;
+
+  StepSummary summary;
+  for (size_t device = 0; device < used.size(); ++device) {
+    if (!used[device]) continue;
+    summary[device].step = identity;
+    SummarizeDevice(segment, traits, device, clock_offset_ns, summary[device]);
+  }
+  return summary;
+}
+
+void Extend(StepSummary& step, const StepSummary& next) {
+  const v1::Step& next_cpu = next.at(kCpu).step;
+  for (const auto& [device, summary] : next) {
+    if (const auto [known, is_new] = step.try_emplace(device, summary); !is_new) {
+      ExtendDevice(known->second, summary);
+    }
+  }
+  // What holds for the step holds for a device that only some of its segments used.
+  const bool complete = step.at(kCpu).step.complete();
+  for (auto& [device, summary] : step) {
+    summary.step.set_finished(next_cpu.finished());
+    summary.step.set_end_time_ns(next_cpu.end_time_ns());
+    if (!complete) summary.step.set_complete(false);
+  }
+}
+
+}  // namespace rankmem

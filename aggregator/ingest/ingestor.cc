@@ -1,0 +1,175 @@
+#include "aggregator/ingest/ingestor.h"
+
+#include <fmt/format.h>
+
+#include <utility>
+
+#include "aggregator/model/status_macros.h"
+#include "proto/wire/protocol.h"
+
+namespace rankmem {
+namespace {
+
+// Any clock is within this of any other, which keeps sums of times from overflowing.
+bool IsPlausibleTime(int64_t time_ns) {
+  constexpr int64_t kLimit = (int64_t{1} << 62U) - 1;
+  return -kLimit < time_ns && time_ns < kLimit;
+}
+
+absl::Status Check(const v1::Hello& hello) {
+  if (hello.protocol_version() == 0 || hello.protocol_version() > wire::kProtocolVersion) {
+    return absl::FailedPreconditionError(
+        fmt::format("the rank speaks protocol version {}, and the aggregator 1 to {}; upgrade it",
+                    hello.protocol_version(), wire::kProtocolVersion));
+  }
+  if (hello.run().empty() || hello.run().size() > Ingestor::kMaxNameBytes) {
+    return absl::InvalidArgumentError(
+        fmt::format("a run's name must have 1 to {} bytes", Ingestor::kMaxNameBytes));
+  }
+  if (hello.rank() >= hello.world_size() || hello.world_size() > Ingestor::kMaxWorldSize) {
+    return absl::InvalidArgumentError(
+        fmt::format("rank {} of {} is not possible; the limit is {} ranks", hello.rank(),
+                    hello.world_size(), Ingestor::kMaxWorldSize));
+  }
+  if (hello.stream_id() == 0 || hello.host().size() > Ingestor::kMaxNameBytes ||
+      !IsPlausibleTime(hello.clock_offset_ns())) {
+    return absl::InvalidArgumentError("the Hello has no stream id, or an absurd host or clock");
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<v1::IngestResponse> Ingestor::Receive(Link& link, const v1::IngestRequest& request,
+                                                     int64_t received_ns) {
+  if (request.has_hello() != (link.stream_ == 0)) {
+    return absl::InvalidArgumentError("a stream's first message must be a Hello, and no other");
+  }
+  if (request.has_hello()) RANKMEM_RETURN_IF_ERROR(Connect(link, request.hello(), received_ns));
+  Stream* stream = Find(link);
+  if (!stream) return absl::UnavailableError("the store failed; connect again");
+  RANKMEM_RETURN_IF_ERROR(stream->fault);
+
+  RankPipeline& pipeline = *stream->pipeline;
+  if (request.sent_ns() > 0 && IsPlausibleTime(request.sent_ns())) {
+    pipeline.clock().AddSample(request.sent_ns(), received_ns);
+  }
+  if (request.has_batch()) {
+    const absl::Status status = Write([&] { return pipeline.Apply(request.batch(), received_ns); });
+    if (absl::IsInvalidArgument(status)) stream->fault = status;
+    RANKMEM_RETURN_IF_ERROR(status);
+  }
+  v1::IngestResponse response;
+  response.set_acknowledged(pipeline.sequence());
+  // Only in answer to a batch: one with a checkpoint may be next in line.
+  response.set_send_checkpoint(request.has_batch() && pipeline.needs_checkpoint());
+  return response;
+}
+
+absl::Status Ingestor::Connect(Link& link, const v1::Hello& hello, int64_t now_ns) {
+  RANKMEM_RETURN_IF_ERROR(Check(hello));
+  if (!streams_.contains(hello.stream_id())) {
+    RANKMEM_RETURN_IF_ERROR(Write([&]() -> absl::Status {
+      RANKMEM_ASSIGN_OR_RETURN(auto pipeline, MakePipeline(hello, now_ns));
+      streams_[hello.stream_id()].pipeline = std::move(pipeline);
+      return absl::OkStatus();
+    }));
+  }
+  Stream& stream = streams_[hello.stream_id()];
+  ++stream.links;
+  link.stream_ = hello.stream_id();
+  link.epoch_ = epoch_;
+  board_.SetConnected(stream.pipeline->attempt(), stream.pipeline->rank(), true, now_ns);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::unique_ptr<RankPipeline>> Ingestor::MakePipeline(const v1::Hello& hello,
+                                                                     int64_t now_ns) {
+  RANKMEM_ASSIGN_OR_RETURN(store::Enrolment enrolment, store::Enrol(db_, hello, now_ns));
+  RANKMEM_RETURN_IF_ERROR(RecallPeaks(enrolment));
+  std::shared_ptr<RunSites> sites = run_sites_[enrolment.attempt.run].lock();
+  if (!sites) {
+    RANKMEM_ASSIGN_OR_RETURN(SiteTable stored, store::ReadSites(db_, enrolment.attempt.run));
+    run_sites_[enrolment.attempt.run] = sites = std::make_shared<RunSites>(std::move(stored));
+  }
+  std::shared_ptr<ClockOffset> clock = clocks_[enrolment.rank.clock].lock();
+  if (!clock) {
+    clocks_[enrolment.rank.clock] = clock = std::make_shared<ClockOffset>(hello.clock_offset_ns());
+  }
+  return std::make_unique<RankPipeline>(db_, board_, std::move(enrolment), hello, std::move(sites),
+                                        std::move(clock));
+}
+
+absl::Status Ingestor::RecallPeaks(const store::Enrolment& enrolment) {
+  if (enrolment.rank.sequence == 0) return absl::OkStatus();
+  const uint32_t rank = enrolment.rank.description.rank();
+  for (const DeviceRange devices : {DeviceRange{kCpu, kCpu}, kAllGpus}) {
+    RANKMEM_ASSIGN_OR_RETURN(
+        const auto highest,
+        store::FindHighestStep(
+            db_, {.attempt = enrolment.attempt.id, .rank = rank, .devices = devices}));
+    if (highest)
+      board_.NoteOldPeak(enrolment.attempt, rank, highest->device, highest->summary.peak_bytes());
+  }
+  return absl::OkStatus();
+}
+
+void Ingestor::Disconnect(Link& link, int64_t now_ns) {
+  Stream* stream = Find(link);
+  const uint64_t id = std::exchange(link.stream_, 0);
+  if (!stream || --stream->links > 0) return;
+  RankPipeline& pipeline = *stream->pipeline;
+  stream->unlinked_ns = now_ns;
+  // The rank's whole machine may have died, and this is all that will ever be known.
+  Write([&] { return pipeline.StoreOpenStep(now_ns); }).IgnoreError();
+  board_.SetConnected(pipeline.attempt(), pipeline.rank(), false, now_ns);
+  if (pipeline.ended()) streams_.erase(id);
+}
+
+void Ingestor::Tick(int64_t now_ns) {
+  for (auto it = streams_.begin(); it != streams_.end();) {
+    Stream& stream = it->second;
+    if (now_ns - stream.pipeline->last_stored_ns() >= kOpenStepIntervalNs) {
+      Write([&] { return stream.pipeline->StoreOpenStep(now_ns); }).IgnoreError();
+    }
+    const bool abandoned = stream.links == 0 && now_ns - stream.unlinked_ns > kPatienceNs;
+    if (abandoned) {
+      streams_.erase(it++);
+    } else {
+      ++it;
+    }
+  }
+  const auto unused = [](const auto& entry) { return entry.second.expired(); };
+  absl::erase_if(run_sites_, unused);
+  absl::erase_if(clocks_, unused);
+  board_.Prune(now_ns);
+}
+
+absl::Status Ingestor::Commit(int64_t now_ns) {
+  if (store_failure_.ok() && db_.in_transaction()) store_failure_ = db_.Run("COMMIT");
+  if (store_failure_.ok()) return absl::OkStatus();
+
+  if (db_.in_transaction()) db_.Run("ROLLBACK").IgnoreError();
+  // What is in memory is now ahead of the store.
+  for (const auto& [id, stream] : streams_) {
+    board_.SetConnected(stream.pipeline->attempt(), stream.pipeline->rank(), false, now_ns);
+  }
+  streams_.clear();
+  ++epoch_;
+  return std::exchange(store_failure_, absl::OkStatus());
+}
+
+Ingestor::Stream* Ingestor::Find(const Link& link) {
+  const auto found = streams_.find(link.stream_);
+  return link.epoch_ == epoch_ && found != streams_.end() ? &found->second : nullptr;
+}
+
+absl::Status Ingestor::Write(absl::FunctionRef<absl::Status()> write) {
+  if (store_failure_.ok() && !db_.in_transaction()) store_failure_ = db_.Run("BEGIN IMMEDIATE");
+  RANKMEM_RETURN_IF_ERROR(store_failure_);
+  absl::Status status = write();
+  if (!absl::IsInvalidArgument(status)) store_failure_ = status;
+  return status;
+}
+
+}  // namespace rankmem

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+#include <absl/functional/function_ref.h>
+
+#include <memory>
+#include <string>
+
+#include "aggregator/ingest/rank_pipeline.h"
+
+namespace rankmem {
+
+// Takes in the streams of all ranks. It has no thread and no socket: its owner passes it the
+// messages and the time, from one thread, and acknowledges nothing before Commit has succeeded.
+class Ingestor {
+ public:
+  static constexpr size_t kMaxNameBytes = 256;
+  static constexpr uint32_t kMaxWorldSize = 1'000'000;
+  // A step that takes longer is stored this often as far as it has come.
+  static constexpr int64_t kOpenStepIntervalNs = 5'000'000'000;
+  // A rank that is away for longer has to begin again from a checkpoint.
+  static constexpr int64_t kPatienceNs = 600'000'000'000;
+
+  // The ingestor's end of one connection. It starts out empty.
+  class Link {
+   private:
+    friend class Ingestor;
+    uint64_t stream_ = 0;
+    uint64_t epoch_ = 0;
+  };
+
+  Ingestor(store::Database& db, LiveBoard& board) : db_(db), board_(board) {}
+
+  // After an error, the connection is to be closed.
+  absl::StatusOr<v1::IngestResponse> Receive(Link& link, const v1::IngestRequest& request,
+                                             int64_t received_ns);
+  void Disconnect(Link& link, int64_t now_ns);
+
+  // Call about once a second.
+  void Tick(int64_t now_ns);
+
+  // If this fails, all since the last commit is undone, and every link has to connect anew.
+  absl::Status Commit(int64_t now_ns);
+
+ private:
+  struct Stream {
+    std::unique_ptr<RankPipeline> pipeline;
+    int links = 0;
+    int64_t unlinked_ns = 0;
+    absl::Status fault;  // the rank's
+  };
+
+  absl::Status Connect(Link& link, const v1::Hello& hello, int64_t now_ns);
+  absl::StatusOr<std::unique_ptr<RankPipeline>> MakePipeline(const v1::Hello& hello,
+                                                             int64_t now_ns);
+  absl::Status RecallPeaks(const store::Enrolment& enrolment);
+  Stream* Find(const Link& link);
+  // Runs `write` in the open transaction, and remembers a failure of the store for Commit.
+  absl::Status Write(absl::FunctionRef<absl::Status()> write);
+
+  store::Database& db_;
+  LiveBoard& board_;
+  absl::flat_hash_map<uint64_t, Stream> streams_;
+  absl::flat_hash_map<int64_t, std::weak_ptr<RunSites>> run_sites_;
+  absl::flat_hash_map<std::string, std::weak_ptr<ClockOffset>> clocks_;
+  absl::Status store_failure_;
+  uint64_t epoch_ = 1;  // counts the failed commits
+};
+
+}  // namespace rankmem

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <absl/base/thread_annotations.h>
+#include <absl/synchronization/mutex.h>
+
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <optional>
+#include <string>
+
+#include "aggregator/model/step_summary.h"
+#include "aggregator/store/runs.h"
+
+namespace rankmem {
+
+// The present figures of the runs that are live or have just ended, for metrics. Of a run's
+// attempts it shows the latest. Thread-safe; times are the aggregator's.
+class LiveBoard {
+ public:
+  static constexpr int64_t kRecentNs = 120'000'000'000;
+  static constexpr int64_t kLingerNs = 300'000'000'000;
+
+  struct DeviceView {
+    std::optional<v1::Step> last_step;  // the last finished one, or the last segment of a long one
+    uint64_t live_bytes = 0;
+    uint64_t recent_peak_bytes = 0;
+    uint64_t run_peak_bytes = 0;
+  };
+
+  struct RankView {
+    bool connected = false;
+    uint64_t events = 0;
+    uint64_t lost_events = 0;
+    int64_t lag_ns = 0;
+    std::map<Device, DeviceView> devices;
+  };
+
+  struct RunView {
+    uint32_t attempt = 0;
+    uint32_t world_size = 0;
+    std::map<uint32_t, RankView> ranks;
+  };
+
+  void SetConnected(const store::Attempt& attempt, uint32_t rank, bool connected, int64_t now_ns);
+  void NoteBatch(const store::Attempt& attempt, uint32_t rank, uint64_t events,
+                 uint64_t lost_events, int64_t lag_ns);
+  // `closed` is false for a look at a segment that is still growing.
+  void NoteSegment(const store::Attempt& attempt, uint32_t rank, const StepSummary& segment,
+                   const StepSummary& step, bool closed, int64_t now_ns);
+  // Takes in a peak that was stored before this process knew the run.
+  void NoteOldPeak(const store::Attempt& attempt, uint32_t rank, Device device, uint64_t bytes);
+
+  // Frees the runs that Read no longer shows.
+  void Prune(int64_t now_ns);
+
+  // Changes nothing, so any number of scrapers see the same.
+  std::map<std::string, RunView> Read(int64_t now_ns) const;
+
+ private:
+  struct Peak {
+    int64_t time_ns = 0;
+    uint64_t bytes = 0;
+  };
+
+  struct Run {
+    RunView view;
+    // By rank and device, the peaks that may yet be the highest recent one: falling, oldest first.
+    std::map<std::pair<uint32_t, Device>, std::deque<Peak>> recent_peaks;
+    int64_t last_disconnect_ns = 0;
+
+    bool Expired(int64_t now_ns) const;
+  };
+
+  // Null for an attempt that a later one has replaced.
+  Run* Find(const store::Attempt& attempt) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  mutable absl::Mutex mutex_;
+  std::map<std::string, Run> runs_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace rankmem

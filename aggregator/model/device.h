@@ -1,0 +1,31 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <cstdint>
+#include <limits>
+#include <string>
+
+namespace rankmem {
+
+// 0 is the CPU, and n + 1 is CUDA device n.
+using Device = uint8_t;
+inline constexpr Device kCpu = 0;
+inline constexpr Device kLastDevice = std::numeric_limits<Device>::max();
+
+// `cpu` or `cuda:N`.
+std::string DeviceName(Device device);
+
+struct DeviceRange {
+  Device first = kCpu;
+  Device last = kLastDevice;
+
+  bool contains(Device device) const { return first <= device && device <= last; }
+};
+
+inline constexpr DeviceRange kAllGpus{1, kLastDevice};
+
+// Reads `cpu`, `cuda` or `cuda:N`. The empty name stands for all devices.
+absl::StatusOr<DeviceRange> ParseDevices(const std::string& name);
+
+}  // namespace rankmem

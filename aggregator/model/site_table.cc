@@ -1,0 +1,55 @@
+#include "aggregator/model/site_table.h"
+
+#include <algorithm>
+
+namespace rankmem {
+namespace {
+
+// The higher, the more a frame tells the user.
+int Relevance(const Frame& frame) {
+  if (frame.kind != v1::FRAME_KIND_PYTHON) return 0;
+  if (frame.user_code) return 3;
+  return PathInTorch(frame.file).empty() ? 2 : 1;
+}
+
+}  // namespace
+
+SiteId SiteTable::Intern(Frame frame) {
+  if (const auto known = ids_.find(frame); known != ids_.end()) return known->second;
+  frame.name = *texts_.emplace(std::string(frame.name)).first;
+  frame.file = *texts_.emplace(std::string(frame.file)).first;
+  ids_.emplace(frame, size());
+  frames_.push_back(frame);
+  return size() - 1;
+}
+
+Location Locate(const SiteTable& sites, SiteId site) {
+  Location location;
+  for (; site != 0; site = sites[site].parent) {
+    const Frame& frame = sites[site];
+    const bool is_op =
+        frame.kind == v1::FRAME_KIND_OPERATOR || frame.kind == v1::FRAME_KIND_BACKWARD;
+    if (Relevance(frame) > Relevance(location.frame)) location.frame = frame;
+    if (frame.kind == v1::FRAME_KIND_MODULE && location.module.empty())
+      location.module = frame.name;
+    if (is_op && location.op.empty()) location.op = frame.name;
+    // A scope around both forward and backward is in a backward site twice.
+    if (frame.kind == v1::FRAME_KIND_ANNOTATION &&
+        std::ranges::count(location.scopes, frame.name) == 0) {
+      location.scopes.push_back(frame.name);
+    }
+  }
+  std::ranges::reverse(location.scopes);
+  return location;
+}
+
+std::string_view PathInTorch(std::string_view file) {
+  constexpr std::string_view kFolder = "/torch/";
+  const size_t at = file.rfind(kFolder);
+  if (at == std::string_view::npos) return {};
+  // An environment may be named torch as well.
+  const std::string_view path = file.substr(at + kFolder.size());
+  return path.starts_with("lib/python") ? std::string_view() : path;
+}
+
+}  // namespace rankmem

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+#include <absl/container/node_hash_set.h>
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "rankmem/v1/ingest.pb.h"
+
+namespace rankmem {
+
+// A site of a run. 0 is the empty stack.
+using SiteId = uint32_t;
+
+// A site's innermost frame, and the site that it is called from.
+struct Frame {
+  SiteId parent = 0;
+  v1::FrameKind kind = v1::FRAME_KIND_UNSPECIFIED;
+  std::string_view name{};
+  std::string_view file{};
+  uint32_t line = 0;
+  uint32_t column = 0;
+  bool user_code = false;
+
+  bool operator==(const Frame&) const = default;
+
+  template <typename Hash>
+  friend Hash AbslHashValue(Hash hash, const Frame& frame) {
+    return Hash::combine(std::move(hash), frame.parent, frame.name, frame.line, frame.column);
+  }
+};
+
+// The sites of one run, as a tree of frames. Equal stacks have one id on all ranks, and a parent's
+// id is below its children's. The texts of a Frame live as long as the table.
+class SiteTable {
+ public:
+  // Copies the frame's texts. Precondition: its parent is in the table.
+  SiteId Intern(Frame frame);
+
+  const Frame& operator[](SiteId site) const { return frames_[site]; }
+  SiteId size() const { return frames_.size(); }
+
+ private:
+  absl::node_hash_set<std::string> texts_;
+  absl::flat_hash_map<Frame, SiteId> ids_;
+  std::vector<Frame> frames_{Frame{}};
+};
+
+// What a person wants to know of a site. The texts point into the SiteTable.
+struct Location {
+  // The innermost frame in the user's own code; failing that, the innermost outside torch.
+  Frame frame{};
+  std::string_view module{};
+  std::string_view op{};                   // the innermost operator or autograd node
+  std::vector<std::string_view> scopes{};  // outermost first
+};
+
+Location Locate(const SiteTable& sites, SiteId site);
+
+// The part of `file` below torch's package folder, such as `optim/adam.py`; else empty.
+std::string_view PathInTorch(std::string_view file);
+
+}  // namespace rankmem

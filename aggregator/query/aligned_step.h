@@ -1,0 +1,28 @@
+#pragma once
+
+#include <vector>
+
+#include "aggregator/merge/timeline.h"
+#include "aggregator/query/selection.h"
+
+namespace rankmem::query {
+
+// One step of some ranks, on one clock.
+struct AlignedStep {
+  struct Rank {
+    store::StepKey key;
+    std::string host;
+    int64_t clock_offset_ns = 0;
+  };
+
+  std::vector<Rank> ranks;
+  Window window;  // from the step's start on the first rank to its end on the last
+  bool complete = true;
+};
+
+// Ranks that read the same clock get the same offset, so that their order is exact. Precondition:
+// the step exists on `rank`, or on some rank if there is none.
+absl::StatusOr<AlignedStep> AlignStep(store::Database& db, const Selection& selection,
+                                      uint64_t step, std::optional<uint32_t> rank);
+
+}  // namespace rankmem::query

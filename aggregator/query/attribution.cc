@@ -1,0 +1,100 @@
+#include "aggregator/query/attribution.h"
+
+#include <algorithm>
+#include <map>
+#include <string>
+#include <tuple>
+
+namespace rankmem::query {
+namespace {
+
+using SiteKey = std::tuple<std::string, uint32_t, std::string, std::string>;
+
+SiteKey KeyOf(const v1::Site& site) {
+  return {site.file(), site.line(), site.module(), site.category()};
+}
+
+// The site's location, improved by what else is known of the part.
+Location LocatePart(const PeakPart& part, const SiteTable& sites) {
+  Location location = Locate(sites, part.site);
+  if (part.op != 0) location.op = sites[part.op].name;
+  const std::string_view tensor = sites[part.tensor].name;
+  if (const size_t dot = tensor.rfind('.'); dot != std::string_view::npos) {
+    location.module = tensor.substr(0, dot);
+  }
+  return location;
+}
+
+template <typename Item>
+void SortBySize(std::vector<Item>& items) {
+  std::ranges::stable_sort(items, std::greater(), &Item::bytes);
+}
+
+std::vector<v1::Group> GroupBy(std::string_view Location::* name,
+                               const std::vector<PeakPart>& parts, const SiteTable& sites) {
+  std::map<std::string_view, Breakdown> by_name;
+  for (const PeakPart& part : parts)
+    by_name[LocatePart(part, sites).*name][part.category] += part.bytes;
+  std::vector<v1::Group> groups;
+  for (const auto& [text, bytes] : by_name) {
+    v1::Group& group = groups.emplace_back();
+    group.set_name(std::string(text));
+    group.set_bytes(bytes.total());
+    *group.mutable_categories() = bytes.ToProto();
+  }
+  SortBySize(groups);
+  return groups;
+}
+
+}  // namespace
+
+std::vector<v1::Site> GroupBySite(const std::vector<PeakPart>& parts, const SiteTable& sites) {
+  std::vector<PeakPart> largest_first = parts;
+  SortBySize(largest_first);
+  std::map<SiteKey, v1::Site> by_key;
+  for (const PeakPart& part : largest_first) {
+    const Location location = LocatePart(part, sites);
+    v1::Site described;
+    described.set_module(std::string(location.module));
+    described.set_file(std::string(location.frame.file));
+    described.set_line(location.frame.line);
+    described.set_function(std::string(location.frame.name));
+    described.set_category(std::string(NameOf(part.category)));
+    described.set_op(std::string(location.op));
+    for (const std::string_view scope : location.scopes) described.add_scopes(std::string(scope));
+    v1::Site& site = by_key.try_emplace(KeyOf(described), described).first->second;
+    site.set_bytes(site.bytes() + part.bytes);
+    site.set_allocations(site.allocations() + part.count);
+  }
+  std::vector<v1::Site> grouped;
+  grouped.reserve(by_key.size());
+  for (auto& [key, site] : by_key) grouped.push_back(std::move(site));
+  SortBySize(grouped);
+  return grouped;
+}
+
+std::vector<v1::Group> GroupByModule(const std::vector<PeakPart>& parts, const SiteTable& sites) {
+  return GroupBy(&Location::module, parts, sites);
+}
+
+std::vector<v1::Group> GroupByOp(const std::vector<PeakPart>& parts, const SiteTable& sites) {
+  return GroupBy(&Location::op, parts, sites);
+}
+
+std::vector<v1::Site> ExcessBySite(std::vector<v1::Site> sites,
+                                   const std::vector<v1::Site>& reference) {
+  std::map<SiteKey, const v1::Site*> usual;
+  for (const v1::Site& site : reference) usual[KeyOf(site)] = &site;
+  for (v1::Site& site : sites) {
+    const auto found = usual.find(KeyOf(site));
+    if (found == usual.end()) continue;
+    site.set_bytes(site.bytes() - std::min(site.bytes(), found->second->bytes()));
+    site.set_allocations(site.allocations() -
+                         std::min(site.allocations(), found->second->allocations()));
+  }
+  std::erase_if(sites, [](const v1::Site& site) { return site.bytes() == 0; });
+  SortBySize(sites);
+  return sites;
+}
+
+}  // namespace rankmem::query

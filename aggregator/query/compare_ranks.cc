@@ -1,0 +1,103 @@
+#include <algorithm>
+#include <cmath>
+
+#include "aggregator/merge/outliers.h"
+#include "aggregator/model/status_macros.h"
+#include "aggregator/query/attribution.h"
+#include "aggregator/query/queries.h"
+#include "aggregator/query/selection.h"
+
+namespace rankmem::query {
+namespace {
+
+constexpr size_t kMaxExplainedOutliers = 16;
+constexpr size_t kMaxSitesPerOutlier = 20;
+
+v1::Outlier DescribeOutlier(const v1::Step& rank, const v1::Step& reference) {
+  const Breakdown own(rank.at_peak());
+  const Breakdown usual(reference.at_peak());
+  Breakdown excess;
+  for (const Category c : kCategories) excess[c] = own[c] - std::min(own[c], usual[c]);
+  v1::Outlier outlier;
+  outlier.set_rank(rank.rank());
+  outlier.set_excess_bytes(rank.peak_bytes() - reference.peak_bytes());
+  outlier.set_reference_rank(reference.rank());
+  *outlier.mutable_categories() = excess.ToProto();
+  return outlier;
+}
+
+absl::Status AddOutliers(store::Database& db, int64_t run, const std::vector<store::StepRow>& rows,
+                         const Standing& standing, v1::CompareRanksResponse& response) {
+  if (standing.outliers.empty()) return absl::OkStatus();
+  RANKMEM_ASSIGN_OR_RETURN(const SiteTable sites, store::ReadSites(db, run));
+  const auto sites_of = [&](const store::StepRow& row) -> absl::StatusOr<std::vector<v1::Site>> {
+    RANKMEM_ASSIGN_OR_RETURN(const auto parts,
+                             store::ReadPeak(db, row.key, row.device, sites.size()));
+    return GroupBySite(parts, sites);
+  };
+  const store::StepRow& reference = rows[standing.median];
+  RANKMEM_ASSIGN_OR_RETURN(const std::vector<v1::Site> usual, sites_of(reference));
+
+  for (size_t i = 0; i < standing.outliers.size(); ++i) {
+    const store::StepRow& row = rows[standing.outliers[i]];
+    v1::Outlier& outlier = *response.add_outliers() =
+        DescribeOutlier(row.summary, reference.summary);
+    if (i >= kMaxExplainedOutliers) continue;
+    RANKMEM_ASSIGN_OR_RETURN(std::vector<v1::Site> own, sites_of(row));
+    std::vector<v1::Site> excess = ExcessBySite(std::move(own), usual);
+    excess.resize(std::min(excess.size(), kMaxSitesPerOutlier));
+    outlier.mutable_sites()->Add(excess.begin(), excess.end());
+  }
+  return absl::OkStatus();
+}
+
+void NoteAbsences(const Selection& selection, v1::CompareRanksResponse& response) {
+  std::vector<bool> present(selection.attempt.world_size);
+  for (const v1::Step& rank : response.ranks()) present.at(rank.rank()) = true;
+  for (uint32_t rank = 0; rank < present.size(); ++rank) {
+    if (!present[rank]) response.add_missing_ranks(rank);
+  }
+  for (const store::RankRow& row : selection.ranks) {
+    const v1::Rank& rank = row.description;
+    if (rank.ending() == v1::ENDING_VANISHED || rank.lost_events() > 0 || rank.late_start()) {
+      *response.add_troubled_ranks() = rank;
+    }
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<v1::CompareRanksResponse> CompareRanks(store::Database& db,
+                                                      const v1::CompareRanksRequest& request) {
+  const double ratio =
+      request.has_min_excess_ratio() ? request.min_excess_ratio() : kDefaultMinExcessRatio;
+  if (!std::isfinite(ratio) || ratio < 0) {
+    return absl::InvalidArgumentError("min_excess_ratio must be a number from 0 on");
+  }
+  const Wanted wanted = WantedBy(request);
+  RANKMEM_ASSIGN_OR_RETURN(Selection selection, Select(db, wanted));
+  RANKMEM_ASSIGN_OR_RETURN(const store::StepRow highest, SelectPeak(db, selection, wanted));
+  RANKMEM_ASSIGN_OR_RETURN(const auto rows, SelectRanks(db, selection, highest.key.step));
+
+  v1::CompareRanksResponse response;
+  response.set_run(request.run());
+  response.set_attempt(selection.attempt.number);
+  response.set_step(highest.key.step);
+  std::vector<uint64_t> peaks;
+  for (const store::StepRow& row : rows) {
+    *response.add_ranks() = row.summary;
+    peaks.push_back(row.summary.peak_bytes());
+  }
+  const Standing standing = FindOutliers(peaks, ratio);
+  const auto [least, most] = std::ranges::minmax(peaks);
+  v1::Spread& spread = *response.mutable_spread();
+  spread.set_min_bytes(least);
+  spread.set_median_bytes(peaks[standing.median]);
+  spread.set_max_bytes(most);
+  spread.set_spread_bytes(most - least);
+  RANKMEM_RETURN_IF_ERROR(AddOutliers(db, selection.attempt.run, rows, standing, response));
+  NoteAbsences(selection, response);
+  return response;
+}
+
+}  // namespace rankmem::query

@@ -1,0 +1,35 @@
+#include "aggregator/model/status_macros.h"
+#include "aggregator/query/attribution.h"
+#include "aggregator/query/paging.h"
+#include "aggregator/query/queries.h"
+#include "aggregator/query/selection.h"
+
+namespace rankmem::query {
+
+absl::StatusOr<v1::ExplainPeakResponse> ExplainPeak(store::Database& db,
+                                                    const v1::ExplainPeakRequest& request) {
+  const Wanted wanted = WantedBy(request);
+  RANKMEM_ASSIGN_OR_RETURN(Selection selection, Select(db, wanted));
+  RANKMEM_ASSIGN_OR_RETURN(const store::StepRow row, SelectPeak(db, selection, wanted));
+  v1::ExplainPeakResponse response;
+  response.set_run(request.run());
+  *response.mutable_step() = row.summary;
+  if (request.by() == v1::GROUPING_CATEGORY) return response;
+
+  RANKMEM_ASSIGN_OR_RETURN(const SiteTable sites, store::ReadSites(db, selection.attempt.run));
+  RANKMEM_ASSIGN_OR_RETURN(const auto parts,
+                           store::ReadPeak(db, row.key, row.device, sites.size()));
+  const auto copy_page = [&](auto all, auto* page) {
+    return CopyPage(std::move(all), request.page_size(), request.page_token(), *page, response);
+  };
+  if (request.by() == v1::GROUPING_MODULE) {
+    RANKMEM_RETURN_IF_ERROR(copy_page(GroupByModule(parts, sites), response.mutable_modules()));
+  } else if (request.by() == v1::GROUPING_OP) {
+    RANKMEM_RETURN_IF_ERROR(copy_page(GroupByOp(parts, sites), response.mutable_ops()));
+  } else {
+    RANKMEM_RETURN_IF_ERROR(copy_page(GroupBySite(parts, sites), response.mutable_sites()));
+  }
+  return response;
+}
+
+}  // namespace rankmem::query

@@ -1,0 +1,78 @@
+#include <algorithm>
+#include <iterator>
+
+#include "aggregator/model/status_macros.h"
+#include "aggregator/query/aligned_step.h"
+#include "aggregator/query/queries.h"
+
+namespace rankmem::query {
+namespace {
+
+constexpr uint32_t kDefaultPoints = 1000;
+constexpr uint32_t kMaxPoints = 20'000;
+constexpr uint64_t kMaxNeighbours = 16;
+
+struct Cover {
+  std::vector<Segment> segments;
+  bool whole = true;
+};
+
+// A rank's step, and as many of the steps around it as reach into the window: while one rank ends a
+// step, another is already in the next.
+absl::StatusOr<Cover> CoverWindow(store::Database& db, const AlignedStep::Rank& rank,
+                                  Window window) {
+  const auto read = [&](uint64_t step) {
+    return store::ReadSegments(db, {rank.key.attempt, step, rank.key.rank}, UINT32_MAX);
+  };
+  const uint64_t step = rank.key.step;
+  Cover cover;
+  std::vector<Segment>& segments = cover.segments;
+  RANKMEM_ASSIGN_OR_RETURN(segments, read(step));
+  if (segments.empty()) return cover;
+
+  for (uint64_t n = 1;
+       n <= step && segments.front().start_ns + rank.clock_offset_ns > window.start_ns; ++n) {
+    RANKMEM_ASSIGN_OR_RETURN(std::vector<Segment> before, read(step - n));
+    cover.whole &= n <= kMaxNeighbours && !before.empty();
+    if (!cover.whole) break;
+    segments.insert(segments.begin(), std::move_iterator(before.begin()),
+                    std::move_iterator(before.end()));
+  }
+  for (uint64_t n = 1; segments.back().end_ns + rank.clock_offset_ns < window.end_ns; ++n) {
+    RANKMEM_ASSIGN_OR_RETURN(std::vector<Segment> after, read(step + n));
+    if (after.empty()) break;
+    cover.whole &= n <= kMaxNeighbours;
+    if (!cover.whole) break;
+    std::ranges::move(after, std::back_inserter(segments));
+  }
+  return cover;
+}
+
+}  // namespace
+
+absl::StatusOr<v1::GetTimelineResponse> GetTimeline(store::Database& db,
+                                                    const v1::GetTimelineRequest& request) {
+  const Wanted wanted = WantedBy(request);
+  RANKMEM_ASSIGN_OR_RETURN(Selection selection, Select(db, wanted));
+  RANKMEM_ASSIGN_OR_RETURN(const store::StepRow highest, SelectPeak(db, selection, wanted));
+  RANKMEM_ASSIGN_OR_RETURN(const AlignedStep step,
+                           AlignStep(db, selection, highest.key.step, wanted.rank));
+
+  v1::GetTimelineResponse response;
+  response.set_run(request.run());
+  response.set_attempt(selection.attempt.number);
+  response.set_step(highest.key.step);
+  response.set_complete(step.complete && highest.summary.complete());
+  MergedTimeline timeline(step.window, selection.devices);
+  for (const AlignedStep::Rank& rank : step.ranks) {
+    RANKMEM_ASSIGN_OR_RETURN(const Cover cover, CoverWindow(db, rank, step.window));
+    timeline.AddRank(rank.key.rank, rank.host, cover.segments, rank.clock_offset_ns);
+    if (!cover.whole) response.set_complete(false);
+  }
+  timeline.Write(
+      request.max_points() == 0 ? kDefaultPoints : std::min(request.max_points(), kMaxPoints),
+      response);
+  return response;
+}
+
+}  // namespace rankmem::query

@@ -1,0 +1,86 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "aggregator/model/status_macros.h"
+#include "aggregator/query/paging.h"
+#include "aggregator/query/queries.h"
+#include "aggregator/query/selection.h"
+
+namespace rankmem::query {
+namespace {
+
+v1::Run Describe(const store::Attempt& attempt, const std::vector<store::RankRow>& ranks) {
+  v1::Run run;
+  run.set_name(attempt.run_name);
+  run.set_attempt(attempt.number);
+  run.set_world_size(attempt.world_size);
+  run.set_start_time_ns(attempt.start_time_ns);
+  run.set_ranks(ranks.size());
+  uint64_t cpu_peak_bytes = 0;
+  uint64_t gpu_peak_bytes = 0;
+  for (const store::RankRow& rank : ranks) {
+    const bool running = rank.description.ending() == v1::ENDING_UNSPECIFIED;
+    run.set_running_ranks(run.running_ranks() + (running ? 1 : 0));
+    run.set_steps(std::max(run.steps(), rank.steps));
+    run.set_lost_events(run.lost_events() + rank.description.lost_events());
+    cpu_peak_bytes = std::max(cpu_peak_bytes, rank.cpu_peak_bytes);
+    gpu_peak_bytes = std::max(gpu_peak_bytes, rank.gpu_peak_bytes);
+  }
+  run.set_peak_bytes(gpu_peak_bytes > 0 ? gpu_peak_bytes : cpu_peak_bytes);
+  return run;
+}
+
+}  // namespace
+
+absl::StatusOr<v1::ListRunsResponse> ListRuns(store::Database& db,
+                                              const v1::ListRunsRequest& request) {
+  RANKMEM_ASSIGN_OR_RETURN(const auto before, ParsePageToken<1>(request.page_token(), {INT64_MAX}));
+  const uint32_t size = PageSize(request.page_size());
+  RANKMEM_ASSIGN_OR_RETURN(std::vector<store::Attempt> attempts,
+                           store::LatestAttempts(db, static_cast<int64_t>(before[0]), size + 1));
+  v1::ListRunsResponse response;
+  if (attempts.size() > size) {
+    attempts.pop_back();
+    response.set_next_page_token(std::to_string(attempts.back().id));
+  }
+  for (const store::Attempt& attempt : attempts) {
+    RANKMEM_ASSIGN_OR_RETURN(const auto ranks, store::ReadRanks(db, attempt.id));
+    *response.add_runs() = Describe(attempt, ranks);
+  }
+  return response;
+}
+
+absl::StatusOr<v1::ListStepsResponse> ListSteps(store::Database& db,
+                                                const v1::ListStepsRequest& request) {
+  RANKMEM_ASSIGN_OR_RETURN(const auto position, ParsePageToken<4>(request.page_token(),
+                                                                  {0, request.first_step(), 0, 0}));
+  const auto [attempt, step, rank, device] = position;
+  Wanted wanted = WantedBy(request);
+  // A job that restarts between two pages must not change what is being listed.
+  if (!request.page_token().empty()) wanted.attempt = attempt;
+  RANKMEM_ASSIGN_OR_RETURN(const Selection selection, Select(db, wanted));
+
+  const uint32_t size = PageSize(request.page_size());
+  const store::StepFilter filter{
+      .attempt = selection.attempt.id,
+      .first_step = step,
+      .last_step = request.has_last_step() ? request.last_step() : store::kLastStep,
+      .rank = wanted.rank,
+      .devices = wanted.device.empty() ? DeviceRange{} : selection.devices,
+      .first_rank = static_cast<uint32_t>(rank),
+      .first_device = static_cast<uint32_t>(device)};
+  RANKMEM_ASSIGN_OR_RETURN(std::vector<store::StepRow> rows,
+                           store::ReadSteps(db, filter, size + 1));
+  v1::ListStepsResponse response;
+  if (rows.size() > size) {
+    const store::StepRow& next = rows.back();
+    response.set_next_page_token(fmt::format("{}.{}.{}.{}", selection.attempt.number, next.key.step,
+                                             next.key.rank, next.device));
+    rows.pop_back();
+  }
+  for (store::StepRow& row : rows) *response.add_steps() = std::move(row.summary);
+  return response;
+}
+
+}  // namespace rankmem::query

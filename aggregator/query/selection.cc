@@ -1,0 +1,88 @@
+#include "aggregator/query/selection.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "aggregator/model/status_macros.h"
+
+namespace rankmem::query {
+namespace {
+
+absl::Status NoSuchAttempt(store::Database& db, const Wanted& wanted) {
+  RANKMEM_ASSIGN_OR_RETURN(const auto latest, store::FindAttempt(db, wanted.run, std::nullopt));
+  if (latest) {
+    return absl::NotFoundError(fmt::format("run '{}' has no attempt {}; it has 0 to {}", wanted.run,
+                                           wanted.attempt.value_or(0), latest->number));
+  }
+  RANKMEM_ASSIGN_OR_RETURN(const auto recent, store::LatestAttempts(db, INT64_MAX, 3));
+  if (recent.empty()) {
+    return absl::NotFoundError(fmt::format(
+        "there is no run '{}', nor any other yet; record one with `rankmem run`", wanted.run));
+  }
+  std::vector<std::string> names;
+  for (const store::Attempt& attempt : recent) names.push_back("'" + attempt.run_name + "'");
+  return absl::NotFoundError(
+      fmt::format("there is no run '{}'; `rankmem runs` lists them (latest: {})", wanted.run,
+                  fmt::join(names, ", ")));
+}
+
+}  // namespace
+
+absl::StatusOr<Selection> Select(store::Database& db, const Wanted& wanted) {
+  RANKMEM_ASSIGN_OR_RETURN(DeviceRange devices, ParseDevices(wanted.device));
+  RANKMEM_ASSIGN_OR_RETURN(const auto attempt, store::FindAttempt(db, wanted.run, wanted.attempt));
+  if (!attempt) return NoSuchAttempt(db, wanted);
+  RANKMEM_ASSIGN_OR_RETURN(std::vector<store::RankRow> ranks, store::ReadRanks(db, attempt->id));
+
+  const auto is_wanted = [&](const store::RankRow& row) {
+    return !wanted.rank || row.description.rank() == *wanted.rank;
+  };
+  if (wanted.rank && std::ranges::none_of(ranks, is_wanted)) {
+    return absl::NotFoundError(
+        fmt::format("rank {} has not reported to run '{}', whose ranks are 0 to {}", *wanted.rank,
+                    wanted.run, attempt->world_size - 1));
+  }
+  if (wanted.device.empty()) {
+    const bool has_gpu = std::ranges::any_of(
+        ranks, [&](const store::RankRow& row) { return is_wanted(row) && row.gpu_peak_bytes > 0; });
+    devices = has_gpu ? kAllGpus : DeviceRange{kCpu, kCpu};
+  }
+  return Selection{*attempt, std::move(ranks), devices};
+}
+
+absl::StatusOr<store::StepRow> SelectPeak(store::Database& db, Selection& selection,
+                                          const Wanted& wanted) {
+  store::StepFilter filter{selection.attempt.id, wanted.step.value_or(0),
+                           wanted.step.value_or(store::kLastStep), wanted.rank, selection.devices};
+  RANKMEM_ASSIGN_OR_RETURN(auto row, store::FindHighestStep(db, filter));
+  if (!row && wanted.device.empty()) {  // a step from before the GPU was first used
+    filter.devices = selection.devices = {kCpu, kCpu};
+    RANKMEM_ASSIGN_OR_RETURN(row, store::FindHighestStep(db, filter));
+  }
+  if (row) return *std::move(row);
+  return absl::NotFoundError(
+      fmt::format("run '{}' has no step{}{}{}{}; `rankmem steps` lists those that it has",
+                  wanted.run, wanted.step ? fmt::format(" {}", *wanted.step) : "",
+                  wanted.rank ? fmt::format(" of rank {}", *wanted.rank) : "",
+                  wanted.device.empty() ? "" : " on ", wanted.device));
+}
+
+absl::StatusOr<std::vector<store::StepRow>> SelectRanks(store::Database& db,
+                                                        const Selection& selection, uint64_t step) {
+  RANKMEM_ASSIGN_OR_RETURN(
+      std::vector<store::StepRow> rows,
+      store::ReadSteps(db, {selection.attempt.id, step, step, std::nullopt, selection.devices}));
+  std::vector<store::StepRow> fullest;
+  for (store::StepRow& row : rows) {
+    if (fullest.empty() || fullest.back().key.rank != row.key.rank) {
+      fullest.push_back(std::move(row));
+    } else if (row.summary.peak_bytes() > fullest.back().summary.peak_bytes()) {
+      fullest.back() = std::move(row);
+    }
+  }
+  return fullest;
+}
+
+}  // namespace rankmem::query

@@ -1,0 +1,54 @@
+// Works out what a request is about, and says what exists instead when that does not.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "aggregator/store/runs.h"
+#include "aggregator/store/steps.h"
+
+namespace rankmem::query {
+
+// What a request names. Each request has some of these fields.
+struct Wanted {
+  std::string run{};
+  std::optional<uint32_t> attempt{};
+  std::optional<uint32_t> rank{};
+  std::optional<uint64_t> step{};
+  std::string device{};
+};
+
+template <typename Request>
+Wanted WantedBy(const Request& request) {
+  Wanted wanted{.run = request.run()};
+  if (request.has_attempt()) wanted.attempt = request.attempt();
+  if constexpr (requires { request.has_rank(); }) {
+    if (request.has_rank()) wanted.rank = request.rank();
+  }
+  if constexpr (requires { request.has_step(); }) {
+    if (request.has_step()) wanted.step = request.step();
+  }
+  if constexpr (requires { request.device(); }) wanted.device = request.device();
+  return wanted;
+}
+
+struct Selection {
+  store::Attempt attempt;
+  std::vector<store::RankRow> ranks;
+  DeviceRange devices;  // those named; else the GPUs, if the run has any; else the CPU
+};
+
+// Checks the run, the attempt, the rank and the device.
+absl::StatusOr<Selection> Select(store::Database& db, const Wanted& wanted);
+
+// Of the rows that `wanted` leaves open, the one with the highest peak. If no device is named
+// and the step has no GPU, it moves the selection to the CPU.
+absl::StatusOr<store::StepRow> SelectPeak(store::Database& db, Selection& selection,
+                                          const Wanted& wanted);
+
+// The row of each rank's fullest device in one step.
+absl::StatusOr<std::vector<store::StepRow>> SelectRanks(store::Database& db,
+                                                        const Selection& selection, uint64_t step);
+
+}  // namespace rankmem::query

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <absl/status/status.h>
+
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "aggregator/model/site_table.h"
+
+namespace rankmem {
+
+// Translates the site numbers of one rank into those of its run.
+class RankSites {
+ public:
+  static constexpr size_t kMaxDefinitions = 250'000;  // texts, and likewise sites
+  static constexpr size_t kMaxTextBytes = 4096;
+  static constexpr size_t kMaxSitesPerRun = 2'000'000;
+
+  // Files in `library_paths` are not the user's own code.
+  RankSites(SiteTable& table, std::vector<std::string> library_paths)
+      : table_(table), library_paths_(std::move(library_paths)) {}
+
+  // Precondition: `batch` has passed wire::CheckColumns.
+  absl::Status Define(const v1::Batch& batch);
+  void Forget();
+
+  std::optional<SiteId> Find(uint32_t site) const {
+    return site < sites_.size() ? std::optional(sites_[site]) : std::nullopt;
+  }
+
+ private:
+  bool IsUserCode(std::string_view file) const;
+
+  SiteTable& table_;
+  std::vector<std::string> library_paths_;
+  std::vector<std::string> texts_{""};
+  std::vector<SiteId> sites_{0};
+};
+
+}  // namespace rankmem

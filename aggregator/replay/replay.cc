@@ -1,0 +1,184 @@
+#include "aggregator/replay/replay.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "aggregator/model/status_macros.h"
+
+namespace rankmem {
+namespace {
+
+// Keeps differences of times, and steps as the store's signed numbers, from overflowing.
+constexpr int64_t kMaxNumber = int64_t{1} << 62U;
+
+absl::Status Malformed(const wire::Event& event, std::string_view problem) {
+  return absl::InvalidArgumentError(fmt::format("{} {}", v1::EventKind_Name(event.kind), problem));
+}
+
+}  // namespace
+
+absl::Status Replay::Apply(const v1::Batch& batch, Sink sink) {
+  RANKMEM_RETURN_IF_ERROR(wire::CheckColumns(batch));
+  if (batch.has_checkpoint()) RANKMEM_RETURN_IF_ERROR(Restart(batch.checkpoint(), sink));
+  lost_events_ += batch.lost_events();
+  if (!synchronized_) {
+    lost_events_ += batch.events().kinds_size();
+    return absl::OkStatus();
+  }
+  RANKMEM_RETURN_IF_ERROR(sites_.Define(batch));
+  for (wire::EventReader reader(batch.events(), next_allocation_); !reader.done();) {
+    RANKMEM_RETURN_IF_ERROR(Apply(reader.Next(), sink));
+  }
+  if (batch.lost_events() > 0) open_.complete = false;
+  return absl::OkStatus();
+}
+
+absl::Status Replay::Restart(const v1::Checkpoint& checkpoint, Sink sink) {
+  if (checkpoint.time_ns() < 0 || checkpoint.time_ns() > kMaxNumber ||
+      checkpoint.step() > kMaxNumber || checkpoint.next_allocation() > kMaxNumber ||
+      checkpoint.step() < open_.step) {
+    return absl::InvalidArgumentError("a checkpoint goes back a step, or is out of range");
+  }
+  // Joining a rank that is under way is a gap too, though nobody counted its events.
+  const bool gap =
+      checkpoint.lost_events() > 0 || (!synchronized_ && checkpoint.next_allocation() > 0);
+  if (synchronized_) {
+    open_.complete &= !gap;
+    RANKMEM_RETURN_IF_ERROR(Close(/*ends_step=*/checkpoint.step() > open_.step, sink));
+  }
+  lost_events_ += checkpoint.lost_events();
+  open_ = {};
+  open_.step = checkpoint.step();
+  open_.start_ns = open_.end_ns = checkpoint.time_ns();
+  open_.complete = !gap;
+  next_allocation_ = checkpoint.next_allocation();
+  sites_.Forget();
+  synchronized_ = true;
+  return absl::OkStatus();
+}
+
+absl::Status Replay::Apply(const wire::Event& event, Sink sink) {
+  const std::optional<SiteId> site = sites_.Find(event.site);
+  if (!site) return Malformed(event, "refers to a site that is not defined");
+  if (event.device > kLastDevice) return Malformed(event, "is on an unknown device");
+  if (event.time_ns > kMaxNumber) return Malformed(event, "has a time that is out of range");
+  const auto device = static_cast<Device>(event.device);
+  open_.end_ns = std::max(open_.end_ns, event.time_ns);
+
+  switch (event.kind) {
+    case v1::EVENT_KIND_ALLOCATE:
+    case v1::EVENT_KIND_ADOPT:
+    case v1::EVENT_KIND_RESTORE:
+      RANKMEM_RETURN_IF_ERROR(Add(event, *site));
+      break;
+    case v1::EVENT_KIND_END_STEP:
+      return Close(/*ends_step=*/true, sink);
+    case v1::EVENT_KIND_SWITCH_THREAD:
+      thread_ = static_cast<uint16_t>(event.value);
+      break;
+    case v1::EVENT_KIND_BEGIN_OPERATOR:
+      open_.traced = true;
+      [[fallthrough]];
+    case v1::EVENT_KIND_END_OPERATOR:
+      Log(event.kind, *site);
+      break;
+    case v1::EVENT_KIND_FAIL:
+      open_.devices[device].failure = {event.bytes, *site, open_.events.size()};
+      break;
+    case v1::EVENT_KIND_RESERVED: {
+      DeviceFacts& facts = open_.devices[device];
+      facts.reserved_bytes = event.bytes;
+      facts.peak_reserved_bytes = std::max(facts.peak_reserved_bytes, event.bytes);
+      break;
+    }
+    case v1::EVENT_KIND_ALLOCATED:
+      open_.devices[device].allocated_bytes = event.bytes;
+      break;
+    case v1::EVENT_KIND_UNMATCHED_FREE:
+      ++unmatched_frees_;
+      break;
+    default:
+      RANKMEM_RETURN_IF_ERROR(Touch(event, *site));
+  }
+  return open_.events.size() < kMaxSegmentEvents ? absl::OkStatus()
+                                                 : Close(/*ends_step=*/false, sink);
+}
+
+absl::Status Replay::Add(const wire::Event& event, SiteId site) {
+  std::vector<Allocation>& allocations = open_.allocations;
+  if (event.bytes > kMaxAllocationBytes) return Malformed(event, "has an absurd size");
+  if (open_.carried >= kMaxLiveAllocations) {
+    return Malformed(event,
+                     fmt::format("exceeds the limit of {} live allocations", kMaxLiveAllocations));
+  }
+  if (event.kind == v1::EVENT_KIND_RESTORE) {
+    const bool in_order = allocations.empty() || allocations.back().id < event.allocation;
+    if (!open_.events.empty() || !in_order || event.allocation >= next_allocation_) {
+      return Malformed(event, "is out of order");
+    }
+    ++open_.carried;
+  } else {
+    ++next_allocation_;
+    Log(event.kind, allocations.size());
+  }
+  allocations.push_back({.id = event.allocation,
+                         .bytes = event.bytes,
+                         .site = site,
+                         .device = static_cast<Device>(event.device)});
+  return absl::OkStatus();
+}
+
+absl::Status Replay::Touch(const wire::Event& event, SiteId site) {
+  Allocation* allocation = FindLive(event.allocation);
+  if (!allocation) return Malformed(event, "refers to an allocation that is not live");
+  const auto index = static_cast<uint32_t>(allocation - open_.allocations.data());
+  if (event.kind == v1::EVENT_KIND_ROLE) {
+    if (event.value > v1::Role_MAX) return Malformed(event, "states an unknown role");
+    allocation->role = static_cast<v1::Role>(event.value);
+    allocation->tensor = site;
+  } else if (event.kind == v1::EVENT_KIND_READ || event.kind == v1::EVENT_KIND_WRITE) {
+    Log(event.kind, index);
+  } else {
+    allocation->freed = true;
+    allocation->freed_in_call = event.kind == v1::EVENT_KIND_FREE_IN_CALL;
+    Log(v1::EVENT_KIND_FREE, index);
+  }
+  return absl::OkStatus();
+}
+
+void Replay::Log(v1::EventKind kind, uint32_t subject) {
+  open_.events.push_back({open_.end_ns, subject, thread_, static_cast<uint8_t>(kind)});
+}
+
+absl::Status Replay::Close(bool ends_step, Sink sink) {
+  open_.ends_step = ends_step;
+  RANKMEM_RETURN_IF_ERROR(sink(open_));
+
+  std::erase_if(open_.allocations, [](const Allocation& allocation) { return allocation.freed; });
+  open_.carried = open_.allocations.size();
+  open_.events.clear();
+  for (auto& [device, facts] : open_.devices) {
+    facts = {facts.reserved_bytes, facts.reserved_bytes.value_or(0), std::nullopt, std::nullopt};
+  }
+  open_.step += ends_step ? 1 : 0;
+  open_.start_ns = open_.end_ns;
+  open_.ends_step = open_.traced = false;
+  open_.complete = true;
+  return absl::OkStatus();
+}
+
+Allocation* Replay::FindLive(uint64_t id) {
+  // The ids born in this segment are consecutive, and those carried into it are sorted.
+  std::vector<Allocation>& all = open_.allocations;
+  const auto born = all.begin() + open_.carried;
+  auto found = all.end();
+  if (born != all.end() && id >= born->id) {
+    if (id < next_allocation_) found = born + static_cast<ptrdiff_t>(id - born->id);
+  } else {
+    found = std::ranges::lower_bound(all.begin(), born, id, {}, &Allocation::id);
+  }
+  return found != all.end() && found->id == id && !found->freed ? &*found : nullptr;
+}
+
+}  // namespace rankmem

@@ -1,0 +1,154 @@
+#include "aggregator/store/codec.h"
+
+#include <zstd.h>
+
+#include <algorithm>
+#include <memory>
+#include <utility>
+
+#include "rankmem/store/v1/store.pb.h"
+
+namespace rankmem::store {
+namespace {
+
+using Column = google::protobuf::RepeatedField<uint32_t>;
+
+constexpr uint64_t kMaxDecodedBytes = uint64_t{1} << 30U;
+
+std::string Compress(const google::protobuf::MessageLite& message) {
+  thread_local const std::unique_ptr<ZSTD_CCtx, decltype(&ZSTD_freeCCtx)> context(ZSTD_createCCtx(),
+                                                                                  ZSTD_freeCCtx);
+  ZSTD_CCtx_setParameter(context.get(), ZSTD_c_compressionLevel, 1);
+  ZSTD_CCtx_setParameter(context.get(), ZSTD_c_checksumFlag, 1);
+  const std::string plain = message.SerializeAsString();
+  std::string packed(ZSTD_compressBound(plain.size()), '\0');
+  packed.resize(
+      ZSTD_compress2(context.get(), packed.data(), packed.size(), plain.data(), plain.size()));
+  return packed;
+}
+
+bool Decompress(std::string_view packed, google::protobuf::MessageLite& message) {
+  const uint64_t size = ZSTD_getFrameContentSize(packed.data(), packed.size());
+  if (size > kMaxDecodedBytes) return false;
+  std::string plain(size, '\0');
+  return ZSTD_decompress(plain.data(), plain.size(), packed.data(), packed.size()) == size &&
+         message.ParseFromString(plain);
+}
+
+bool Fits(const Column& column, int rows, size_t limit) {
+  return column.size() == rows &&
+         std::all_of(column.begin(), column.end(), [&](uint32_t value) { return value < limit; });
+}
+
+// The columns that both messages have, one row per size.
+template <typename Message>
+bool HasSoundRows(const Message& message, SiteId site_count) {
+  const int rows = message.sizes_size();
+  return Fits(message.sites(), rows, site_count) && Fits(message.tensors(), rows, site_count) &&
+         Fits(message.operators(), rows, site_count) &&
+         Fits(message.categories(), rows, kCategories.size());
+}
+
+template <typename Item, typename Message>
+void AddRow(const Item& item, Message& message) {
+  message.add_sizes(item.bytes);
+  message.add_sites(item.site);
+  message.add_tensors(item.tensor);
+  message.add_operators(item.op);
+  message.add_categories(static_cast<uint32_t>(item.category));
+}
+
+template <typename Item, typename Message>
+Item ReadRow(const Message& message, int row) {
+  Item item;
+  item.bytes = message.sizes(row);
+  item.site = message.sites(row);
+  item.tensor = message.tensors(row);
+  item.op = message.operators(row);
+  item.category = static_cast<Category>(message.categories(row));
+  return item;
+}
+
+absl::Status Damaged() { return absl::DataLossError("the stored detail of this step is damaged"); }
+
+}  // namespace
+
+std::string EncodeParts(const std::vector<PeakPart>& parts) {
+  v1::PeakParts message;
+  for (const PeakPart& part : parts) {
+    AddRow(part, message);
+    message.add_counts(part.count);
+  }
+  return Compress(message);
+}
+
+absl::StatusOr<std::vector<PeakPart>> DecodeParts(std::string_view bytes, SiteId site_count) {
+  v1::PeakParts message;
+  if (!Decompress(bytes, message) || !HasSoundRows(message, site_count) ||
+      message.counts_size() != message.sizes_size()) {
+    return Damaged();
+  }
+  std::vector<PeakPart> parts;
+  for (int row = 0; row < message.sizes_size(); ++row) {
+    parts.emplace_back(ReadRow<PeakPart>(message, row)).count = message.counts(row);
+  }
+  return parts;
+}
+
+std::string EncodeSegment(const Segment& segment) {
+  v1::SegmentDetail message;
+  message.set_start_ns(segment.start_ns);
+  message.set_end_ns(segment.end_ns);
+  message.set_carried(segment.carried);
+  for (const Allocation& allocation : segment.allocations) {
+    AddRow(allocation, message);
+    message.add_devices(allocation.device);
+  }
+  int64_t time_ns = segment.start_ns;
+  int64_t subject = 0;
+  for (const Event& event : segment.events) {
+    message.add_kinds(static_cast<rankmem::v1::EventKind>(event.kind));
+    message.add_time_deltas_ns(event.time_ns - std::exchange(time_ns, event.time_ns));
+    message.add_threads(event.thread);
+    message.add_subject_deltas(event.subject - std::exchange(subject, event.subject));
+  }
+  return Compress(message);
+}
+
+absl::StatusOr<Segment> DecodeSegment(std::string_view bytes, SiteId site_count) {
+  v1::SegmentDetail message;
+  if (!Decompress(bytes, message) || !HasSoundRows(message, site_count)) return Damaged();
+  const int events = message.kinds_size();
+  if (!Fits(message.devices(), message.sizes_size(), kLastDevice + 1) ||
+      std::cmp_greater(message.carried(), message.sizes_size()) ||
+      message.time_deltas_ns_size() != events || message.threads_size() != events ||
+      message.subject_deltas_size() != events) {
+    return Damaged();
+  }
+  Segment segment;
+  segment.start_ns = message.start_ns();
+  segment.end_ns = message.end_ns();
+  segment.carried = message.carried();
+  for (int row = 0; row < message.sizes_size(); ++row) {
+    segment.allocations.emplace_back(ReadRow<Allocation>(message, row)).device =
+        message.devices(row);
+  }
+  uint64_t time_ns = segment.start_ns;
+  uint32_t subject = 0;
+  for (int row = 0; row < events; ++row) {
+    time_ns += message.time_deltas_ns(row);
+    subject += message.subject_deltas(row);
+    const Event event{static_cast<int64_t>(time_ns), subject,
+                      static_cast<uint16_t>(message.threads(row)),
+                      static_cast<uint8_t>(message.kinds(row))};
+    const bool is_operator = event.kind == rankmem::v1::EVENT_KIND_BEGIN_OPERATOR ||
+                             event.kind == rankmem::v1::EVENT_KIND_END_OPERATOR;
+    if (subject >= (is_operator ? site_count : segment.allocations.size())) return Damaged();
+    if (event.frees()) segment.allocations[subject].freed = true;
+    segment.traced |= is_operator;
+    segment.events.push_back(event);
+  }
+  return segment;
+}
+
+}  // namespace rankmem::store

@@ -1,0 +1,111 @@
+#include "aggregator/store/steps.h"
+
+#include <algorithm>
+
+#include "aggregator/model/status_macros.h"
+#include "aggregator/store/codec.h"
+
+// Every query takes the same parameters. Each names the index that keeps it from slowing down as
+// the run grows.
+#define SELECT_STEPS(index, rest)                                                  \
+  "SELECT attempt, step, rank, device, clock_offset_ns, summary FROM steps " index \
+  " WHERE attempt = ?1 AND step BETWEEN ?2 AND ?3 AND device BETWEEN ?5 AND ?6 "   \
+  "AND (step > ?2 OR (rank, device) >= (?7, ?8)) " rest " LIMIT ?9"
+
+namespace rankmem::store {
+namespace {
+
+absl::StatusOr<std::vector<StepRow>> Select(Database& db, const char* sql, const StepFilter& filter,
+                                            int64_t limit) {
+  std::vector<StepRow> rows;
+  bool sound = true;
+  RANKMEM_RETURN_IF_ERROR(db.Each(
+      sql,
+      {filter.attempt, std::min(filter.first_step, kLastStep),
+       std::min(filter.last_step, kLastStep), filter.rank.value_or(0), filter.devices.first,
+       filter.devices.last, filter.first_rank, filter.first_device, limit},
+      [&](Row row) {
+        rows.push_back({{row.Number(), row.Number<uint64_t>(), row.Number<uint32_t>()},
+                        row.Number<Device>(),
+                        row.Number(),
+                        {}});
+        const std::string_view summary = row.Bytes();
+        sound &=
+            rows.back().summary.ParseFromArray(summary.data(), static_cast<int>(summary.size()));
+      }));
+  if (!sound) return absl::DataLossError("the stored summary of a step is damaged");
+  return rows;
+}
+
+const char* HighestStepQuery(const StepFilter& filter) {
+  if (filter.first_step == filter.last_step) {
+    return filter.rank ? SELECT_STEPS("INDEXED BY steps_by_rank",
+                                      "AND rank = ?4 ORDER BY peak_bytes DESC, device")
+                       : SELECT_STEPS("", "ORDER BY +peak_bytes DESC, rank, device");
+  }
+  return filter.rank ? SELECT_STEPS("INDEXED BY steps_by_rank",
+                                    "AND rank = ?4 ORDER BY peak_bytes DESC, step, device")
+                     : SELECT_STEPS("INDEXED BY steps_by_peak",
+                                    "ORDER BY peak_bytes DESC, step, rank, device");
+}
+
+}  // namespace
+
+absl::Status WriteStep(Database& db, const StepRow& row) {
+  return db.Run("INSERT OR REPLACE INTO steps VALUES (?, ?, ?, ?, ?, ?, ?)",
+                {row.key.attempt, row.key.step, row.key.rank, row.device, row.summary.peak_bytes(),
+                 row.clock_offset_ns, Blob{row.summary.SerializeAsString()}});
+}
+
+absl::StatusOr<std::vector<StepRow>> ReadSteps(Database& db, const StepFilter& filter,
+                                               int64_t limit) {
+  const char* sql =
+      filter.rank ? SELECT_STEPS("INDEXED BY steps_by_rank", "AND rank = ?4 ORDER BY step, device")
+                  : SELECT_STEPS("", "ORDER BY step, rank, device");
+  return Select(db, sql, filter, limit);
+}
+
+absl::StatusOr<std::optional<StepRow>> FindHighestStep(Database& db, const StepFilter& filter) {
+  RANKMEM_ASSIGN_OR_RETURN(std::vector<StepRow> rows,
+                           Select(db, HighestStepQuery(filter), filter, 1));
+  return rows.empty() ? std::nullopt : std::optional(std::move(rows[0]));
+}
+
+absl::Status WritePeak(Database& db, const StepKey& key, Device device,
+                       const std::vector<PeakPart>& parts) {
+  return db.Run("INSERT OR REPLACE INTO peaks VALUES (?, ?, ?, ?, ?)",
+                {key.attempt, key.step, key.rank, device, Blob{EncodeParts(parts)}});
+}
+
+absl::StatusOr<std::vector<PeakPart>> ReadPeak(Database& db, const StepKey& key, Device device,
+                                               SiteId site_count) {
+  absl::StatusOr<std::vector<PeakPart>> parts = std::vector<PeakPart>();
+  RANKMEM_RETURN_IF_ERROR(
+      db.Each("SELECT parts FROM peaks WHERE attempt = ? AND step = ? AND rank = ? AND device = ?",
+              {key.attempt, key.step, key.rank, device},
+              [&](Row row) { parts = DecodeParts(row.Bytes(), site_count); }));
+  return parts;
+}
+
+absl::Status WriteSegment(Database& db, const StepKey& key, uint32_t number,
+                          const Segment& segment) {
+  return db.Run("INSERT OR REPLACE INTO segments VALUES (?, ?, ?, ?, ?)",
+                {key.attempt, key.step, key.rank, number, Blob{EncodeSegment(segment)}});
+}
+
+absl::StatusOr<std::vector<Segment>> ReadSegments(Database& db, const StepKey& key,
+                                                  SiteId site_count) {
+  std::vector<Segment> segments;
+  absl::Status status;
+  RANKMEM_RETURN_IF_ERROR(db.Each(
+      "SELECT detail FROM segments WHERE attempt = ? AND step = ? AND rank = ? ORDER BY number",
+      {key.attempt, key.step, key.rank}, [&](Row row) {
+        absl::StatusOr<Segment> segment = DecodeSegment(row.Bytes(), site_count);
+        status.Update(segment.status());
+        if (segment.ok()) segments.emplace_back(*std::move(segment)).step = key.step;
+      }));
+  RANKMEM_RETURN_IF_ERROR(status);
+  return segments;
+}
+
+}  // namespace rankmem::store

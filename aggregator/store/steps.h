@@ -1,0 +1,58 @@
+// The tables of steps, peaks and segments. Writing what is there already replaces it.
+#pragma once
+
+#include <limits>
+#include <optional>
+#include <vector>
+
+#include "aggregator/model/segment.h"
+#include "aggregator/model/step_summary.h"
+#include "aggregator/store/database.h"
+
+namespace rankmem::store {
+
+inline constexpr uint64_t kLastStep = std::numeric_limits<int64_t>::max();
+
+struct StepKey {
+  int64_t attempt = 0;
+  uint64_t step = 0;
+  uint32_t rank = 0;
+};
+
+struct StepRow {
+  StepKey key;
+  Device device = kCpu;
+  int64_t clock_offset_ns = 0;
+  rankmem::v1::Step summary;
+};
+
+struct StepFilter {
+  int64_t attempt = 0;
+  uint64_t first_step = 0;
+  uint64_t last_step = kLastStep;
+  std::optional<uint32_t> rank{};
+  DeviceRange devices{};
+  // In `first_step`, skip the rows before this rank and device.
+  uint32_t first_rank = 0;
+  uint32_t first_device = 0;
+};
+
+absl::Status WriteStep(Database& db, const StepRow& row);
+// In the order of step, rank and device. A negative `limit` is none.
+absl::StatusOr<std::vector<StepRow>> ReadSteps(Database& db, const StepFilter& filter,
+                                               int64_t limit = -1);
+// Of equal peaks, the first in that order.
+absl::StatusOr<std::optional<StepRow>> FindHighestStep(Database& db, const StepFilter& filter);
+
+absl::Status WritePeak(Database& db, const StepKey& key, Device device,
+                       const std::vector<PeakPart>& parts);
+// Empty for a step of which no event arrived.
+absl::StatusOr<std::vector<PeakPart>> ReadPeak(Database& db, const StepKey& key, Device device,
+                                               SiteId site_count);
+
+absl::Status WriteSegment(Database& db, const StepKey& key, uint32_t number,
+                          const Segment& segment);
+absl::StatusOr<std::vector<Segment>> ReadSegments(Database& db, const StepKey& key,
+                                                  SiteId site_count);
+
+}  // namespace rankmem::store
