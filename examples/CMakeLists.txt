@@ -1,0 +1,3 @@
+if(RANKMEM_CLIENT)
+  rankmem_executable(data_parallel SOURCES data_parallel.cc LINK rankmem::client)
+endif()

@@ -1,0 +1,21 @@
+rankmem_library(metrics
+  SOURCES metrics/catalogue.cc metrics/endpoint.cc
+  LINK rankmem_ingest prometheus-cpp::pull absl::time)
+
+rankmem_library(rpc
+  SOURCES rpc/address.cc rpc/ingest_loop.cc rpc/ingest_service.cc rpc/query_client.cc
+          rpc/query_service.cc rpc/server.cc
+  LINK rankmem_channel rankmem_ingest rankmem_metrics rankmem_query gRPC::grpc++_reflection
+       spdlog::spdlog)
+
+rankmem_library(cli
+  SOURCES cli/child.cc cli/compare.cc cli/local_aggregator.cc cli/output.cc cli/peak.cc cli/run.cc
+          cli/runs.cc cli/serve.cc cli/steps.cc cli/table.cc cli/text.cc cli/timeline.cc cli/views.cc
+  LINK rankmem_relay rankmem_rpc)
+
+rankmem_executable(rankmem SOURCES cli/main.cc LINK rankmem_cli CLI11::CLI11)
+target_compile_definitions(rankmem PRIVATE RANKMEM_VERSION="${PROJECT_VERSION}")
+
+# `rankmem run` finds the Python package, with the probe's source, relative to the executable.
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/share/rankmem)
+file(CREATE_LINK ${PROJECT_SOURCE_DIR}/client ${PROJECT_BINARY_DIR}/share/rankmem/client SYMBOLIC)

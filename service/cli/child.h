@@ -1,0 +1,35 @@
+#pragma once
+
+#include <absl/functional/function_ref.h>
+
+#include <csignal>
+#include <map>
+#include <string>
+#include <vector>
+
+namespace rankmem::cli {
+
+// The user's command, run so that it cannot tell that it has a wrapper. Make it before any thread:
+// it blocks the signals that are to be passed on.
+class Child {
+ public:
+  Child();
+
+  // Runs `command` with `variables` added to the environment, and calls `meanwhile` a few times a
+  // second until it ends. Returns the status that a shell would: 128 plus the number of a fatal
+  // signal, and 126 or 127, after a message, for a command that cannot be run.
+  int Run(const std::vector<std::string>& command,
+          const std::map<std::string, std::string>& variables, absl::FunctionRef<void()> meanwhile);
+
+  bool started() const { return pid_ > 0; }
+
+ private:
+  int Wait(absl::FunctionRef<void()> meanwhile) const;
+
+  sigset_t awaited_{};
+  sigset_t original_mask_{};
+  bool ignored_broken_pipes_ = false;
+  pid_t pid_ = 0;
+};
+
+}  // namespace rankmem::cli

@@ -1,0 +1,56 @@
+// The commands, one to a file. main.cc reads their arguments, and turns an error into one line and
+// the exit status 1.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace rankmem::cli {
+
+// An aggregator, or a data directory; with neither, the default data directory.
+struct Source {
+  std::string aggregator;
+  std::string data_directory;
+};
+
+// What the commands that read have in common. Each takes some of these.
+struct Query {
+  Source source;
+  bool json = false;
+  std::string run;
+  std::optional<uint32_t> attempt;
+  std::optional<uint32_t> rank;
+  std::optional<uint64_t> step;
+  std::string device;
+};
+
+struct ServeOptions {
+  std::string data_directory;
+  std::string listen;
+  std::string metrics_listen;
+};
+
+struct RunOptions {
+  Source source;
+  std::string run;
+  std::string listen;
+  std::string metrics_listen;
+  std::vector<std::string> command;
+};
+
+absl::Status Serve(const ServeOptions& options);
+// Returns the command's exit status.
+absl::StatusOr<int> Run(const RunOptions& options);
+
+absl::Status ListRuns(const Query& query);
+absl::Status ListSteps(const Query& query);
+absl::Status Compare(const Query& query, std::optional<double> min_excess_ratio);
+// `by` is category, site, module or op. A table has `top` rows at most.
+absl::Status Peak(const Query& query, const std::string& by, size_t top);
+absl::Status Timeline(const Query& query, std::optional<uint32_t> points);
+
+}  // namespace rankmem::cli

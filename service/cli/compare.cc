@@ -1,0 +1,170 @@
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <set>
+
+#include "aggregator/model/category.h"
+#include "aggregator/model/status_macros.h"
+#include "service/cli/output.h"
+#include "service/cli/text.h"
+#include "service/cli/views.h"
+
+namespace rankmem::cli {
+namespace {
+
+constexpr int kMaxRanksSideBySide = 6;
+constexpr int kMaxOutliersShown = 4;
+constexpr size_t kSitesPerOutlier = 5;
+constexpr size_t kMaxTroublesShown = 8;
+// The merged timeline reads every event of the step on every rank, so beyond this it is left to
+// `rankmem timeline`.
+constexpr int kMaxRanksToMerge = 256;
+
+// All of a few ranks. Of many: the lowest, the median, and the highest ones.
+std::vector<const v1::Step*> RanksToShow(const v1::CompareRanksResponse& comparison) {
+  std::vector<const v1::Step*> ranks;
+  for (const v1::Step& rank : comparison.ranks()) ranks.push_back(&rank);
+  if (comparison.ranks_size() <= kMaxRanksSideBySide) return ranks;
+  std::ranges::stable_sort(ranks, {}, &v1::Step::peak_bytes);
+  const auto highest = ranks.end() - (kMaxRanksSideBySide - 2);
+  std::vector<const v1::Step*> shown = {
+      ranks.front(), *std::min(ranks.begin() + (comparison.ranks_size() - 1) / 2, highest - 1)};
+  shown.insert(shown.end(), highest, ranks.end());
+  return shown;
+}
+
+std::string RanksView(const v1::CompareRanksResponse& comparison) {
+  const std::vector<const v1::Step*> ranks = RanksToShow(comparison);
+  std::vector<Table::Column> columns = {{"", kLeft}};
+  std::set<std::string> hosts;
+  for (const v1::Step* rank : ranks) {
+    columns.push_back({fmt::format("rank {}", rank->rank())});
+    hosts.insert(rank->host());
+  }
+  Table table(std::move(columns));
+  const auto add_row = [&](std::string_view title, auto cell_of) {
+    std::vector<std::string> cells = {std::string(title)};
+    for (const v1::Step* rank : ranks) cells.push_back(cell_of(*rank));
+    const auto blank = [](const std::string& cell) { return cell.empty() || cell == Bytes(0); };
+    if (!std::all_of(cells.begin() + 1, cells.end(), blank)) table.AddRow(std::move(cells));
+  };
+  if (hosts.size() > 1) add_row("host", [](const v1::Step& rank) { return rank.host(); });
+  add_row("device", [](const v1::Step& rank) { return rank.device(); });
+  add_row("peak", [](const v1::Step& rank) { return Bytes(rank.peak_bytes()); });
+  for (const Category category : kCategories) {
+    add_row(fmt::format("  {}", NameOf(category)),
+            [&](const v1::Step& rank) { return Bytes(Breakdown(rank.at_peak())[category]); });
+  }
+  add_row("reserved", [](const v1::Step& rank) {
+    return rank.has_reserved_bytes() ? Bytes(rank.reserved_bytes()) : "";
+  });
+  add_row("", Remarks);
+  std::string text = table.ToString(2);
+  if (comparison.ranks_size() > kMaxRanksSideBySide) {
+    text += fmt::format(
+        "  These are the lowest, the median and the highest of {} ranks; --json has all.\n",
+        comparison.ranks_size());
+  }
+  return text;
+}
+
+std::string JobPeakView(rpc::QueryClient& client, const v1::CompareRanksResponse& comparison) {
+  if (comparison.ranks_size() < 2 || comparison.ranks_size() > kMaxRanksToMerge) return "";
+  v1::GetTimelineRequest request;
+  request.set_run(comparison.run());
+  request.set_attempt(comparison.attempt());
+  request.set_step(comparison.step());
+  request.set_device(comparison.ranks(0).device() == "cpu" ? "cpu" : "cuda");
+  request.set_max_points(1);
+  const auto timeline = client.Call(&Stub::GetTimeline, request);
+  if (!timeline.ok()) {
+    return fmt::format("The whole job's peak is not known: {}.\n",
+                       wire::Printable(std::string(timeline.status().message())));
+  }
+  std::string text =
+      fmt::format("The whole job held {} at one instant", Bytes(timeline->peak().bytes()));
+  if (timeline->hosts_size() > 1) {
+    const v1::HostPeak& fullest = *std::ranges::max_element(
+        timeline->hosts(), {}, [](const v1::HostPeak& host) { return host.peak().bytes(); });
+    text += fmt::format(", and the fullest host, {}, held {}", wire::Printable(fullest.host()),
+                        Bytes(fullest.peak().bytes()));
+  }
+  return text + (timeline->complete() ? ".\n" : ", as far as its events are known.\n");
+}
+
+std::string OutliersView(const v1::CompareRanksResponse& comparison) {
+  const v1::Spread& spread = comparison.spread();
+  if (comparison.ranks_size() < 2) return "";
+  if (comparison.outliers().empty()) {
+    return fmt::format("No rank stands out; the peaks are {} apart.\n",
+                       Bytes(spread.spread_bytes()));
+  }
+  std::string text;
+  std::vector<uint32_t> others;
+  for (int i = 0; i < comparison.outliers_size(); ++i) {
+    const v1::Outlier& outlier = comparison.outliers(i);
+    if (i >= kMaxOutliersShown) {
+      others.push_back(outlier.rank());
+      continue;
+    }
+    text +=
+        fmt::format("\nRank {} stands out: {} ({}) more than rank {}. It has more at:\n\n",
+                    outlier.rank(), Bytes(outlier.excess_bytes()),
+                    Share(outlier.excess_bytes(), spread.median_bytes()), outlier.reference_rank());
+    uint64_t more_bytes = 0;  // above the excess if the rank has less at other sites
+    for (const v1::Site& site : outlier.sites()) more_bytes += site.bytes();
+    text +=
+        SitesView(outlier.sites(), std::max(more_bytes, outlier.excess_bytes()), kSitesPerOutlier);
+  }
+  std::ranges::sort(others);
+  if (!others.empty()) text += fmt::format("\nMore ranks that stand out: {}.\n", Ranges(others));
+  return text;
+}
+
+std::string TroublesView(const v1::CompareRanksResponse& comparison) {
+  std::vector<std::string> lines;
+  for (const v1::Step& rank : comparison.ranks()) {
+    if (rank.has_failed_allocation()) lines.push_back(FailureView(rank));
+  }
+  for (const v1::Rank& rank : comparison.troubled_ranks()) {
+    std::vector<std::string> troubles;
+    if (rank.ending() == v1::ENDING_VANISHED)
+      troubles.emplace_back("ended without a word, as a killed process does");
+    if (rank.lost_events() > 0) troubles.push_back("lost " + Count(rank.lost_events(), "event"));
+    if (rank.late_start())
+      troubles.emplace_back("began to record late, so older tensors may be missing");
+    lines.push_back(fmt::format("Rank {} {}.\n", rank.rank(), fmt::join(troubles, ", and ")));
+  }
+  if (lines.size() > kMaxTroublesShown) {
+    const size_t more = lines.size() - kMaxTroublesShown;
+    lines.resize(kMaxTroublesShown);
+    lines.push_back(fmt::format("--json has {} like these.\n", Count(more, "more note")));
+  }
+  if (const auto& missing = comparison.missing_ranks(); !missing.empty()) {
+    lines.push_back(fmt::format("Ranks that have not reported this step: {}.\n",
+                                Ranges({missing.data(), static_cast<size_t>(missing.size())})));
+  }
+  return lines.empty() ? "" : fmt::format("\n{}", fmt::join(lines, ""));
+}
+
+}  // namespace
+
+std::string ComparisonView(rpc::QueryClient& client, const v1::CompareRanksResponse& comparison) {
+  const std::string verdict = JobPeakView(client, comparison) + OutliersView(comparison);
+  return RanksView(comparison) + (verdict.empty() || verdict[0] == '\n' ? "" : "\n") + verdict +
+         TroublesView(comparison);
+}
+
+absl::Status Compare(const Query& query, std::optional<double> min_excess_ratio) {
+  auto request = RequestFor<v1::CompareRanksRequest>(query);
+  if (min_excess_ratio) request.set_min_excess_ratio(*min_excess_ratio);
+  rpc::QueryClient client = Connect(query.source);
+  RANKMEM_ASSIGN_OR_RETURN(const auto comparison, client.Call(&Stub::CompareRanks, request));
+  if (query.json) return PrintJson(comparison);
+  return Print(fmt::format(
+      "{}{}\n\n{}", Heading(comparison.run(), comparison.attempt(), comparison.step()),
+      query.step ? "" : ", which has the highest peak", ComparisonView(client, comparison)));
+}
+
+}  // namespace rankmem::cli

@@ -1,0 +1,242 @@
+// The command line: every command and flag, and nothing of what they do.
+
+#include <spdlog/sinks/stdout_sinks.h>
+#include <spdlog/spdlog.h>
+
+#include <CLI/CLI.hpp>
+#include <cstdlib>
+#include <functional>
+
+#include "client/relay/relay.h"
+#include "proto/wire/protocol.h"
+#include "service/cli/commands.h"
+#include "service/rpc/address.h"
+
+namespace rankmem::cli {
+namespace {
+
+constexpr int kFailure = 1;
+constexpr int kWrongUsage = 2;
+
+std::string CheckAddress(const std::string& text) {
+  return std::string(rpc::ParseAddress(text).status().message());
+}
+
+std::string CheckNotEmpty(const std::string& text) {
+  return text.empty() ? "must not be empty" : "";
+}
+
+// CLI11 by itself would read 010 as eight, and -1 as a huge number.
+std::string CheckWholeNumber(std::string& text) {
+  if (text.empty() || text.size() > 18 ||
+      text.find_first_not_of("0123456789") != std::string::npos) {
+    return fmt::format("'{}' is not a whole number from 0 on", text);
+  }
+  text = std::to_string(std::stoull(text));
+  return "";
+}
+
+template <typename Number>
+CLI::Option* AddNumber(CLI::App& command, const std::string& flag, Number& value,
+                       const std::string& help) {
+  return command.add_option(flag, value, help)
+      ->type_name("N")
+      ->transform(CLI::Validator(CheckWholeNumber, ""));
+}
+
+CLI::Option* AddAddress(CLI::App& command, const std::string& flag, std::string& value,
+                        const std::string& help) {
+  return command.add_option(flag, value, help)->type_name("HOST:PORT")->check(CheckAddress);
+}
+
+CLI::Option* AddDataDirectory(CLI::App& command, std::string& value) {
+  return command
+      .add_option("--data-dir", value,
+                  "Where runs are stored; by default RANKMEM_DATA_DIR, else ~/.local/share/rankmem")
+      ->type_name("DIR")
+      ->check(CheckNotEmpty);
+}
+
+class CommandLine {
+ public:
+  CommandLine() {
+    app_.set_version_flag("--version", "rankmem " RANKMEM_VERSION);
+    app_.require_subcommand(0, 1);
+    app_.footer(
+        "To begin:\n  rankmem run --run demo -- torchrun --nproc-per-node 2 train.py\n  rankmem "
+        "compare demo");
+    AddRun();
+    AddServe();
+    AddLists();
+    AddCompare();
+    AddPeak();
+    AddTimeline();
+    AddRelay();
+  }
+
+  int Execute(int argc, char** argv) {
+    try {
+      app_.parse(argc, argv);
+    } catch (const CLI::Success& request) {
+      return app_.exit(request);
+    } catch (const CLI::ParseError& error) {
+      const auto commands = app_.get_subcommands();
+      spdlog::error("{}; see `rankmem {}--help`", wire::Printable(error.what()),
+                    commands.empty() ? "" : commands[0]->get_name() + " ");
+      return kWrongUsage;
+    }
+    if (!action_) {
+      std::cerr << app_.help();
+      return kWrongUsage;
+    }
+    const absl::StatusOr<int> status = action_();
+    if (status.ok()) return *status;
+    spdlog::error("{}", wire::Printable(std::string(status.status().message())));
+    return kFailure;
+  }
+
+ private:
+  using Action = std::function<absl::StatusOr<int>()>;
+
+  CLI::App& AddCommand(const std::string& name, const std::string& help, const Action& action) {
+    return *app_.add_subcommand(name, help)->callback([this, action] { action_ = action; });
+  }
+
+  static Action Plain(const std::function<absl::Status()>& command) {
+    return [command]() -> absl::StatusOr<int> {
+      if (absl::Status status = command(); !status.ok()) return status;
+      return 0;
+    };
+  }
+
+  CLI::App& AddQuery(const std::string& name, const std::string& help,
+                     const std::function<absl::Status()>& run) {
+    CLI::App& command = AddCommand(name, help, Plain(run));
+    AddAddress(command, "--aggregator", query_.source.aggregator, "Ask this aggregator")
+        ->excludes(AddDataDirectory(command, query_.source.data_directory));
+    command.add_flag("--json", query_.json, "Print the gRPC response as JSON");
+    return command;
+  }
+
+  CLI::App& AddRunQuery(const std::string& name, const std::string& help,
+                        const std::function<absl::Status()>& run) {
+    CLI::App& command = AddQuery(name, help, run);
+    command.add_option("RUN", query_.run, "The run's name")->required()->type_name("");
+    AddNumber(command, "--attempt", query_.attempt,
+              "Which start of the run; by default the latest");
+    command.add_option("--device", query_.device, "cpu, cuda or cuda:N")->type_name("DEVICE");
+    return command;
+  }
+
+  void AddRun() {
+    CLI::App& command = AddCommand("run", "Run a training command and record its ranks",
+                                   [this] { return Run(run_); });
+    command
+        .add_option("--run", run_.run,
+                    "The run's name; by default the scheduler's job id, or the script's name")
+        ->type_name("NAME")
+        ->check(CheckNotEmpty);
+    AddAddress(command, "--aggregator", run_.source.aggregator,
+               "Send to this aggregator rather than start one")
+        ->excludes(AddDataDirectory(command, run_.source.data_directory))
+        ->excludes(AddAddress(command, "--listen", run_.listen,
+                              "Take queries here while the command runs"))
+        ->excludes(AddAddress(command, "--metrics-listen", run_.metrics_listen,
+                              "Serve metrics here while it runs"));
+    command.add_option("COMMAND", run_.command, "The command, after --")->required()->type_name("");
+    command.positionals_at_end();
+    command.footer("The exit status is the command's.");
+  }
+
+  void AddServe() {
+    CLI::App& command = AddCommand("serve", "Run an aggregator, with metrics for Prometheus",
+                                   Plain([this] { return Serve(serve_); }));
+    AddAddress(command, "--listen", serve_.listen, "For ranks and queries")->capture_default_str();
+    AddAddress(command, "--metrics-listen", serve_.metrics_listen, "For Prometheus")
+        ->capture_default_str();
+    AddDataDirectory(command, serve_.data_directory);
+  }
+
+  void AddLists() {
+    AddQuery("runs", "List the runs", [this] { return ListRuns(query_); });
+    CLI::App& steps = AddRunQuery("steps", "List a run's steps, with their peaks by category",
+                                  [this] { return ListSteps(query_); });
+    AddNumber(steps, "--rank", query_.rank, "Only this rank's");
+    AddNumber(steps, "--step", query_.step, "Only this step");
+  }
+
+  void AddStepChoice(CLI::App& command) {
+    AddNumber(command, "--step", query_.step, "By default the one with the highest peak");
+  }
+
+  void AddCompare() {
+    CLI::App& command =
+        AddRunQuery("compare", "Set the ranks side by side, and explain those that stand out",
+                    [this] { return Compare(query_, min_excess_ratio_); });
+    AddStepChoice(command);
+    command
+        .add_option("--min-excess-ratio", min_excess_ratio_,
+                    "An outlier exceeds the median by this share of it; by default 0.01")
+        ->type_name("RATIO");
+  }
+
+  void AddPeak() {
+    CLI::App& command = AddRunQuery("peak", "Show what a peak consisted of",
+                                    [this] { return Peak(query_, by_, top_); });
+    AddNumber(command, "--rank", query_.rank, "By default the one with the highest peak");
+    AddStepChoice(command);
+    command.add_option("--by", by_, "By default both category and site")
+        ->type_name("")
+        ->check(CLI::IsMember({"category", "site", "module", "op"}));
+    AddNumber(command, "--top", top_, "Rows in the table")->capture_default_str();
+  }
+
+  void AddTimeline() {
+    CLI::App& command = AddRunQuery("timeline", "Show the memory in use over the course of a step",
+                                    [this] { return Timeline(query_, points_); });
+    AddNumber(command, "--rank", query_.rank, "By default all ranks together, on one clock");
+    AddStepChoice(command);
+    AddNumber(command, "--points", points_, "At most this many, each the highest of its stretch");
+  }
+
+  // What a probe starts. Its flags are not for users.
+  void AddRelay() {
+    CLI::App& command =
+        *AddCommand("relay", "", [this] { return relay::RunRelay(relay_); }).group("");
+    command.add_option("--aggregator", relay_.aggregator);
+    command.add_option("--run", relay_.hints.run);
+    command.add_option("--program", relay_.hints.program);
+    command.add_option("--library-path", relay_.library_paths)->allow_extra_args(false);
+    command.add_flag("--late-start", relay_.late_start);
+    for (const auto& [flag, place] :
+         {std::pair("--place", &relay_.hints.stated), {"--group", &relay_.hints.group}}) {
+      command.add_option_function<std::pair<uint32_t, uint32_t>>(
+          flag, [place = place](const auto& numbers) { *place = {numbers.first, numbers.second}; });
+    }
+  }
+
+  CLI::App app_{"Always-on memory telemetry for distributed PyTorch training.", "rankmem"};
+  Action action_;
+
+  RunOptions run_;
+  ServeOptions serve_{"", wire::kDefaultAggregator, "127.0.0.1:9460"};
+  relay::RelayOptions relay_;
+  Query query_;
+  std::optional<double> min_excess_ratio_;
+  std::string by_;
+  size_t top_ = 15;
+  std::optional<uint32_t> points_;
+};
+
+}  // namespace
+}  // namespace rankmem::cli
+
+int main(int argc, char** argv) try {
+  spdlog::set_default_logger(spdlog::stderr_logger_mt("rankmem"));
+  spdlog::set_pattern("rankmem: %v");
+  spdlog::set_level(spdlog::level::warn);
+  return rankmem::cli::CommandLine().Execute(argc, argv);
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "rankmem: %s\n", error.what());
+  return rankmem::cli::kFailure;
+}

@@ -1,0 +1,53 @@
+#include "service/cli/output.h"
+
+#include <fmt/format.h>
+#include <google/protobuf/util/json_util.h>
+
+#include <cerrno>
+#include <cstdio>
+#include <cstring>
+
+#include "aggregator/store/data_directory.h"
+
+namespace rankmem::cli {
+namespace {
+
+// Protobuf 26 renamed the option.
+void PrintZerosToo(auto& options) {
+  if constexpr (requires { options.always_print_fields_with_no_presence; }) {
+    options.always_print_fields_with_no_presence = true;
+  } else {
+    options.always_print_primitive_fields = true;
+  }
+}
+
+}  // namespace
+
+std::filesystem::path DataDirectory(const std::string& chosen) {
+  return chosen.empty() ? store::DefaultDataDirectory() : std::filesystem::path(chosen);
+}
+
+rpc::QueryClient Connect(const Source& source) {
+  return source.aggregator.empty()
+             ? rpc::QueryClient::ForDirectory(DataDirectory(source.data_directory))
+             : rpc::QueryClient::ForAggregator(source.aggregator);
+}
+
+absl::Status Print(const std::string& text) {
+  if (std::fwrite(text.data(), 1, text.size(), stdout) == text.size() && std::fflush(stdout) == 0) {
+    return absl::OkStatus();
+  }
+  return absl::InternalError(fmt::format("cannot write the output: {}", std::strerror(errno)));
+}
+
+absl::Status PrintJson(const google::protobuf::Message& message) {
+  google::protobuf::util::JsonPrintOptions options;
+  options.add_whitespace = true;
+  options.preserve_proto_field_names = true;
+  PrintZerosToo(options);
+  std::string json;
+  const auto status = google::protobuf::util::MessageToJsonString(message, &json, options);
+  return status.ok() ? Print(json) : absl::InternalError(status.ToString());
+}
+
+}  // namespace rankmem::cli

@@ -1,0 +1,154 @@
+#include <absl/time/clock.h>
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <spdlog/spdlog.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdio>
+
+#include "aggregator/ingest/ingestor.h"
+#include "aggregator/model/status_macros.h"
+#include "client/relay/relay.h"
+#include "service/cli/child.h"
+#include "service/cli/local_aggregator.h"
+#include "service/cli/output.h"
+#include "service/cli/text.h"
+#include "service/cli/views.h"
+
+namespace rankmem::cli {
+namespace {
+
+namespace fs = std::filesystem;
+using relay::ProcessEnvironment;
+
+// Longer than any relay takes once its rank is gone. A rank can outlive the command, though.
+constexpr absl::Duration kPatienceForRelays = absl::Seconds(15);
+
+// Tells when the last relay has delivered its rank's events. The file has no name, so it cannot be
+// left behind; relays reach it through /proc.
+class RelayLock {
+ public:
+  std::string path() const {
+    return file_ ? fmt::format("/proc/{}/fd/{}", getpid(), fileno(file_.get())) : "";
+  }
+
+  void WaitForRelays(absl::FunctionRef<void()> meanwhile) const {
+    const absl::Time deadline = absl::Now() + kPatienceForRelays;
+    while (file_ && flock(fileno(file_.get()), LOCK_EX | LOCK_NB) != 0 && absl::Now() < deadline) {
+      meanwhile();
+      absl::SleepFor(absl::Milliseconds(10));
+    }
+  }
+
+ private:
+  struct Close {
+    void operator()(FILE* file) const { std::fclose(file); }
+  };
+
+  static FILE* Open() {
+    FILE* file = std::tmpfile();
+    if (file) fcntl(fileno(file), F_SETFD, FD_CLOEXEC);
+    return file;
+  }
+
+  std::unique_ptr<FILE, Close> file_{Open()};
+};
+
+std::string NameFor(const RunOptions& options) {
+  if (!options.run.empty()) return options.run;
+  if (std::string name = relay::RunNameFrom(ProcessEnvironment); !name.empty()) return name;
+  const auto script = std::ranges::find_if(
+      options.command, [](const std::string& word) { return word.ends_with(".py"); });
+  std::string name =
+      fs::path(script == options.command.end() ? options.command[0] : *script).stem();
+  // The nodes of a job that share an aggregator must arrive at the same name.
+  if (!options.source.aggregator.empty()) return name;
+  return name + absl::FormatTime("-%Y%m%d-%H%M%S", absl::Now(), absl::LocalTimeZone());
+}
+
+// The variables that make every Python of the job record, once it imports torch.
+absl::StatusOr<std::map<std::string, std::string>> Injection() {
+  std::error_code error;
+  const fs::path executable = fs::read_symlink("/proc/self/exe", error);
+  const fs::path expected =
+      executable.parent_path().parent_path() / "share/rankmem/client/python/rankmem/_inject";
+  const std::string folder = fs::canonical(expected, error);
+  if (error) {
+    return absl::NotFoundError(
+        fmt::format("{} is missing; install rankmem again", expected.string()));
+  }
+  const std::string python_path = ProcessEnvironment("PYTHONPATH");
+  std::map<std::string, std::string> variables = {
+      {"PYTHONPATH", python_path.empty() ? folder : folder + ":" + python_path}};
+  if (ProcessEnvironment("RANKMEM_EXECUTABLE").empty())
+    variables["RANKMEM_EXECUTABLE"] = executable;
+  return variables;
+}
+
+absl::StatusOr<std::string> Summary(const Source& source, const std::string& name,
+                                    int64_t start_ns) {
+  rpc::QueryClient client = Connect(source);
+  RANKMEM_ASSIGN_OR_RETURN(const auto all, client.CallForAll(&Stub::ListRuns, {}));
+  // A program may name its run itself, with `rankmem.start()`.
+  const auto is_new = [&](const v1::Run& run) { return run.start_time_ns() >= start_ns; };
+  auto run = std::ranges::find_if(all.runs(),
+                                  [&](const v1::Run& r) { return is_new(r) && r.name() == name; });
+  if (run == all.runs().end()) run = std::ranges::find_if(all.runs(), is_new);
+  if (run == all.runs().end()) {
+    return absl::NotFoundError(
+        "no rank reported. A Python process does once it runs a model, makes an optimizer or joins "
+        "a process group, unless PYTHONPATH is replaced or ignored; or call rankmem.start()");
+  }
+  v1::CompareRanksRequest request;
+  request.set_run(run->name());
+  RANKMEM_ASSIGN_OR_RETURN(const auto comparison, client.Call(&Stub::CompareRanks, request));
+  return fmt::format(
+      "\nrankmem: run '{}' had {} and {}. Its highest peak was in step {}:\n\n{}\n"
+      "To see what the peak consisted of: rankmem peak{} {}{}\n",
+      wire::Printable(run->name()), Count(run->ranks(), "rank"), Count(run->steps(), "step"),
+      comparison.step(), ComparisonView(client, comparison),
+      source.data_directory.empty() ? "" : " --data-dir " + ShellWord(source.data_directory),
+      run->name().starts_with('-') ? "-- " : "", ShellWord(run->name()));
+}
+
+}  // namespace
+
+absl::StatusOr<int> Run(const RunOptions& options) {
+  Child child;
+  const std::string name = wire::ValidUtf8(NameFor(options));
+  if (name.size() > Ingestor::kMaxNameBytes) {
+    return absl::InvalidArgumentError(fmt::format(
+        "a run's name can have {} bytes at most; choose a shorter --run", Ingestor::kMaxNameBytes));
+  }
+  RANKMEM_ASSIGN_OR_RETURN(auto variables, Injection());
+  std::optional<LocalAggregator> local;
+  if (options.source.aggregator.empty()) {
+    RANKMEM_ASSIGN_OR_RETURN(
+        local, LocalAggregator::Open({DataDirectory(options.source.data_directory), options.listen,
+                                      options.metrics_listen}));
+  }
+  const RelayLock lock;
+  variables["RANKMEM_RUN"] = name;
+  variables["RANKMEM_AGGREGATOR"] = local ? local->address() : options.source.aggregator;
+  variables[relay::kRelayLockVariable] = lock.path();
+
+  const int64_t start_ns = absl::GetCurrentTimeNanos();
+  const auto maintain = [&] {
+    if (local) local->Maintain();
+  };
+  const int status = child.Run(options.command, variables, maintain);
+  lock.WaitForRelays(maintain);
+  if (!local || !child.started()) return status;
+
+  local.reset();
+  if (const auto summary = Summary(options.source, name, start_ns); summary.ok()) {
+    std::fputs(summary->c_str(), stderr);
+  } else {
+    spdlog::warn("{}", wire::Printable(std::string(summary.status().message())));
+  }
+  return status;
+}
+
+}  // namespace rankmem::cli

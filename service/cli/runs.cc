@@ -1,0 +1,37 @@
+#include <fmt/format.h>
+
+#include "aggregator/model/status_macros.h"
+#include "service/cli/output.h"
+#include "service/cli/table.h"
+#include "service/cli/text.h"
+
+namespace rankmem::cli {
+
+absl::Status ListRuns(const Query& query) {
+  RANKMEM_ASSIGN_OR_RETURN(const auto response,
+                           Connect(query.source).CallForAll(&Stub::ListRuns, {}));
+  if (query.json) return PrintJson(response);
+  if (response.runs().empty())
+    return Print("There are no runs yet. Record one with `rankmem run`.\n");
+
+  Table table({{"run", kLeft},
+               {"attempt"},
+               {"started", kLeft},
+               {"ranks"},
+               {"steps"},
+               {"peak"},
+               {"lost events"},
+               {"state", kLeft}});
+  for (const v1::Run& run : response.runs()) {
+    const bool all_reported = run.ranks() == run.world_size();
+    table.AddRow({run.name(), std::to_string(run.attempt()), Date(run.start_time_ns()),
+                  all_reported ? std::to_string(run.ranks())
+                               : fmt::format("{} of {}", run.ranks(), run.world_size()),
+                  std::to_string(run.steps()), Bytes(run.peak_bytes()),
+                  run.lost_events() == 0 ? "" : std::to_string(run.lost_events()),
+                  run.running_ranks() == 0 ? "ended" : "not ended"});
+  }
+  return Print(table.ToString());
+}
+
+}  // namespace rankmem::cli

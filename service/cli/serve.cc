@@ -1,0 +1,33 @@
+#include <spdlog/spdlog.h>
+
+#include <csignal>
+
+#include "aggregator/model/status_macros.h"
+#include "service/cli/output.h"
+#include "service/rpc/server.h"
+
+namespace rankmem::cli {
+
+absl::Status Serve(const ServeOptions& options) {
+  // Before any thread starts, so that all inherit the mask and only sigwait sees the signals.
+  sigset_t stop;
+  sigemptyset(&stop);
+  sigaddset(&stop, SIGINT);
+  sigaddset(&stop, SIGTERM);
+  pthread_sigmask(SIG_BLOCK, &stop, nullptr);
+  spdlog::set_pattern("%Y-%m-%d %T %l: %v");
+  spdlog::set_level(spdlog::level::info);
+
+  const std::filesystem::path directory = DataDirectory(options.data_directory);
+  RANKMEM_ASSIGN_OR_RETURN(const auto server,
+                           rpc::Server::Start({directory, options.listen, options.metrics_listen}));
+  spdlog::info("storing runs in {}", wire::Printable(directory.string()));
+  spdlog::info("serving metrics at http://{}/metrics", server->metrics_address());
+  spdlog::info("listening on {}", server->address());
+  int number = 0;
+  sigwait(&stop, &number);
+  spdlog::info("stopping");
+  return absl::OkStatus();
+}
+
+}  // namespace rankmem::cli

@@ -1,0 +1,80 @@
+#include "service/cli/text.h"
+
+#include <absl/strings/ascii.h>
+#include <absl/time/time.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <filesystem>
+
+#include "proto/wire/protocol.h"
+
+namespace rankmem::cli {
+
+std::string Bytes(uint64_t bytes) {
+  const double kib = static_cast<double>(bytes) / 1024;
+  if (kib < 1) return fmt::format("{} B", bytes);
+  if (kib < 1023.95) return fmt::format("{:.1f} KiB", kib);
+  if (kib < 1023.95 * 1024) return fmt::format("{:.1f} MiB", kib / 1024);
+  return fmt::format("{:.2f} GiB", kib / 1024 / 1024);
+}
+
+std::string Share(uint64_t part, uint64_t whole) {
+  if (whole == 0) return "-";
+  return fmt::format("{:.1f}%", 100 * static_cast<double>(part) / static_cast<double>(whole));
+}
+
+std::string Duration(int64_t nanoseconds) {
+  const double milliseconds = static_cast<double>(nanoseconds) / 1e6;
+  if (milliseconds < 1) return fmt::format("{} us", nanoseconds / 1000);
+  if (milliseconds < 1000) return fmt::format("{:.1f} ms", milliseconds);
+  return fmt::format("{:.2f} s", milliseconds / 1000);
+}
+
+std::string Date(int64_t unix_ns) {
+  return absl::FormatTime("%Y-%m-%d %H:%M:%S", absl::FromUnixNanos(unix_ns), absl::LocalTimeZone());
+}
+
+std::string Count(uint64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+std::string Ranges(std::span<const uint32_t> numbers) {
+  std::string text;
+  for (size_t first = 0, last = 0; first < numbers.size(); first = ++last) {
+    while (last + 1 < numbers.size() && numbers[last + 1] == numbers[last] + 1) ++last;
+    text += fmt::format("{}{}", text.empty() ? "" : ", ", numbers[first]);
+    if (last > first) text += fmt::format("-{}", numbers[last]);
+  }
+  return text;
+}
+
+std::string Place(std::string_view file, uint32_t line) {
+  if (file.empty()) return "(no Python frame)";
+  std::error_code ignored;
+  const std::string here = std::filesystem::current_path(ignored).string() + "/";
+  if (here.size() > 2 && file.starts_with(here)) file.remove_prefix(here.size());
+  return fmt::format("{}:{}", file, line);
+}
+
+std::string ShellWord(std::string_view word) {
+  const auto is_plain = [](char c) {
+    return absl::ascii_isalnum(c) ||
+           std::string_view("-_./:=@%+,").find(c) != std::string_view::npos;
+  };
+  if (!word.empty() && std::ranges::all_of(word, is_plain)) return std::string(word);
+  // Only $'...' can spell a control character without sending it to the terminal.
+  const bool printable = wire::Printable(word) == word;
+  std::string quoted = printable ? "'" : "$'";
+  for (const char c : word) {
+    if (printable) {
+      quoted += c == '\'' ? R"('\'')" : std::string(1, c);
+    } else {
+      quoted +=
+          is_plain(c) ? std::string(1, c) : fmt::format("\\x{:02x}", static_cast<unsigned char>(c));
+    }
+  }
+  return quoted + "'";
+}
+
+}  // namespace rankmem::cli

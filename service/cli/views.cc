@@ -1,0 +1,76 @@
+#include "service/cli/views.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "aggregator/model/category.h"
+#include "proto/wire/protocol.h"
+#include "service/cli/text.h"
+
+namespace rankmem::cli {
+
+std::string Heading(const std::string& run, uint32_t attempt, uint64_t step) {
+  return fmt::format("Run '{}'{}, step {}", wire::Printable(run),
+                     attempt == 0 ? "" : fmt::format(", attempt {}", attempt), step);
+}
+
+std::string Remarks(const v1::Step& step) {
+  std::vector<std::string_view> remarks;
+  if (step.has_failed_allocation()) remarks.emplace_back("out of memory");
+  if (!step.complete()) remarks.emplace_back("incomplete");
+  if (!step.finished()) remarks.emplace_back("unfinished");
+  return fmt::format("{}", fmt::join(remarks, ", "));
+}
+
+void AddCategoryColumns(std::vector<Table::Column>& columns) {
+  for (const Category category : kCategories) columns.push_back({std::string(NameOf(category))});
+}
+
+void AddCategoryCells(const v1::CategoryBytes& categories, std::vector<std::string>& cells) {
+  const Breakdown bytes(categories);
+  for (const Category category : kCategories) {
+    cells.push_back(bytes[category] == 0 ? "" : Bytes(bytes[category]));
+  }
+}
+
+std::string SitesView(const google::protobuf::RepeatedPtrField<v1::Site>& sites,
+                      uint64_t total_bytes, size_t top) {
+  Table table({{"size"},
+               {"share"},
+               {"category", kLeft},
+               {"line", kLeft},
+               {"module", kLeft},
+               {"op", kLeft},
+               {"scope", kLeft}});
+  size_t rows = 0;
+  uint64_t rest_bytes = 0;
+  for (const v1::Site& site : sites) {
+    if (++rows > top) {
+      rest_bytes += site.bytes();
+      continue;
+    }
+    table.AddRow({Bytes(site.bytes()), Share(site.bytes(), total_bytes), site.category(),
+                  Place(site.file(), site.line()), site.module(), site.op(),
+                  fmt::format("{}", fmt::join(site.scopes(), " > "))});
+  }
+  if (rows > top) {
+    table.AddRow(
+        {Bytes(rest_bytes), Share(rest_bytes, total_bytes), "", Count(rows - top, "more site")});
+  }
+  return table.ToString(2);
+}
+
+std::string FailureView(const v1::Step& step) {
+  if (!step.has_failed_allocation()) return "";
+  const v1::FailedAllocation& failure = step.failed_allocation();
+  return wire::Printable(fmt::format("Rank {} could not get {} on {} at {}{}, with {} in use.",
+                                     step.rank(), Bytes(failure.bytes()), step.device(),
+                                     Place(failure.file(), failure.line()),
+                                     failure.module().empty() ? "" : " in " + failure.module(),
+                                     Bytes(failure.live_bytes()))) +
+         "\n";
+}
+
+}  // namespace rankmem::cli

@@ -1,0 +1,36 @@
+// The pieces of text that several commands print. Each is whole lines.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <string>
+#include <vector>
+
+#include "rankmem/v1/query.pb.h"
+#include "service/cli/table.h"
+#include "service/rpc/query_client.h"
+
+namespace rankmem::cli {
+
+// Such as `Run 'demo', attempt 1, step 7`; no line of its own.
+std::string Heading(const std::string& run, uint32_t attempt, uint64_t step);
+
+// Such as `unfinished, incomplete`; no line of its own.
+std::string Remarks(const v1::Step& step);
+
+// A column for each category, and its cells. A category without bytes has an empty one.
+void AddCategoryColumns(std::vector<Table::Column>& columns);
+void AddCategoryCells(const v1::CategoryBytes& categories, std::vector<std::string>& cells);
+
+// The first `top` sites, each with its share of `total_bytes`, and the sum of the rest.
+std::string SitesView(const google::protobuf::RepeatedPtrField<v1::Site>& sites,
+                      uint64_t total_bytes, size_t top);
+
+// Empty unless an allocation failed in the step.
+std::string FailureView(const v1::Step& step);
+
+// The ranks side by side, the peak of the whole job, and what makes each outlier stand out. It asks
+// `client` for the merged timeline.
+std::string ComparisonView(rpc::QueryClient& client, const v1::CompareRanksResponse& comparison);
+
+}  // namespace rankmem::cli

@@ -1,0 +1,142 @@
+#include "service/metrics/catalogue.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+namespace rankmem::metrics {
+namespace {
+
+using Labels = std::vector<prometheus::ClientMetric::Label>;
+using prometheus::MetricType;
+
+struct Metric {
+  const char* name;
+  const char* help;
+  MetricType type = MetricType::Gauge;
+};
+
+// By run.
+constexpr Metric kAttempt{"rankmem_attempt", "How often the run has been started again."};
+constexpr Metric kWorldSize{"rankmem_world_size", "How many ranks the job has."};
+constexpr Metric kConnectedRanks{"rankmem_connected_ranks", "How many ranks are connected."};
+constexpr Metric kSpread{"rankmem_step_peak_spread_bytes",
+                         "The highest minus the lowest of the ranks' last step peaks."};
+
+// By rank.
+constexpr Metric kStepNumber{"rankmem_step_number", "The number of the last finished step."};
+constexpr Metric kStepDuration{"rankmem_step_duration_seconds", "How long that step took."};
+constexpr Metric kIngestLag{"rankmem_ingest_lag_seconds",
+                            "The age of the rank's latest event when it was taken in."};
+constexpr Metric kEvents{"rankmem_events_total", "Events received.", MetricType::Counter};
+constexpr Metric kLostEvents{"rankmem_lost_events_total", "Events lost.", MetricType::Counter};
+
+// By device.
+constexpr Metric kStepPeak{"rankmem_step_peak_bytes", "The peak of the last finished step."};
+constexpr Metric kCategory{"rankmem_step_peak_category_bytes",
+                           "The parts of the last finished step's peak, which add up to it."};
+constexpr Metric kPhase{"rankmem_step_phase_peak_bytes",
+                        "The peak of each phase of the last finished step."};
+constexpr Metric kStepComplete{"rankmem_step_complete",
+                               "1 if the last finished step lost no event, else 0."};
+constexpr Metric kRecentPeak{"rankmem_recent_peak_bytes", "The peak of the last two minutes."};
+constexpr Metric kRunPeak{"rankmem_run_peak_bytes", "The peak since the run began."};
+constexpr Metric kLive{"rankmem_live_bytes", "The memory in use when it was last analysed."};
+constexpr Metric kReserved{"rankmem_reserved_bytes",
+                           "The most that the allocator held in the last finished step."};
+
+class Scrape {
+ public:
+  template <typename Number>
+  void Add(const Metric& metric, Labels labels, Number value) {
+    auto family = std::ranges::find(families_, metric.name, &prometheus::MetricFamily::name);
+    if (family == families_.end()) {
+      family = families_.insert(family, {metric.name, metric.help, metric.type, {}});
+    }
+    prometheus::ClientMetric& series = family->metric.emplace_back();
+    series.label = std::move(labels);
+    series.gauge.value = series.counter.value = static_cast<double>(value);
+  }
+
+  std::vector<prometheus::MetricFamily> Take() { return std::move(families_); }
+
+ private:
+  std::vector<prometheus::MetricFamily> families_;
+};
+
+Labels With(Labels labels, const char* name, std::string_view value) {
+  labels.push_back({name, std::string(value)});
+  return labels;
+}
+
+double Seconds(int64_t nanoseconds) { return static_cast<double>(nanoseconds) / 1e9; }
+
+void AddStep(Scrape& scrape, const Labels& labels, const v1::Step& step) {
+  scrape.Add(kStepPeak, labels, step.peak_bytes());
+  const Breakdown at_peak(step.at_peak());
+  for (const Category category : kCategories) {
+    scrape.Add(kCategory, With(labels, "category", NameOf(category)), at_peak[category]);
+  }
+  for (const auto& [phase, bytes] : PhasesOf(step.phase_peaks())) {
+    scrape.Add(kPhase, With(labels, "phase", phase), bytes);
+  }
+  scrape.Add(kStepComplete, labels, step.complete());
+  if (step.has_reserved_bytes()) scrape.Add(kReserved, labels, step.reserved_bytes());
+}
+
+void AddRank(Scrape& scrape, const Labels& labels, const LiveBoard::RankView& rank) {
+  scrape.Add(kEvents, labels, rank.events);
+  scrape.Add(kLostEvents, labels, rank.lost_events);
+  scrape.Add(kIngestLag, labels, Seconds(rank.lag_ns));
+  for (const auto& [device, view] : rank.devices) {
+    const Labels device_labels = With(labels, "device", DeviceName(device));
+    scrape.Add(kLive, device_labels, view.live_bytes);
+    scrape.Add(kRecentPeak, device_labels, view.recent_peak_bytes);
+    scrape.Add(kRunPeak, device_labels, view.run_peak_bytes);
+    if (!view.last_step) continue;
+    const v1::Step& step = *view.last_step;
+    AddStep(scrape, device_labels, step);
+    if (device != kCpu) continue;  // every step has the CPU, and is reported once
+    scrape.Add(kStepNumber, labels, step.step());
+    scrape.Add(kStepDuration, labels, Seconds(step.end_time_ns() - step.start_time_ns()));
+  }
+}
+
+// Each rank counts with its fullest device in `devices`.
+void AddSpread(Scrape& scrape, const Labels& labels, const LiveBoard::RunView& run,
+               DeviceRange devices) {
+  std::map<uint32_t, uint64_t> peaks;
+  for (const auto& [number, rank] : run.ranks) {
+    for (const auto& [device, view] : rank.devices) {
+      if (!devices.contains(device) || !view.last_step) continue;
+      peaks[number] = std::max(peaks[number], view.last_step->peak_bytes());
+    }
+  }
+  if (peaks.empty()) return;
+  const auto [least, most] =
+      std::ranges::minmax_element(peaks, {}, [](const auto& peak) { return peak.second; });
+  scrape.Add(kSpread, labels, most->second - least->second);
+}
+
+}  // namespace
+
+std::vector<prometheus::MetricFamily> Describe(
+    const std::map<std::string, LiveBoard::RunView>& runs) {
+  Scrape scrape;
+  for (const auto& [name, run] : runs) {
+    const Labels labels = {{"run", name}};
+    scrape.Add(kAttempt, labels, run.attempt);
+    scrape.Add(kWorldSize, labels, run.world_size);
+    scrape.Add(kConnectedRanks, labels, std::ranges::count_if(run.ranks, [](const auto& rank) {
+                 return rank.second.connected;
+               }));
+    AddSpread(scrape, With(labels, "device_type", "cpu"), run, {kCpu, kCpu});
+    AddSpread(scrape, With(labels, "device_type", "cuda"), run, kAllGpus);
+    for (const auto& [number, rank] : run.ranks) {
+      AddRank(scrape, With(labels, "rank", std::to_string(number)), rank);
+    }
+  }
+  return scrape.Take();
+}
+
+}  // namespace rankmem::metrics

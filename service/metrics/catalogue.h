@@ -1,0 +1,18 @@
+#pragma once
+
+#include <prometheus/metric_family.h>
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "aggregator/ingest/live_board.h"
+
+namespace rankmem::metrics {
+
+// Every metric that rankmem exports, for the runs of one reading of the board. Each is listed in
+// docs/metrics.md. A figure that is not known has no series.
+std::vector<prometheus::MetricFamily> Describe(
+    const std::map<std::string, LiveBoard::RunView>& runs);
+
+}  // namespace rankmem::metrics

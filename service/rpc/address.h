@@ -1,0 +1,24 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <string>
+#include <string_view>
+
+namespace rankmem::rpc {
+
+struct Address {
+  std::string host;  // without the brackets around an IPv6 address
+  int port = 0;
+
+  std::string ToString() const;
+};
+
+// Reads HOST:PORT or [IPV6]:PORT.
+absl::StatusOr<Address> ParseAddress(const std::string& text);
+
+// Returns `text` with a numeric host, if it can be listened on. gRPC and the HTTP server fail
+// without a cause, so this tries first. `flag` is the option to name as the remedy.
+absl::StatusOr<Address> FindListenAddress(const std::string& text, std::string_view flag);
+
+}  // namespace rankmem::rpc

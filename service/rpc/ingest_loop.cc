@@ -1,0 +1,52 @@
+#include "service/rpc/ingest_loop.h"
+
+#include <absl/time/clock.h>
+#include <spdlog/spdlog.h>
+
+#include <utility>
+
+namespace rankmem::rpc {
+
+constexpr absl::Duration kTickInterval = absl::Seconds(1);
+
+IngestLoop::IngestLoop(store::Database& db, LiveBoard& board)
+    : ingestor_(db, board), thread_(&IngestLoop::Run, this) {}
+
+IngestLoop::~IngestLoop() {
+  {
+    const absl::MutexLock lock(&mutex_);
+    stopping_ = true;
+  }
+  thread_.join();
+}
+
+void IngestLoop::Post(Work work, Then then) {
+  const absl::MutexLock lock(&mutex_);
+  queue_.push_back({std::move(work), std::move(then)});
+}
+
+bool IngestLoop::Take(std::vector<Task>& tasks) {
+  const absl::MutexLock lock(&mutex_);
+  mutex_.AwaitWithTimeout(absl::Condition(this, &IngestLoop::HasNews), kTickInterval);
+  tasks = std::exchange(queue_, {});
+  return !stopping_ || !tasks.empty();
+}
+
+void IngestLoop::Run() {
+  absl::Time last_tick = absl::Now();
+  absl::Status last_failure;
+  for (std::vector<Task> tasks; Take(tasks);) {
+    for (const Task& task : tasks) task.work(ingestor_);
+    const absl::Time now = absl::Now();
+    if (absl::AbsDuration(now - last_tick) >= kTickInterval) {
+      ingestor_.Tick(absl::ToUnixNanos(last_tick = now));
+    }
+    const absl::Status committed = ingestor_.Commit(absl::ToUnixNanos(now));
+    if (!committed.ok() && std::exchange(last_failure, committed) != committed) {
+      spdlog::error("cannot store what the ranks send: {}", std::string(committed.message()));
+    }
+    for (const Task& task : tasks) task.then(committed);
+  }
+}
+
+}  // namespace rankmem::rpc

@@ -1,0 +1,78 @@
+#include "service/rpc/ingest_service.h"
+
+#include <absl/time/clock.h>
+#include <spdlog/spdlog.h>
+
+#include "proto/wire/protocol.h"
+#include "service/rpc/status.h"
+
+namespace rankmem::rpc {
+namespace {
+
+// One rank's connection. It goes round in a strict cycle: read a message, have the loop take it in,
+// write the answer. So it needs no lock, holds one message at most, and a rank that sends faster
+// than the store can follow is slowed by gRPC's flow control.
+class RankCall final : public grpc::ServerBidiReactor<v1::IngestRequest, v1::IngestResponse> {
+ public:
+  explicit RankCall(IngestLoop& loop) : loop_(loop) { StartRead(&request_); }
+
+  void OnReadDone(bool ok) override {
+    if (!ok) {
+      Finish(grpc::Status::OK);
+      return;
+    }
+    if (request_.has_hello()) {
+      const v1::Hello& hello = request_.hello();
+      name_ = fmt::format("rank {} of run '{}'", hello.rank(),
+                          wire::Printable(hello.run().substr(0, Ingestor::kMaxNameBytes)));
+    }
+    loop_.Post(
+        [this, received_ns = absl::GetCurrentTimeNanos()](Ingestor& ingestor) {
+          answer_ = ingestor.Receive(link_, request_, received_ns);
+        },
+        [this](const absl::Status& committed) { Answer(committed); });
+  }
+
+  void OnWriteDone(bool ok) override {
+    if (ok) {
+      StartRead(&request_);
+    } else {
+      Finish(grpc::Status::CANCELLED);
+    }
+  }
+
+  void OnDone() override {
+    spdlog::debug("{} has gone", name_);
+    loop_.Post(
+        [this](Ingestor& ingestor) { ingestor.Disconnect(link_, absl::GetCurrentTimeNanos()); },
+        [this](const absl::Status& /*committed*/) { delete this; });
+  }
+
+ private:
+  void Answer(const absl::Status& committed) {
+    if (!committed.ok()) {
+      Finish(ToGrpc(absl::UnavailableError(committed.message())));
+    } else if (!answer_.ok()) {
+      spdlog::warn("dropping {}: {}", name_, std::string(answer_.status().message()));
+      Finish(ToGrpc(answer_.status()));
+    } else {
+      if (request_.has_hello()) spdlog::info("{} has connected", name_);
+      StartWrite(&*answer_);
+    }
+  }
+
+  IngestLoop& loop_;
+  Ingestor::Link link_;
+  std::string name_ = "a caller";
+  v1::IngestRequest request_;
+  absl::StatusOr<v1::IngestResponse> answer_;
+};
+
+}  // namespace
+
+grpc::ServerBidiReactor<v1::IngestRequest, v1::IngestResponse>* IngestService::Ingest(
+    grpc::CallbackServerContext* /*context*/) {
+  return new RankCall(loop_);
+}
+
+}  // namespace rankmem::rpc

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <filesystem>
+#include <utility>
+
+#include "rankmem/v1/query.grpc.pb.h"
+
+namespace rankmem::rpc {
+
+// Answers each call from a snapshot of its own, so that queries and ingest never wait for each
+// other. It is synchronous, since SQLite blocks.
+class QueryService final : public v1::QueryService::Service {
+ public:
+  explicit QueryService(std::filesystem::path data_directory)
+      : data_directory_(std::move(data_directory)) {}
+
+  grpc::Status ListRuns(grpc::ServerContext* context, const v1::ListRunsRequest* request,
+                        v1::ListRunsResponse* response) override;
+  grpc::Status ListSteps(grpc::ServerContext* context, const v1::ListStepsRequest* request,
+                         v1::ListStepsResponse* response) override;
+  grpc::Status CompareRanks(grpc::ServerContext* context, const v1::CompareRanksRequest* request,
+                            v1::CompareRanksResponse* response) override;
+  grpc::Status GetTimeline(grpc::ServerContext* context, const v1::GetTimelineRequest* request,
+                           v1::GetTimelineResponse* response) override;
+  grpc::Status ExplainPeak(grpc::ServerContext* context, const v1::ExplainPeakRequest* request,
+                           v1::ExplainPeakResponse* response) override;
+
+ private:
+  std::filesystem::path data_directory_;
+};
+
+}  // namespace rankmem::rpc

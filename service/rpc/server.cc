@@ -1,0 +1,94 @@
+#include "service/rpc/server.h"
+
+#include <fmt/format.h>
+#include <grpcpp/ext/proto_server_reflection_plugin.h>
+#include <grpcpp/grpcpp.h>
+
+#include <chrono>
+
+#include "aggregator/model/status_macros.h"
+#include "aggregator/store/data_directory.h"
+#include "proto/wire/protocol.h"
+#include "service/metrics/endpoint.h"
+#include "service/rpc/address.h"
+#include "service/rpc/ingest_service.h"
+#include "service/rpc/query_service.h"
+
+namespace rankmem::rpc {
+namespace {
+
+// For the queries under way. Ranks never hang up by themselves; they send again what is unanswered.
+constexpr std::chrono::milliseconds kShutdownGrace{500};
+
+void Configure(grpc::ServerBuilder& builder) {
+  const auto keepalive_ms = static_cast<int>(wire::kKeepaliveInterval.count());
+  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);  // else two servers share a port
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, keepalive_ms);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS,
+                             keepalive_ms / 2);
+}
+
+}  // namespace
+
+// Each part uses those above it.
+struct Server::Parts {
+  Parts(std::unique_ptr<store::WritableStore> opened, const std::filesystem::path& directory)
+      : store(std::move(opened)), queries(directory) {}
+
+  std::unique_ptr<store::WritableStore> store;
+  LiveBoard board;
+  IngestLoop loop{store->database(), board};
+  IngestService ingest{loop};
+  QueryService queries;
+  std::unique_ptr<metrics::Endpoint> metrics;
+  std::unique_ptr<grpc::Server> grpc;
+};
+
+absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& options) {
+  RANKMEM_ASSIGN_OR_RETURN(auto store, store::WritableStore::Open(options.data_directory));
+  std::unique_ptr<Server> server(
+      new Server(std::make_unique<Parts>(std::move(store), options.data_directory)));
+  RANKMEM_RETURN_IF_ERROR(server->Listen(options.listen));
+  if (!options.metrics_listen.empty())
+    RANKMEM_RETURN_IF_ERROR(server->ServeMetrics(options.metrics_listen));
+  RANKMEM_RETURN_IF_ERROR(server->parts_->store->Advertise(server->address_));
+  return server;
+}
+
+Server::Server(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}
+
+Server::~Server() {
+  if (parts_->grpc) parts_->grpc->Shutdown(std::chrono::system_clock::now() + kShutdownGrace);
+}
+
+absl::Status Server::Listen(const std::string& wanted) {
+  RANKMEM_ASSIGN_OR_RETURN(Address address, FindListenAddress(wanted, "--listen"));
+  grpc::EnableDefaultHealthCheckService(true);
+  grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+  grpc::ServerBuilder builder;
+  Configure(builder);
+  builder.AddListeningPort(address.ToString(), grpc::InsecureServerCredentials(), &address.port);
+  builder.RegisterService(&parts_->ingest).RegisterService(&parts_->queries);
+  parts_->grpc = builder.BuildAndStart();
+  if (!parts_->grpc) {
+    return absl::UnavailableError(
+        fmt::format("cannot listen on {}; choose another address with --listen", wanted));
+  }
+  for (const char* name :
+       {v1::IngestService::service_full_name(), v1::QueryService::service_full_name()}) {
+    parts_->grpc->GetHealthCheckService()->SetServingStatus(name, true);
+  }
+  address_ = address.ToString();
+  return absl::OkStatus();
+}
+
+absl::Status Server::ServeMetrics(const std::string& wanted) {
+  RANKMEM_ASSIGN_OR_RETURN(Address address, FindListenAddress(wanted, "--metrics-listen"));
+  RANKMEM_ASSIGN_OR_RETURN(parts_->metrics,
+                           metrics::Endpoint::Start(address.ToString(), parts_->board));
+  address.port = parts_->metrics->port();
+  metrics_address_ = address.ToString();
+  return absl::OkStatus();
+}
+
+}  // namespace rankmem::rpc

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <filesystem>
+#include <memory>
+#include <string>
+
+namespace rankmem::rpc {
+
+struct ServerOptions {
+  std::filesystem::path data_directory;
+  std::string listen;          // HOST:PORT; with port 0, any that is free
+  std::string metrics_listen;  // likewise; empty for no metrics
+};
+
+// A running aggregator: the store, the gRPC services and the metrics endpoint.
+class Server {
+ public:
+  static absl::StatusOr<std::unique_ptr<Server>> Start(const ServerOptions& options);
+
+  Server(const Server&) = delete;
+  Server& operator=(const Server&) = delete;
+  // Cuts the streams, and stores all that has arrived.
+  ~Server();
+
+  // With the ports that were taken.
+  const std::string& address() const { return address_; }
+  const std::string& metrics_address() const { return metrics_address_; }
+
+ private:
+  struct Parts;
+
+  explicit Server(std::unique_ptr<Parts> parts);
+  absl::Status Listen(const std::string& wanted);
+  absl::Status ServeMetrics(const std::string& wanted);
+
+  std::unique_ptr<Parts> parts_;
+  std::string address_;
+  std::string metrics_address_;
+};
+
+}  // namespace rankmem::rpc

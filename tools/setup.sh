@@ -1,0 +1,106 @@
+# shellcheck shell=bash
+# Sourced by ./dev. Installs whatever is missing, configures the build, and puts the tools on PATH.
+# RANKMEM_TOOLCHAIN=apt or conda overrides the choice of where the system packages come from.
+
+apt_packages=(
+  ca-certificates ccache cmake g++ git libabsl-dev libcli11-dev libcurl4-openssl-dev libfmt-dev
+  libgmock-dev libgrpc++-dev libgtest-dev libprotobuf-dev libspdlog-dev libsqlite3-dev libzstd-dev
+  ninja-build pkg-config prometheus prometheus-cpp-dev protobuf-compiler protobuf-compiler-grpc
+  python3-dev python3-venv zlib1g-dev
+)
+conda_packages=(
+  c-compiler ccache cli11 cmake cxx-compiler fmt gmock gtest libabseil libgrpc libprotobuf libsqlite
+  ninja pkg-config prometheus prometheus-cpp 'python=3.12' spdlog zlib zstd
+)
+
+say() { echo "dev: $*" >&2; }
+
+missing_apt_packages() {
+  local package
+  for package in "${apt_packages[@]}"; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || echo "$package"
+  done
+}
+
+find_python() {
+  local python
+  for python in python3 python3.{14,13,12,11}; do
+    if "$python" -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 15))' 2>/dev/null; then
+      command -v "$python"
+      return
+    fi
+  done
+  return 1
+}
+
+# Fails where apt cannot provide everything: without root, or on a system older than Debian 12.
+use_apt() {
+  command -v apt-get >/dev/null || return 1
+  local missing as_root=()
+  mapfile -t missing < <(missing_apt_packages)
+  if ((${#missing[@]} > 0)); then
+    if ((EUID != 0)); then
+      as_root=(sudo)
+      sudo -n true 2>/dev/null || { [[ -t 0 ]] && sudo -v 2>/dev/null; } || return 1
+    fi
+    say "installing with apt: ${missing[*]}"
+    "${as_root[@]}" apt-get update -qq || return 1
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+      apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null || return 1
+  fi
+  find_python >/dev/null
+}
+
+use_conda() {
+  local prefix=$PWD/.toolchain conda
+  if [[ $(cat "$prefix/packages" 2>/dev/null) != "${conda_packages[*]}" ]]; then
+    conda=$(command -v micromamba || command -v mamba || command -v conda) || return 1
+    say "installing from conda-forge into .toolchain"
+    rm -rf "$prefix" .venv build
+    "$conda" create -q -y -p "$prefix" --override-channels -c conda-forge "${conda_packages[@]}" || return 1
+    echo "${conda_packages[*]}" >"$prefix/packages"
+  fi
+  export PATH=$prefix/bin:$PATH CMAKE_PREFIX_PATH=$prefix
+  export CC=$prefix/bin/cc CXX=$prefix/bin/c++ LDFLAGS=-Wl,-rpath,$prefix/lib
+}
+
+set_up_toolchain() {
+  local choice=${RANKMEM_TOOLCHAIN-}
+  if [[ -z $choice && -e .toolchain/packages ]]; then choice=conda; fi
+  if [[ $choice != conda ]] && use_apt; then return; fi
+  if [[ $choice != apt ]] && use_conda; then return; fi
+  say "cannot install the system packages. Do one of these, and run ./dev again:"
+  say "  on Debian 12 or Ubuntu 24.04 and later: sudo apt-get install ${apt_packages[*]}"
+  say "  anywhere, without root: put micromamba, mamba or conda on PATH"
+  exit 1
+}
+
+set_up_venv() {
+  if ! cmp -s requirements.txt .venv/requirements.txt; then
+    say "installing torch and the other Python packages into .venv"
+    [[ -x .venv/bin/python ]] || "$(find_python)" -m venv .venv
+    # uv is much the faster, but reads none of pip's settings.
+    local index
+    index=${PIP_INDEX_URL:-$(.venv/bin/python -m pip config get global.index-url 2>/dev/null || true)}
+    .venv/bin/python -m pip install --quiet --disable-pip-version-check uv
+    .venv/bin/uv pip install --quiet --system-certs --python .venv/bin/python \
+      ${index:+--default-index "$index"} --requirement requirements.txt
+    echo "$PWD/client/python" >"$(echo .venv/lib/python3*/site-packages | cut -d' ' -f1)/rankmem.pth"
+    cp requirements.txt .venv/requirements.txt
+    rm -f build/build.ninja  # torch may have changed
+  fi
+  export PATH=$PWD/.venv/bin:$PATH
+}
+
+configure() {
+  # Another checkout then finds this one's objects in the cache.
+  export CCACHE_BASEDIR=$PWD CCACHE_NOHASHDIR=1
+  [[ -e build/build.ninja ]] && return
+  cmake -S . -B build -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=Release \
+    -DCMAKE_CXX_FLAGS_RELEASE="-O2 -DNDEBUG" -DCMAKE_CXX_COMPILER_LAUNCHER=ccache \
+    -DPython_EXECUTABLE="$PWD/.venv/bin/python" -DRANKMEM_WERROR="${CI:+ON}"
+}
+
+set_up_toolchain
+set_up_venv
+configure
