@@ -20,7 +20,15 @@ def main() -> None:
     dist.init_process_group("nccl" if on_gpus else "gloo")
     torch.manual_seed(dist.get_rank())
 
-    config = GPT2Config(vocab_size=VOCABULARY, n_positions=128, n_embd=256, n_layer=4, n_head=4, bos_token_id=0, eos_token_id=0)
+    config = GPT2Config(
+        vocab_size=VOCABULARY,
+        n_positions=128,
+        n_embd=256,
+        n_layer=4,
+        n_head=4,
+        bos_token_id=0,
+        eos_token_id=0,
+    )
     model = DistributedDataParallel(GPT2LMHeadModel(config).to(device))
     optimizer = torch.optim.AdamW(model.parameters())
 

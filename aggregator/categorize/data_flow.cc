@@ -72,7 +72,8 @@ class DataFlow {
     for (size_t i = 0; i < calls_.size(); ++i) {
       const OperatorCall& call = calls_[i];
       // An operator's result is judged by its operands, not by where it is made.
-      for (const uint32_t index : call.makes) values_[index] = {.weight = IsParameter(index), .made_here = true};
+      for (const uint32_t index : call.makes)
+        values_[index] = {.weight = IsParameter(index), .made_here = true};
       if (!traits_[call.site].in_forward() || is_update_[i]) continue;
       const auto reads = [&](auto test) {
         return std::ranges::any_of(call.reads, [&](uint32_t a) { return test(values_[a]); });

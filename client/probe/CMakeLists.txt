@@ -1,10 +1,16 @@
 include(Torch)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
+# The part that needs only a hash map from torch's headers.
+rankmem_library(recorder
+  SOURCES annotation_names.cc dictionary.cc outbox.cc recorder.cc trace_policy.cc
+  LINK rankmem_ring)
+target_include_directories(rankmem_recorder SYSTEM PUBLIC ${torch_includes})
+
 rankmem_library(probe
-  SOURCES annotation_names.cc cpu_hook.cc dictionary.cc observer.cc outbox.cc probe.cc recorder.cc
-          relay_process.cc scope_hooks.cc site_finder.cc tensor_memory.cc trace_policy.cc
-  LINK rankmem_ring rankmem_torch Threads::Threads)
+  SOURCES cpu_hook.cc observer.cc probe.cc relay_process.cc scope_hooks.cc site_finder.cc
+          tensor_memory.cc
+  LINK rankmem_recorder rankmem_torch Threads::Threads)
 if(TARGET rankmem_torch_cuda)
   target_sources(rankmem_probe PRIVATE cuda_hook.cc cuda_translation.cc)
   target_link_libraries(rankmem_probe PUBLIC rankmem_torch_cuda)

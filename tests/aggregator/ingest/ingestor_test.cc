@@ -1,0 +1,109 @@
+#include "tests/aggregator/test_aggregator.h"
+
+namespace rankmem {
+namespace {
+
+using IngestorTest = AggregatorTest;
+using absl::StatusCode;
+constexpr int64_t kMinute = 60'000'000'000;
+
+TEST_F(IngestorTest, AStreamMustBeginWithAHello) {
+  Ingestor::Link link;
+  EXPECT_THAT(Send(link, {}).status(), Fails(StatusCode::kInvalidArgument, "Hello"));
+}
+
+TEST_F(IngestorTest, ANewerProtocolIsRefused) {
+  ScriptedRank rank;
+  rank.hello.set_protocol_version(99);
+  EXPECT_THAT(TryToPlay(rank), Fails(StatusCode::kFailedPrecondition, "upgrade"));
+}
+
+TEST_F(IngestorTest, ARankMustBeBelowTheWorldSize) {
+  ScriptedRank rank(2, 2);
+  EXPECT_THAT(TryToPlay(rank), Fails(StatusCode::kInvalidArgument, "rank 2 of 2"));
+}
+
+TEST_F(IngestorTest, AMissingBatchIsNoticed) {
+  ScriptedRank rank;
+  for (int step = 0; step < 3; ++step) rank.EndStep();
+  Ingestor::Link link;
+  ASSERT_TRUE(Greet(link, rank.hello).ok());
+  EXPECT_EQ(Send(link, rank.batches()[0]).value().acknowledged(), 1);
+  EXPECT_THAT(Send(link, rank.batches()[2]).status(),
+              Fails(StatusCode::kInvalidArgument, "missing"));
+}
+
+TEST_F(IngestorTest, ARestartedJobIsANewAttemptOfItsRun) {
+  for (const uint64_t bytes : {10, 20}) {
+    for (uint32_t number = 0; number < 2; ++number) {
+      ScriptedRank rank(number, 2);
+      rank.Allocate(bytes);
+      Play(rank);
+    }
+  }
+  const v1::ListRunsResponse runs = query::ListRuns(db(), {}).value();
+  ASSERT_EQ(runs.runs_size(), 1);
+  EXPECT_EQ(runs.runs(0).attempt(), 1);
+  EXPECT_EQ(runs.runs(0).ranks(), 2);
+  EXPECT_EQ(runs.runs(0).peak_bytes(), 20);
+
+  auto first = AboutTheRun<v1::CompareRanksRequest>();
+  first.set_attempt(0);
+  EXPECT_EQ(query::CompareRanks(db(), first).value().spread().max_bytes(), 10);
+}
+
+TEST_F(IngestorTest, TwoJobsOfOneNameNeverShareAnAttempt) {
+  ScriptedRank ours(0, 2);
+  ScriptedRank theirs(1, 2);
+  theirs.hello.set_launch("another");
+  Play(ours);
+  Play(theirs);
+  EXPECT_EQ(query::ListRuns(db(), {}).value().runs(0).ranks(), 1);
+}
+
+TEST_F(IngestorTest, AnAggregatorThatJoinsLateAsksForACheckpoint) {
+  ScriptedRank rank;
+  rank.EndStep();
+  rank.EndStep();
+  rank.Checkpoint(2, 0);
+  rank.EndStep();
+  Ingestor::Link link;
+  ASSERT_TRUE(Greet(link, rank.hello).ok());
+  EXPECT_TRUE(Send(link, rank.batches()[1]).value().send_checkpoint());
+  EXPECT_FALSE(Send(link, rank.batches()[2]).value().send_checkpoint());
+  EXPECT_EQ(Steps().at(0).step(), 2);
+}
+
+TEST_F(IngestorTest, ALongStepIsStoredWhileItIsStillGoingOn) {
+  ScriptedRank rank;
+  rank.Allocate(10);
+  rank.Cut();
+  Ingestor::Link link;
+  ASSERT_TRUE(Greet(link, rank.hello).ok());
+  ASSERT_TRUE(Send(link, rank.batches()[0]).ok());
+  EXPECT_THAT(Steps(), testing::IsEmpty());
+  ingestor_->Tick(now_ns_ + Ingestor::kOpenStepIntervalNs);
+  EXPECT_EQ(Steps().at(0).peak_bytes(), 10);
+}
+
+TEST_F(IngestorTest, TheBoardKeepsASpikeForTwoMinutesAndARunForFiveAfterItsEnd) {
+  ScriptedRank rank;
+  rank.Allocate(10);
+  rank.Free(rank.Allocate(990));
+  rank.EndStep();
+  rank.EndStep();
+  rank.End();
+  Play(rank);
+  const auto view_after = [&](int64_t ns) {
+    return board_->Read(now_ns_ + ns).at("run").ranks.at(0).devices.at(kCpu);
+  };
+
+  EXPECT_EQ(view_after(0).last_step->peak_bytes(), 10);
+  EXPECT_EQ(view_after(2 * kMinute).recent_peak_bytes, 1000);
+  EXPECT_EQ(view_after(3 * kMinute).recent_peak_bytes, 10);
+  EXPECT_EQ(view_after(5 * kMinute).run_peak_bytes, 1000);
+  EXPECT_THAT(board_->Read(now_ns_ + 5 * kMinute + 1), testing::IsEmpty());
+}
+
+}  // namespace
+}  // namespace rankmem

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <filesystem>
+#include <memory>
+#include <vector>
+
+#include "aggregator/ingest/ingestor.h"
+#include "aggregator/query/queries.h"
+#include "aggregator/store/data_directory.h"
+#include "tests/aggregator/scripted_rank.h"
+
+namespace rankmem {
+
+// A real store in a temporary folder, with an Ingestor before it.
+class AggregatorTest : public testing::Test {
+ protected:
+  AggregatorTest();
+  ~AggregatorTest() override;
+
+  // As after a crash: only what is committed remains.
+  void Restart();
+
+  absl::StatusOr<v1::IngestResponse> Greet(Ingestor::Link& link, const v1::Hello& hello);
+  absl::StatusOr<v1::IngestResponse> Send(Ingestor::Link& link, const v1::Batch& batch);
+  // Sends all of the rank's batches over a connection of their own.
+  absl::Status TryToPlay(ScriptedRank& rank);
+  void Play(ScriptedRank& rank) { ASSERT_EQ(TryToPlay(rank), absl::OkStatus()); }
+
+  template <typename Request>
+  static Request AboutTheRun() {
+    Request request;
+    request.set_run("run");
+    return request;
+  }
+
+  store::Database& db() { return store_->database(); }
+  std::vector<v1::Step> Steps();
+
+  std::filesystem::path directory_;
+  std::unique_ptr<store::WritableStore> store_;
+  std::unique_ptr<LiveBoard> board_;
+  std::unique_ptr<Ingestor> ingestor_;
+  int64_t now_ns_ = 1;
+
+ private:
+  absl::StatusOr<v1::IngestResponse> Deliver(Ingestor::Link& link,
+                                             const v1::IngestRequest& request);
+};
+
+MATCHER_P2(Fails, code, words, "") {
+  *result_listener << "whose message is: " << arg.message();
+  return arg.code() == code && std::string(arg.message()).find(words) != std::string::npos;
+}
+
+}  // namespace rankmem

@@ -1,0 +1,118 @@
+#include "client/probe/recorder.h"
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <array>
+#include <bit>
+
+#include "client/probe/annotation_names.h"
+#include "client/probe/trace_policy.h"
+
+namespace rankmem::probe {
+namespace {
+
+using ring::Kind;
+using ring::Role;
+using testing::ElementsAre;
+
+class RecorderTest : public testing::Test {
+ protected:
+  static constexpr size_t kCapacity = 16;
+
+  RecorderTest() { Read(); }
+
+  // All that waits in the ring or for it, but for the changes of thread.
+  std::vector<ring::Record> Read() {
+    std::vector<ring::Record> records;
+    for (; !ring_->Peek().empty(); recorder_.Flush()) {
+      std::ranges::copy(ring_->Peek(), std::back_inserter(records));
+      ring_->Consume(ring_->Peek().size());
+    }
+    std::erase_if(records, [](const ring::Record& r) { return r.kind == Kind::kSwitchThread; });
+    return records;
+  }
+
+  std::vector<Kind> ReadKinds() {
+    std::vector<Kind> kinds;
+    for (const ring::Record& record : Read()) kinds.push_back(record.kind);
+    return kinds;
+  }
+
+  std::array<char, 64> memory_{};
+  const Block block_{memory_.data(), 8};
+  std::unique_ptr<ring::Ring> ring_ = ring::Ring::Create(kCapacity);
+  Dictionary dictionary_;
+  Recorder recorder_{*ring_, dictionary_};
+};
+
+TEST_F(RecorderTest, AReusedAddressIsANewAllocationWithoutTheOldRole) {
+  recorder_.Allocate(block_, {});
+  recorder_.StateRole(block_.address, Role::kGradient, 0);
+  recorder_.Free(block_.address, 0);
+  recorder_.Allocate(block_, {});
+  EXPECT_EQ(Read().back().allocation, 1);
+  EXPECT_EQ(recorder_.RoleOf(block_.address).first, Role::kNone);
+}
+
+TEST_F(RecorderTest, ARoleIsWrittenOnlyWhenItIsNews) {
+  recorder_.Allocate(block_, {});
+  for (const Role role : {Role::kBuffer, Role::kBuffer, Role::kParameter, Role::kBuffer}) {
+    recorder_.StateRole(block_.address, role, 0);
+  }
+  EXPECT_THAT(ReadKinds(), ElementsAre(Kind::kAllocate, Kind::kRole, Kind::kRole));
+}
+
+TEST_F(RecorderTest, AFreeOfUnknownMemoryIsOnlyCounted) {
+  recorder_.Free(block_.address, 0);
+  EXPECT_THAT(ReadKinds(), ElementsAre(Kind::kUnmatchedFree));
+}
+
+TEST_F(RecorderTest, ForeignMemoryLastsUntilAScanMissesIt) {
+  for (int scan = 0; scan < 2; ++scan) {
+    recorder_.Adopt(block_, /*foreign=*/true);
+    recorder_.EndScan();
+  }
+  EXPECT_THAT(ReadKinds(), ElementsAre(Kind::kAdopt));
+  recorder_.EndScan();
+  EXPECT_THAT(ReadKinds(), ElementsAre(Kind::kFree));
+}
+
+TEST_F(RecorderTest, AnOverflowIsCountedAndEndsInACheckpointLargerThanTheRing) {
+  for (const char& byte : memory_) recorder_.Allocate({&byte, 1}, {});
+  const std::vector<ring::Record> records = Read();
+
+  const size_t delivered = kCapacity - 1;  // after the change of thread
+  ASSERT_EQ(records.size(), delivered + 1 + memory_.size());
+  const auto checkpoint = std::bit_cast<ring::CheckpointRecord>(records[delivered]);
+  EXPECT_EQ(checkpoint.kind, Kind::kCheckpoint);
+  EXPECT_EQ(checkpoint.lost_events, memory_.size() - delivered);
+  EXPECT_EQ(records.back().kind, Kind::kRestore);
+  EXPECT_EQ(records.back().allocation, memory_.size() - 1);
+}
+
+TEST(AnnotationNamesTest, NumberedLayersStayApartButNumberedStepsBecomeOne) {
+  Dictionary dictionary;
+  AnnotationNames names;
+  ring::TextId last_step = 0;
+  for (uint64_t step = 0; step < 10; ++step) {
+    EXPECT_NE(names.Intern("layer 1", step, dictionary), names.Intern("layer 2", step, dictionary));
+    last_step = names.Intern("step " + std::to_string(step), step, dictionary);
+  }
+  EXPECT_EQ(last_step, dictionary.Text("step #"));
+}
+
+TEST(TracePolicyTest, EndlessNewSitesGetOneStepInAHundredTraced) {
+  TracePolicy policy;
+  policy.Start({});
+  int traced = 0;
+  for (uint64_t step = 1; step <= 110'000; ++step) {
+    policy.BeginStep(step);
+    policy.NoteNewSite();
+    if (step > 10'000 && policy.tracing()) ++traced;
+  }
+  EXPECT_EQ(traced, 1000);
+}
+
+}  // namespace
+}  // namespace rankmem::probe

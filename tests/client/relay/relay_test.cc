@@ -1,0 +1,63 @@
+#include <gtest/gtest.h>
+
+#include <map>
+#include <string>
+
+#include "client/relay/identity.h"
+#include "client/relay/send_queue.h"
+
+namespace rankmem::relay {
+namespace {
+
+using Variables = std::map<std::string, std::string>;
+
+absl::StatusOr<Identity> IdentifyWith(Variables variables, const Hints& hints = {}) {
+  return Identify(hints, [&](const char* name) { return variables[name]; }, "host");
+}
+
+TEST(IdentityTest, TheInnermostLauncherGivesTheRank) {
+  Variables variables = {{"SLURM_PROCID", "1"}, {"SLURM_NTASKS", "2"}};
+  EXPECT_EQ(IdentifyWith(variables)->place, (Place{1, 2}));
+  variables.insert({{"OMPI_COMM_WORLD_RANK", "3"}, {"OMPI_COMM_WORLD_SIZE", "4"}});
+  EXPECT_EQ(IdentifyWith(variables)->place, (Place{3, 4}));
+  variables.insert({{"RANK", "9"}, {"WORLD_SIZE", "16"}});
+  EXPECT_EQ(IdentifyWith(variables)->place, (Place{9, 16}));
+}
+
+TEST(IdentityTest, RanksThatOneTaskSpawnsAreToldApartByTheirGroup) {
+  const Variables task = {{"SLURM_PROCID", "0"}, {"SLURM_NTASKS", "1"}};
+  EXPECT_EQ(IdentifyWith(task, {.group = Place{5, 8}})->place, (Place{5, 8}));
+}
+
+TEST(IdentityTest, VariablesThatAreNoRankAreNamed) {
+  EXPECT_EQ(IdentifyWith({{"RANK", "4"}, {"WORLD_SIZE", "4"}}).status().message(),
+            "RANK=4 is not a rank of WORLD_SIZE=4");
+}
+
+TEST(IdentityTest, TheUserNamesTheRunElseTheSchedulerElseTheProgram) {
+  Variables variables = {{"TORCHELASTIC_RUN_ID", "none"}};
+  EXPECT_EQ(IdentifyWith(variables, {.program = "train"})->run, "train");
+  variables["SLURM_JOB_ID"] = "42";
+  EXPECT_EQ(IdentifyWith(variables)->run, "slurm-42");
+  variables["RANKMEM_RUN"] = "mine";
+  EXPECT_EQ(IdentifyWith(variables)->run, "mine");
+  EXPECT_EQ(IdentifyWith(variables, {.run = "given"})->run, "given");
+}
+
+TEST(SendQueueTest, KeepsEachBatchUntilItIsAcknowledged) {
+  SendQueue queue;
+  for (uint64_t sequence = 1; sequence <= 3; ++sequence) {
+    v1::Batch batch;
+    batch.set_sequence(sequence);
+    queue.Push(batch);
+  }
+  queue.Acknowledge(1);
+  EXPECT_EQ(queue.After(0)->sequence(), 2);
+  EXPECT_EQ(queue.After(2)->sequence(), 3);
+  EXPECT_FALSE(queue.After(3));
+  queue.Acknowledge(3);
+  EXPECT_EQ(queue.bytes(), 0);
+}
+
+}  // namespace
+}  // namespace rankmem::relay

@@ -1,0 +1,49 @@
+#include "service/cli/text.h"
+
+#include <gtest/gtest.h>
+
+#include <vector>
+
+#include "service/cli/table.h"
+#include "service/rpc/address.h"
+
+namespace rankmem::cli {
+namespace {
+
+TEST(TextTest, BytesTakeTheLargestUnitThatTheyFill) {
+  EXPECT_EQ(Bytes(1023), "1023 B");
+  EXPECT_EQ(Bytes(1536), "1.5 KiB");
+  EXPECT_EQ(Bytes(1024 * 1024 - 1), "1.0 MiB");
+  EXPECT_EQ(Bytes(uint64_t{29} << 28U), "7.25 GiB");
+}
+
+TEST(TextTest, ConsecutiveRanksAreJoined) {
+  EXPECT_EQ(Ranges(std::vector<uint32_t>{0, 1, 2, 5, 7, 8}), "0-2, 5, 7-8");
+}
+
+TEST(TextTest, ANameInASuggestedCommandStaysOneWord) {
+  EXPECT_EQ(ShellWord("llama-7b"), "llama-7b");
+  EXPECT_EQ(ShellWord("it's $(x)"), R"('it'\''s $(x)')");
+  EXPECT_EQ(ShellWord("a\nb'"), R"($'a\x0ab\x27')");
+}
+
+TEST(TableTest, AlignsByWidthOnScreenAndLeavesOutEmptyColumns) {
+  Table table({{"name", kLeft}, {"empty"}, {"n"}});
+  table.AddRow({"模型模型", "", "1"});
+  table.AddRow({"a\nb", "", "100"});
+  EXPECT_EQ(table.ToString(),
+            "name        n\n"
+            "模型模型    1\n"
+            "a\\nb      100\n");
+}
+
+TEST(AddressTest, NeedsAHostAndAPort) {
+  EXPECT_EQ(rpc::ParseAddress("[::1]:80")->host, "::1");
+  EXPECT_EQ(rpc::ParseAddress("node-3:7460")->ToString(), "node-3:7460");
+  for (const char* text : {"", "7460", ":7460", "host:", "host:65536", "::1", "http://host:1"}) {
+    EXPECT_FALSE(rpc::ParseAddress(text).ok()) << text;
+  }
+}
+
+}  // namespace
+}  // namespace rankmem::cli
