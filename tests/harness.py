@@ -44,7 +44,9 @@ def parse_response(text):
 
     def with_numbers(message):
         return {
-            key: int(value) if key not in _TEXT_FIELDS and re.fullmatch(r"-?\d+", str(value)) else value
+            key: int(value)
+            if key not in _TEXT_FIELDS and re.fullmatch(r"-?\d+", str(value))
+            else value
             for key, value in message.items()
         }
 
@@ -92,9 +94,19 @@ class Workspace:
         return path
 
     def start(self, *command, env=None, **streams):
-        streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **streams}
+        streams = {
+            "stdin": subprocess.PIPE,
+            "stdout": subprocess.PIPE,
+            "stderr": subprocess.PIPE,
+            **streams,
+        }
         process = subprocess.Popen(
-            command, cwd=self.folder, env=self.environment | (env or {}), text=True, start_new_session=True, **streams
+            command,
+            cwd=self.folder,
+            env=self.environment | (env or {}),
+            text=True,
+            start_new_session=True,
+            **streams,
         )
         self._processes.append(process)
         return process
@@ -135,7 +147,14 @@ class Aggregator:
         self.log = workspace.folder / f"serve-{time.monotonic_ns()}.log"
         with self.log.open("w") as log:
             self.process = workspace.start(
-                EXECUTABLE, "serve", "--listen", listen, "--metrics-listen", "127.0.0.1:0", *arguments, stderr=log
+                EXECUTABLE,
+                "serve",
+                "--listen",
+                listen,
+                "--metrics-listen",
+                "127.0.0.1:0",
+                *arguments,
+                stderr=log,
             )
         self.address = wait_for(lambda: self._logged(r"listening on (\S+)"))
         self.metrics_address = self._logged(r"http://(\S+)/metrics")

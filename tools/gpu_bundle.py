@@ -12,7 +12,14 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 MAX_BYTES = 50_000_000
-SOURCES = ["client/probe", "client/python", "client/ring", "tests/benchmarks", "tests/gpu", "tests/programs"]
+SOURCES = [
+    "client/probe",
+    "client/python",
+    "client/ring",
+    "tests/benchmarks",
+    "tests/gpu",
+    "tests/programs",
+]
 
 RUN = """\
 #!/bin/sh
@@ -21,7 +28,7 @@ set -eu
 cd "$(dirname "$0")"
 export RANKMEM_EXECUTABLE="$PWD/bin/rankmem" PYTHONPATH="$PWD/client/python:$PWD/tests"
 "${PYTHON:-python3}" -m rankmem._build
-exec "${PYTHON:-python3}" -m pytest -c /dev/null --rootdir . -p no:cacheprovider -v -ra tests/gpu "$@"
+exec "${PYTHON:-python3}" -m pytest -c /dev/null --rootdir . -v -ra tests/gpu "$@"
 """
 
 # The kernel takes the loader for the executable, so that has to lie where `rankmem run` can find
@@ -47,7 +54,9 @@ def write_script(path: Path, text: str) -> None:
 def main(executable: Path, bundle: Path) -> None:
     shutil.rmtree(bundle, ignore_errors=True)
     for folder in SOURCES:
-        shutil.copytree(ROOT / folder, bundle / folder, ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copytree(
+            ROOT / folder, bundle / folder, ignore=shutil.ignore_patterns("__pycache__")
+        )
     for name in ("conftest.py", "harness.py"):
         shutil.copy(ROOT / "tests" / name, bundle / "tests")
     # A copy, since links do not survive every way of moving a folder.

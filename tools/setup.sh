@@ -83,7 +83,7 @@ set_up_venv() {
     local index
     index=${PIP_INDEX_URL:-$(.venv/bin/python -m pip config get global.index-url 2>/dev/null || true)}
     .venv/bin/python -m pip install --quiet --disable-pip-version-check uv
-    .venv/bin/uv pip install --quiet --system-certs --python .venv/bin/python \
+    .venv/bin/uv pip install --quiet --system-certs --compile-bytecode --python .venv/bin/python \
       ${index:+--default-index "$index"} --requirement requirements.txt
     echo "$PWD/client/python" >"$(echo .venv/lib/python3*/site-packages | cut -d' ' -f1)/rankmem.pth"
     cp requirements.txt .venv/requirements.txt

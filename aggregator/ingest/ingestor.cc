@@ -12,7 +12,7 @@ namespace {
 
 // Any clock is within this of any other, which keeps sums of times from overflowing.
 bool IsPlausibleTime(int64_t time_ns) {
-  constexpr int64_t kLimit = (int64_t{1} << 62U) - 1;
+  constexpr int64_t kLimit = INT64_MAX / 2;
   return -kLimit < time_ns && time_ns < kLimit;
 }
 

@@ -22,6 +22,7 @@ absl::Status NoSuchAttempt(store::Database& db, const Wanted& wanted) {
         "there is no run '{}', nor any other yet; record one with `rankmem run`", wanted.run));
   }
   std::vector<std::string> names;
+  names.reserve(recent.size());
   for (const store::Attempt& attempt : recent) names.push_back("'" + attempt.run_name + "'");
   return absl::NotFoundError(
       fmt::format("there is no run '{}'; `rankmem runs` lists them (latest: {})", wanted.run,

@@ -10,7 +10,7 @@ namespace rankmem {
 namespace {
 
 // Keeps differences of times, and steps as the store's signed numbers, from overflowing.
-constexpr int64_t kMaxNumber = int64_t{1} << 62U;
+constexpr int64_t kMaxNumber = INT64_MAX / 2;
 
 absl::Status Malformed(const wire::Event& event, std::string_view problem) {
   return absl::InvalidArgumentError(fmt::format("{} {}", v1::EventKind_Name(event.kind), problem));

@@ -37,7 +37,7 @@ bool Decompress(std::string_view packed, google::protobuf::MessageLite& message)
 
 bool Fits(const Column& column, int rows, size_t limit) {
   return column.size() == rows &&
-         std::all_of(column.begin(), column.end(), [&](uint32_t value) { return value < limit; });
+         std::ranges::all_of(column, [&](uint32_t value) { return value < limit; });
 }
 
 // The columns that both messages have, one row per size.

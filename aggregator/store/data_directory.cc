@@ -102,7 +102,7 @@ std::string FindWriter(const std::filesystem::path& directory) {
 }
 
 absl::StatusOr<Database> OpenSnapshot(const std::filesystem::path& directory) {
-  const absl::Status no_store = absl::NotFoundError(
+  absl::Status no_store = absl::NotFoundError(
       fmt::format("{} holds no runs; record one with `rankmem run`, or name the right --data-dir "
                   "or --aggregator",
                   directory.string()));

@@ -62,8 +62,9 @@ void OnNodeEnd(const at::RecordFunction& scope, at::ObserverContext* /*unused*/)
   Observe([&](Observer&, ThreadScopes& thread) { Observer::EndNode(thread, &scope); });
 }
 
+// NOLINTNEXTLINE(misc-no-recursion): as deep as the lists of a schema
 void AddOperands(const c10::IValue& argument, bool written,
-                 Operands& operands) {  // NOLINT(misc-no-recursion)
+                 Operands& operands) {
   if (argument.isList()) {
     for (const c10::IValue& item : argument.toListRef()) AddOperands(item, written, operands);
   }

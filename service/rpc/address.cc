@@ -28,9 +28,9 @@ int TryToBind(const addrinfo& place) {
 }
 
 // Of a name's addresses, every client tries the IPv4 one.
-const addrinfo& Preferred(const addrinfo& places) {
-  for (const addrinfo* place = &places; place; place = place->ai_next) {
-    if (place->ai_family == AF_INET) return *place;
+const addrinfo* Preferred(const addrinfo* places) {
+  for (const addrinfo* place = places; place; place = place->ai_next) {
+    if (place->ai_family == AF_INET) return place;
   }
   return places;
 }
@@ -71,7 +71,7 @@ absl::StatusOr<Address> FindListenAddress(const std::string& text, std::string_v
     return failure(gai_strerror(error));
   }
   const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> places(found, freeaddrinfo);
-  const addrinfo& place = Preferred(*places);
+  const addrinfo& place = *Preferred(found);
   if (const int error = TryToBind(place); error != 0) return failure(std::strerror(error));
 
   std::array<char, NI_MAXHOST> host{};

@@ -14,8 +14,9 @@ grpc::Status Answer(absl::StatusOr<Response> (*query)(store::Database&, const Re
   absl::StatusOr<store::Database> snapshot = store::OpenSnapshot(directory);
   if (!snapshot.ok()) return ToGrpc(snapshot.status());
   absl::StatusOr<Response> answer = query(*snapshot, request);
-  if (answer.ok()) response = *std::move(answer);
-  return ToGrpc(answer.status());
+  if (!answer.ok()) return ToGrpc(answer.status());
+  response = *std::move(answer);
+  return grpc::Status::OK;
 }
 
 }  // namespace

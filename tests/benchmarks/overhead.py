@@ -24,7 +24,9 @@ def train(device, width, tokens, steps):
     import torch
 
     torch.set_num_threads(1)
-    layers = [torch.nn.TransformerEncoderLayer(width, 2, 4 * width, 0, batch_first=True) for _ in range(6)]
+    layers = [
+        torch.nn.TransformerEncoderLayer(width, 2, 4 * width, 0, batch_first=True) for _ in range(6)
+    ]
     model = torch.nn.Sequential(*layers).to(device)
     optimizer = torch.optim.AdamW(model.parameters())
     for _ in sys.stdin:
@@ -45,7 +47,13 @@ def time_a_turn(worker):
 
 def measure(workload, device, rounds, data_directory):
     command = [sys.executable, __file__, "--worker", workload, "--device", device]
-    rankmem = [os.environ.get("RANKMEM_EXECUTABLE", "rankmem"), "run", "--data-dir", data_directory, "--"]
+    rankmem = [
+        os.environ.get("RANKMEM_EXECUTABLE", "rankmem"),
+        "run",
+        "--data-dir",
+        data_directory,
+        "--",
+    ]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
     workers = {
         name: subprocess.Popen([*prefix, *command], text=True, **pipes)

@@ -35,11 +35,15 @@ def test_a_mistyped_run_gets_the_names_that_exist(workspace):
 
 
 def test_an_empty_data_directory_is_named_and_not_created(workspace):
-    assert "nowhere holds no runs" in one_line(workspace.rankmem("runs", "--data-dir", "nowhere", status=1))
+    assert "nowhere holds no runs" in one_line(
+        workspace.rankmem("runs", "--data-dir", "nowhere", status=1)
+    )
     assert not (workspace.folder / "nowhere").exists()
 
 
-@pytest.mark.parametrize(("taken", "free"), [("--listen", "--metrics-listen"), ("--metrics-listen", "--listen")])
+@pytest.mark.parametrize(
+    ("taken", "free"), [("--listen", "--metrics-listen"), ("--metrics-listen", "--listen")]
+)
 def test_a_taken_port_is_one_line_with_the_flag_to_change(workspace, taken_port, taken, free):
     line = one_line(workspace.rankmem("serve", taken, taken_port, free, "127.0.0.1:0", status=1))
     assert f"{taken_port}: Address already in use" in line
@@ -49,7 +53,9 @@ def test_a_taken_port_is_one_line_with_the_flag_to_change(workspace, taken_port,
 def test_two_aggregators_share_neither_a_port_nor_a_directory(workspace):
     first = workspace.serve()
     second = ["serve", "--metrics-listen", "127.0.0.1:0", "--listen"]
-    assert "in use" in one_line(workspace.rankmem(*second, first.address, "--data-dir", "other", status=1))
+    assert "in use" in one_line(
+        workspace.rankmem(*second, first.address, "--data-dir", "other", status=1)
+    )
     assert first.address in one_line(workspace.rankmem(*second, "127.0.0.1:0", status=1))
 
 
@@ -82,7 +88,9 @@ def test_wrong_usage_is_one_line_and_status_2(workspace, arguments):
     assert "--help" in one_line(workspace.rankmem(*arguments.split(), status=2))
 
 
-@pytest.mark.parametrize(("ending", "status"), [("exit 0", 0), ("exit 7", 7), ("kill -KILL $$", 137)])
+@pytest.mark.parametrize(
+    ("ending", "status"), [("exit 0", 0), ("exit 7", 7), ("kill -KILL $$", 137)]
+)
 def test_run_returns_the_commands_status_and_leaves_its_output_alone(workspace, ending, status):
     result = workspace.record("sh", "-c", f"cat; {ending}", stdin="text", status=status)
     assert result.stdout == "text"
@@ -109,7 +117,10 @@ def test_a_name_stays_text_in_tables_and_in_the_suggested_command(workspace):
     assert r"it's \x1b[2J$(touch made)\n" in table
 
     suggestion = summary.splitlines()[-1].partition(": rankmem ")[2]
-    assert "3.0 MiB" in workspace.execute("bash", "-c", f"{shlex.quote(EXECUTABLE)} {suggestion}").stdout
+    assert (
+        "3.0 MiB"
+        in workspace.execute("bash", "-c", f"{shlex.quote(EXECUTABLE)} {suggestion}").stdout
+    )
     assert not (workspace.folder / "made").exists()
 
 

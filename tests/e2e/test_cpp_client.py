@@ -12,7 +12,9 @@ def test_the_data_parallel_example_is_recorded_on_both_ranks(workspace):
         assert len(steps) == 6
         assert not steps[-1]["traced"]
         at_peak, at_end = steps[-1]["at_peak"], steps[-1]["at_end"]
-        assert at_end["parameter"] == at_end["gradient"] == at_end["communication"] == PARAMETER_BYTES
+        assert (
+            at_end["parameter"] == at_end["gradient"] == at_end["communication"] == PARAMETER_BYTES
+        )
         assert at_end["optimizer_state"] == 2 * PARAMETER_BYTES
         assert at_peak["input"] == batch_size * 64 * 4
         assert at_peak["unknown"] == 0

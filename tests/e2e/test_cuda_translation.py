@@ -23,7 +23,9 @@ def state_before_the_trace(snapshot):
         if entry["action"] in ("alloc", "segment_alloc"):
             del (blocks if entry["action"] == "alloc" else segments)[entry["addr"]]
         elif entry["action"] in ("free_completed", "segment_free"):
-            (blocks if entry["action"] == "free_completed" else segments)[entry["addr"]] = entry["size"]
+            (blocks if entry["action"] == "free_completed" else segments)[entry["addr"]] = entry[
+                "size"
+            ]
     return segments, blocks
 
 
@@ -56,13 +58,27 @@ def test_a_real_snapshot_gives_its_known_peak(workspace):
 
 
 def test_a_block_is_in_use_until_its_free_completes(workspace):
-    lines = ["alloc 4096 100", "free_requested 4096 100", "alloc 8192 30", "free_completed 4096 100"]
+    lines = [
+        "alloc 4096 100",
+        "free_requested 4096 100",
+        "alloc 8192 30",
+        "free_completed 4096 100",
+    ]
     step, _ = feed(workspace, lines)
     assert (step["peak_bytes"], step["end_bytes"]) == (130, 30)
 
 
 def test_expandable_segments_and_failures_are_followed(workspace):
-    lines = ["segment_map 0 4000", "segment_map 4000 2000", "alloc 16 70", "segment_unmap 4000 2000", "oom 0 9999"]
+    lines = [
+        "segment_map 0 4000",
+        "segment_map 4000 2000",
+        "alloc 16 70",
+        "segment_unmap 4000 2000",
+        "oom 0 9999",
+    ]
     step, after = feed(workspace, lines)
     assert (step["reserved_bytes"], after["reserved_bytes"]) == (6000, 4000)
-    assert (step["failed_allocation"]["bytes"], step["failed_allocation"]["live_bytes"]) == (9999, 70)
+    assert (step["failed_allocation"]["bytes"], step["failed_allocation"]["live_bytes"]) == (
+        9999,
+        70,
+    )

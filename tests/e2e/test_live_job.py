@@ -10,7 +10,9 @@ import grpc
 import pytest
 from google.protobuf.json_format import MessageToDict
 from grpc_health.v1 import health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
+from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
+    ProtoReflectionDescriptorDatabase,
+)
 
 from harness import EXECUTABLE, MIB, ROOT, parse_response, python, wait_for
 
@@ -40,7 +42,9 @@ SCRIPT = """
 
 
 def get(url):
-    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=30) as reply:
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
+        url, timeout=30
+    ) as reply:
         return reply.read().decode()
 
 
@@ -48,9 +52,15 @@ def get(url):
 def aggregator(shared_workspace):
     aggregator = shared_workspace.serve()
     command = python(shared_workspace.script(SCRIPT), ranks=2)
-    job = shared_workspace.start(EXECUTABLE, "run", "--run", RUN, "--aggregator", aggregator.address, "--", *command)
+    job = shared_workspace.start(
+        EXECUTABLE, "run", "--run", RUN, "--aggregator", aggregator.address, "--", *command
+    )
     aggregator.scrape = lambda: get(f"http://{aggregator.metrics_address}/metrics")
-    wait_for(lambda: len(re.findall(rf"rankmem_step_number{{.*}} {LAST_STEP}\b", aggregator.scrape())) == 2)
+    wait_for(
+        lambda: (
+            len(re.findall(rf"rankmem_step_number{{.*}} {LAST_STEP}\b", aggregator.scrape())) == 2
+        )
+    )
     yield aggregator
     (shared_workspace.folder / "done").touch()
     assert job.wait() == 0
@@ -69,7 +79,9 @@ def call(shared_workspace, channel):
     folder.mkdir()
     protos = sorted((ROOT / "proto/rankmem/v1").glob("*.proto"))
     outputs = [f"--python_out={folder}", f"--grpc_python_out={folder}"]
-    shared_workspace.execute(*python("-m", "grpc_tools.protoc", f"-I{ROOT / 'proto'}", *outputs, *protos))
+    shared_workspace.execute(
+        *python("-m", "grpc_tools.protoc", f"-I{ROOT / 'proto'}", *outputs, *protos)
+    )
     with pytest.MonkeyPatch.context() as patch:
         # The generated package has the name of the real one.
         patch.setattr(importlib.import_module("rankmem"), "__path__", [str(folder / "rankmem")])
@@ -77,8 +89,12 @@ def call(shared_workspace, channel):
         stub = importlib.import_module("rankmem.v1.query_pb2_grpc").QueryServiceStub(channel)
 
     def call(method, **fields):
-        response = getattr(stub, method)(getattr(messages, f"{method}Request")(**fields), timeout=30)
-        fields = MessageToDict(response, preserving_proto_field_name=True, always_print_fields_with_no_presence=True)
+        response = getattr(stub, method)(
+            getattr(messages, f"{method}Request")(**fields), timeout=30
+        )
+        fields = MessageToDict(
+            response, preserving_proto_field_name=True, always_print_fields_with_no_presence=True
+        )
         return parse_response(json.dumps(fields))
 
     return call
@@ -91,7 +107,11 @@ def promql(shared_workspace, aggregator):
     (shared_workspace.folder / "prometheus.yml").write_text(json.dumps(settings))
     log = shared_workspace.folder / "prometheus.log"
     with log.open("w") as stream:
-        flags = ["--config.file=prometheus.yml", "--storage.tsdb.path=tsdb", "--web.listen-address=127.0.0.1:0"]
+        flags = [
+            "--config.file=prometheus.yml",
+            "--storage.tsdb.path=tsdb",
+            "--web.listen-address=127.0.0.1:0",
+        ]
         shared_workspace.start("prometheus", *flags, stderr=stream)
     wait_for(lambda: "ready to receive" in log.read_text())
     address = wait_for(lambda: re.search(r"Listening on.* address=(\S+)", log.read_text()))[1]
@@ -114,19 +134,25 @@ def test_promql_gives_the_same_figures_as_grpc(promql, call):
         assert promql(f"rankmem_step_peak_category_bytes{selector}", "category") == rank["at_peak"]
         assert promql(f"rankmem_step_phase_peak_bytes{selector}", "phase") == rank["phase_peaks"]
         duration = (rank["end_time_ns"] - rank["start_time_ns"]) / 1e9
-        assert promql(f"rankmem_step_duration_seconds{selector}", "run") == {RUN: pytest.approx(duration)}
+        assert promql(f"rankmem_step_duration_seconds{selector}", "run") == {
+            RUN: pytest.approx(duration)
+        }
     assert promql("rankmem_step_peak_spread_bytes", "device_type") == {"cpu": 3 * MIB}
     assert comparison["spread"]["spread_bytes"] == 3 * MIB
 
 
 def test_a_spike_between_two_scrapes_is_not_missed(promql, call):
-    spikes = {str(r["rank"]): r["peak_bytes"] for r in call("CompareRanks", run=RUN, step=2)["ranks"]}
+    spikes = {
+        str(r["rank"]): r["peak_bytes"] for r in call("CompareRanks", run=RUN, step=2)["ranks"]
+    }
     assert min(spikes.values()) > 50 * MIB > max(promql("rankmem_step_peak_bytes").values())
     assert promql("rankmem_recent_peak_bytes") == promql("rankmem_run_peak_bytes") == spikes
 
 
 def test_operators_see_the_state_of_the_job(promql):
-    assert promql("rankmem_connected_ranks", "run") == promql("rankmem_world_size", "run") == {RUN: 2}
+    assert (
+        promql("rankmem_connected_ranks", "run") == promql("rankmem_world_size", "run") == {RUN: 2}
+    )
     assert promql("rankmem_step_number") == {"0": LAST_STEP, "1": LAST_STEP}
     assert promql("rankmem_lost_events_total") == {"0": 0, "1": 0}
     assert all(0 < lag < 60 for lag in promql("rankmem_ingest_lag_seconds").values())
@@ -139,7 +165,9 @@ def test_promtool_finds_nothing_wrong_and_every_metric_is_documented(shared_work
     verdict = shared_workspace.execute("promtool", "check", "metrics", stdin=scrape)
     assert verdict.stdout + verdict.stderr == ""
     documented = set(re.findall(r"`(rankmem_\w+)`", (ROOT / "docs/metrics.md").read_text()))
-    assert set(re.findall(r"# TYPE (rankmem_\w+)", scrape)) == documented - {"rankmem_reserved_bytes"}
+    assert set(re.findall(r"# TYPE (rankmem_\w+)", scrape)) == documented - {
+        "rankmem_reserved_bytes"
+    }
 
 
 def test_a_generated_client_gets_the_same_comparison_as_the_cli(shared_workspace, aggregator, call):
@@ -157,6 +185,8 @@ def test_an_unknown_run_has_the_canonical_code(call):
 
 @pytest.mark.parametrize("service", ["rankmem.v1.IngestService", "rankmem.v1.QueryService"])
 def test_health_and_reflection_know_the_service(channel, service):
-    health = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest(service=service))
+    health = health_pb2_grpc.HealthStub(channel).Check(
+        health_pb2.HealthCheckRequest(service=service)
+    )
     assert health.status == health_pb2.HealthCheckResponse.SERVING
     assert service in ProtoReflectionDescriptorDatabase(channel).get_services()

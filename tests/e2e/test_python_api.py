@@ -19,7 +19,11 @@ def test_start_step_and_stop_work_without_the_wrapper(workspace):
     """)
     assert workspace.execute(*python(script)).stderr == ""
     for run in ("first", "second"):
-        assert [step["peak_bytes"] for step in workspace.steps(run, rank=2)] == [MIB, 3 * MIB, 2 * MIB]
+        assert [step["peak_bytes"] for step in workspace.steps(run, rank=2)] == [
+            MIB,
+            3 * MIB,
+            2 * MIB,
+        ]
         assert workspace.query("compare", run)["missing_ranks"] == [0, 1, 3]
     assert workspace.query("peak", "first")["sites"][0]["line"] == line_of(script, "size * 2**20")
 
@@ -56,7 +60,9 @@ def test_without_an_aggregator_training_goes_on_after_one_line(workspace):
     assert f"no aggregator answers at {aggregator.address}" in line
 
 
-@pytest.mark.parametrize("place", [{"rank": 1}, {"rank": 2, "world_size": 2}, {"rank": -1, "world_size": 2}])
+@pytest.mark.parametrize(
+    "place", [{"rank": 1}, {"rank": 2, "world_size": 2}, {"rank": -1, "world_size": 2}]
+)
 def test_an_impossible_rank_is_refused(place):
     with pytest.raises(ValueError, match="rank < world_size"):
         rankmem.start(**place)

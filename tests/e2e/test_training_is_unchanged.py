@@ -36,7 +36,8 @@ SCRIPT = """
                 losses.append(loss.item().hex())
     report(losses=losses)
     if "profiler" in sys.argv:
-        report(addmm_bytes=sum(e.cpu_memory_usage for e in profiler.events() if e.name == "aten::addmm"))
+        products = [event for event in profiler.events() if event.name == "aten::addmm"]
+        report(addmm_bytes=sum(event.cpu_memory_usage for event in products))
     dist.destroy_process_group()
 """
 

@@ -37,12 +37,16 @@ def test_peaks_equal_the_allocators_with_a_side_stream(workspace):
 
 @pytest.mark.usefixtures("gpus")
 def test_peaks_equal_the_allocators_with_expandable_segments(workspace):
-    workspace.record(*python(TRAINING, "cuda:0"), env={"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"})
+    workspace.record(
+        *python(TRAINING, "cuda:0"), env={"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}
+    )
     check_training(workspace, "cuda:0")
 
 
 def test_peaks_equal_the_allocators_under_ddp(workspace, device, request):
-    ranks = 2 if device == "cpu" else min(request.getfixturevalue("gpus"), 2)  # NCCL wants a GPU each
+    ranks = (
+        2 if device == "cpu" else min(request.getfixturevalue("gpus"), 2)
+    )  # NCCL wants a GPU each
     workspace.record(*python(TRAINING, device, ranks=ranks))
     for rank in range(ranks):
         own_device = device.replace("0", str(rank))
@@ -91,9 +95,13 @@ def test_a_late_start_adopts_what_the_allocator_holds(workspace):
 
 @pytest.mark.usefixtures("gpus")
 def test_an_allocator_without_a_trace_gives_totals_and_says_so(workspace):
-    result = workspace.record(*python(TRAINING, "cuda:0"), env={"PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync"})
+    result = workspace.record(
+        *python(TRAINING, "cuda:0"), env={"PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync"}
+    )
     assert "has no trace" in result.stderr
-    for step, stats in zip(workspace.steps(device="cuda:0"), workspace.report()["stats"], strict=True):
+    for step, stats in zip(
+        workspace.steps(device="cuda:0"), workspace.report()["stats"], strict=True
+    ):
         assert step["end_bytes"] == stats["allocated_bytes.all.current"]
         assert not step["complete"]
 

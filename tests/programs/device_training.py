@@ -29,7 +29,9 @@ def make_batch(size):
     with torch.cuda.stream(side):
         batch = torch.randn(size, 50, 33, device=device)
     torch.cuda.current_stream().wait_stream(side)
-    batch.record_stream(torch.cuda.current_stream())  # its free now completes later than it is asked
+    batch.record_stream(
+        torch.cuda.current_stream()
+    )  # its free now completes later than it is asked
     return batch
 
 

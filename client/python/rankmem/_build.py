@@ -36,10 +36,10 @@ def probe_library() -> Path:
     for folder in folders:
         if (folder / name).exists() and _is_trusted(folder):
             return folder / name
-    folder = next((folder for folder in folders if _make_writable(folder)), None)
-    if folder is None:
+    writable = next((folder for folder in folders if _make_writable(folder)), None)
+    if writable is None:
         raise BuildError(f"cannot write to {folders[0]}. Set RANKMEM_CACHE_DIR")
-    library = folder / name
+    library = writable / name
     with library.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not library.exists():
