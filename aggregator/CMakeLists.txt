@@ -26,6 +26,18 @@ rankmem_library(ingest
   LINK rankmem_categorize rankmem_merge rankmem_replay rankmem_store absl::synchronization)
 
 rankmem_library(query
-  SOURCES query/aligned_step.cc query/attribution.cc query/compare_ranks.cc query/explain_peak.cc
-          query/get_timeline.cc query/lists.cc query/selection.cc
+  SOURCES query/aligned_step.cc query/attribution.cc query/compare_ranks.cc query/compare_runs.cc
+          query/event_tree.cc query/explain_peak.cc query/get_timeline.cc query/get_tree.cc
+          query/lists.cc query/selection.cc
   LINK rankmem_merge rankmem_store)
+
+rankmem_library(import
+  SOURCES formats/import/capture.cc formats/import/chrome_trace.cc formats/import/file.cc
+          formats/import/import.cc formats/import/inference.cc formats/import/pickle.cc
+          formats/import/snapshot.cc formats/import/span_stacks.cc formats/import/timeline.cc
+  LINK rankmem_categorize rankmem_replay simdjson::simdjson ZLIB::ZLIB)
+
+rankmem_library(export
+  SOURCES formats/export/csv.cc formats/export/export.cc formats/export/history.cc
+          formats/export/perfetto.cc formats/export/snapshot.cc formats/export/timeline.cc
+  LINK rankmem_query)

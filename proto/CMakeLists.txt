@@ -27,7 +27,7 @@ function(rankmem_generated_library name)
 endfunction()
 
 rankmem_generated_library(messages
-  PROTOS rankmem/v1/ingest rankmem/v1/query rankmem/store/v1/store
+  PROTOS rankmem/v1/ingest rankmem/v1/query rankmem/store/v1/store rankmem/perfetto/v1/trace
   LINK protobuf::libprotobuf)
 
 rankmem_generated_library(services GRPC

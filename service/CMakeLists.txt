@@ -4,14 +4,16 @@ rankmem_library(metrics
 
 rankmem_library(rpc
   SOURCES rpc/address.cc rpc/ingest_loop.cc rpc/ingest_service.cc rpc/query_client.cc
-          rpc/query_service.cc rpc/server.cc
-  LINK rankmem_channel rankmem_ingest rankmem_metrics rankmem_query gRPC::grpc++_reflection
+          rpc/query_service.cc rpc/server.cc rpc/status.cc rpc/upload.cc
+  LINK rankmem_channel rankmem_export rankmem_ingest rankmem_metrics gRPC::grpc++_reflection
        spdlog::spdlog)
 
 rankmem_library(cli
-  SOURCES cli/child.cc cli/compare.cc cli/local_aggregator.cc cli/output.cc cli/peak.cc cli/run.cc
-          cli/runs.cc cli/serve.cc cli/steps.cc cli/table.cc cli/text.cc cli/timeline.cc cli/views.cc
-  LINK rankmem_relay rankmem_rpc)
+  SOURCES cli/child.cc cli/compare.cc cli/diff.cc cli/export.cc cli/import.cc cli/local_aggregator.cc
+          cli/output.cc cli/peak.cc cli/progress.cc cli/run.cc cli/runs.cc cli/serve.cc cli/steps.cc
+          cli/table.cc cli/text.cc cli/threshold.cc cli/timeline.cc cli/trace.cc cli/tree.cc
+          cli/views.cc
+  LINK rankmem_import rankmem_relay rankmem_rpc)
 
 rankmem_executable(rankmem SOURCES cli/main.cc LINK rankmem_cli CLI11::CLI11)
 target_compile_definitions(rankmem PRIVATE RANKMEM_VERSION="${PROJECT_VERSION}")

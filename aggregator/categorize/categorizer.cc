@@ -28,6 +28,7 @@ std::optional<Category> CategoryOf(v1::Role role) {
 
 // The first rule that fits wins. `flow` is what data flow says of the allocation or its site.
 Category Decide(const Allocation& allocation, bool carried, const SiteTraits& site, Category flow) {
+  if (allocation.given) return *allocation.given;
   if (const std::optional<Category> category = CategoryOf(allocation.role)) return *category;
   if (site.unsharded_parameter) return Category::kParameter;
   if (flow == Category::kParameter && !allocation.freed_in_call) return Category::kParameter;

@@ -36,6 +36,11 @@ constexpr auto kUnshardedParameter = std::to_array<Code>({
 constexpr auto kCompiledGraph =
     std::to_array<Code>({{"_functorch/_aot_autograd/runtime_wrappers.py"}, {"fx/graph_module.py"}});
 
+// A snapshot's stacks have these, and no frames for modules.
+constexpr auto kModuleCall = std::to_array<Code>({{"nn/modules/module.py", "_call_impl"}});
+constexpr auto kModelBuilding =
+    std::to_array<Code>({{"nn/modules/", "__init__"}, {"nn/modules/module.py", "_apply"}});
+
 constexpr auto kLoader = std::to_array<Code>({{"utils/data/"}});
 
 constexpr auto kOptimizer =
@@ -58,6 +63,8 @@ void EnterTorchFunction(std::string_view path, std::string_view function, SiteTr
   if (is(kNotCommunication)) traits.communication = false;
   if (is(kUnshardedParameter)) traits.unsharded_parameter = true;
   if (is(kLoader)) traits.in_loader = true;
+  if (is(kModuleCall)) traits.in_model = !traits.in_loader;
+  if (is(kModelBuilding)) traits.builds_model = true;
   if (is(kCompiledGraph) && !traits.in_optimizer) traits.in_model = true;
   if (is(kOptimizer) && !is(kNotOptimizer)) {
     traits.in_optimizer = true;
@@ -92,7 +99,9 @@ SiteTraits Enter(const Frame& frame, SiteTraits traits) {
       traits.recomputing = true;
       break;
     case v1::FRAME_KIND_ANNOTATION:
-      if (frame.name == "Optimizer.step") traits.in_optimizer = true;  // the C++ client's
+      // All that a C++ program, or a Chrome trace without stacks, has to go by.
+      if (frame.name.starts_with("Optimizer.step")) traits.in_optimizer = true;
+      if (frame.name.starts_with("enumerate(DataLoader)")) traits.in_loader = true;
       if (frame.name == "allocator total") traits.allocator_total = true;
       break;
     case v1::FRAME_KIND_THREAD:

@@ -13,6 +13,7 @@ struct SiteTraits {
   bool recomputing = false;
   bool in_optimizer = false;  // its closure aside
   bool in_loader = false;
+  bool builds_model = false;
   bool communication = false;
   bool unsharded_parameter = false;
   bool allocator_total = false;  // stands for all memory of an allocator without a trace

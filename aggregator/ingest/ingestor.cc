@@ -22,18 +22,20 @@ absl::Status Check(const v1::Hello& hello) {
         fmt::format("the rank speaks protocol version {}, and the aggregator 1 to {}; upgrade it",
                     hello.protocol_version(), wire::kProtocolVersion));
   }
-  if (hello.run().empty() || hello.run().size() > Ingestor::kMaxNameBytes) {
+  if (hello.run().empty() || hello.run().size() > wire::kMaxNameBytes) {
     return absl::InvalidArgumentError(
-        fmt::format("a run's name must have 1 to {} bytes", Ingestor::kMaxNameBytes));
+        fmt::format("a run's name must have 1 to {} bytes", wire::kMaxNameBytes));
   }
-  if (hello.rank() >= hello.world_size() || hello.world_size() > Ingestor::kMaxWorldSize) {
+  if (hello.rank() >= hello.world_size() || hello.world_size() > wire::kMaxWorldSize) {
     return absl::InvalidArgumentError(
         fmt::format("rank {} of {} is not possible; the limit is {} ranks", hello.rank(),
-                    hello.world_size(), Ingestor::kMaxWorldSize));
+                    hello.world_size(), wire::kMaxWorldSize));
   }
-  if (hello.stream_id() == 0 || hello.host().size() > Ingestor::kMaxNameBytes ||
+  if (hello.stream_id() == 0 || hello.host().size() > wire::kMaxNameBytes ||
+      hello.provenance().ByteSizeLong() > wire::kMaxNameBytes ||
       !IsPlausibleTime(hello.clock_offset_ns())) {
-    return absl::InvalidArgumentError("the Hello has no stream id, or an absurd host or clock");
+    return absl::InvalidArgumentError(
+        "the Hello has no stream id, or an absurd host, clock or provenance");
   }
   return absl::OkStatus();
 }
@@ -63,7 +65,31 @@ absl::StatusOr<v1::IngestResponse> Ingestor::Receive(Link& link, const v1::Inges
   response.set_acknowledged(pipeline.sequence());
   // Only in answer to a batch: one with a checkpoint may be next in line.
   response.set_send_checkpoint(request.has_batch() && pipeline.needs_checkpoint());
+  response.set_trace_steps(std::exchange(stream->steps_to_trace, 0));
   return response;
+}
+
+absl::StatusOr<v1::TraceStepsResponse> Ingestor::TraceSteps(const v1::TraceStepsRequest& request) {
+  if (request.steps() > kMaxStepsToTrace) {
+    return absl::InvalidArgumentError(
+        fmt::format("at most {} steps can be traced at a time", kMaxStepsToTrace));
+  }
+  v1::TraceStepsResponse response;
+  response.set_steps(std::max(request.steps(), 1U));
+  response.set_earliest_step(UINT64_MAX);
+  for (auto& [id, stream] : streams_) {
+    const RankPipeline& pipeline = *stream.pipeline;
+    if (stream.links == 0 || pipeline.ended() || pipeline.attempt().run_name != request.run())
+      continue;
+    stream.steps_to_trace = response.steps();
+    response.set_ranks(response.ranks() + 1);
+    response.set_earliest_step(std::min(response.earliest_step(), pipeline.open_step() + 1));
+  }
+  if (response.ranks() > 0) return response;
+  return absl::FailedPreconditionError(
+      fmt::format("no rank of a run '{}' is connected, and only a live job can be traced; `rankmem "
+                  "runs` lists the runs",
+                  request.run()));
 }
 
 absl::Status Ingestor::Connect(Link& link, const v1::Hello& hello, int64_t now_ns) {
@@ -79,7 +105,7 @@ absl::Status Ingestor::Connect(Link& link, const v1::Hello& hello, int64_t now_n
   ++stream.links;
   link.stream_ = hello.stream_id();
   link.epoch_ = epoch_;
-  board_.SetConnected(stream.pipeline->attempt(), stream.pipeline->rank(), true, now_ns);
+  stream.pipeline->SetConnected(true, now_ns);
   return absl::OkStatus();
 }
 
@@ -122,7 +148,7 @@ void Ingestor::Disconnect(Link& link, int64_t now_ns) {
   stream->unlinked_ns = now_ns;
   // The rank's whole machine may have died, and this is all that will ever be known.
   Write([&] { return pipeline.StoreOpenStep(now_ns); }).IgnoreError();
-  board_.SetConnected(pipeline.attempt(), pipeline.rank(), false, now_ns);
+  pipeline.SetConnected(false, now_ns);
   if (pipeline.ended()) streams_.erase(id);
 }
 
@@ -151,9 +177,7 @@ absl::Status Ingestor::Commit(int64_t now_ns) {
 
   if (db_.in_transaction()) db_.Run("ROLLBACK").IgnoreError();
   // What is in memory is now ahead of the store.
-  for (const auto& [id, stream] : streams_) {
-    board_.SetConnected(stream.pipeline->attempt(), stream.pipeline->rank(), false, now_ns);
-  }
+  for (const auto& [id, stream] : streams_) stream.pipeline->SetConnected(false, now_ns);
   streams_.clear();
   ++epoch_;
   return std::exchange(store_failure_, absl::OkStatus());

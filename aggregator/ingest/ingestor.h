@@ -14,8 +14,7 @@ namespace rankmem {
 // messages and the time, from one thread, and acknowledges nothing before Commit has succeeded.
 class Ingestor {
  public:
-  static constexpr size_t kMaxNameBytes = 256;
-  static constexpr uint32_t kMaxWorldSize = 1'000'000;
+  static constexpr uint32_t kMaxStepsToTrace = 1000;
   // A step that takes longer is stored this often as far as it has come.
   static constexpr int64_t kOpenStepIntervalNs = 5'000'000'000;
   // A rank that is away for longer has to begin again from a checkpoint.
@@ -36,6 +35,9 @@ class Ingestor {
                                              int64_t received_ns);
   void Disconnect(Link& link, int64_t now_ns);
 
+  // Passes the request on with the next answer to each of the run's ranks.
+  absl::StatusOr<v1::TraceStepsResponse> TraceSteps(const v1::TraceStepsRequest& request);
+
   // Call about once a second.
   void Tick(int64_t now_ns);
 
@@ -47,6 +49,7 @@ class Ingestor {
     std::unique_ptr<RankPipeline> pipeline;
     int links = 0;
     int64_t unlinked_ns = 0;
+    uint32_t steps_to_trace = 0;
     absl::Status fault;  // the rank's
   };
 

@@ -24,6 +24,12 @@ RankPipeline::RankPipeline(store::Database& db, LiveBoard& board, store::Enrolme
   identity_.set_attempt(attempt_.number);
   identity_.set_rank(rank());
   identity_.set_host(row_.description.host());
+  if (row_.description.has_provenance())
+    *identity_.mutable_provenance() = row_.description.provenance();
+}
+
+void RankPipeline::SetConnected(bool connected, int64_t now_ns) {
+  if (!imported()) board_.SetConnected(attempt_, rank(), connected, now_ns);
 }
 
 absl::Status RankPipeline::Apply(const v1::Batch& batch, int64_t now_ns) {
@@ -36,7 +42,8 @@ absl::Status RankPipeline::Apply(const v1::Batch& batch, int64_t now_ns) {
   if (last_stored_ns_ == 0) last_stored_ns_ = now_ns;
   RANKMEM_RETURN_IF_ERROR(
       replay_.Apply(batch, [&](Segment& segment) { return CloseSegment(segment, now_ns); }));
-  open_step_changed_ = replay_.synchronized();
+  // A file has no step after its last boundary.
+  open_step_changed_ = replay_.synchronized() && !imported();
 
   row_.sequence = batch.sequence();
   v1::Rank& description = row_.description;
@@ -44,9 +51,11 @@ absl::Status RankPipeline::Apply(const v1::Batch& batch, int64_t now_ns) {
   description.set_lost_events(enrolled_.lost_events() + replay_.lost_events());
   description.set_unmatched_frees(enrolled_.unmatched_frees() + replay_.unmatched_frees());
   const int64_t last_event_ns = replay_.open_segment().end_ns + clock_->offset_ns();
-  board_.NoteBatch(
-      attempt_, rank(), batch.events().kinds_size(), description.lost_events(),
-      replay_.synchronized() && !ended() ? std::max<int64_t>(now_ns - last_event_ns, 0) : 0);
+  const int64_t lag_ns =
+      replay_.synchronized() && !ended() ? std::max<int64_t>(now_ns - last_event_ns, 0) : 0;
+  if (!imported())
+    board_.NoteBatch(attempt_, rank(), batch.events().kinds_size(), description.lost_events(),
+                     lag_ns);
   if (ended()) RANKMEM_RETURN_IF_ERROR(StoreOpenStep(now_ns));
   return store::WriteRank(db_, row_);
 }
@@ -92,7 +101,7 @@ absl::Status RankPipeline::Store(const Segment& segment, StepSummary& step, bool
     uint64_t& peak_bytes = device == kCpu ? row_.cpu_peak_bytes : row_.gpu_peak_bytes;
     peak_bytes = std::max(peak_bytes, summary.step.peak_bytes());
   }
-  board_.NoteSegment(attempt_, rank(), latest, step, closed, now_ns);
+  if (!imported()) board_.NoteSegment(attempt_, rank(), latest, step, closed, now_ns);
   last_stored_ns_ = now_ns;
   return absl::OkStatus();
 }

@@ -40,15 +40,20 @@ class RankPipeline {
   // Stores the step in progress as far as it has come, if that is further than the last time.
   absl::Status StoreOpenStep(int64_t now_ns);
 
+  void SetConnected(bool connected, int64_t now_ns);
+
   const store::Attempt& attempt() const { return attempt_; }
   uint32_t rank() const { return row_.description.rank(); }
   ClockOffset& clock() { return *clock_; }
+  uint64_t open_step() const { return row_.steps; }
   uint64_t sequence() const { return row_.sequence; }
   bool ended() const { return row_.description.ending() != v1::ENDING_UNSPECIFIED; }
   bool needs_checkpoint() const { return !replay_.synchronized() && row_.sequence > 0 && !ended(); }
   int64_t last_stored_ns() const { return last_stored_ns_; }
 
  private:
+  // Such a rank is history, and stays off the board.
+  bool imported() const { return identity_.has_provenance(); }
   absl::Status CloseSegment(Segment& segment, int64_t now_ns);
   // Extends `step` by the categorized `segment`, and writes both.
   absl::Status Store(const Segment& segment, StepSummary& step, bool closed, int64_t now_ns);

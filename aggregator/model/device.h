@@ -12,8 +12,9 @@ namespace rankmem {
 using Device = uint8_t;
 inline constexpr Device kCpu = 0;
 inline constexpr Device kLastDevice = std::numeric_limits<Device>::max();
+inline constexpr Device kUnknownDevice = kLastDevice;  // of an imported file that does not say
 
-// `cpu` or `cuda:N`.
+// `cpu`, `cuda:N` or `unknown`.
 std::string DeviceName(Device device);
 
 struct DeviceRange {
@@ -25,7 +26,7 @@ struct DeviceRange {
 
 inline constexpr DeviceRange kAllGpus{1, kLastDevice};
 
-// Reads `cpu`, `cuda` or `cuda:N`. The empty name stands for all devices.
+// Reads a device's name, or `cuda`. The empty name stands for all devices.
 absl::StatusOr<DeviceRange> ParseDevices(const std::string& name);
 
 }  // namespace rankmem

@@ -45,6 +45,8 @@ Location Locate(const SiteTable& sites, SiteId site) {
 
 std::string_view PathInTorch(std::string_view file) {
   constexpr std::string_view kFolder = "/torch/";
+  if (file.starts_with(kFolder.substr(1)))
+    return file.substr(kFolder.size() - 1);  // in a Chrome trace
   const size_t at = file.rfind(kFolder);
   if (at == std::string_view::npos) return {};
   // An environment may be named torch as well.

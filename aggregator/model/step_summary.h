@@ -30,4 +30,9 @@ struct DeviceSummary {
 // One step of one rank. The CPU is always among its devices.
 using StepSummary = std::map<Device, DeviceSummary>;
 
+// True for the CPU's summary of an imported step whose file says nothing of the CPU.
+inline bool IsPlaceholder(const v1::Step& step) {
+  return step.has_provenance() && step.device() == "cpu" && step.peak_bytes() == 0;
+}
+
 }  // namespace rankmem

@@ -20,7 +20,8 @@ absl::StatusOr<v1::ExplainPeakResponse> ExplainPeak(store::Database& db,
   RANKMEM_ASSIGN_OR_RETURN(const auto parts,
                            store::ReadPeak(db, row.key, row.device, sites.size()));
   const auto copy_page = [&](auto all, auto* page) {
-    return CopyPage(std::move(all), request.page_size(), request.page_token(), *page, response);
+    return CopyPage(std::move(all), PageSize(request.page_size()), request.page_token(), *page,
+                    response);
   };
   if (request.by() == v1::GROUPING_MODULE) {
     RANKMEM_RETURN_IF_ERROR(copy_page(GroupByModule(parts, sites), response.mutable_modules()));

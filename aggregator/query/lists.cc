@@ -22,6 +22,7 @@ v1::Run Describe(const store::Attempt& attempt, const std::vector<store::RankRow
   for (const store::RankRow& rank : ranks) {
     const bool running = rank.description.ending() == v1::ENDING_UNSPECIFIED;
     run.set_running_ranks(run.running_ranks() + (running ? 1 : 0));
+    run.set_imported(rank.description.has_provenance());
     run.set_steps(std::max(run.steps(), rank.steps));
     run.set_lost_events(run.lost_events() + rank.description.lost_events());
     cpu_peak_bytes = std::max(cpu_peak_bytes, rank.cpu_peak_bytes);
@@ -79,7 +80,9 @@ absl::StatusOr<v1::ListStepsResponse> ListSteps(store::Database& db,
                                              next.key.rank, next.device));
     rows.pop_back();
   }
-  for (store::StepRow& row : rows) *response.add_steps() = std::move(row.summary);
+  for (store::StepRow& row : rows) {
+    if (!IsPlaceholder(row.summary)) *response.add_steps() = std::move(row.summary);
+  }
   return response;
 }
 

@@ -15,8 +15,8 @@ namespace rankmem::query {
 
 inline constexpr uint32_t kMaxPageSize = 1000;
 
-inline uint32_t PageSize(uint32_t requested) {
-  return requested == 0 ? kMaxPageSize : std::min(requested, kMaxPageSize);
+inline uint32_t PageSize(uint32_t requested, uint32_t most = kMaxPageSize) {
+  return requested == 0 ? most : std::min(requested, most);
 }
 
 // A page token is the position of the page's first entry: N numbers with dots between them.
@@ -32,14 +32,14 @@ absl::StatusOr<std::array<uint64_t, N>> ParsePageToken(const std::string& token,
   return absl::InvalidArgumentError("the page token is not one that this query gave out");
 }
 
-// Adds a page of `all` to `page`, and sets the response's token for the next.
+// Adds a page of `all` to `page`. If there is more, it sets the response's token for the next.
 template <typename Item, typename Response>
 absl::Status CopyPage(std::vector<Item> all, uint32_t page_size, const std::string& token,
                       google::protobuf::RepeatedPtrField<Item>& page, Response& response) {
   const auto position = ParsePageToken<1>(token, {0});
   if (!position.ok()) return position.status();
   const size_t first = std::min<uint64_t>((*position)[0], all.size());
-  const size_t end = std::min<size_t>(first + PageSize(page_size), all.size());
+  const size_t end = std::min<size_t>(first + page_size, all.size());
   for (size_t i = first; i < end; ++i) page.Add(std::move(all[i]));
   if (end < all.size()) response.set_next_page_token(std::to_string(end));
   return absl::OkStatus();

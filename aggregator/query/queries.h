@@ -24,4 +24,9 @@ absl::StatusOr<v1::GetTimelineResponse> GetTimeline(store::Database& db,
 absl::StatusOr<v1::ExplainPeakResponse> ExplainPeak(store::Database& db,
                                                     const v1::ExplainPeakRequest& request);
 
+absl::StatusOr<v1::GetTreeResponse> GetTree(store::Database& db, const v1::GetTreeRequest& request);
+
+absl::StatusOr<v1::CompareRunsResponse> CompareRuns(store::Database& db,
+                                                    const v1::CompareRunsRequest& request);
+
 }  // namespace rankmem::query

@@ -49,15 +49,16 @@ bool RankSites::IsUserCode(std::string_view file) const {
     return file == "<string>" || file == "<stdin>" || file.starts_with("<ipython-input") ||
            file.starts_with("<python-input");
   }
-  constexpr std::array<std::string_view, 3> kLibraryMarks = {"/site-packages/", "/dist-packages/",
-                                                             "/torchinductor_"};
+  constexpr std::array<std::string_view, 4> kLibraryMarks = {"/site-packages/", "/dist-packages/",
+                                                             "/lib/python3.", "/torchinductor_"};
   const auto is_marked = [&](std::string_view mark) {
     return file.find(mark) != std::string_view::npos;
   };
   const auto is_below = [&](const std::string& folder) {
     return file.starts_with(folder) && file.substr(folder.size()).starts_with('/');
   };
-  return !file.empty() && std::ranges::none_of(kLibraryMarks, is_marked) &&
+  return !file.empty() && !file.starts_with("torch/") &&
+         std::ranges::none_of(kLibraryMarks, is_marked) &&
          std::ranges::none_of(library_paths_, is_below);
 }
 

@@ -41,8 +41,9 @@ absl::Status Replay::Restart(const v1::Checkpoint& checkpoint, Sink sink) {
     return absl::InvalidArgumentError("a checkpoint goes back a step, or is out of range");
   }
   // Joining a rank that is under way is a gap too, though nobody counted its events.
-  const bool gap =
-      checkpoint.lost_events() > 0 || (!synchronized_ && checkpoint.next_allocation() > 0);
+  const bool joining =
+      !synchronized_ && checkpoint.next_allocation() > 0 && !checkpoint.beginning();
+  const bool gap = checkpoint.lost_events() > 0 || joining;
   if (synchronized_) {
     open_.complete &= !gap;
     RANKMEM_RETURN_IF_ERROR(Close(/*ends_step=*/checkpoint.step() > open_.step, sink));
@@ -137,6 +138,9 @@ absl::Status Replay::Touch(const wire::Event& event, SiteId site) {
     if (event.value > v1::Role_MAX) return Malformed(event, "states an unknown role");
     allocation->role = static_cast<v1::Role>(event.value);
     allocation->tensor = site;
+  } else if (event.kind == v1::EVENT_KIND_CATEGORY) {
+    if (event.value >= kCategories.size()) return Malformed(event, "states an unknown category");
+    allocation->given = kCategories[event.value];
   } else if (event.kind == v1::EVENT_KIND_READ || event.kind == v1::EVENT_KIND_WRITE) {
     Log(event.kind, index);
   } else {

@@ -78,6 +78,7 @@ absl::StatusOr<RankRow> FindOrAddRank(Database& db, const rankmem::v1::Hello& he
   rank.description.set_host(hello.host());
   rank.description.set_pid(hello.pid());
   rank.description.set_late_start(hello.late_start());
+  if (hello.has_provenance()) *rank.description.mutable_provenance() = hello.provenance();
   RANKMEM_RETURN_IF_ERROR(WriteRank(db, rank));
   return rank;
 }

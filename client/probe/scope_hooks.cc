@@ -63,8 +63,7 @@ void OnNodeEnd(const at::RecordFunction& scope, at::ObserverContext* /*unused*/)
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): as deep as the lists of a schema
-void AddOperands(const c10::IValue& argument, bool written,
-                 Operands& operands) {
+void AddOperands(const c10::IValue& argument, bool written, Operands& operands) {
   if (argument.isList()) {
     for (const c10::IValue& item : argument.toListRef()) AddOperands(item, written, operands);
   }

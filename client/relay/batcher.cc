@@ -6,7 +6,7 @@ namespace rankmem::relay {
 
 using ring::Kind;
 
-static_assert(static_cast<int>(Kind::kUnmatchedFree) == v1::EventKind_MAX);
+static_assert(static_cast<int>(Kind::kUnmatchedFree) == v1::EVENT_KIND_UNMATCHED_FREE);
 static_assert(static_cast<int>(ring::Role::kLeaf) == v1::Role_MAX);
 static_assert(static_cast<int>(ring::FrameKind::kTensor) == v1::FrameKind_MAX);
 

@@ -28,6 +28,7 @@ constexpr auto kLayouts = [] {
   of[v1::EVENT_KIND_READ] = of[v1::EVENT_KIND_WRITE] = {.allocation = true};
   of[v1::EVENT_KIND_RESTORE] = {.allocation = true, .size = true, .site = true, .device = true};
   of[v1::EVENT_KIND_ROLE] = {.allocation = true, .site = true, .value = true};
+  of[v1::EVENT_KIND_CATEGORY] = {.allocation = true, .value = true};
   of[v1::EVENT_KIND_SWITCH_THREAD] = {.value = true};
   of[v1::EVENT_KIND_BEGIN_OPERATOR] = {.site = true};
   of[v1::EVENT_KIND_FAIL] = {.size = true, .site = true, .device = true};

@@ -10,6 +10,9 @@ namespace rankmem::wire {
 
 inline constexpr uint32_t kProtocolVersion = 1;
 
+inline constexpr uint32_t kMaxWorldSize = 1'000'000;
+inline constexpr size_t kMaxNameBytes = 256;  // of a run or a host
+
 // The metadata key that names a call's run, so that a proxy can route by it.
 inline constexpr const char* kRunMetadataKey = "rankmem-run";
 

@@ -42,6 +42,18 @@ struct RunOptions {
   std::vector<std::string> command;
 };
 
+struct TreeOptions {
+  std::string filter;
+  bool torch_frames = false;
+  std::optional<uint32_t> max_depth;
+};
+
+struct DiffOptions {
+  std::string other_run;
+  std::optional<uint32_t> other_attempt;
+  std::string fail_above;  // a Threshold, or empty
+};
+
 absl::Status Serve(const ServeOptions& options);
 // Returns the command's exit status.
 absl::StatusOr<int> Run(const RunOptions& options);
@@ -52,5 +64,10 @@ absl::Status Compare(const Query& query, std::optional<double> min_excess_ratio)
 // `by` is category, site, module or op. A table has `top` rows at most.
 absl::Status Peak(const Query& query, const std::string& by, size_t top);
 absl::Status Timeline(const Query& query, std::optional<uint32_t> points);
+absl::Status Tree(const Query& query, const TreeOptions& options);
+absl::Status Trace(const Query& query, uint32_t steps);
+absl::Status Diff(const Query& query, const DiffOptions& options, size_t top);
+absl::Status Import(const Query& query, const std::vector<std::string>& paths);
+absl::Status Export(const Query& query, const std::string& format, const std::string& path);
 
 }  // namespace rankmem::cli

@@ -71,6 +71,7 @@ std::string RanksView(const v1::CompareRanksResponse& comparison) {
 
 std::string JobPeakView(rpc::QueryClient& client, const v1::CompareRanksResponse& comparison) {
   if (comparison.ranks_size() < 2 || comparison.ranks_size() > kMaxRanksToMerge) return "";
+  if (!IsKnown(comparison.ranks(0), "times")) return "";
   v1::GetTimelineRequest request;
   request.set_run(comparison.run());
   request.set_attempt(comparison.attempt());
@@ -124,6 +125,8 @@ std::string OutliersView(const v1::CompareRanksResponse& comparison) {
 
 std::string TroublesView(const v1::CompareRanksResponse& comparison) {
   std::vector<std::string> lines;
+  if (const auto& ranks = comparison.ranks(); !ranks.empty() && ranks[0].has_provenance())
+    lines.push_back(ProvenanceView(ranks[0]));
   for (const v1::Step& rank : comparison.ranks()) {
     if (rank.has_failed_allocation()) lines.push_back(FailureView(rank));
   }

@@ -10,6 +10,7 @@
 #include "client/relay/relay.h"
 #include "proto/wire/protocol.h"
 #include "service/cli/commands.h"
+#include "service/cli/threshold.h"
 #include "service/rpc/address.h"
 
 namespace rankmem::cli {
@@ -23,7 +24,12 @@ std::string CheckAddress(const std::string& text) {
 }
 
 std::string CheckNotEmpty(const std::string& text) {
-  return text.empty() ? "must not be empty" : "";
+  if (text.empty()) return "must not be empty";
+  return {};
+}
+
+std::string CheckThreshold(const std::string& text) {
+  return std::string(Threshold::Parse(text).status().message());
 }
 
 // CLI11 by itself would read 010 as eight, and -1 as a huge number.
@@ -71,6 +77,11 @@ class CommandLine {
     AddCompare();
     AddPeak();
     AddTimeline();
+    AddTree();
+    AddTrace();
+    AddDiff();
+    AddImport();
+    AddExport();
     AddRelay();
   }
 
@@ -112,7 +123,7 @@ class CommandLine {
   CLI::App& AddQuery(const std::string& name, const std::string& help,
                      const std::function<absl::Status()>& run) {
     CLI::App& command = AddCommand(name, help, Plain(run));
-    AddAddress(command, "--aggregator", query_.source.aggregator, "Ask this aggregator")
+    AddAddress(command, "--aggregator", query_.source.aggregator, "Use this aggregator")
         ->excludes(AddDataDirectory(command, query_.source.data_directory));
     command.add_flag("--json", query_.json, "Print the gRPC response as JSON");
     return command;
@@ -199,6 +210,82 @@ class CommandLine {
     AddNumber(command, "--points", points_, "At most this many, each the highest of its stretch");
   }
 
+  void AddTree() {
+    CLI::App& command =
+        AddRunQuery("tree", "Show a step as nested frames, modules, operators and allocations",
+                    [this] { return Tree(query_, tree_); });
+    AddNumber(command, "--rank", query_.rank, "By default the one with the highest peak");
+    AddStepChoice(command);
+    command
+        .add_option("--filter", tree_.filter,
+                    "Only nodes with this in their name or file, and their kin")
+        ->type_name("TEXT");
+    AddNumber(command, "--depth", tree_.max_depth, "Only this many levels");
+    command.add_flag("--torch-frames", tree_.torch_frames,
+                     "Also show the Python frames inside torch");
+  }
+
+  void AddTrace() {
+    CLI::App& command = AddQuery("trace", "Have a live job record the operators of its next steps",
+                                 [this] { return Trace(query_, steps_); });
+    command.add_option("RUN", query_.run, "The run's name")->required()->type_name("");
+    AddNumber(command, "--steps", steps_, "How many")
+        ->capture_default_str()
+        ->check(CLI::Range(1, 1000).description(""));
+  }
+
+  void AddDiff() {
+    CLI::App& command =
+        AddQuery("diff", "Show how the peak of one run differs from that of another",
+                 [this] { return Diff(query_, diff_, top_); });
+    command.add_option("RUN_A", query_.run, "The run to compare with")->required()->type_name("");
+    command.add_option("RUN_B", diff_.other_run, "The run that has changed")
+        ->required()
+        ->type_name("");
+    command
+        .add_option("--fail-above", diff_.fail_above,
+                    "Exit with 1 if the peak has grown by more, such as 5% or 512MiB")
+        ->type_name("AMOUNT")
+        ->check(CheckThreshold);
+    AddNumber(command, "--attempt", query_.attempt, "Which start of RUN_A; by default the latest");
+    AddNumber(command, "--attempt-b", diff_.other_attempt, "Likewise of RUN_B");
+    AddNumber(command, "--rank", query_.rank, "By default each run's with the highest peak");
+    AddStepChoice(command);
+    command.add_option("--device", query_.device, "cpu, cuda or cuda:N")->type_name("DEVICE");
+    AddNumber(command, "--top", top_, "Rows in each table")->capture_default_str();
+  }
+
+  void AddImport() {
+    CLI::App& command =
+        AddQuery("import", "Make a run of CUDA snapshots, memory timelines or Chrome traces",
+                 [this] { return Import(query_, paths_); });
+    command.add_option("PATH", paths_, "A file, gzipped or not, or a folder with one per rank")
+        ->required()
+        ->type_name("");
+    command.add_option("--run", query_.run, "The run's name")
+        ->required()
+        ->type_name("NAME")
+        ->check(CheckNotEmpty);
+  }
+
+  void AddExport() {
+    CLI::App& command = AddRunQuery("export", "Write a run in another tool's format",
+                                    [this] { return Export(query_, format_, output_); });
+    command.remove_option(command.get_option("--json"));
+    command
+        .add_option("--format", format_,
+                    "The first two hold all ranks; the others, the one with the highest peak")
+        ->required()
+        ->type_name("")
+        ->check(CLI::IsMember({"perfetto", "csv", "snapshot", "timeline", "raw"}));
+    command.add_option("-o,--output", output_, "Gzipped if it ends in .gz; - is standard output")
+        ->required()
+        ->type_name("PATH")
+        ->check(CheckNotEmpty);
+    AddNumber(command, "--rank", query_.rank, "Only this rank");
+    AddNumber(command, "--step", query_.step, "Only this step");
+  }
+
   // What a probe starts. Its flags are not for users.
   void AddRelay() {
     CLI::App& command =
@@ -226,6 +313,12 @@ class CommandLine {
   std::string by_;
   size_t top_ = 15;
   std::optional<uint32_t> points_;
+  TreeOptions tree_;
+  uint32_t steps_ = 1;
+  DiffOptions diff_;
+  std::vector<std::string> paths_;
+  std::string format_;
+  std::string output_;
 };
 
 }  // namespace

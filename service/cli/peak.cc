@@ -27,6 +27,7 @@ std::string CategoriesView(const v1::Step& step) {
 }
 
 std::string PhasesView(const v1::Step& step) {
+  if (!IsKnown(step, "phases")) return "";
   std::vector<std::string> peaks;
   for (const auto& [phase, bytes] : PhasesOf(step.phase_peaks())) {
     if (bytes > 0) peaks.push_back(fmt::format("{} {}", phase, Bytes(bytes)));
@@ -65,16 +66,8 @@ absl::Status Peak(const Query& query, const std::string& by, size_t top) {
   v1::Grouping grouping = v1::GROUPING_UNSPECIFIED;
   v1::Grouping_Parse("GROUPING_" + absl::AsciiStrToUpper(by), &grouping);
   request.set_by(grouping);
-  rpc::QueryClient client = Connect(query.source);
-  RANKMEM_ASSIGN_OR_RETURN(auto response, client.Call(&Stub::ExplainPeak, request));
-  if (!response.next_page_token().empty()) {
-    // A live run can reach a higher peak between two pages.
-    request.set_attempt(response.step().attempt());
-    request.set_rank(response.step().rank());
-    request.set_step(response.step().step());
-    request.set_device(response.step().device());
-    RANKMEM_ASSIGN_OR_RETURN(response, client.CallForAll(&Stub::ExplainPeak, request));
-  }
+  RANKMEM_ASSIGN_OR_RETURN(const auto response,
+                           Connect(query.source).CallForAll(&Stub::ExplainPeak, request));
   if (query.json) return PrintJson(response);
 
   const v1::Step& step = response.step();
@@ -83,7 +76,7 @@ absl::Status Peak(const Query& query, const std::string& by, size_t top) {
                                  Heading(response.run(), step.attempt(), step.step()), step.rank(),
                                  wire::Printable(step.device()), Bytes(step.peak_bytes()),
                                  remarks.empty() ? "" : " (" + remarks + ")");
-  text += FailureView(step) + PhasesView(step) + "\n";
+  text += ProvenanceView(step) + FailureView(step) + PhasesView(step) + "\n";
   if (grouping == v1::GROUPING_MODULE || grouping == v1::GROUPING_OP) {
     text += GroupsView(grouping == v1::GROUPING_OP ? response.ops() : response.modules(), by,
                        step.peak_bytes(), top);

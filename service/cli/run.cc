@@ -8,7 +8,6 @@
 #include <algorithm>
 #include <cstdio>
 
-#include "aggregator/ingest/ingestor.h"
 #include "aggregator/model/status_macros.h"
 #include "client/relay/relay.h"
 #include "service/cli/child.h"
@@ -118,9 +117,9 @@ absl::StatusOr<std::string> Summary(const Source& source, const std::string& nam
 absl::StatusOr<int> Run(const RunOptions& options) {
   Child child;
   const std::string name = wire::ValidUtf8(NameFor(options));
-  if (name.size() > Ingestor::kMaxNameBytes) {
+  if (name.size() > wire::kMaxNameBytes) {
     return absl::InvalidArgumentError(fmt::format(
-        "a run's name can have {} bytes at most; choose a shorter --run", Ingestor::kMaxNameBytes));
+        "a run's name can have {} bytes at most; choose a shorter --run", wire::kMaxNameBytes));
   }
   RANKMEM_ASSIGN_OR_RETURN(auto variables, Injection());
   std::optional<LocalAggregator> local;

@@ -6,6 +6,14 @@
 #include "service/cli/text.h"
 
 namespace rankmem::cli {
+namespace {
+
+const char* StateOf(const v1::Run& run) {
+  if (run.running_ranks() > 0) return "not ended";
+  return run.imported() ? "imported" : "ended";
+}
+
+}  // namespace
 
 absl::Status ListRuns(const Query& query) {
   RANKMEM_ASSIGN_OR_RETURN(const auto response,
@@ -28,8 +36,7 @@ absl::Status ListRuns(const Query& query) {
                   all_reported ? std::to_string(run.ranks())
                                : fmt::format("{} of {}", run.ranks(), run.world_size()),
                   std::to_string(run.steps()), Bytes(run.peak_bytes()),
-                  run.lost_events() == 0 ? "" : std::to_string(run.lost_events()),
-                  run.running_ranks() == 0 ? "ended" : "not ended"});
+                  run.lost_events() == 0 ? "" : std::to_string(run.lost_events()), StateOf(run)});
   }
   return Print(table.ToString());
 }

@@ -23,19 +23,20 @@ absl::Status ListSteps(const Query& query) {
   columns.push_back({"", kLeft});
   Table table(std::move(columns));
   for (const v1::Step& step : response.steps()) {
-    std::vector<std::string> cells = {std::to_string(step.step()),
-                                      std::to_string(step.rank()),
-                                      step.device(),
-                                      Duration(step.end_time_ns() - step.start_time_ns()),
-                                      Bytes(step.end_bytes()),
-                                      step.has_reserved_bytes() ? Bytes(step.reserved_bytes()) : "",
-                                      Bytes(step.peak_bytes())};
+    std::vector<std::string> cells = {
+        std::to_string(step.step()),
+        std::to_string(step.rank()),
+        step.device(),
+        IsKnown(step, "times") ? Duration(step.end_time_ns() - step.start_time_ns()) : "",
+        Bytes(step.end_bytes()),
+        step.has_reserved_bytes() ? Bytes(step.reserved_bytes()) : "",
+        Bytes(step.peak_bytes())};
     AddCategoryCells(step.at_peak(), cells);
     cells.emplace_back(step.traced() ? "traced" : "");
     cells.push_back(Remarks(step));
     table.AddRow(std::move(cells));
   }
-  return Print(table.ToString());
+  return Print(table.ToString() + ProvenanceView(response.steps(0)));
 }
 
 }  // namespace rankmem::cli

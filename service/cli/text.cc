@@ -50,7 +50,7 @@ std::string Ranges(std::span<const uint32_t> numbers) {
 }
 
 std::string Place(std::string_view file, uint32_t line) {
-  if (file.empty()) return "(no Python frame)";
+  if (file.empty()) return "(not known)";
   std::error_code ignored;
   const std::string here = std::filesystem::current_path(ignored).string() + "/";
   if (here.size() > 2 && file.starts_with(here)) file.remove_prefix(here.size());

@@ -62,6 +62,21 @@ std::string SitesView(const google::protobuf::RepeatedPtrField<v1::Site>& sites,
   return table.ToString(2);
 }
 
+bool IsKnown(const v1::Step& step, std::string_view what) {
+  return std::ranges::count(step.provenance().not_known(), what) == 0;
+}
+
+std::string ProvenanceView(const v1::Step& step) {
+  if (!step.has_provenance()) return "";
+  const v1::Provenance& file = step.provenance();
+  std::string text = fmt::format("From a file ({}).", file.format());
+  if (file.categories() == v1::CATEGORY_SOURCE_INFERRED)
+    text += " Categories are inferred from its stacks.";
+  if (!file.not_known().empty())
+    text += fmt::format(" Not known: {}.", fmt::join(file.not_known(), ", "));
+  return wire::Printable(text) + "\n";
+}
+
 std::string FailureView(const v1::Step& step) {
   if (!step.has_failed_allocation()) return "";
   const v1::FailedAllocation& failure = step.failed_allocation();

@@ -26,6 +26,11 @@ void AddCategoryCells(const v1::CategoryBytes& categories, std::vector<std::stri
 std::string SitesView(const google::protobuf::RepeatedPtrField<v1::Site>& sites,
                       uint64_t total_bytes, size_t top);
 
+// False if the step is from a file that lacks `what`; see v1::Provenance.
+bool IsKnown(const v1::Step& step, std::string_view what);
+// Empty unless the step is imported.
+std::string ProvenanceView(const v1::Step& step);
+
 // Empty unless an allocation failed in the step.
 std::string FailureView(const v1::Step& step);
 

@@ -24,7 +24,7 @@ class RankCall final : public grpc::ServerBidiReactor<v1::IngestRequest, v1::Ing
     if (request_.has_hello()) {
       const v1::Hello& hello = request_.hello();
       name_ = fmt::format("rank {} of run '{}'", hello.rank(),
-                          wire::Printable(hello.run().substr(0, Ingestor::kMaxNameBytes)));
+                          wire::Printable(hello.run().substr(0, wire::kMaxNameBytes)));
     }
     loop_.Post(
         [this, received_ns = absl::GetCurrentTimeNanos()](Ingestor& ingestor) {

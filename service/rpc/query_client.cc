@@ -1,18 +1,15 @@
 #include "service/rpc/query_client.h"
 
-#include <fmt/format.h>
 #include <grpcpp/server_builder.h>
 
 #include <chrono>
 
-#include "aggregator/ingest/ingestor.h"
 #include "proto/wire/channel.h"
 #include "proto/wire/protocol.h"
-#include "service/rpc/status.h"
 
 namespace rankmem::rpc {
 
-constexpr std::chrono::seconds kCallDeadline{120};
+constexpr std::chrono::hours kExportDeadline{6};
 
 QueryClient QueryClient::ForAggregator(std::string address) {
   QueryClient client;
@@ -23,7 +20,8 @@ QueryClient QueryClient::ForAggregator(std::string address) {
 
 QueryClient QueryClient::ForDirectory(std::filesystem::path data_directory) {
   QueryClient client;
-  client.service_ = std::make_unique<QueryService>(std::move(data_directory));
+  client.address_ = data_directory;
+  client.service_ = std::make_unique<QueryService>(std::move(data_directory), nullptr);
   client.server_ = grpc::ServerBuilder().RegisterService(client.service_.get()).BuildAndStart();
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(-1);
@@ -31,32 +29,25 @@ QueryClient QueryClient::ForDirectory(std::filesystem::path data_directory) {
   return client;
 }
 
-void QueryClient::Prepare(grpc::ClientContext& context, const std::string& run) {
-  context.set_deadline(std::chrono::system_clock::now() + kCallDeadline);
+void QueryClient::Prepare(grpc::ClientContext& context, const std::string& run,
+                          std::chrono::seconds patience) {
+  context.set_deadline(std::chrono::system_clock::now() + patience);
   if (run.empty()) return;
   context.AddMetadata(wire::kRunMetadataKey,
-                      wire::PercentEncode(run.substr(0, Ingestor::kMaxNameBytes)));
+                      wire::PercentEncode(run.substr(0, wire::kMaxNameBytes)));
 }
 
-absl::Status QueryClient::Explain(const grpc::Status& status) const {
-  if (address_.empty()) return FromGrpc(status);
-  switch (status.error_code()) {
-    case grpc::UNAVAILABLE:
-    case grpc::DEADLINE_EXCEEDED: {
-      // The end of gRPC's message is the system's own word, such as "Connection refused".
-      const std::string& detail = status.error_message();
-      const size_t last = detail.rfind(": ");
-      return absl::UnavailableError(
-          fmt::format("no aggregator answers at {} ({}); start one with `rankmem serve`, or read "
-                      "its --data-dir",
-                      address_, last == std::string::npos ? detail : detail.substr(last + 2)));
-    }
-    case grpc::UNIMPLEMENTED:
-      return absl::UnimplementedError(fmt::format(
-          "{} does not know this query; check the address, or upgrade that aggregator", address_));
-    default:
-      return FromGrpc(status);
-  }
+absl::Status QueryClient::Export(
+    const v1::ExportRunRequest& request,
+    absl::FunctionRef<absl::Status(const v1::ExportRunResponse&)> take) {
+  grpc::ClientContext context;
+  Prepare(context, request.run(), kExportDeadline);
+  const auto reader = stub_->ExportRun(&context, request);
+  absl::Status taken;
+  for (v1::ExportRunResponse piece; taken.ok() && reader->Read(&piece);) taken = take(piece);
+  if (!taken.ok()) context.TryCancel();
+  const grpc::Status status = reader->Finish();
+  return taken.ok() ? ExplainFailure(address_, status) : taken;
 }
 
 }  // namespace rankmem::rpc

@@ -1,14 +1,17 @@
 #pragma once
 
+#include <absl/functional/function_ref.h>
 #include <absl/status/statusor.h>
 #include <grpcpp/server.h>
 
+#include <chrono>
 #include <filesystem>
 #include <memory>
 #include <string>
 
 #include "rankmem/v1/query.grpc.pb.h"
 #include "service/rpc/query_service.h"
+#include "service/rpc/status.h"
 
 namespace rankmem::rpc {
 
@@ -31,7 +34,7 @@ class QueryClient {
     Prepare(context, run);
     Response response;
     const grpc::Status status = (*stub_.*method)(&context, request, &response);
-    if (!status.ok()) return Explain(status);
+    if (!status.ok()) return ExplainFailure(address_, status);
     return response;
   }
 
@@ -42,19 +45,39 @@ class QueryClient {
     do {
       const absl::StatusOr<Response> page = Call(method, request);
       if (!page.ok()) return page.status();
-      all.MergeFrom(*page);
+      Join(*page, all, request);
       request.set_page_token(page->next_page_token());
     } while (!request.page_token().empty());
     all.clear_next_page_token();
     return all;
   }
 
+  // Stops at the first error of `take`.
+  absl::Status Export(const v1::ExportRunRequest& request,
+                      absl::FunctionRef<absl::Status(const v1::ExportRunResponse&)> take);
+
  private:
   QueryClient() = default;
-  static void Prepare(grpc::ClientContext& context, const std::string& run);
-  absl::Status Explain(const grpc::Status& status) const;
 
-  std::string address_;  // empty for a directory
+  // Each page repeats the steps that it is about. A live run can reach a higher peak between two
+  // pages, so the request is pinned to the step of the first.
+  template <typename Request, typename Response>
+  static void Join(const Response& page, Response& all, Request& request) {
+    if constexpr (requires { page.step().rank(); }) all.clear_step();
+    if constexpr (requires { page.other_step(); }) {
+      all.clear_other_step();
+    } else if constexpr (requires { page.step().rank(); }) {
+      request.set_attempt(page.step().attempt());
+      request.set_rank(page.step().rank());
+      request.set_step(page.step().step());
+    }
+    all.MergeFrom(page);
+  }
+
+  static void Prepare(grpc::ClientContext& context, const std::string& run,
+                      std::chrono::seconds patience = std::chrono::minutes(2));
+
+  std::string address_;
   std::unique_ptr<QueryService> service_;
   std::unique_ptr<grpc::Server> server_;
   std::unique_ptr<Stub> stub_;

@@ -1,7 +1,11 @@
 #include "service/rpc/query_service.h"
 
+#include <absl/synchronization/notification.h>
+
+#include "aggregator/formats/export/export.h"
 #include "aggregator/query/queries.h"
 #include "aggregator/store/data_directory.h"
+#include "service/rpc/ingest_loop.h"
 #include "service/rpc/status.h"
 
 namespace rankmem::rpc {
@@ -49,6 +53,53 @@ grpc::Status QueryService::ExplainPeak(grpc::ServerContext* /*context*/,
                                        const v1::ExplainPeakRequest* request,
                                        v1::ExplainPeakResponse* response) {
   return Answer(query::ExplainPeak, data_directory_, *request, *response);
+}
+
+grpc::Status QueryService::GetTree(grpc::ServerContext* /*context*/,
+                                   const v1::GetTreeRequest* request,
+                                   v1::GetTreeResponse* response) {
+  return Answer(query::GetTree, data_directory_, *request, *response);
+}
+
+grpc::Status QueryService::CompareRuns(grpc::ServerContext* /*context*/,
+                                       const v1::CompareRunsRequest* request,
+                                       v1::CompareRunsResponse* response) {
+  return Answer(query::CompareRuns, data_directory_, *request, *response);
+}
+
+grpc::Status QueryService::ExportRun(grpc::ServerContext* /*context*/,
+                                     const v1::ExportRunRequest* request,
+                                     grpc::ServerWriter<v1::ExportRunResponse>* writer) {
+  absl::StatusOr<store::Database> snapshot = store::OpenSnapshot(data_directory_);
+  if (!snapshot.ok()) return ToGrpc(snapshot.status());
+  v1::ExportRunResponse piece;
+  const absl::StatusOr<std::string> content =
+      exporting::Export(*snapshot, *request, [&](std::string_view data) {
+        piece.set_data(std::string(data));
+        return writer->Write(piece);
+      });
+  if (!content.ok()) return ToGrpc(content.status());
+  piece.clear_data();
+  piece.set_content(*content);
+  writer->Write(piece);
+  return grpc::Status::OK;
+}
+
+grpc::Status QueryService::TraceSteps(grpc::ServerContext* /*context*/,
+                                      const v1::TraceStepsRequest* request,
+                                      v1::TraceStepsResponse* response) {
+  if (!loop_) {
+    return {grpc::FAILED_PRECONDITION,
+            "no job is sending to this data directory, and only a live job can be traced; name its "
+            "--aggregator"};
+  }
+  absl::StatusOr<v1::TraceStepsResponse> answer;
+  absl::Notification done;
+  loop_->Post([&](Ingestor& ingestor) { answer = ingestor.TraceSteps(*request); },
+              [&](const absl::Status& /*committed*/) { done.Notify(); });
+  done.WaitForNotification();
+  if (answer.ok()) *response = *answer;
+  return ToGrpc(answer.status());
 }
 
 }  // namespace rankmem::rpc

@@ -7,12 +7,15 @@
 
 namespace rankmem::rpc {
 
+class IngestLoop;
+
 // Answers each call from a snapshot of its own, so that queries and ingest never wait for each
 // other. It is synchronous, since SQLite blocks.
 class QueryService final : public v1::QueryService::Service {
  public:
-  explicit QueryService(std::filesystem::path data_directory)
-      : data_directory_(std::move(data_directory)) {}
+  // Without a `loop`, there are no live ranks to ask for anything.
+  QueryService(std::filesystem::path data_directory, IngestLoop* loop)
+      : data_directory_(std::move(data_directory)), loop_(loop) {}
 
   grpc::Status ListRuns(grpc::ServerContext* context, const v1::ListRunsRequest* request,
                         v1::ListRunsResponse* response) override;
@@ -24,9 +27,18 @@ class QueryService final : public v1::QueryService::Service {
                            v1::GetTimelineResponse* response) override;
   grpc::Status ExplainPeak(grpc::ServerContext* context, const v1::ExplainPeakRequest* request,
                            v1::ExplainPeakResponse* response) override;
+  grpc::Status GetTree(grpc::ServerContext* context, const v1::GetTreeRequest* request,
+                       v1::GetTreeResponse* response) override;
+  grpc::Status CompareRuns(grpc::ServerContext* context, const v1::CompareRunsRequest* request,
+                           v1::CompareRunsResponse* response) override;
+  grpc::Status ExportRun(grpc::ServerContext* context, const v1::ExportRunRequest* request,
+                         grpc::ServerWriter<v1::ExportRunResponse>* writer) override;
+  grpc::Status TraceSteps(grpc::ServerContext* context, const v1::TraceStepsRequest* request,
+                          v1::TraceStepsResponse* response) override;
 
  private:
   std::filesystem::path data_directory_;
+  IngestLoop* loop_;
 };
 
 }  // namespace rankmem::rpc

@@ -33,7 +33,7 @@ void Configure(grpc::ServerBuilder& builder) {
 // Each part uses those above it.
 struct Server::Parts {
   Parts(std::unique_ptr<store::WritableStore> opened, const std::filesystem::path& directory)
-      : store(std::move(opened)), queries(directory) {}
+      : store(std::move(opened)), queries(directory, &loop) {}
 
   std::unique_ptr<store::WritableStore> store;
   LiveBoard board;

@@ -1,4 +1,3 @@
-// gRPC's codes and Abseil's have the same numbers.
 #pragma once
 
 #include <absl/status/status.h>
@@ -8,15 +7,9 @@
 
 namespace rankmem::rpc {
 
-inline grpc::Status ToGrpc(const absl::Status& status) {
-  // gRPC drops a message that does not fit in its metadata, and one may quote a caller's text.
-  constexpr size_t kMaxMessageBytes = 2000;
-  return {static_cast<grpc::StatusCode>(status.code()),
-          std::string(status.message().substr(0, kMaxMessageBytes))};
-}
+grpc::Status ToGrpc(const absl::Status& status);
 
-inline absl::Status FromGrpc(const grpc::Status& status) {
-  return {static_cast<absl::StatusCode>(status.error_code()), status.error_message()};
-}
+// Puts a failed call to the aggregator at `address` into words, with the remedy.
+absl::Status ExplainFailure(const std::string& address, const grpc::Status& status);
 
 }  // namespace rankmem::rpc

@@ -4,8 +4,19 @@
 `start()` once, as early as it can.
 """
 
-from rankmem._api import start, step, stop
+from rankmem._api import record, start, step, stop
+from rankmem._memory import Allocation, Allocations, Frame, Memory
 from rankmem._schedule import Schedule
 
-__all__ = ["Schedule", "start", "step", "stop"]
+__all__ = [
+    "Allocation",
+    "Allocations",
+    "Frame",
+    "Memory",
+    "Schedule",
+    "record",
+    "start",
+    "step",
+    "stop",
+]
 __version__ = "0.1.0"

@@ -1,5 +1,11 @@
 """The public functions. They import torch only when they are called."""
 
+import contextlib
+import sys
+import traceback
+from collections.abc import Iterator
+
+from rankmem._memory import Memory
 from rankmem._schedule import Schedule
 
 
@@ -50,3 +56,26 @@ def stop() -> None:
     from rankmem._client import client
 
     client.stop()
+
+
+@contextlib.contextmanager
+def record() -> Iterator[Memory]:
+    """Records the allocations of a `with` block, for assertions in tests. It needs no aggregator.
+
+    Blocks may nest, and may be part of a program that is being recorded anyway.
+
+    Raises:
+        RuntimeError: rankmem cannot work here. Figures of 0 would make a test pass for nothing.
+    """
+    from rankmem._client import client
+    from rankmem._record import read_capture
+
+    # Above this frame are contextlib's, the one with the `with`, and then its callers.
+    frames = [frame.f_code for frame, _ in traceback.walk_stack(sys._getframe(2))]
+    callers = [(code.co_filename, code.co_name) for code in reversed(frames[1:])]
+    memory = Memory()
+    capture = client.begin_capture()
+    try:
+        yield memory
+    finally:
+        memory._outcome = read_capture(client.end_capture(capture), callers)

@@ -32,6 +32,7 @@ class _Recording:
     group: tuple[int, int] | None = None  # the process group that the relay was told of
     manual_steps: bool = False
     early_scans: int = 0
+    captures: int = 0
 
 
 class Client:
@@ -80,6 +81,25 @@ class Client:
                 recording.roles.scan()
         finally:
             recording.probe.end()
+
+    def begin_capture(self) -> tuple[_Recording, int]:
+        recording = self._recording or self._begin(late=True)
+        if recording is None:
+            raise RuntimeError("rankmem cannot record here; the line on standard error says why")
+        recording.captures += 1
+        recording.early_scans = 0
+        recording.roles.scan()  # names the modules
+        return recording, recording.probe.begin_capture()
+
+    def end_capture(self, capture: tuple[_Recording, int]) -> bytes:
+        recording, begin = capture
+        if recording is not self._recording:
+            raise RuntimeError("recording was stopped inside a `with rankmem.record()` block")
+        records = recording.probe.end_capture(begin)
+        recording.captures -= 1
+        if recording.captures == 0 and self._options is None:
+            self.stop()
+        return records
 
     def on_module(self, module: Module, child: Module | None = None) -> None:
         is_new = self._registry.modules.add(module)

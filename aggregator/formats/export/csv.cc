@@ -1,0 +1,64 @@
+// One row for each step, rank and device, with the largest site of its peak.
+
+#include <absl/strings/str_replace.h>
+
+#include "aggregator/formats/export/history.h"
+#include "aggregator/model/status_macros.h"
+#include "aggregator/query/attribution.h"
+
+namespace rankmem::exporting {
+namespace {
+
+// A spreadsheet runs a cell that begins like a formula, in quotes or not, unless an apostrophe
+// leads.
+std::string Cell(const std::string& text) {
+  const size_t first = text.find_first_not_of(' ');
+  const bool formula = first != std::string::npos &&
+                       std::string_view("=+-@\t\r\n").find(text[first]) != std::string_view::npos;
+  return fmt::format("\"{}{}\"", formula ? "'" : "", absl::StrReplaceAll(text, {{"\"", "\"\""}}));
+}
+
+std::string CategorySourceOf(const v1::Step& step) {
+  if (!step.has_provenance()) return "measured";
+  if (step.provenance().categories() == v1::CATEGORY_SOURCE_STATED) return "stated";
+  return step.provenance().categories() == v1::CATEGORY_SOURCE_INFERRED ? "inferred" : "not known";
+}
+
+absl::Status WriteRow(const Job& job, const store::StepRow& row) {
+  const v1::Step& step = row.summary;
+  if (IsPlaceholder(step)) return absl::OkStatus();
+  Output& out = job.output;
+  out.Format("{},{},{},{},{},{},{},{},{},{},{},{},{}", Cell(job.selection.attempt.run_name),
+             step.attempt(), step.step(), step.rank(), Cell(step.host()), step.device(),
+             step.finished(), step.complete(), step.start_time_ns(), step.end_time_ns(),
+             step.peak_bytes(), step.end_bytes(),
+             step.has_reserved_bytes() ? std::to_string(step.reserved_bytes()) : "");
+  const Breakdown at_peak(step.at_peak());
+  for (const Category category : kCategories) out.Format(",{}", at_peak[category]);
+  out.Format(",{}", CategorySourceOf(step));
+
+  RANKMEM_ASSIGN_OR_RETURN(const auto parts,
+                           store::ReadPeak(job.db, row.key, row.device, job.sites.size()));
+  const std::vector<v1::Site> sites = query::GroupBySite(parts, job.sites);
+  if (sites.empty()) {
+    out.Write(",,,,\r\n");
+  } else {
+    const v1::Site& site = sites[0];
+    out.Format(",{},{},{},{}\r\n", site.bytes(), Cell(site.file()),
+               site.line() == 0 ? "" : std::to_string(site.line()), Cell(site.module()));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status WriteCsv(const Job& job) {
+  job.output.Write(
+      "run,attempt,step,rank,host,device,finished,complete,start_time_ns,end_time_ns,peak_bytes,"
+      "end_bytes,reserved_bytes");
+  for (const Category category : kCategories) job.output.Format(",{}", NameOf(category));
+  job.output.Write(",categories,site_bytes,site_file,site_line,site_module\r\n");
+  return ForEachRow(job, job.steps, [&](const store::StepRow& row) { return WriteRow(job, row); });
+}
+
+}  // namespace rankmem::exporting

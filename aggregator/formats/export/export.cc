@@ -1,0 +1,61 @@
+#include "aggregator/formats/export/export.h"
+
+#include <algorithm>
+#include <array>
+
+#include "aggregator/formats/export/writers.h"
+#include "aggregator/model/status_macros.h"
+
+namespace rankmem::exporting {
+namespace {
+
+struct Format {
+  std::string_view name;
+  absl::Status (*write)(const Job&);
+  bool one_device;
+};
+
+constexpr auto kFormats = std::to_array<Format>({
+    {"perfetto", WritePerfetto, false},
+    {"csv", WriteCsv, false},
+    {"snapshot", WriteSnapshot, true},
+    {"timeline", WriteTimeline, true},
+    {"raw", WriteRawTimeline, true},
+});
+
+std::string InWords(const store::StepFilter& steps, const std::string& device) {
+  return fmt::format(
+      "{} of {}{}",
+      steps.first_step == steps.last_step ? fmt::format("step {}", steps.first_step) : "all steps",
+      steps.rank ? fmt::format("rank {}", *steps.rank) : "all ranks",
+      device.empty() ? "" : " on " + device);
+}
+
+}  // namespace
+
+absl::StatusOr<std::string> Export(store::Database& db, const v1::ExportRunRequest& request,
+                                   Sink sink) {
+  const auto* format = std::ranges::find(kFormats, request.format(), &Format::name);
+  if (format == kFormats.end()) {
+    return absl::InvalidArgumentError(fmt::format(
+        "'{}' is not a format; use perfetto, csv, snapshot, timeline or raw", request.format()));
+  }
+  query::Wanted wanted = query::WantedBy(request);
+  RANKMEM_ASSIGN_OR_RETURN(query::Selection selection, query::Select(db, wanted));
+  RANKMEM_ASSIGN_OR_RETURN(const store::StepRow highest, query::SelectPeak(db, selection, wanted));
+  store::StepFilter steps{selection.attempt.id, wanted.step.value_or(0),
+                          wanted.step.value_or(store::kLastStep), wanted.rank,
+                          wanted.device.empty() ? DeviceRange{} : selection.devices};
+  if (format->one_device) {
+    steps.rank = highest.key.rank;
+    steps.devices = {highest.device, highest.device};
+    wanted.device = DeviceName(highest.device);
+  }
+  RANKMEM_ASSIGN_OR_RETURN(const SiteTable sites, store::ReadSites(db, selection.attempt.run));
+  Output output(std::move(sink));
+  RANKMEM_RETURN_IF_ERROR(format->write({db, selection, sites, steps, output}));
+  output.Flush();
+  return InWords(steps, wanted.device);
+}
+
+}  // namespace rankmem::exporting

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <functional>
+#include <string>
+#include <string_view>
+
+#include "aggregator/store/database.h"
+#include "rankmem/v1/query.pb.h"
+
+namespace rankmem::exporting {
+
+// Gets the file piece by piece. Returns false if no more is wanted.
+using Sink = std::function<bool(std::string_view)>;
+
+// Writes the file without ever holding more than one step of it. Returns what it holds, in words.
+absl::StatusOr<std::string> Export(store::Database& db, const v1::ExportRunRequest& request,
+                                   Sink sink);
+
+}  // namespace rankmem::exporting

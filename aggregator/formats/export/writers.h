@@ -1,0 +1,61 @@
+// One writer for each format, each in a file of its own; export.cc lists them.
+#pragma once
+
+#include <fmt/format.h>
+
+#include <iterator>
+#include <string>
+
+#include "aggregator/formats/export/export.h"
+#include "aggregator/query/selection.h"
+
+namespace rankmem::exporting {
+
+// Gathers small writes into pieces for a Sink.
+class Output {
+ public:
+  explicit Output(Sink sink) : sink_(std::move(sink)) {}
+
+  void Write(std::string_view bytes) {
+    buffer_ += bytes;
+    if (buffer_.size() >= kPieceBytes) Flush();
+  }
+
+  template <typename... Values>
+  void Format(fmt::format_string<Values...> format, Values&&... values) {
+    fmt::format_to(std::back_inserter(buffer_), format, std::forward<Values>(values)...);
+    if (buffer_.size() >= kPieceBytes) Flush();
+  }
+
+  void Flush() {
+    wanted_ = wanted_ && sink_(buffer_);
+    buffer_.clear();
+  }
+
+  bool wanted() const { return wanted_; }
+
+ private:
+  static constexpr size_t kPieceBytes = size_t{1} << 20U;
+
+  Sink sink_;
+  std::string buffer_;
+  bool wanted_ = true;
+};
+
+// What to write, and where to.
+struct Job {
+  store::Database& db;
+  const query::Selection& selection;
+  const SiteTable& sites;
+  // For a format that holds one rank's device, this names just that.
+  store::StepFilter steps;
+  Output& output;
+};
+
+absl::Status WriteCsv(const Job& job);
+absl::Status WritePerfetto(const Job& job);
+absl::Status WriteRawTimeline(const Job& job);
+absl::Status WriteSnapshot(const Job& job);
+absl::Status WriteTimeline(const Job& job);
+
+}  // namespace rankmem::exporting

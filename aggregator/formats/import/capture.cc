@@ -1,0 +1,114 @@
+#include "aggregator/formats/import/capture.h"
+
+#include <absl/container/flat_hash_map.h>
+
+#include <algorithm>
+#include <functional>
+
+#include "aggregator/model/status_macros.h"
+#include "aggregator/replay/replay.h"
+#include "proto/wire/batch.h"
+
+namespace rankmem::import {
+namespace {
+
+class Stream {
+ public:
+  explicit Stream(const Capture& capture) : capture_(capture), ids_(capture.blocks.size()) {}
+
+  std::vector<v1::Batch> Write() {
+    const std::vector<Capture::Change>& changes = capture_.changes;
+    v1::Checkpoint checkpoint;
+    checkpoint.set_beginning(true);
+    checkpoint.set_step(capture_.first_step);
+    checkpoint.set_next_allocation(std::ranges::count_if(capture_.blocks, &Capture::Block::old));
+    checkpoint.set_time_ns(changes.empty() ? 0 : changes.front().time_ns);
+    writer_.Restart(checkpoint);
+
+    for (SiteId site = 1; site < capture_.sites.size(); ++site) Define(capture_.sites[site]);
+    for (uint32_t index = 0; index < capture_.blocks.size(); ++index) {
+      if (capture_.blocks[index].old) Add({.kind = v1::EVENT_KIND_RESTORE, .block = index});
+    }
+    for (const Capture::Change& change : changes) Add(change);
+    Add(wire::Event{.kind = v1::EVENT_KIND_END_STEP});
+    batches_.emplace_back(writer_.Take()).set_ending(v1::ENDING_STOPPED);
+    return std::move(batches_);
+  }
+
+ private:
+  uint32_t Text(std::string_view text) {
+    if (text.empty()) return 0;
+    const auto [entry, is_new] = texts_.try_emplace(text, texts_.size() + 1);
+    if (is_new) writer_.AddText(std::string(text.substr(0, RankSites::kMaxTextBytes)));
+    return entry->second;
+  }
+
+  void Define(const Frame& frame) {
+    writer_.AddSite({frame.parent, frame.kind, Text(frame.name), Text(frame.file), frame.line});
+    if (writer_.full()) batches_.push_back(writer_.Take());
+  }
+
+  void Add(const Capture::Change& change) {
+    if (change.kind == v1::EVENT_KIND_END_STEP) {
+      Add(wire::Event{.kind = change.kind, .time_ns = change.time_ns});
+      return;
+    }
+    const Capture::Block& block = capture_.blocks[change.block];
+    const bool is_new = change.kind == v1::EVENT_KIND_ALLOCATE ||
+                        change.kind == v1::EVENT_KIND_ADOPT ||
+                        change.kind == v1::EVENT_KIND_RESTORE;
+    uint64_t& id = ids_[change.block];
+    if (is_new) id = next_id_++;
+    Add(wire::Event{change.kind, change.time_ns, id, block.bytes, block.site, block.device});
+    if (is_new) {
+      Add(wire::Event{.kind = v1::EVENT_KIND_CATEGORY,
+                      .allocation = id,
+                      .value = static_cast<uint32_t>(block.category)});
+    }
+  }
+
+  void Add(const wire::Event& event) {
+    writer_.AddEvent(event);
+    if (writer_.full()) batches_.push_back(writer_.Take());
+  }
+
+  const Capture& capture_;
+  wire::BatchWriter writer_;
+  std::vector<v1::Batch> batches_;
+  absl::flat_hash_map<std::string_view, uint32_t> texts_;
+  std::vector<uint64_t> ids_;  // by block
+  uint64_t next_id_ = 0;
+};
+
+}  // namespace
+
+uint32_t Capture::AddOld(Block block) {
+  block.old = true;
+  blocks.push_back(block);
+  return blocks.size() - 1;
+}
+
+uint32_t Capture::Add(int64_t time_ns, v1::EventKind kind, const Block& block) {
+  changes.push_back({time_ns, kind, static_cast<uint32_t>(blocks.size())});
+  blocks.push_back(block);
+  return blocks.size() - 1;
+}
+
+void Capture::NoteNotKnown(std::initializer_list<const char*> names) {
+  auto& known = *provenance.mutable_not_known();
+  for (const char* name : names) {
+    if (std::count(known.begin(), known.end(), name) == 0) known.Add(name);
+  }
+}
+
+absl::StatusOr<std::vector<v1::Batch>> ToBatches(const Capture& capture) {
+  std::vector<v1::Batch> batches = Stream(capture).Write();
+  SiteTable sites;
+  Replay rehearsal(RankSites(sites, {}));
+  for (const v1::Batch& batch : batches) {
+    RANKMEM_RETURN_IF_ERROR(rehearsal.Apply(batch, [](Segment&) { return absl::OkStatus(); }));
+  }
+  return batches;
+}
+
+}  // namespace rankmem::import

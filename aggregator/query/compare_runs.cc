@@ -1,0 +1,121 @@
+#include <algorithm>
+#include <cstdlib>
+#include <map>
+#include <set>
+
+#include "aggregator/model/status_macros.h"
+#include "aggregator/query/attribution.h"
+#include "aggregator/query/paging.h"
+#include "aggregator/query/queries.h"
+#include "aggregator/query/selection.h"
+
+namespace rankmem::query {
+namespace {
+
+struct Peak {
+  v1::Step step;
+  std::vector<v1::Site> sites;
+};
+
+absl::StatusOr<Peak> FindPeak(store::Database& db, const Wanted& wanted) {
+  RANKMEM_ASSIGN_OR_RETURN(Selection selection, Select(db, wanted));
+  RANKMEM_ASSIGN_OR_RETURN(const store::StepRow row, SelectPeak(db, selection, wanted));
+  RANKMEM_ASSIGN_OR_RETURN(const SiteTable sites, store::ReadSites(db, selection.attempt.run));
+  RANKMEM_ASSIGN_OR_RETURN(const auto parts,
+                           store::ReadPeak(db, row.key, row.device, sites.size()));
+  return Peak{row.summary, GroupBySite(parts, sites)};
+}
+
+// Those of `peak` that `other` does not have.
+std::set<std::string> FilesOnlyIn(const Peak& peak, const Peak& other) {
+  std::set<std::string> files;
+  for (const v1::Site& site : peak.sites) files.insert(site.file());
+  for (const v1::Site& site : other.sites) files.erase(site.file());
+  return files;
+}
+
+// How many names two paths have in common at their ends.
+int64_t SharedTail(const std::string& a, const std::string& b) {
+  const std::string rooted_a = "/" + a;
+  const std::string rooted_b = "/" + b;
+  const auto differing =
+      std::mismatch(rooted_a.rbegin(), rooted_a.rend(), rooted_b.rbegin(), rooted_b.rend());
+  return std::count(rooted_a.rbegin(), differing.first, '/');
+}
+
+// CI checks each version out into another folder. A file that only the old run has takes the name
+// of the most similar one that only the new run has, if they share at least their own name.
+void FollowMovedFiles(Peak& before, const Peak& after) {
+  const std::set<std::string> candidates = FilesOnlyIn(after, before);
+  if (candidates.empty()) return;
+  std::map<std::string, std::string> new_names;
+  for (const std::string& file : FilesOnlyIn(before, after)) {
+    const auto likeness = [&](const std::string& candidate) { return SharedTail(file, candidate); };
+    const std::string& best = *std::ranges::max_element(candidates, {}, likeness);
+    if (likeness(best) > 0) new_names[file] = best;
+  }
+  for (v1::Site& site : before.sites) {
+    if (const auto moved = new_names.find(site.file()); moved != new_names.end())
+      site.set_file(moved->second);
+  }
+}
+
+using Key = std::pair<std::string, uint32_t>;
+
+std::vector<v1::Difference> Differences(const Peak& before, const Peak& after,
+                                        Key (*key_of)(const v1::Site&)) {
+  std::map<Key, std::pair<uint64_t, uint64_t>> sizes;
+  for (const v1::Site& site : before.sites) sizes[key_of(site)].first += site.bytes();
+  for (const v1::Site& site : after.sites) sizes[key_of(site)].second += site.bytes();
+  std::vector<v1::Difference> differences;
+  for (const auto& [key, bytes] : sizes) {
+    if (bytes.first == bytes.second) continue;
+    v1::Difference& difference = differences.emplace_back();
+    difference.set_name(key.first);
+    difference.set_line(key.second);
+    difference.set_bytes(bytes.first);
+    difference.set_other_bytes(bytes.second);
+    difference.set_change_bytes(static_cast<int64_t>(bytes.second - bytes.first));
+  }
+  std::ranges::stable_sort(differences, std::greater(),
+                           [](const v1::Difference& d) { return std::abs(d.change_bytes()); });
+  return differences;
+}
+
+Key ByCategory(const v1::Site& site) { return {site.category(), 0}; }
+Key ByModule(const v1::Site& site) { return {site.module(), 0}; }
+Key ByLine(const v1::Site& site) { return {site.file(), site.line()}; }
+
+}  // namespace
+
+absl::StatusOr<v1::CompareRunsResponse> CompareRuns(store::Database& db,
+                                                    const v1::CompareRunsRequest& request) {
+  Wanted wanted = WantedBy(request);
+  RANKMEM_ASSIGN_OR_RETURN(Peak before, FindPeak(db, wanted));
+  wanted.run = request.other_run();
+  wanted.attempt.reset();
+  if (request.has_other_attempt()) wanted.attempt = request.other_attempt();
+  RANKMEM_ASSIGN_OR_RETURN(const Peak after, FindPeak(db, wanted));
+  FollowMovedFiles(before, after);
+
+  v1::CompareRunsResponse response;
+  response.set_run(request.run());
+  response.set_other_run(request.other_run());
+  *response.mutable_step() = before.step;
+  *response.mutable_other_step() = after.step;
+  response.set_change_bytes(
+      static_cast<int64_t>(after.step.peak_bytes() - before.step.peak_bytes()));
+  if (request.page_token().empty()) {
+    for (v1::Difference& category : Differences(before, after, ByCategory)) {
+      *response.add_categories() = std::move(category);
+    }
+  }
+  const uint32_t size = PageSize(request.page_size());
+  RANKMEM_RETURN_IF_ERROR(CopyPage(Differences(before, after, ByModule), size, request.page_token(),
+                                   *response.mutable_modules(), response));
+  RANKMEM_RETURN_IF_ERROR(CopyPage(Differences(before, after, ByLine), size, request.page_token(),
+                                   *response.mutable_lines(), response));
+  return response;
+}
+
+}  // namespace rankmem::query

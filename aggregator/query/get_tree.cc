@@ -1,0 +1,38 @@
+#include "aggregator/model/status_macros.h"
+#include "aggregator/query/event_tree.h"
+#include "aggregator/query/paging.h"
+#include "aggregator/query/queries.h"
+#include "aggregator/query/selection.h"
+
+namespace rankmem::query {
+
+constexpr uint32_t kMaxNodesPerPage = 5000;
+
+absl::StatusOr<v1::GetTreeResponse> GetTree(store::Database& db,
+                                            const v1::GetTreeRequest& request) {
+  const Wanted wanted = WantedBy(request);
+  RANKMEM_ASSIGN_OR_RETURN(Selection selection, Select(db, wanted));
+  RANKMEM_ASSIGN_OR_RETURN(const store::StepRow row, SelectPeak(db, selection, wanted));
+  RANKMEM_ASSIGN_OR_RETURN(const SiteTable sites, store::ReadSites(db, selection.attempt.run));
+
+  EventTree tree(sites, wanted.device.empty() ? DeviceRange{} : selection.devices,
+                 request.torch_frames());
+  RANKMEM_ASSIGN_OR_RETURN(const auto segments, store::ReadSegments(db, row.key, sites.size()));
+  for (const Segment& segment : segments) tree.Add(segment, row.clock_offset_ns);
+  std::vector<v1::TreeNode> nodes = tree.Take();
+  if (!request.filter().empty()) FilterTree(nodes, request.filter());
+  if (request.has_max_depth()) {
+    std::erase_if(nodes,
+                  [&](const v1::TreeNode& node) { return node.depth() > request.max_depth(); });
+  }
+
+  v1::GetTreeResponse response;
+  response.set_run(request.run());
+  *response.mutable_step() = row.summary;
+  RANKMEM_RETURN_IF_ERROR(CopyPage(std::move(nodes),
+                                   PageSize(request.page_size(), kMaxNodesPerPage),
+                                   request.page_token(), *response.mutable_nodes(), response));
+  return response;
+}
+
+}  // namespace rankmem::query

@@ -1,0 +1,185 @@
+"""What `rankmem.record()` gives: plain records, which need neither torch nor the probe."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Literal, overload
+
+FrameKind = Literal[
+    "python", "module", "annotation", "operator", "backward", "recomputation", "thread"
+]
+
+
+@dataclasses.dataclass(frozen=True)
+class Frame:
+    """One level of an allocation's path. Only a Python frame has a file and a line."""
+
+    kind: FrameKind
+    name: str
+    file: str = ""
+    line: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line} {self.name}" if self.file else self.name or self.kind
+
+
+@dataclasses.dataclass(frozen=True)
+class Allocation:
+    """One piece of tensor memory.
+
+    Attributes:
+        bytes: The size that was asked for.
+        device: `cpu` or `cuda:N`.
+        path: The calls that led to it from the `with` block, outermost first, down to the innermost
+            operator. Python frames inside torch are left out. In backward, the path is that of the
+            forward call, followed by the autograd node.
+        file: The file of the innermost frame in the user's own code.
+        line: That frame's line.
+        freed: Whether it was freed before the block ended.
+    """
+
+    bytes: int
+    device: str
+    path: tuple[Frame, ...]
+    file: str
+    line: int
+    freed: bool
+
+    @property
+    def name(self) -> str:
+        """The names along the path, such as `test_loss > forward > aten::linear > aten::addmm`."""
+        return " > ".join(frame.name or frame.kind for frame in self.path)
+
+    @property
+    def module(self) -> str:
+        """The path of the innermost module that was running, or the empty string."""
+        return next((frame.name for frame in reversed(self.path) if frame.kind == "module"), "")
+
+    @property
+    def op(self) -> str:
+        """The outermost operator, or the empty string."""
+        return next((frame.name for frame in self.path if frame.kind == "operator"), "")
+
+
+class Allocations(Sequence[Allocation]):
+    """Allocations in the order in which they were made."""
+
+    def __init__(self, allocations: Iterable[Allocation] = ()) -> None:
+        self._allocations = tuple(allocations)
+
+    @property
+    def bytes(self) -> int:
+        """Their size together."""
+        return sum(allocation.bytes for allocation in self)
+
+    def filter(
+        self, name: str = "", *, device: str | None = None, min_bytes: int = 0
+    ) -> "Allocations":
+        """Those whose name contains `name`, on `device` (`cuda` is any GPU), from a size on."""
+        return Allocations(
+            allocation
+            for allocation in self
+            if name in allocation.name
+            and device in (None, allocation.device, allocation.device.partition(":")[0])
+            and allocation.bytes >= min_bytes
+        )
+
+    def report(self, top: int = 10) -> str:
+        """A table of the `top` largest, with those of one path and line together."""
+        groups: dict[tuple[str, str, str], list[int]] = {}
+        for allocation in self:
+            place = f"{allocation.file}:{allocation.line}" if allocation.file else "no line"
+            groups.setdefault((allocation.device, place, allocation.name), []).append(
+                allocation.bytes
+            )
+        largest = sorted(groups.items(), key=lambda group: -sum(group[1]))
+        lines = [
+            f"{_size(sum(sizes)):>11} in {len(sizes):<4} on {device}  {place}  {name}"
+            for (device, place, name), sizes in largest[:top]
+        ]
+        if rest := [size for _, sizes in largest[top:] for size in sizes]:
+            lines.append(f"{_size(sum(rest)):>11} in {len(rest):<4} elsewhere")
+        return "\n".join(lines) or "  (none)"
+
+    @overload
+    def __getitem__(self, index: int) -> Allocation: ...
+    @overload
+    def __getitem__(self, index: slice) -> "Allocations": ...
+    def __getitem__(self, index: int | slice) -> "Allocation | Allocations":
+        if isinstance(index, slice):
+            return Allocations(self._allocations[index])
+        return self._allocations[index]
+
+    def __iter__(self) -> Iterator[Allocation]:
+        return iter(self._allocations)
+
+    def __len__(self) -> int:
+        return len(self._allocations)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Allocations | list | tuple) and self._allocations == tuple(other)
+
+    def __repr__(self) -> str:
+        return f"<{len(self)} allocations of {_size(self.bytes)}>"
+
+    def __str__(self) -> str:
+        return self.report()
+
+
+@dataclasses.dataclass(frozen=True)
+class Outcome:
+    allocations: Allocations
+    at_peak: Allocations
+
+
+class Memory:
+    """The tensor memory that a `with rankmem.record()` block allocated, on all threads and devices.
+
+    Older memory does not count, whether the block frees it or not. The figures exist once the block
+    has ended, also by an exception.
+    """
+
+    def __init__(self) -> None:
+        self._outcome: Outcome | None = None
+
+    @property
+    def allocations(self) -> Allocations:
+        """All that the block made."""
+        return self._ended().allocations
+
+    @property
+    def remaining(self) -> Allocations:
+        """Those that were still live when it ended."""
+        return Allocations(allocation for allocation in self.allocations if not allocation.freed)
+
+    @property
+    def at_peak(self) -> Allocations:
+        """Those that were live at the peak."""
+        return self._ended().at_peak
+
+    @property
+    def peak_bytes(self) -> int:
+        """The most that was live at once."""
+        return self.at_peak.bytes
+
+    def report(self, top: int = 10) -> str:
+        """The totals, and the `top` largest at the peak and at the end. `print(memory)` shows it."""
+        return (
+            f"Allocated: {_size(self.allocations.bytes)} in {len(self.allocations)}\n"
+            f"At the peak: {_size(self.peak_bytes)}\n{self.at_peak.report(top)}\n"
+            f"Remaining: {_size(self.remaining.bytes)}\n{self.remaining.report(top)}"
+        )
+
+    def __str__(self) -> str:
+        return self.report()
+
+    def _ended(self) -> Outcome:
+        if self._outcome is None:
+            raise RuntimeError("the figures exist only after the `with rankmem.record()` block")
+        return self._outcome
+
+
+def _size(count: int) -> str:
+    for unit, name in ((2**30, "GiB"), (2**20, "MiB"), (2**10, "KiB")):
+        if count >= unit:
+            return f"{count / unit:.1f} {name}"
+    return f"{count} B"

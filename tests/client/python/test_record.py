@@ -1,0 +1,116 @@
+import gc
+import sys
+import threading
+import weakref
+
+import pytest
+import torch
+from torch import nn
+
+import rankmem
+
+
+def take(size):
+    return torch.empty(size, dtype=torch.uint8)
+
+
+def test_gives_all_allocations_those_that_remain_and_the_peak():
+    with rankmem.record() as memory:
+        kept = take(100)
+        take(1000)
+        more = take(50)
+    assert [a.bytes for a in memory.allocations] == [100, 1000, 50]
+    assert [a.bytes for a in memory.remaining] == [len(kept), len(more)]
+    assert [a.bytes for a in memory.at_peak] == [100, 1000]
+    assert memory.peak_bytes == 1100
+
+
+def test_older_memory_does_not_count_even_when_it_is_freed():
+    old = take(5000)
+    with rankmem.record() as memory:
+        del old
+        take(10)
+    assert memory.peak_bytes == 10
+    assert memory.remaining == []
+
+
+def test_an_allocation_is_named_by_its_python_and_operator_path():
+    with rankmem.record() as memory, torch.profiler.record_function("scope"):
+        torch.ones(3)
+        line = sys._getframe().f_lineno - 1
+    (allocation,) = memory.allocations
+    assert allocation.name == f"{sys._getframe().f_code.co_name} > scope > aten::ones > aten::empty"
+    assert (allocation.file, allocation.line, allocation.op) == (__file__, line, "aten::ones")
+
+
+@pytest.mark.parametrize("made_inside", [False, True])
+def test_backward_points_to_the_forward_module(made_inside):
+    def build():
+        return nn.Sequential(nn.Linear(8, 16, bias=False), nn.ReLU(), nn.Linear(16, 1, bias=False))
+
+    model = None if made_inside else build()
+    with rankmem.record() as memory:
+        model = model or build()
+        model(torch.ones(4, 8)).sum().backward()
+    gradients = memory.remaining.filter("Backward")
+    assert [(a.module, a.bytes) for a in gradients] == [("2", 16 * 4), ("0", 8 * 16 * 4)]
+
+
+def test_filters_combine():
+    with rankmem.record() as memory:
+        take(10), take(2000), torch.zeros(1000)
+    assert memory.allocations.filter("take").bytes == 2010
+    assert memory.allocations.filter("take", min_bytes=11, device="cpu").bytes == 2000
+    assert memory.allocations.filter(device="cuda") == []
+
+
+def test_blocks_nest_and_see_other_threads():
+    with rankmem.record() as outer:
+        take(1)
+        with rankmem.record() as inner:
+            thread = threading.Thread(target=take, args=[20])
+            thread.start()
+            thread.join()
+        take(300)
+    assert (inner.allocations.bytes, outer.allocations.bytes) == (20, 321)
+
+
+def test_an_exception_keeps_what_was_recorded():
+    memories = []
+
+    def fail():
+        with rankmem.record() as memory:
+            memories.append(memory)
+            take(7)
+            raise KeyError
+
+    with pytest.raises(KeyError):
+        fail()
+    assert memories[0].peak_bytes == 7
+
+
+def test_asking_too_early_is_an_error_and_not_a_zero():
+    with rankmem.record() as memory, pytest.raises(RuntimeError, match="only after"):
+        print(memory.peak_bytes)
+
+
+def test_the_report_names_sizes_and_lines():
+    with rankmem.record() as memory:
+        for _ in range(3):
+            take(2048)
+    assert "Allocated: 6.0 KiB in 3\nAt the peak: 2.0 KiB" in str(memory)
+    assert f"{__file__}:{take.__code__.co_firstlineno + 1}" in str(memory)
+
+
+def test_no_module_or_tensor_is_kept_alive_or_weakly_referenced():
+    with rankmem.record():
+        model = nn.Linear(4, 4)
+        optimizer = torch.optim.Adam(model.parameters())
+        model(torch.ones(4)).sum().backward()
+        optimizer.step()
+        with rankmem.record():  # scans
+            torch.utils.swap_tensors(model.weight, nn.Parameter(torch.ones(4, 4)))
+        references = [weakref.ref(model), weakref.ref(optimizer), weakref.ref(model.bias)]
+        del model, optimizer
+        gc.collect()
+        assert [reference() for reference in references] == [None] * 3

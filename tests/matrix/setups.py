@@ -1,0 +1,394 @@
+"""Real ways to train, each with the sizes that arithmetic gives for the end of a step.
+
+A set-up builds what it needs, and returns a `Training`.
+"""
+
+import contextlib
+import dataclasses
+import functools
+import queue
+import tempfile
+import threading
+from collections.abc import Callable
+
+import torch
+import torch.distributed as dist
+from reporting import nbytes
+from torch import nn
+from torch.nn import functional
+from torch.nn.parallel import DistributedDataParallel
+from torch.utils.checkpoint import checkpoint
+
+WIDTH, HIDDEN, BATCH = 64, 256, 512
+
+
+@dataclasses.dataclass
+class Training:
+    iterate: Callable[[], None]
+    expected: dict[str, int]
+
+
+def sizes(model, state=0, **others):
+    """`state` is the optimizer's bytes for one trainable parameter."""
+    trainable = [p for p in model.parameters() if p.requires_grad]
+    return {
+        "parameter": nbytes(model.parameters()),
+        "gradient": nbytes(trainable),
+        "optimizer_state": sum(map(state, trainable)) if state else 0,
+        "buffer": nbytes(model.buffers()),
+        **others,
+    }
+
+
+def adam(parameter):
+    return 2 * nbytes([parameter]) + 4  # two moments and a float32 counter
+
+
+def momentum(parameter):
+    return nbytes([parameter])
+
+
+def block():
+    return nn.Sequential(
+        nn.LayerNorm(WIDTH), nn.Linear(WIDTH, HIDDEN), nn.GELU(), nn.Linear(HIDDEN, WIDTH)
+    )
+
+
+def mlp():
+    return nn.Sequential(*(block() for _ in range(3)))
+
+
+def regression_loss(forward):
+    return functional.mse_loss(forward(torch.randn(BATCH, WIDTH)), torch.randn(BATCH, WIDTH))
+
+
+def loop(loss, *optimizers, set_to_none=True):
+    def iterate():
+        for optimizer in optimizers:
+            optimizer.zero_grad(set_to_none)
+        loss().backward()
+        for optimizer in optimizers:
+            optimizer.step()
+
+    return iterate
+
+
+def with_adam(model, loss=None, **others):
+    optimizer = torch.optim.AdamW(p for p in model.parameters() if p.requires_grad)
+    return Training(
+        loop(loss or (lambda: regression_loss(model)), optimizer), sizes(model, adam, **others)
+    )
+
+
+# Models
+
+
+def gpt2_model():
+    from transformers import GPT2Config, GPT2LMHeadModel
+
+    config = GPT2Config(
+        vocab_size=512,
+        n_positions=64,
+        n_embd=64,
+        n_layer=4,
+        n_head=4,
+        bos_token_id=0,
+        eos_token_id=0,
+    )
+    return GPT2LMHeadModel(config)
+
+
+def language_loss(model):
+    tokens = torch.randint(512, (4, 64))
+    return model(tokens, labels=tokens, use_cache=False).loss
+
+
+def gpt2():
+    model = gpt2_model()
+    return with_adam(model, lambda: language_loss(model))
+
+
+def from_pretrained():
+    with tempfile.TemporaryDirectory() as folder:
+        saved = gpt2_model()
+        saved.save_pretrained(folder)
+        model = type(saved).from_pretrained(folder).train()
+    return with_adam(model, lambda: language_loss(model))
+
+
+def resnet18():
+    from torchvision.models import resnet18
+
+    model = resnet18(num_classes=10)
+    optimizer = torch.optim.SGD(model.parameters(), 0.01, momentum=0.9)
+
+    def loss():
+        return functional.cross_entropy(model(torch.randn(4, 3, 64, 64)), torch.randint(10, (4,)))
+
+    return Training(loop(loss, optimizer), sizes(model, momentum))
+
+
+def lstm_on_packed_sequences():
+    model = nn.LSTM(WIDTH, WIDTH, num_layers=2)
+
+    def loss():
+        packed = nn.utils.rnn.pack_padded_sequence(
+            torch.randn(24, 32, WIDTH), [24, 20, 9, 3] * 8, enforce_sorted=False
+        )
+        return nn.utils.rnn.pad_packed_sequence(model(packed)[0])[0].square().mean()
+
+    return with_adam(model, loss)
+
+
+def tied_weights():
+    model = nn.Sequential(nn.Embedding(1000, WIDTH), block(), nn.Linear(WIDTH, 1000, bias=False))
+    model[2].weight = model[0].weight
+
+    def loss():
+        tokens = torch.randint(1000, (BATCH,))
+        return functional.cross_entropy(model(tokens), tokens)
+
+    return with_adam(model, loss)
+
+
+class Adapted(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.base = block().requires_grad_(False)
+        self.adapter = nn.Sequential(nn.Linear(WIDTH, 4), nn.Linear(4, WIDTH))
+
+    def forward(self, x):
+        return self.base(x) + self.adapter(x)
+
+
+def frozen_with_adapters():
+    return with_adam(nn.Sequential(Adapted(), Adapted(), Adapted()))
+
+
+def sparse_embeddings():
+    model = nn.Embedding(10_000, WIDTH, sparse=True)
+    optimizer = torch.optim.SparseAdam(model.parameters())
+    iterate = loop(lambda: model(torch.randint(10_000, (BATCH,))).square().mean(), optimizer)
+    rows_and_indices = BATCH * (WIDTH * 4 + 8)
+    return Training(iterate, sizes(model, lambda p: 2 * nbytes([p]), gradient=rows_and_indices))
+
+
+def bare_tensors():
+    import rankmem
+
+    weights = [
+        torch.randn(shape, requires_grad=True) for shape in [(WIDTH, HIDDEN), (HIDDEN, WIDTH)]
+    ]
+
+    def iterate():
+        for weight in weights:
+            weight.grad = None
+        regression_loss(lambda x: (x @ weights[0]).tanh() @ weights[1]).backward()
+        with torch.no_grad():
+            for weight in weights:
+                weight -= 0.01 * weight.grad
+        rankmem.step()
+
+    size = nbytes(weights)
+    return Training(
+        iterate, {"parameter": size, "gradient": size, "optimizer_state": 0, "buffer": 0}
+    )
+
+
+# Optimizers
+
+
+def optimized(kind, state, set_to_none=True, **options):
+    model = mlp()
+    optimizer = kind(model.parameters(), 0.01, **options)
+    return Training(
+        loop(lambda: regression_loss(model), optimizer, set_to_none=set_to_none),
+        sizes(model, state),
+    )
+
+
+sgd = functools.partial(optimized, torch.optim.SGD, 0)
+adam_for_loop = functools.partial(optimized, torch.optim.Adam, adam, foreach=False)
+adam_foreach = functools.partial(optimized, torch.optim.Adam, adam, foreach=True)
+adam_fused = functools.partial(optimized, torch.optim.Adam, adam, fused=True)
+gradients_zeroed = functools.partial(optimized, torch.optim.Adam, adam, set_to_none=False)
+
+
+def two_optimizers():
+    model = mlp()
+    first = torch.optim.SGD(model[0].parameters(), 0.01, momentum=0.9)
+    second = torch.optim.Adam(model[1:].parameters())
+    state = nbytes(model[0].parameters()) + sum(map(adam, model[1:].parameters()))
+    return Training(
+        loop(lambda: regression_loss(model), first, second), sizes(model, optimizer_state=state)
+    )
+
+
+def optimizer_in_backward():
+    model = mlp()
+    for parameter in model.parameters():
+        optimizer = torch.optim.Adam([parameter])
+        parameter.register_post_accumulate_grad_hook(
+            lambda _, own=optimizer: (own.step(), own.zero_grad()) and None
+        )
+    return Training(lambda: regression_loss(model).backward(), sizes(model, adam, gradient=0))
+
+
+def closure():
+    model = mlp()
+    optimizer = torch.optim.Adam(model.parameters())
+
+    def evaluate():
+        optimizer.zero_grad()
+        regression_loss(model).backward()
+
+    return Training(lambda: optimizer.step(evaluate), sizes(model, adam))
+
+
+# Ways to run the model
+
+
+def autocast():
+    model = mlp()
+    return with_adam(model, torch.autocast("cpu", torch.bfloat16)(lambda: regression_loss(model)))
+
+
+def checkpointed(use_reentrant):
+    model = mlp()
+
+    def forward(x):
+        x = model[0](x)
+        for part in model[1:]:
+            x = checkpoint(part, x, use_reentrant=use_reentrant, preserve_rng_state=False)
+        return x
+
+    return with_adam(model, lambda: regression_loss(forward))
+
+
+checkpoint_reentrant = functools.partial(checkpointed, True)
+checkpoint_non_reentrant = functools.partial(checkpointed, False)
+
+
+def compiled(backend):
+    model = mlp()
+    forward = torch.compile(model, backend=backend)
+    return with_adam(model, lambda: regression_loss(forward))
+
+
+compile_aot_eager = functools.partial(compiled, "aot_eager")
+compile_inductor = functools.partial(compiled, "inductor")
+
+
+def compiled_optimizer():
+    model = mlp()
+    optimizer = torch.optim.Adam(model.parameters())
+    step = torch.compile(lambda: optimizer.step(), backend="aot_eager")
+
+    def iterate():
+        optimizer.zero_grad()
+        regression_loss(model).backward()
+        step()
+
+    return Training(iterate, sizes(model, adam))
+
+
+def evaluation_between_steps():
+    model = mlp()
+    training = with_adam(model)
+
+    def iterate():
+        with torch.no_grad():
+            model.eval()(torch.randn(8 * BATCH, WIDTH)).argmax(1).sum().item()
+        model.train()
+        training.iterate()
+
+    return Training(iterate, training.expected)
+
+
+def inference_only():
+    import rankmem
+
+    model = mlp().eval()
+
+    @torch.inference_mode()
+    def iterate():
+        model(torch.randn(BATCH, WIDTH)).softmax(1)
+        rankmem.step()
+
+    return Training(iterate, sizes(model, gradient=0))
+
+
+def prefetch_thread():
+    model = mlp()
+    wanted, batches = queue.Queue(), queue.Queue()
+
+    def prefetch():
+        while wanted.get():
+            batches.put((torch.randn(BATCH, WIDTH), torch.randn(BATCH, WIDTH)))
+            wanted.task_done()
+
+    threading.Thread(target=prefetch, daemon=True).start()
+    wanted.put(True)
+
+    def loss():
+        inputs, targets = batches.get()
+        wanted.put(True)
+        wanted.join()  # so that the next batch is at the peak on every run
+        return functional.mse_loss(model(inputs), targets)
+
+    return with_adam(model, loss)
+
+
+# Two ranks
+
+
+def ddp(**options):
+    model = mlp()
+    wrapped = DistributedDataParallel(model, **options)
+    buckets = 0 if options else nbytes(model.parameters())
+    return with_adam(model, lambda: regression_loss(wrapped), communication=buckets)
+
+
+ddp_bucket_view = functools.partial(ddp, gradient_as_bucket_view=True)
+
+
+def ddp_accumulation():
+    model = mlp()
+    wrapped = DistributedDataParallel(model)
+    optimizer = torch.optim.Adam(model.parameters())
+
+    def iterate():
+        optimizer.zero_grad()
+        for context in (wrapped.no_sync, wrapped.no_sync, contextlib.nullcontext):
+            with context():
+                regression_loss(wrapped).backward()
+        optimizer.step()
+
+    return Training(iterate, sizes(model, adam))
+
+
+def zero_redundancy():
+    from torch.distributed.optim import ZeroRedundancyOptimizer
+
+    model = mlp()
+    wrapped = DistributedDataParallel(model)
+    optimizer = ZeroRedundancyOptimizer(model.parameters(), torch.optim.Adam)
+    state = sum(map(adam, optimizer.optim.param_groups[0]["params"]))
+    return Training(
+        loop(lambda: regression_loss(wrapped), optimizer), sizes(model, optimizer_state=state)
+    )
+
+
+def fsdp2():
+    from torch.distributed.fsdp import fully_shard
+
+    model = mlp()
+    shard, tensors = nbytes(model.parameters()) // 2, len(list(model.parameters()))
+    mesh = dist.init_device_mesh("cpu", (2,))
+    for part in (*model, model):
+        fully_shard(part, mesh=mesh)
+    iterate = with_adam(model).iterate
+    state = 2 * shard + 4 * tensors
+    return Training(
+        iterate, {"parameter": shard, "gradient": shard, "optimizer_state": state, "buffer": 0}
+    )

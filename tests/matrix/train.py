@@ -1,0 +1,76 @@
+"""Runs the set-up named first. With --oracle, PyTorch's categorizer watches the last step too."""
+
+import os
+import sys
+
+import setups
+import torch
+import torch.distributed as dist
+from reporting import report
+
+STEPS = 8
+
+
+def oracle_at_peak(profiler):
+    """The size and category of each allocation that is live at MemoryProfile's own peak."""
+    profile = profiler._memory_profile()
+    live, level, peak, at_peak = {}, 0, 0, {}
+    for _, action, (key, version), size in profile.timeline:
+        if action.name == "DESTROY":
+            level -= size
+            live.pop(key, None)
+        elif action.name == "INCREMENT_VERSION":
+            live[key] = (size, version + 1)
+        else:
+            level += size
+            live[key] = (size, version)
+        if level > peak:
+            peak, at_peak = level, dict(live)
+
+    def name_of(key, version):
+        category = profile._categories.get(key, version) if hasattr(key, "id") else None
+        return category.name.lower() if category else "unknown"
+
+    return [(size, name_of(key, version)) for key, (size, version) in at_peak.items()]
+
+
+def train(name, rank=None):
+    torch.manual_seed(0)
+    training = getattr(setups, name)()
+    report(rank, expected=training.expected)
+    for step in range(STEPS - 1):
+        if step == 2 and "--late-start" in sys.argv:
+            import rankmem
+
+            rankmem.start()
+        training.iterate()
+    if "--oracle" not in sys.argv:
+        training.iterate()
+        return
+    with torch.profiler.profile(
+        profile_memory=True, record_shapes=True, with_stack=True
+    ) as profiler:
+        training.iterate()
+    try:
+        report(rank, oracle=oracle_at_peak(profiler))
+    except Exception as error:
+        report(rank, oracle_failure=type(error).__name__)
+
+
+def train_spawned(rank, name, store):
+    dist.init_process_group("gloo", f"file://{store}", rank=rank, world_size=2)
+    train(name, rank)
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    if "--spawn" in sys.argv:
+        torch.multiprocessing.spawn(
+            train_spawned, (sys.argv[1], os.path.abspath(f"store-{os.getpid()}")), nprocs=2
+        )
+    elif "RANK" in os.environ:
+        dist.init_process_group("gloo")
+        train(sys.argv[1])
+        dist.destroy_process_group()
+    else:
+        train(sys.argv[1])
