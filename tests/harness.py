@@ -39,6 +39,16 @@ def wait_for(condition, seconds=90):
     return result
 
 
+def processes_with(argument):
+    """The /proc folders of the live processes that have this argument."""
+    found = []
+    for folder in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if os.fsencode(argument) in (folder / "cmdline").read_bytes().split(b"\0"):
+                found.append(folder)
+    return found
+
+
 def parse_response(text):
     """Protobuf's JSON has 64-bit numbers as strings."""
 

@@ -100,7 +100,8 @@ SiteTraits Enter(const Frame& frame, SiteTraits traits) {
       break;
     case v1::FRAME_KIND_ANNOTATION:
       // All that a C++ program, or a Chrome trace without stacks, has to go by.
-      if (frame.name.starts_with("Optimizer.step")) traits.in_optimizer = true;
+      if (frame.name.starts_with("Optimizer.step") && !traits.in_backward)
+        traits.in_optimizer = true;
       if (frame.name.starts_with("enumerate(DataLoader)")) traits.in_loader = true;
       if (frame.name == "allocator total") traits.allocator_total = true;
       break;

@@ -34,8 +34,9 @@ void Observer::RemoveThread(ThreadScopes& thread) {
 
 Origin Observer::OriginOf(ThreadScopes& thread) {
   const SiteFinder::Found found = sites_.Find(thread);
-  if (found.is_new) {
+  if (found.is_new && !tracing()) {
     policy_.NoteNewSite();
+    if (tracing()) thread.half_seen_caller = sites_.Caller(thread);
     UpdateOperatorDetail();
   }
   if (found.in_model && std::exchange(scan_wanted_, false)) interpreter_->RequestScan();
@@ -80,6 +81,7 @@ void Observer::EndAnnotation(ScopeHandle handle) {
 void Observer::BeginNode(ThreadScopes& thread, ScopeHandle handle, std::string_view name,
                          std::optional<NodeNumber> number) {
   ++nodes_run_;
+  thread.half_seen_caller.reset();
   thread.fresh_gradient = nullptr;
   thread.nodes.push_back({.handle = handle,
                           .name = dictionary_.Text(name),
@@ -113,7 +115,8 @@ void Observer::BeginOperator(ThreadScopes& thread, ScopeHandle handle, std::stri
                                 .call = sites_.NewCall()};
   const bool nested = !thread.operators.empty() && thread.operators.back().caller == opened.caller;
   const ring::SiteId outer_site = nested ? thread.operators.back().site : 0;
-  if (tracing() && (!nested || outer_site != 0)) {
+  if (thread.half_seen_caller != opened.caller) thread.half_seen_caller.reset();
+  if (tracing() && !thread.half_seen_caller && (!nested || outer_site != 0)) {
     const ring::SiteId parent = nested ? outer_site : sites_.Find(thread).site;
     opened.site = dictionary_.Site(parent, ring::FrameKind::kOperator, opened.name);
   }
@@ -148,6 +151,7 @@ void Observer::StartTracing(const Schedule& schedule) {
 
 void Observer::EndStep() {
   recorder_.EndStep();
+  for (ThreadScopes& thread : threads_) thread.half_seen_caller.reset();
   policy_.Request(mailbox_.steps_to_trace.exchange(0));
   policy_.BeginStep(recorder_.step());
   UpdateOperatorDetail();

@@ -119,9 +119,10 @@ class CPython final : public Interpreter {
       int end_column = 0;
       int unused = 0;
       PyCode_Addr2Location(code, static_cast<int>(offset), &line, &unused, &unused, &end_column);
+      const PyObject* module = ModuleOf(frame);
       frames.push_back({.activation = ActivationOf(frame),
-                        .module = ModuleOf(frame),
-                        .function = Utf8Of(code->co_name),
+                        .module = module,
+                        .function = module ? module->ob_type->tp_name : Utf8Of(code->co_name),
                         .file = Utf8Of(code->co_filename),
                         .line = static_cast<uint32_t>(std::max(line, 0)),
                         .column = static_cast<uint32_t>(std::max(end_column, 0))});
@@ -154,7 +155,7 @@ class CPython final : public Interpreter {
     return false;
   }
 
-  const void* ModuleOf(const RawFrame& frame) const {
+  const PyObject* ModuleOf(const RawFrame& frame) const {
     return CodeOf(frame) == module_call_ ? ObjectOf(frame.localsplus[0]) : nullptr;
   }
 

@@ -122,7 +122,10 @@ ring::SiteId SiteFinder::Build(ThreadScopes& thread, ring::SiteId root, bool rec
     } else if (const auto named = module_names_.find(frame.module); named != module_names_.end()) {
       push(FrameKind::kModule, named->second);
     } else {
-      push(FrameKind::kModule, 0);
+      site = dictionary_.Site({.frame_kind = FrameKind::kModule,
+                               .parent = site,
+                               .name = dictionary_.Text(frame.function),
+                               .module = reinterpret_cast<uintptr_t>(frame.module)});
     }
   }
   push_annotations_up_to(frames.size());

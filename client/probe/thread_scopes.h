@@ -48,6 +48,9 @@ struct ThreadScopes {
   std::optional<uint64_t> instruction{};
   CallId instruction_call = 0;
 
+  // Tracing began in the middle of this caller's operator, whose inner operators would mislead.
+  std::optional<uint64_t> half_seen_caller{};
+
   uint64_t stamped_sequence = 0;
   // Became a `.grad` in the last node. If a hook replaces it at once, it was only copied from.
   const void* fresh_gradient = nullptr;

@@ -90,7 +90,7 @@ struct SiteRecord {
   TextId file = 0;
   uint32_t line = 0;
   uint32_t column = 0;
-  uint64_t padding = 0;
+  uint64_t module = 0;  // the address of one that has no path yet; only a capture reads it
 
   bool operator==(const SiteRecord&) const = default;
 };

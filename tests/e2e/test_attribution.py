@@ -50,7 +50,7 @@ SCRIPT = """
 
     model = Model()
     optimizer = torch.optim.SGD(model.parameters(), momentum=0.9)
-    loader = torch.utils.data.DataLoader(range(6 * 1024), 1024, collate_fn=lambda _: torch.ones(1024, 256))
+    loader = torch.utils.data.DataLoader(range(6), collate_fn=lambda _: torch.ones(1024, 256))
     never_closed = []
     for batch in loader:
         optimizer.zero_grad()
@@ -156,8 +156,9 @@ def test_an_annotation_that_never_closes_does_not_nest_ever_deeper(job):
 
 def test_subclasses_run_inside_what_called_them(job):
     assert path_to(job, 111)[-2:] == ["__torch_function__", "aten::empty"]
-    results = [p for p, node in paths(job) if "__torch_dispatch__" in p and "allocation" in node]
-    assert [path[-4:-1] for path in results] == [["aten::exp", "__torch_dispatch__", "aten::exp"]]
+    (path,) = (p for p, node in paths(job) if "__torch_dispatch__" in p and "allocation" in node)
+    assert path[-3:-1] == ["__torch_dispatch__", "aten::exp"]
+    assert path.index("aten::exp") < path.index("__torch_dispatch__")
 
 
 def test_each_thread_has_a_tree_of_its_own(job):

@@ -1,6 +1,11 @@
 """The ways in which a memory tracer goes wrong, or changes the program that it watches."""
 
-from harness import MIB, line_of, python
+import os
+
+import torch
+
+from harness import MIB, ROOT, line_of, processes_with, python, wait_for
+from rankmem._toolchain import torch_flags
 
 
 def test_other_threads_allocate_and_free_in_one_order(workspace):
@@ -117,7 +122,8 @@ def test_torch_compile_makes_the_same_graphs(workspace):
 
         for size in [4, 4, 6, 7, 4]:
             train(torch.ones(size, 8))
-        report(graphs=graphs, breaks=sum(counters["graph_break"].values()), frames=counters["frames"])
+        breaks, compilations = sum(counters["graph_break"].values()), counters["frames"]["total"]
+        report(graphs=graphs, breaks=breaks, compilations=compilations)
     """)
     )
     workspace.execute(*command)
@@ -135,8 +141,8 @@ def test_a_forked_child_records_nothing_and_holds_nothing_open(workspace):
 
         def held():
             links = [os.path.realpath(f"/proc/self/fd/{fd}") for fd in os.listdir("/proc/self/fd")]
-            return [sum("rankmem-ring" in link for link in links), sum("socket:" in link for link in links),
-                    "rankmem-ring" in open("/proc/self/maps").read()]
+            counts = [sum(kind in link for link in links) for kind in ("rankmem-ring", "socket:")]
+            return [*counts, "rankmem-ring" in open("/proc/self/maps").read()]
 
         rankmem.step()
         print(held(), flush=True)
@@ -198,3 +204,64 @@ def test_an_overflow_marks_its_steps_and_the_later_ones_are_exact(workspace):
     assert not steps[1]["complete"]
     assert (steps[-1]["complete"], steps[-1]["peak_bytes"]) == (True, 1001)
     assert workspace.query("runs")["runs"][0]["lost_events"] > 0
+
+
+def test_a_hook_needs_no_gil(workspace):
+    workspace.record_script("""
+        import sys, threading, time
+        import rankmem, torch
+
+        factors, product = [torch.eye(300)] * 60, torch.zeros(300, 300)
+        seen = product.numpy()
+        rankmem.step()
+        sys.setswitchinterval(1000)  # from here on, a thread keeps the GIL until it lets go
+        thread = threading.Thread(target=lambda: torch.linalg.multi_dot(factors, out=product))
+        thread.start()
+        deadline = time.monotonic() + 60
+        while seen[0, 0] == 0:
+            assert time.monotonic() < deadline, "the other thread is waiting for the GIL"
+        thread.join()
+        rankmem.step()
+    """)
+    assert workspace.steps()[1]["allocations"] >= 58
+
+
+def test_the_probe_refuses_to_be_built_with_another_layout_than_torchs(workspace):
+    flags = torch_flags()
+    assert f"_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}" in flags.definitions
+    command = [
+        "c++",
+        "-std=c++20",
+        "-E",
+        "-o",
+        os.devnull,
+        f"-I{ROOT}",
+        ROOT / "client/probe/scope_hooks.cc",
+    ]
+    command += [f"-I{folder}" for folder in flags.includes] + [
+        f"-D{name}" for name in flags.definitions
+    ]
+    workspace.execute(*command)
+    assert "depends on NDEBUG" in workspace.execute(*command, "-UNDEBUG", status=1).stderr
+
+
+def test_the_relay_holds_none_of_the_jobs_pipes_needs_no_dev_shm_and_ends_by_itself(workspace):
+    name = workspace.folder.name + str(os.getpid())
+    aggregator = workspace.serve()
+    script = workspace.script(f"""
+        import os, rankmem
+
+        os.set_inheritable(os.pipe()[1], True)
+        rankmem.start("{aggregator.address}", "{name}")
+        print("started", flush=True)
+        input()
+        os._exit(0)
+    """)
+    job = workspace.start(*python(script))
+    assert job.stdout.readline() == "started\n"
+    (relay,) = processes_with(f"--run={name}")
+    held = [os.path.realpath(fd) for fd in (relay / "fd").iterdir()]
+    assert not any("pipe:" in file for file in held)
+    assert "/dev/shm" not in "".join(held) + (relay / "maps").read_text()
+    job.communicate("\n")
+    wait_for(lambda: not processes_with(f"--run={name}"))

@@ -15,7 +15,7 @@ SCRIPT = """
 
 @pytest.fixture(scope="module")
 def runs(shared_workspace):
-    """Peaks of 20 and 21 MiB, from two checkouts: the weights grow by 2 and the cache shrinks by 1."""
+    """Peaks of 20 and 21 MiB from two checkouts: the weights grow by 2, the cache shrinks by 1."""
     for run, rows, cache in [("old", 256, 3), ("new", 768, 2)]:
         (shared_workspace.folder / run).mkdir()
         script = shared_workspace.script(SCRIPT, f"{run}/train.py")

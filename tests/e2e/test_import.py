@@ -124,9 +124,11 @@ def test_a_folder_with_a_file_per_rank_can_be_compared(workspace, pattern):
 def test_this_torchs_own_files_give_the_peak_that_rankmem_saw(workspace):
     script = workspace.script("""
         import torch
+        from torch import nn
+        from torch.profiler import profile
 
-        with torch.profiler.profile(profile_memory=True, record_shapes=True, with_stack=True) as profiler:
-            model = torch.nn.Sequential(torch.nn.Linear(64, 512), torch.nn.Tanh(), torch.nn.Linear(512, 1))
+        with profile(profile_memory=True, record_shapes=True, with_stack=True) as profiler:
+            model = nn.Sequential(nn.Linear(64, 512), nn.Tanh(), nn.Linear(512, 1))
             optimizer = torch.optim.Adam(model.parameters())
             for _ in range(2):
                 optimizer.zero_grad()

@@ -40,7 +40,8 @@ def test_a_schedule_in_the_arguments_means_what_torchs_does(workspace):
         import rankmem, torch
 
         for number, schedule in enumerate({SCHEDULES}):
-            rankmem.start("{aggregator.address}", str(number), schedule=rankmem.Schedule(**schedule))
+            schedule = rankmem.Schedule(**schedule)
+            rankmem.start("{aggregator.address}", str(number), schedule=schedule)
             for _ in range(30):
                 torch.ones(1)
                 rankmem.step()

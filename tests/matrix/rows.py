@@ -1,4 +1,4 @@
-"""The rows of the matrix, and how one is measured. Run this file to print the table for the docs."""
+"""The rows of the matrix, and how one is measured. Run this file to print the docs' table."""
 
 import collections
 import contextlib
@@ -43,6 +43,7 @@ class Row:
 
 
 RECOMPUTATION = (("activation", "autograd_detail"), ("activation", "temporary"))
+NESTED_BACKWARD = (("autograd_detail", "temporary"), ("autograd_detail", "gradient"))
 
 ROWS = [
     Row("gpt2"),
@@ -50,7 +51,7 @@ ROWS = [
     Row("lstm_on_packed_sequences"),
     Row("tied_weights"),
     Row("frozen_with_adapters"),
-    Row("sparse_embeddings"),
+    Row("sparse_embeddings", faults=(("gradient", "autograd_detail"), ("gradient", "input"))),
     Row("from_pretrained"),
     Row("bare_tensors"),
     Row("sgd"),
@@ -62,7 +63,7 @@ ROWS = [
     Row("optimizer_in_backward"),
     Row("closure"),
     Row("autocast"),
-    Row("checkpoint_reentrant", faults=RECOMPUTATION),
+    Row("checkpoint_reentrant", faults=RECOMPUTATION + NESTED_BACKWARD),
     Row("checkpoint_non_reentrant", faults=RECOMPUTATION),
     Row("compile_aot_eager", eager=False),
     Row("compile_inductor", eager=False),
@@ -70,7 +71,7 @@ ROWS = [
     Row("evaluation_between_steps"),
     Row("inference_only"),
     Row("prefetch_thread"),
-    Row("late_start", "adam_foreach", flag="--late-start"),
+    Row("late_start", "adam_fused", flag="--late-start"),
     Row("ddp", ranks=2),
     Row("ddp_bucket_view", ranks=2),
     Row("ddp_accumulation", ranks=2),
@@ -148,7 +149,8 @@ def describe(workspace, row):
     cells += [f"{totals[name] / 1024:,.0f}" for name in (*ROLES[:3], "activation")]
     cells.append(f"{totals['unknown'] / totals.total():.1%}")
     ours = allocations_at_peak(workspace, "test", step["step"])
-    return [*cells, f"{agreement(ours, report['oracle'], row.faults):.1%}"]
+    shares = {f"{agreement(ours, report['oracle'], faults):.1%}": 0 for faults in ((), row.faults)}
+    return [*cells, " / ".join(shares)]
 
 
 if __name__ == "__main__":

@@ -20,12 +20,15 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.utils.checkpoint import checkpoint
 
 WIDTH, HIDDEN, BATCH = 64, 256, 512
+SAVED_BY_A_BLOCK = 2 * BATCH * HIDDEN * 4  # the input and the output of its GELU
 
 
 @dataclasses.dataclass
 class Training:
     iterate: Callable[[], None]
     expected: dict[str, int]
+    # Lower bounds at the peak, for what PyTorch's categorizer is known to miss.
+    at_least: dict[str, int] = dataclasses.field(default_factory=dict)
 
 
 def sizes(model, state=0, **others):
@@ -209,9 +212,16 @@ def optimized(kind, state, set_to_none=True, **options):
 
 sgd = functools.partial(optimized, torch.optim.SGD, 0)
 adam_for_loop = functools.partial(optimized, torch.optim.Adam, adam, foreach=False)
-adam_foreach = functools.partial(optimized, torch.optim.Adam, adam, foreach=True)
 adam_fused = functools.partial(optimized, torch.optim.Adam, adam, fused=True)
 gradients_zeroed = functools.partial(optimized, torch.optim.Adam, adam, set_to_none=False)
+
+
+def adam_foreach():
+    """A batch of one puts the peak in the optimizer, which has a root of each second moment."""
+    model = mlp()
+    optimizer = torch.optim.Adam(model.parameters(), foreach=True)
+    iterate = loop(lambda: model(torch.randn(WIDTH)).sum(), optimizer)
+    return Training(iterate, sizes(model, adam), {"temporary": nbytes(model.parameters())})
 
 
 def two_optimizers():
@@ -226,11 +236,14 @@ def two_optimizers():
 
 def optimizer_in_backward():
     model = mlp()
-    for parameter in model.parameters():
-        optimizer = torch.optim.Adam([parameter])
-        parameter.register_post_accumulate_grad_hook(
-            lambda _, own=optimizer: (own.step(), own.zero_grad()) and None
-        )
+    optimizers = {parameter: torch.optim.Adam([parameter]) for parameter in model.parameters()}
+
+    def update(parameter):
+        optimizers[parameter].step()
+        optimizers[parameter].zero_grad()
+
+    for parameter in optimizers:
+        parameter.register_post_accumulate_grad_hook(update)
     return Training(lambda: regression_loss(model).backward(), sizes(model, adam, gradient=0))
 
 
@@ -262,7 +275,9 @@ def checkpointed(use_reentrant):
             x = checkpoint(part, x, use_reentrant=use_reentrant, preserve_rng_state=False)
         return x
 
-    return with_adam(model, lambda: regression_loss(forward))
+    training = with_adam(model, lambda: regression_loss(forward))
+    training.at_least["activation"] = 2 * SAVED_BY_A_BLOCK  # the first, and the one recomputed
+    return training
 
 
 checkpoint_reentrant = functools.partial(checkpointed, True)
@@ -272,7 +287,9 @@ checkpoint_non_reentrant = functools.partial(checkpointed, False)
 def compiled(backend):
     model = mlp()
     forward = torch.compile(model, backend=backend)
-    return with_adam(model, lambda: regression_loss(forward))
+    training = with_adam(model, lambda: regression_loss(forward))
+    training.at_least["activation"] = 3 * SAVED_BY_A_BLOCK // 2  # a compiler may recompute a GELU
+    return training
 
 
 compile_aot_eager = functools.partial(compiled, "aot_eager")

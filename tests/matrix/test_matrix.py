@@ -22,8 +22,11 @@ def test_categories_are_right_and_repeatable(workspace, row):
         last = steps[-1]
         assert last["complete"]
         assert not last["traced"]
-        expected = workspace.report(rank)["expected"]
+        report = workspace.report(rank)
+        expected = report["expected"]
         assert {name: last["at_end"][name] for name in expected} == expected
+        for name, size in report.get("at_least", {}).items():
+            assert last["at_peak"][name] >= size
         assert last["at_peak"]["unknown"] <= 0.01 * last["peak_bytes"]
 
     # The second run has PyTorch's categorizer alongside, which must make no difference either.

@@ -1,5 +1,6 @@
 """Runs the set-up named first. With --oracle, PyTorch's categorizer watches the last step too."""
 
+import contextlib
 import os
 import sys
 
@@ -37,20 +38,18 @@ def oracle_at_peak(profiler):
 def train(name, rank=None):
     torch.manual_seed(0)
     training = getattr(setups, name)()
-    report(rank, expected=training.expected)
-    for step in range(STEPS - 1):
+    report(rank, expected=training.expected, at_least=training.at_least)
+    profiler = torch.profiler.profile(profile_memory=True, record_shapes=True, with_stack=True)
+    for step in range(STEPS):
         if step == 2 and "--late-start" in sys.argv:
             import rankmem
 
             rankmem.start()
-        training.iterate()
-    if "--oracle" not in sys.argv:
-        training.iterate()
+        watched = step == STEPS - 1 and "--oracle" in sys.argv
+        with profiler if watched else contextlib.nullcontext():
+            training.iterate()
+    if not watched:
         return
-    with torch.profiler.profile(
-        profile_memory=True, record_shapes=True, with_stack=True
-    ) as profiler:
-        training.iterate()
     try:
         report(rank, oracle=oracle_at_peak(profiler))
     except Exception as error:

@@ -78,4 +78,4 @@ def record() -> Iterator[Memory]:
     try:
         yield memory
     finally:
-        memory._outcome = read_capture(client.end_capture(capture), callers)
+        memory._outcome = read_capture(*client.end_capture(capture), callers)

@@ -91,7 +91,8 @@ class Client:
         recording.roles.scan()  # names the modules
         return recording, recording.probe.begin_capture()
 
-    def end_capture(self, capture: tuple[_Recording, int]) -> bytes:
+    def end_capture(self, capture: tuple[_Recording, int]) -> tuple[bytes, dict[int, str]]:
+        """Returns the records, and the modules' paths by their ids."""
         recording, begin = capture
         if recording is not self._recording:
             raise RuntimeError("recording was stopped inside a `with rankmem.record()` block")
@@ -99,7 +100,7 @@ class Client:
         recording.captures -= 1
         if recording.captures == 0 and self._options is None:
             self.stop()
-        return records
+        return records, recording.roles.paths
 
     def on_module(self, module: Module, child: Module | None = None) -> None:
         is_new = self._registry.modules.add(module)

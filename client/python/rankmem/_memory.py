@@ -162,7 +162,7 @@ class Memory:
         return self.at_peak.bytes
 
     def report(self, top: int = 10) -> str:
-        """The totals, and the `top` largest at the peak and at the end. `print(memory)` shows it."""
+        """The totals, and the `top` largest at the peak and at the end. `print` shows it."""
         return (
             f"Allocated: {_size(self.allocations.bytes)} in {len(self.allocations)}\n"
             f"At the peak: {_size(self.peak_bytes)}\n{self.at_peak.report(top)}\n"

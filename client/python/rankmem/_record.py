@@ -4,7 +4,7 @@ import dataclasses
 import os
 import struct
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import get_args
 
 import torch
@@ -13,7 +13,7 @@ from rankmem._memory import Allocation, Allocations, Frame, FrameKind, Outcome
 from rankmem._relay import library_paths
 
 _EVENT = struct.Struct("<BBHIqQQ")
-_SITE = struct.Struct("<BB2xIIII12x")
+_SITE = struct.Struct("<BB2xIIII4xQ")
 _TEXT_PIECE_BYTES = 30
 _ALLOCATE, _FREE, _FREE_IN_CALL, _SWITCH_THREAD, _BEGIN_OPERATOR, _END_OPERATOR = 1, 2, 3, 8, 9, 10
 _TEXT, _SITE_DEFINITION = 128, 129
@@ -22,7 +22,10 @@ _TORCH = os.path.dirname(torch.__file__) + os.sep
 
 
 class _Sites:
-    def __init__(self, outer_frames: Sequence[tuple[str, str]]) -> None:
+    def __init__(
+        self, outer_frames: Sequence[tuple[str, str]], module_paths: Mapping[int, str]
+    ) -> None:
+        self._module_paths = module_paths
         self._outer_frames = outer_frames
         self._texts = [""]
         self._text = b""
@@ -36,10 +39,11 @@ class _Sites:
             self._text = b""
 
     def add_site(self, record: bytes) -> None:
-        _, kind, parent, name, file, line = _SITE.unpack(record)
+        _, kind, parent, name, file, line, module = _SITE.unpack(record)
         stack = self._stacks[parent]
         if kind <= len(_FRAME_KINDS):  # the others name tensors
-            stack += (Frame(_FRAME_KINDS[kind - 1], self._texts[name], self._texts[file], line),)
+            text = self._module_paths.get(module, self._texts[name])
+            stack += (Frame(_FRAME_KINDS[kind - 1], text, self._texts[file], line),)
         self._stacks.append(stack)
 
     def describe(self, site: int, operator: int) -> tuple[tuple[Frame, ...], str, int]:
@@ -62,9 +66,11 @@ class _Sites:
         return stack
 
 
-def read_capture(records: bytes, outer_frames: Sequence[tuple[str, str]]) -> Outcome:
+def read_capture(
+    records: bytes, module_paths: Mapping[int, str], outer_frames: Sequence[tuple[str, str]]
+) -> Outcome:
     """`outer_frames` are the file and function of each caller of the block, outermost first."""
-    sites = _Sites(outer_frames)
+    sites = _Sites(outer_frames, module_paths)
     described: dict[tuple[int, int], tuple[tuple[Frame, ...], str, int]] = {}
     operators: dict[int, list[int]] = defaultdict(list)
     running = operators[-1]

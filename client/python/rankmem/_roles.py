@@ -72,7 +72,7 @@ class RoleScanner:
         self._probe = probe
         self._registry = registry
         self._owners: list[_Owner] = []
-        self._paths: dict[int, str] = {}
+        self.paths: dict[int, str] = {}  # by id, as of the last scan
         self._paths_are_stale = True
 
     def note_new_module(self) -> None:
@@ -122,8 +122,8 @@ class RoleScanner:
         named = self._registry.module_paths()
         self._owners = [_Owner(module, path) for module, path in named]
         paths = {id(module): path for module, path in named}
-        if paths != self._paths:
-            self._paths = paths
+        if paths != self.paths:
+            self.paths = paths
             self._probe.name_modules(paths)
 
     def _add_modules(self, facts: _Facts) -> dict[int, int]:
