@@ -17,6 +17,7 @@ TESTS = Path(__file__).resolve().parent
 ROOT = TESTS.parent
 PROGRAMS = ROOT / "build/bin"
 EXECUTABLE = os.environ.get("RANKMEM_EXECUTABLE") or str(PROGRAMS / "rankmem")
+SAMPLES = Path(os.environ.get("RANKMEM_SAMPLES", ROOT.parent / "shared/samples"))
 MIB = 2**20
 
 _TEXT_FIELDS = {"run", "name", "host", "file", "module", "next_page_token"}
@@ -24,7 +25,7 @@ _TEXT_FIELDS = {"run", "name", "host", "file", "module", "next_page_token"}
 
 def sample(name):
     """A real GPU recording. They are other people's files, and not part of the repository."""
-    path = Path(os.environ.get("RANKMEM_SAMPLES", ROOT.parent / "shared/samples"), name)
+    path = SAMPLES / name
     if not path.exists():
         pytest.skip(f"{name} is absent; RANKMEM_SAMPLES names the folder of GPU recordings")
     return path

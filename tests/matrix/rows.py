@@ -23,6 +23,8 @@ class Row:
     # What the oracle calls each of our categories where it is known to be wrong.
     faults: tuple[tuple[str, str], ...] = ()
     eager: bool = True
+    # gloo lets go of a collective's tensors on a thread of its own, sooner or later.
+    staging_bytes: int = 0
 
     @property
     def is_framework(self):
@@ -76,7 +78,7 @@ ROWS = [
     Row("ddp_bucket_view", ranks=2),
     Row("ddp_accumulation", ranks=2),
     Row("zero_redundancy", ranks=2),
-    Row("fsdp2", ranks=2),
+    Row("fsdp2", ranks=2, staging_bytes=2 * 132_864),
     Row("mp_spawn", "ddp", ranks=2, flag="--spawn"),
     Row("trainer"),
     Row("lightning"),

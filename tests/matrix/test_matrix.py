@@ -1,18 +1,49 @@
 """The categories of a late step that was not traced, on every row of the matrix."""
 
 import importlib.util
+import multiprocessing
 
 import pytest
 
-from matrix.rows import ROWS, agreement, allocations_at_peak, record
+from harness import TESTS
+from matrix.rows import HERE, ROWS, agreement, allocations_at_peak, record
 
 
-def figures(steps):
-    return [(step["peak_bytes"], step["at_peak"], step["at_end"]) for step in steps]
+def assert_same_figures(first, second, staging_bytes):
+    for ours, theirs in zip(first, second, strict=True):
+        assert abs(ours["peak_bytes"] - theirs["peak_bytes"]) <= staging_bytes
+        if staging_bytes:
+            del ours["at_end"]["communication"], theirs["at_end"]["communication"]
+        else:
+            assert ours["at_peak"] == theirs["at_peak"]
+        assert ours["at_end"] == theirs["at_end"]
+
+
+def record_again(workspace, row, monkeypatch):
+    """With PyTorch's categorizer alongside, and mostly through `start()`: neither may matter."""
+    flags = ["--oracle"] if row.holds_against_oracle else []
+    if row.flag or row.is_framework:
+        record(workspace, row, "second", *flags)
+        return
+    for folder in (HERE, TESTS / "programs"):
+        monkeypatch.syspath_prepend(folder)
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["torch", "torch._dynamo", "torch.distributed.fsdp"])
+    train = importlib.import_module("train").train_forked
+    place = (row.ranks, workspace.serve().address, str(workspace.folder))
+    ranks = [
+        context.Process(target=train, args=(row.name, flags, rank, *place), daemon=True)
+        for rank in range(row.ranks)
+    ]
+    for rank in ranks:
+        rank.start()
+    for rank in ranks:
+        rank.join()
+        assert rank.exitcode == 0
 
 
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
-def test_categories_are_right_and_repeatable(workspace, row):
+def test_categories_are_right_and_repeatable(workspace, row, monkeypatch):
     complaints = record(workspace, row, "first")
     assert len(complaints) == (row.flag == "--late-start"), complaints
 
@@ -29,10 +60,10 @@ def test_categories_are_right_and_repeatable(workspace, row):
             assert last["at_peak"][name] >= size
         assert last["at_peak"]["unknown"] <= 0.01 * last["peak_bytes"]
 
-    # The second run has PyTorch's categorizer alongside, which must make no difference either.
-    record(workspace, row, "second", *(["--oracle"] if row.holds_against_oracle else []))
+    record_again(workspace, row, monkeypatch)
     for rank in range(row.ranks):
-        assert figures(workspace.steps("second", rank)) == figures(workspace.steps("first", rank))
+        runs = (workspace.steps(run, rank) for run in ("first", "second"))
+        assert_same_figures(*runs, row.staging_bytes)
 
     if row.holds_against_oracle:
         if importlib.util.find_spec("torch.profiler._memory_profiler") is None:

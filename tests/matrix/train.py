@@ -35,17 +35,17 @@ def oracle_at_peak(profiler):
     return [(size, name_of(key, version)) for key, (size, version) in at_peak.items()]
 
 
-def train(name, rank=None):
+def train(name, flags, rank=None):
     torch.manual_seed(0)
     training = getattr(setups, name)()
     report(rank, expected=training.expected, at_least=training.at_least)
     profiler = torch.profiler.profile(profile_memory=True, record_shapes=True, with_stack=True)
     for step in range(STEPS):
-        if step == 2 and "--late-start" in sys.argv:
+        if step == 2 and "--late-start" in flags:
             import rankmem
 
             rankmem.start()
-        watched = step == STEPS - 1 and "--oracle" in sys.argv
+        watched = step == STEPS - 1 and "--oracle" in flags
         with profiler if watched else contextlib.nullcontext():
             training.iterate()
     if not watched:
@@ -56,20 +56,36 @@ def train(name, rank=None):
         report(rank, oracle_failure=type(error).__name__)
 
 
-def train_spawned(rank, name, store):
+def train_spawned(rank, name, flags, store):
     dist.init_process_group("gloo", f"file://{store}", rank=rank, world_size=2)
-    train(name, rank)
+    train(name, flags, rank)
     dist.destroy_process_group()
+
+
+def train_forked(name, flags, rank, ranks, aggregator, folder):
+    """For a process forked from one that has imported torch, which saves most of the time."""
+    import rankmem
+
+    torch.set_num_threads(1)
+    os.environ.update(REPORTS=folder, GLOO_SOCKET_IFNAME="lo")
+    rankmem.start(aggregator, "second", rank=rank, world_size=ranks)
+    if ranks > 1:
+        train_spawned(rank, name, flags, os.path.join(folder, "store"))
+    else:
+        train(name, flags)
+    rankmem.stop()
 
 
 if __name__ == "__main__":
     if "--spawn" in sys.argv:
         torch.multiprocessing.spawn(
-            train_spawned, (sys.argv[1], os.path.abspath(f"store-{os.getpid()}")), nprocs=2
+            train_spawned,
+            (sys.argv[1], sys.argv, os.path.abspath(f"store-{os.getpid()}")),
+            nprocs=2,
         )
     elif "RANK" in os.environ:
         dist.init_process_group("gloo")
-        train(sys.argv[1])
+        train(sys.argv[1], sys.argv)
         dist.destroy_process_group()
     else:
-        train(sys.argv[1])
+        train(sys.argv[1], sys.argv)
