@@ -12,7 +12,7 @@ rankmem_library(cli
   SOURCES cli/child.cc cli/compare.cc cli/diff.cc cli/export.cc cli/import.cc cli/local_aggregator.cc
           cli/output.cc cli/peak.cc cli/progress.cc cli/run.cc cli/runs.cc cli/serve.cc cli/steps.cc
           cli/table.cc cli/text.cc cli/threshold.cc cli/timeline.cc cli/trace.cc cli/tree.cc
-          cli/views.cc
+          cli/summary.cc cli/views.cc
   LINK rankmem_import rankmem_relay rankmem_rpc)
 
 rankmem_executable(rankmem SOURCES cli/main.cc LINK rankmem_cli CLI11::CLI11)

@@ -41,6 +41,8 @@ constexpr auto kModuleCall = std::to_array<Code>({{"nn/modules/module.py", "_cal
 constexpr auto kModelBuilding =
     std::to_array<Code>({{"nn/modules/", "__init__"}, {"nn/modules/module.py", "_apply"}});
 
+constexpr auto kSeedOfBackward = std::to_array<Code>({{"autograd/__init__.py", "_make_grads"}});
+
 constexpr auto kLoader = std::to_array<Code>({{"utils/data/"}});
 
 constexpr auto kOptimizer =
@@ -62,6 +64,7 @@ void EnterTorchFunction(std::string_view path, std::string_view function, SiteTr
   if (is(kCommunication)) traits.communication = true;
   if (is(kNotCommunication)) traits.communication = false;
   if (is(kUnshardedParameter)) traits.unsharded_parameter = true;
+  if (is(kSeedOfBackward)) traits = {.in_backward = true};
   if (is(kLoader)) traits.in_loader = true;
   if (is(kModuleCall)) traits.in_model = !traits.in_loader;
   if (is(kModelBuilding)) traits.builds_model = true;
@@ -104,6 +107,10 @@ SiteTraits Enter(const Frame& frame, SiteTraits traits) {
         traits.in_optimizer = true;
       if (frame.name.starts_with("enumerate(DataLoader)")) traits.in_loader = true;
       if (frame.name == "allocator total") traits.allocator_total = true;
+      break;
+    case v1::FRAME_KIND_OPERATOR:
+      traits.is_product = frame.name.ends_with("mm") || frame.name == "aten::linear" ||
+                          frame.name == "aten::matmul" || frame.name == "aten::einsum";
       break;
     case v1::FRAME_KIND_THREAD:
       traits.communication = Contains(frame.name, "gloo") || Contains(frame.name, "nccl");

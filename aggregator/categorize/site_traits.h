@@ -14,6 +14,7 @@ struct SiteTraits {
   bool in_optimizer = false;  // its closure aside
   bool in_loader = false;
   bool builds_model = false;
+  bool is_product = false;  // the site is that of a matrix product
   bool communication = false;
   bool unsharded_parameter = false;
   bool allocator_total = false;  // stands for all memory of an allocator without a trace

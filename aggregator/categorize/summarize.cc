@@ -143,6 +143,8 @@ void SummarizeDevice(const Segment& segment, const SiteTraitsTable& traits, Devi
   if (facts.failure) {
     *step.mutable_failed_allocation() =
         Describe(*facts.failure, level.bytes_at_failure, traits.sites());
+    step.mutable_failed_allocation()->set_step(segment.step);
+    step.mutable_failed_allocation()->set_device(step.device());
   }
 }
 

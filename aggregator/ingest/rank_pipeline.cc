@@ -98,6 +98,8 @@ absl::Status RankPipeline::Store(const Segment& segment, StepSummary& step, bool
   for (const auto& [device, summary] : step) {
     RANKMEM_RETURN_IF_ERROR(store::WriteStep(db_, {key, device, offset_ns, summary.step}));
     RANKMEM_RETURN_IF_ERROR(store::WritePeak(db_, key, device, summary.parts));
+    if (summary.step.has_failed_allocation())
+      *row_.description.mutable_failed_allocation() = summary.step.failed_allocation();
     uint64_t& peak_bytes = device == kCpu ? row_.cpu_peak_bytes : row_.gpu_peak_bytes;
     peak_bytes = std::max(peak_bytes, summary.step.peak_bytes());
   }

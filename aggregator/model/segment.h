@@ -19,7 +19,7 @@ struct Allocation {
   SiteId site = 0;
   SiteId tensor = 0;  // the name of the tensor that gives it its role
   v1::Role role = v1::ROLE_UNSPECIFIED;
-  std::optional<Category> given{};  // by an imported file
+  std::optional<Category> given{};  // beyond all rules: by an imported file, or for a workspace
   Device device = kCpu;
   bool freed = false;
   bool freed_in_call = false;

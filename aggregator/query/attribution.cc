@@ -63,6 +63,7 @@ std::vector<v1::Site> GroupBySite(const std::vector<PeakPart>& parts, const Site
     described.set_op(std::string(location.op));
     for (const std::string_view scope : location.scopes) described.add_scopes(std::string(scope));
     v1::Site& site = by_key.try_emplace(KeyOf(described), described).first->second;
+    if (site.op() != described.op()) site.set_several_ops(true);
     site.set_bytes(site.bytes() + part.bytes);
     site.set_allocations(site.allocations() + part.count);
   }

@@ -59,7 +59,8 @@ void NoteAbsences(const Selection& selection, v1::CompareRanksResponse& response
   }
   for (const store::RankRow& row : selection.ranks) {
     const v1::Rank& rank = row.description;
-    if (rank.ending() == v1::ENDING_VANISHED || rank.lost_events() > 0 || rank.late_start()) {
+    if (rank.has_failed_allocation() || rank.ending() == v1::ENDING_VANISHED ||
+        rank.lost_events() > 0 || rank.late_start()) {
       *response.add_troubled_ranks() = rank;
     }
   }

@@ -15,6 +15,7 @@ namespace {
 struct Peak {
   v1::Step step;
   std::vector<v1::Site> sites;
+  bool out_of_memory = false;
 };
 
 absl::StatusOr<Peak> FindPeak(store::Database& db, const Wanted& wanted) {
@@ -23,7 +24,11 @@ absl::StatusOr<Peak> FindPeak(store::Database& db, const Wanted& wanted) {
   RANKMEM_ASSIGN_OR_RETURN(const SiteTable sites, store::ReadSites(db, selection.attempt.run));
   RANKMEM_ASSIGN_OR_RETURN(const auto parts,
                            store::ReadPeak(db, row.key, row.device, sites.size()));
-  return Peak{row.summary, GroupBySite(parts, sites)};
+  const auto has_failed = [](const store::RankRow& rank) {
+    return rank.description.has_failed_allocation();
+  };
+  return Peak{row.summary, GroupBySite(parts, sites),
+              std::ranges::any_of(selection.ranks, has_failed)};
 }
 
 // Those of `peak` that `other` does not have.
@@ -101,6 +106,8 @@ absl::StatusOr<v1::CompareRunsResponse> CompareRuns(store::Database& db,
   v1::CompareRunsResponse response;
   response.set_run(request.run());
   response.set_other_run(request.other_run());
+  response.set_out_of_memory(before.out_of_memory);
+  response.set_other_out_of_memory(after.out_of_memory);
   *response.mutable_step() = before.step;
   *response.mutable_other_step() = after.step;
   response.set_change_bytes(

@@ -34,6 +34,8 @@ CudaMode AttachTracker(cuda_allocator::CUDAAllocator& allocator) {
     allocator.attachAllocatorTraceTracker(OnTraceEntry);  // there is no way to detach
     return CudaMode::kTrace;
   }
+  if (allocator.name() != "cudaMallocAsync")
+    allocator.getDeviceStats(0);  // throws if it keeps none
   Warn("the " + allocator.name() +
        " CUDA allocator has no trace, so GPU memory is only its total at the end of each step");
   return CudaMode::kTotalsOnly;

@@ -35,6 +35,7 @@ absl::StatusOr<Place> PlaceFrom(const Launcher& launcher, const Environment& env
 }
 
 absl::StatusOr<Place> FindPlace(const Hints& hints, const Environment& environment) {
+  if (hints.helper) return Place{};
   if (hints.stated) return *hints.stated;
   // The group outranks the variables: one task of a launcher may spawn several ranks, which all
   // inherit its variables.
@@ -81,6 +82,7 @@ absl::StatusOr<Identity> Identify(const Hints& hints, const Environment& environ
   Identity identity{hints.run, *place, FindLaunch(*place, environment, host)};
   if (identity.run.empty()) identity.run = RunNameFrom(environment);
   if (identity.run.empty()) identity.run = hints.program.empty() ? "unnamed" : hints.program;
+  if (hints.helper) identity.run += "/helper";
   return identity;
 }
 

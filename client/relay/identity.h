@@ -27,6 +27,7 @@ struct Hints {
   std::string program{};          // names the run when nothing else does
   std::optional<Place> stated{};  // by the user, who is always right
   std::optional<Place> group{};   // by the process group
+  bool helper = false;            // started by a rank, and so a run of its own
 };
 
 struct Identity {

@@ -1,12 +1,17 @@
 #include "service/cli/child.h"
 
+#include <absl/time/clock.h>
+#include <fcntl.h>
 #include <spawn.h>
 #include <spdlog/spdlog.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <array>
 #include <cerrno>
 #include <cstring>
+#include <optional>
+#include <utility>
 
 #include "proto/wire/protocol.h"
 
@@ -20,6 +25,49 @@ std::vector<char*> PointersTo(std::vector<std::string>& words) {
   pointers.push_back(nullptr);
   return pointers;
 }
+
+// Tells a signal to the whole process group, which the command has had already, from one to this
+// process alone. It is an idle member of the group, which dies of the former.
+class Witness {
+ public:
+  Witness() {
+    std::array<int, 2> ends{};
+    if (pipe2(ends.data(), O_CLOEXEC) != 0) return;
+    posix_spawn_file_actions_t files;
+    posix_spawn_file_actions_init(&files);
+    posix_spawn_file_actions_adddup2(&files, ends[0], STDIN_FILENO);
+    sigset_t mask;
+    sigemptyset(&mask);
+    sigaddset(&mask, SIGQUIT);  // would leave a core file
+    posix_spawnattr_t attributes;
+    posix_spawnattr_init(&attributes);
+    posix_spawnattr_setsigmask(&attributes, &mask);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
+    std::vector<std::string> words = {"cat"};
+    if (posix_spawnp(&pid_, "cat", &files, &attributes, PointersTo(words).data(), environ) != 0)
+      pid_ = 0;
+    posix_spawnattr_destroy(&attributes);
+    posix_spawn_file_actions_destroy(&files);
+    close(ends[0]);
+    input_ = ends[1];
+  }
+
+  Witness(const Witness&) = delete;
+  Witness& operator=(const Witness&) = delete;
+  ~Witness() { Dismiss(); }
+
+  // Ends it, and returns the signal that it had died of, or 0.
+  int Dismiss() {
+    if (input_ >= 0) close(std::exchange(input_, -1));
+    int status = 0;
+    if (pid_ > 0) waitpid(std::exchange(pid_, 0), &status, 0);
+    return WIFSIGNALED(status) ? WTERMSIG(status) : 0;
+  }
+
+ private:
+  pid_t pid_ = 0;
+  int input_ = -1;
+};
 
 }  // namespace
 
@@ -64,12 +112,17 @@ int Child::Run(const std::vector<std::string>& command,
 
 int Child::Wait(absl::FunctionRef<void()> meanwhile) const {
   constexpr timespec kInterval{.tv_sec = 0, .tv_nsec = 200'000'000};
+  std::optional<Witness> witness(std::in_place);
   int status = 0;
   while (waitpid(pid_, &status, WNOHANG) == 0) {
     siginfo_t signal{};
     const int number = sigtimedwait(&awaited_, &signal, &kInterval);
-    // What the terminal sends, such as Ctrl-C, has reached the command as well.
-    if (number > 0 && number != SIGCHLD && signal.si_code != SI_KERNEL) kill(pid_, number);
+    if (number > 0 && number != SIGCHLD) {
+      absl::SleepFor(absl::Milliseconds(20));  // a scheduler signals a job's processes one by one
+      const bool to_all = witness->Dismiss() == number || signal.si_code == SI_KERNEL;
+      witness.emplace();
+      if (!to_all) kill(pid_, number);
+    }
     meanwhile();
   }
   return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);

@@ -127,8 +127,9 @@ std::string TroublesView(const v1::CompareRanksResponse& comparison) {
   std::vector<std::string> lines;
   if (const auto& ranks = comparison.ranks(); !ranks.empty() && ranks[0].has_provenance())
     lines.push_back(ProvenanceView(ranks[0]));
-  for (const v1::Step& rank : comparison.ranks()) {
-    if (rank.has_failed_allocation()) lines.push_back(FailureView(rank));
+  for (const v1::Rank& rank : comparison.troubled_ranks()) {
+    if (rank.has_failed_allocation())
+      lines.push_back(FailureView(rank.rank(), rank.failed_allocation()));
   }
   for (const v1::Rank& rank : comparison.troubled_ranks()) {
     std::vector<std::string> troubles;
@@ -137,6 +138,7 @@ std::string TroublesView(const v1::CompareRanksResponse& comparison) {
     if (rank.lost_events() > 0) troubles.push_back("lost " + Count(rank.lost_events(), "event"));
     if (rank.late_start())
       troubles.emplace_back("began to record late, so older tensors may be missing");
+    if (troubles.empty()) continue;
     lines.push_back(fmt::format("Rank {} {}.\n", rank.rank(), fmt::join(troubles, ", and ")));
   }
   if (lines.size() > kMaxTroublesShown) {

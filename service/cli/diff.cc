@@ -1,4 +1,5 @@
 #include <fmt/format.h>
+#include <spdlog/spdlog.h>
 
 #include <cstdlib>
 
@@ -40,6 +41,16 @@ std::string DifferencesView(const google::protobuf::RepeatedPtrField<v1::Differe
   return rows == 0 ? "" : "\n" + table.ToString(2);
 }
 
+// Why the peaks alone cannot show that B is no worse than A; empty if they can.
+std::string_view Doubt(const v1::CompareRunsResponse& diff) {
+  if (diff.other_out_of_memory() && !diff.out_of_memory())
+    return "B ran out of memory, so its peak is less than it needed";
+  if (!diff.other_step().complete()) return "B's step is incomplete, so its peak may be higher";
+  if ((diff.step().device() == "cpu") != (diff.other_step().device() == "cpu"))
+    return "only one of the peaks is on the CPU; choose a --device";
+  return "";
+}
+
 std::string Verdict(const v1::CompareRunsResponse& diff) {
   if (diff.change_bytes() == 0) return "The peaks are equal";
   const uint64_t bytes = std::abs(diff.change_bytes());
@@ -62,6 +73,10 @@ absl::Status Diff(const Query& query, const DiffOptions& options, size_t top) {
                          ".\n" + DifferencesView(diff.categories(), "category", SIZE_MAX) +
                          DifferencesView(diff.modules(), "module", top) +
                          DifferencesView(diff.lines(), "line", top)));
+  if (const std::string doubt(Doubt(diff)); !doubt.empty()) {
+    if (!options.fail_above.empty()) return absl::FailedPreconditionError(doubt);
+    spdlog::warn("{}", doubt);
+  }
   if (options.fail_above.empty()) return absl::OkStatus();
 
   RANKMEM_ASSIGN_OR_RETURN(const Threshold threshold, Threshold::Parse(options.fail_above));

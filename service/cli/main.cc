@@ -294,6 +294,7 @@ class CommandLine {
     command.add_option("--run", relay_.hints.run);
     command.add_option("--program", relay_.hints.program);
     command.add_option("--library-path", relay_.library_paths)->allow_extra_args(false);
+    command.add_flag("--helper", relay_.hints.helper);
     command.add_flag("--late-start", relay_.late_start);
     for (const auto& [flag, place] :
          {std::pair("--place", &relay_.hints.stated), {"--group", &relay_.hints.group}}) {

@@ -76,7 +76,8 @@ absl::Status Peak(const Query& query, const std::string& by, size_t top) {
                                  Heading(response.run(), step.attempt(), step.step()), step.rank(),
                                  wire::Printable(step.device()), Bytes(step.peak_bytes()),
                                  remarks.empty() ? "" : " (" + remarks + ")");
-  text += ProvenanceView(step) + FailureView(step) + PhasesView(step) + "\n";
+  text += ProvenanceView(step) + FailureView(step.rank(), step.failed_allocation()) +
+          PhasesView(step) + "\n";
   if (grouping == v1::GROUPING_MODULE || grouping == v1::GROUPING_OP) {
     text += GroupsView(grouping == v1::GROUPING_OP ? response.ops() : response.modules(), by,
                        step.peak_bytes(), top);

@@ -13,8 +13,7 @@
 #include "service/cli/child.h"
 #include "service/cli/local_aggregator.h"
 #include "service/cli/output.h"
-#include "service/cli/text.h"
-#include "service/cli/views.h"
+#include "service/cli/summary.h"
 
 namespace rankmem::cli {
 namespace {
@@ -86,32 +85,6 @@ absl::StatusOr<std::map<std::string, std::string>> Injection() {
   return variables;
 }
 
-absl::StatusOr<std::string> Summary(const Source& source, const std::string& name,
-                                    int64_t start_ns) {
-  rpc::QueryClient client = Connect(source);
-  RANKMEM_ASSIGN_OR_RETURN(const auto all, client.CallForAll(&Stub::ListRuns, {}));
-  // A program may name its run itself, with `rankmem.start()`.
-  const auto is_new = [&](const v1::Run& run) { return run.start_time_ns() >= start_ns; };
-  auto run = std::ranges::find_if(all.runs(),
-                                  [&](const v1::Run& r) { return is_new(r) && r.name() == name; });
-  if (run == all.runs().end()) run = std::ranges::find_if(all.runs(), is_new);
-  if (run == all.runs().end()) {
-    return absl::NotFoundError(
-        "no rank reported. A Python process does once it runs a model, makes an optimizer or joins "
-        "a process group, unless PYTHONPATH is replaced or ignored; or call rankmem.start()");
-  }
-  v1::CompareRanksRequest request;
-  request.set_run(run->name());
-  RANKMEM_ASSIGN_OR_RETURN(const auto comparison, client.Call(&Stub::CompareRanks, request));
-  return fmt::format(
-      "\nrankmem: run '{}' had {} and {}. Its highest peak was in step {}:\n\n{}\n"
-      "To see what the peak consisted of: rankmem peak{} {}{}\n",
-      wire::Printable(run->name()), Count(run->ranks(), "rank"), Count(run->steps(), "step"),
-      comparison.step(), ComparisonView(client, comparison),
-      source.data_directory.empty() ? "" : " --data-dir " + ShellWord(source.data_directory),
-      run->name().starts_with('-') ? "-- " : "", ShellWord(run->name()));
-}
-
 }  // namespace
 
 absl::StatusOr<int> Run(const RunOptions& options) {
@@ -133,19 +106,20 @@ absl::StatusOr<int> Run(const RunOptions& options) {
   variables["RANKMEM_AGGREGATOR"] = local ? local->address() : options.source.aggregator;
   variables[relay::kRelayLockVariable] = lock.path();
 
-  const int64_t start_ns = absl::GetCurrentTimeNanos();
+  std::optional<Summary> summary;
+  if (local) summary.emplace(options.source);
   const auto maintain = [&] {
     if (local) local->Maintain();
   };
   const int status = child.Run(options.command, variables, maintain);
   lock.WaitForRelays(maintain);
-  if (!local || !child.started()) return status;
+  if (!summary || !child.started()) return status;
 
   local.reset();
-  if (const auto summary = Summary(options.source, name, start_ns); summary.ok()) {
-    std::fputs(summary->c_str(), stderr);
+  if (const auto text = summary->Write(name); text.ok()) {
+    std::fputs(text->c_str(), stderr);
   } else {
-    spdlog::warn("{}", wire::Printable(std::string(summary.status().message())));
+    spdlog::warn("{}", wire::Printable(std::string(text.status().message())));
   }
   return status;
 }

@@ -52,7 +52,8 @@ std::string SitesView(const google::protobuf::RepeatedPtrField<v1::Site>& sites,
       continue;
     }
     table.AddRow({Bytes(site.bytes()), Share(site.bytes(), total_bytes), site.category(),
-                  Place(site.file(), site.line()), site.module(), site.op(),
+                  Place(site.file(), site.line()), site.module(),
+                  site.op() + (site.several_ops() ? " etc." : ""),
                   fmt::format("{}", fmt::join(site.scopes(), " > "))});
   }
   if (rows > top) {
@@ -77,14 +78,13 @@ std::string ProvenanceView(const v1::Step& step) {
   return wire::Printable(text) + "\n";
 }
 
-std::string FailureView(const v1::Step& step) {
-  if (!step.has_failed_allocation()) return "";
-  const v1::FailedAllocation& failure = step.failed_allocation();
-  return wire::Printable(fmt::format("Rank {} could not get {} on {} at {}{}, with {} in use.",
-                                     step.rank(), Bytes(failure.bytes()), step.device(),
-                                     Place(failure.file(), failure.line()),
-                                     failure.module().empty() ? "" : " in " + failure.module(),
-                                     Bytes(failure.live_bytes()))) +
+std::string FailureView(uint32_t rank, const v1::FailedAllocation& failure) {
+  if (failure.bytes() == 0) return "";
+  const std::string module = failure.module().empty() ? "" : " in " + failure.module();
+  return wire::Printable(fmt::format(
+             "Rank {} could not get {} on {} in step {}, at {}{}, with {} in use.", rank,
+             Bytes(failure.bytes()), failure.device(), failure.step(),
+             Place(failure.file(), failure.line()), module, Bytes(failure.live_bytes()))) +
          "\n";
 }
 

@@ -31,8 +31,8 @@ bool IsKnown(const v1::Step& step, std::string_view what);
 // Empty unless the step is imported.
 std::string ProvenanceView(const v1::Step& step);
 
-// Empty unless an allocation failed in the step.
-std::string FailureView(const v1::Step& step);
+// Empty if `failure` is.
+std::string FailureView(uint32_t rank, const v1::FailedAllocation& failure);
 
 // The ranks side by side, the peak of the whole job, and what makes each outlier stand out. It asks
 // `client` for the merged timeline.

@@ -1,3 +1,4 @@
+import os
 import shlex
 import signal
 import socket
@@ -107,6 +108,22 @@ def test_run_passes_a_signal_on(workspace):
     assert process.stdout.readline() == "ready\n"
     process.send_signal(signal.SIGTERM)
     assert process.wait() == 42
+
+
+def test_a_signal_to_the_whole_group_reaches_the_command_once(workspace):
+    script = workspace.script("""
+        import signal
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1, signal.SIGTERM])
+        print("ready", flush=True)
+        while signal.sigwait([signal.SIGUSR1, signal.SIGTERM]) == signal.SIGUSR1:
+            print("signal", flush=True)
+    """)
+    process = workspace.start(EXECUTABLE, "run", "--", *python(script))
+    assert process.stdout.readline() == "ready\n"
+    os.killpg(process.pid, signal.SIGUSR1)
+    assert process.stdout.readline() == "signal\n"
+    process.send_signal(signal.SIGTERM)
+    assert process.stdout.read() == ""
 
 
 def test_a_name_stays_text_in_tables_and_in_the_suggested_command(workspace):

@@ -207,7 +207,12 @@ def test_a_bad_file_is_named_with_its_cause_and_leaves_no_run(workspace, content
 
 
 @pytest.mark.parametrize(
-    ("names", "cause"), [(["a_rank1", "b_rank1"], "and so is"), (["rank0", "other"], "its rank")]
+    ("names", "cause"),
+    [
+        (["a_rank1", "b_rank1"], "and so is"),
+        (["rank0", "other"], "its rank"),
+        (["snapshot_step100", "snapshot_step200"], "its rank"),
+    ],
 )
 def test_ranks_are_not_guessed(workspace, names, cause):
     paths = [write(workspace, name, PICKLE) for name in names]

@@ -68,7 +68,9 @@ absl::StatusOr<std::vector<fs::path>> ListFiles(const std::vector<std::string>& 
       if (!hidden && !entry.is_directory(ignored)) inside.push_back(entry.path());
     }
     if (inside.empty())
-      return About(path, absl::NotFoundError(error ? error.message() : "the folder has no files"));
+      return About(path, absl::NotFoundError(
+                             error ? error.message()
+                                   : "the folder has no files of its own; name the one that has"));
     std::ranges::sort(inside);
     files.insert(files.end(), inside.begin(), inside.end());
   }
@@ -81,7 +83,8 @@ std::optional<uint32_t> RankInName(const fs::path& file, bool one_of_several) {
   static const std::regex named(R"(rank[-_ ]?(\d{1,6})(?!\d))", std::regex::icase);
   static const std::regex snapshot(R"(snapshot[-_]?(\d{1,6})(\.[a-z.]*)?$)", std::regex::icase);
   static const std::regex last(R"((?:^|\D)(\d{1,6})(\.[a-z.]*)?$)", std::regex::icase);
-  const std::string name = file.filename();
+  static const std::regex counter(R"((step|iter|iteration|epoch)[-_ ]?\d+)", std::regex::icase);
+  const std::string name = std::regex_replace(file.filename().string(), counter, "");
   std::smatch match;
   if (std::regex_search(name, match, named) ||
       std::regex_search(name, match, one_of_several ? last : snapshot)) {
@@ -101,7 +104,8 @@ absl::StatusOr<ImportedRank> ReadRank(const fs::path& file, bool one_of_several,
   if (!capture.rank) {
     if (one_of_several)
       return absl::InvalidArgumentError(
-          "it does not say its rank; put that in its name, as in rank3_...");
+          "it does not say its rank; name the files of one job rank0_..., rank1_..., and import "
+          "others one by one");
     capture.NoteNotKnown({"rank"});
   }
   ImportedRank rank{.file = file, .hello = {}, .batches = {}};

@@ -30,6 +30,7 @@ class _Recording:
     late: bool = False
     connected: bool = False
     group: tuple[int, int] | None = None  # the process group that the relay was told of
+    helper: bool = False
     manual_steps: bool = False
     early_scans: int = 0
     captures: int = 0
@@ -68,8 +69,11 @@ class Client:
     @entry_point
     def step(self) -> None:
         if recording := self._become_rank():
+            # The first call usually follows an optimizer, which has ended this step already.
+            ended = not recording.manual_steps and recording.steps.no_backward_since_end()
             recording.manual_steps = True
-            self._end_step()
+            if not ended:
+                self._end_step()
 
     @entry_point
     def stop(self) -> None:
@@ -135,7 +139,7 @@ class Client:
         if recording is None or recording.group or (self._options and self._options.place):
             return
         # A process that ran a model before it joined a group was taken for a job of its own.
-        if world_size > 1 and _process.launcher_rank() != str(rank):
+        if recording.helper or (world_size > 1 and _process.launcher_rank() != str(rank)):
             self._connect(recording)
 
     def _load(self) -> Probe | None:
@@ -178,12 +182,17 @@ class Client:
     def _connect(self, recording: _Recording) -> None:
         options = self._options or Options()
         recording.group = _process.process_group()
-        command = relay_command(options, recording.group, recording.late)
+        # What a rank starts inherits its variables, and must not pass for a restart of the job.
+        has_own_name = recording.group or options.place or options.run
+        recording.helper = _process.descends_from_a_rank() and not has_own_name
+        command = relay_command(
+            options, recording.group, late=recording.late, helper=recording.helper
+        )
         recording.connected = recording.probe.connect(command, chosen_schedule(options))
         if not recording.connected:
             self.stop()
             return
-        _process.mark_as_rank(self.stop)
+        _process.mark_as_rank(self.stop, recording.helper)
         if recording.late:
             warn("tensors are older than start(): they have no sites, and some may be missing")
 

@@ -1,6 +1,7 @@
 """What `rankmem.record()` gives: plain records, which need neither torch nor the probe."""
 
 import dataclasses
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, overload
 
@@ -44,6 +45,10 @@ class Allocation:
     line: int
     freed: bool
 
+    def is_on(self, device: str) -> bool:
+        """`cuda` stands for any GPU."""
+        return device in (self.device, self.device.partition(":")[0])
+
     @property
     def name(self) -> str:
         """The names along the path, such as `test_loss > forward > aten::linear > aten::addmm`."""
@@ -79,7 +84,7 @@ class Allocations(Sequence[Allocation]):
             allocation
             for allocation in self
             if name in allocation.name
-            and device in (None, allocation.device, allocation.device.partition(":")[0])
+            and (device is None or allocation.is_on(device))
             and allocation.bytes >= min_bytes
         )
 
@@ -128,7 +133,7 @@ class Allocations(Sequence[Allocation]):
 @dataclasses.dataclass(frozen=True)
 class Outcome:
     allocations: Allocations
-    at_peak: Allocations
+    changes: Sequence[int]  # each allocation's index as it is made, and again as it is freed
 
 
 class Memory:
@@ -153,12 +158,26 @@ class Memory:
 
     @property
     def at_peak(self) -> Allocations:
-        """Those that were live at the peak."""
-        return self._ended().at_peak
+        """Those that were live at the peak: of the GPUs if the block used any, else of the CPU."""
+        return self.at_peak_on("cuda" if self.allocations.filter(device="cuda") else "cpu")
+
+    def at_peak_on(self, device: str) -> Allocations:
+        """Those that were live at the peak of `cpu`, `cuda` or `cuda:N`."""
+        allocations = self.allocations
+        changes = [index for index in self._ended().changes if allocations[index].is_on(device)]
+        made: set[int] = set()
+        level = peak = changes_to_peak = 0
+        for count, index in enumerate(changes, 1):
+            level += -allocations[index].bytes if index in made else allocations[index].bytes
+            made.add(index)
+            if level > peak:
+                peak, changes_to_peak = level, count
+        counts = Counter(changes[:changes_to_peak])
+        return Allocations(allocations[index] for index, count in counts.items() if count == 1)
 
     @property
     def peak_bytes(self) -> int:
-        """The most that was live at once."""
+        """The size of `at_peak`."""
         return self.at_peak.bytes
 
     def report(self, top: int = 10) -> str:

@@ -14,8 +14,11 @@ _RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID")
 def was_started_by_python() -> bool:
     """True for a trainer of `mp.spawn`, which has no rank yet, and for what is no rank at all."""
     importing_main = getattr(multiprocessing.current_process(), "_inheriting", False)
-    helper = os.environ.get(_RANK_PID, str(os.getpid())) != str(os.getpid())
-    return importing_main or helper or multiprocessing.parent_process() is not None
+    return importing_main or descends_from_a_rank() or multiprocessing.parent_process() is not None
+
+
+def descends_from_a_rank() -> bool:
+    return os.environ.get(_RANK_PID, str(os.getpid())) != str(os.getpid())
 
 
 def is_loader_worker() -> bool:
@@ -32,7 +35,8 @@ def launcher_rank() -> str:
     return next((os.environ[name] for name in _RANK_VARIABLES if name in os.environ), "")
 
 
-def mark_as_rank(on_exit: Callable[[], None]) -> None:
-    os.environ[_RANK_PID] = str(os.getpid())
+def mark_as_rank(on_exit: Callable[[], None], helper: bool) -> None:
+    if not helper:
+        os.environ[_RANK_PID] = str(os.getpid())
     if multiprocessing.parent_process() is not None:
         multiprocessing.util.Finalize(None, on_exit, exitpriority=0)  # these skip `atexit`

@@ -74,9 +74,9 @@ def read_capture(
     described: dict[tuple[int, int], tuple[tuple[Frame, ...], str, int]] = {}
     operators: dict[int, list[int]] = defaultdict(list)
     running = operators[-1]
-    allocations: dict[int, Allocation] = {}
-    lives: dict[int, range] = {}  # as positions in `records`
-    level = peak = peak_position = 0
+    allocations: list[Allocation] = []
+    live: dict[int, int] = {}  # indices by the probe's ids
+    changes: list[int] = []
 
     for position in range(0, len(records), _EVENT.size):
         record = records[position : position + _EVENT.size]
@@ -96,15 +96,12 @@ def read_capture(
             if key not in described:
                 described[key] = sites.describe(*key)
             name = f"cuda:{device - 1}" if device else "cpu"
-            allocations[number] = Allocation(size, name, *described[key], freed=False)
-            lives[number] = range(position, len(records))
-            level += size
-            if level > peak:
-                peak, peak_position = level, position
-        elif kind in (_FREE, _FREE_IN_CALL) and number in allocations:
-            allocations[number] = dataclasses.replace(allocations[number], freed=True)
-            lives[number] = range(lives[number].start, position)
-            level -= allocations[number].bytes
+            live[number] = len(allocations)
+            changes.append(len(allocations))
+            allocations.append(Allocation(size, name, *described[key], freed=False))
+        elif kind in (_FREE, _FREE_IN_CALL) and number in live:
+            index = live.pop(number)
+            changes.append(index)
+            allocations[index] = dataclasses.replace(allocations[index], freed=True)
 
-    at_peak = (allocations[number] for number, life in lives.items() if peak_position in life)
-    return Outcome(Allocations(allocations.values()), Allocations(at_peak))
+    return Outcome(Allocations(allocations), changes)

@@ -23,7 +23,9 @@ class Options:
     schedule: Schedule | None = None
 
 
-def relay_command(options: Options, group: tuple[int, int] | None, late: bool) -> list[str]:
+def relay_command(
+    options: Options, group: tuple[int, int] | None, *, late: bool, helper: bool
+) -> list[str]:
     command = [_executable(), "relay"]
     flags = {"aggregator": options.aggregator, "run": options.run, "program": _program()}
     command += [f"--{flag}={value}" for flag, value in flags.items() if value]
@@ -31,7 +33,7 @@ def relay_command(options: Options, group: tuple[int, int] | None, late: bool) -
     for flag, place in (("--place", options.place), ("--group", group)):
         if place is not None:
             command += [flag, *map(str, place)]
-    return [*command, "--late-start"] if late else command
+    return command + ["--late-start"] * late + ["--helper"] * helper
 
 
 def chosen_schedule(options: Options) -> Schedule | None:

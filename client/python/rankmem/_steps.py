@@ -27,6 +27,9 @@ class StepFinder:
         self._stepped: set[int] = set()  # the optimizers that ran since the last backward
         self._awaited_task: int | None = None
 
+    def no_backward_since_end(self) -> bool:
+        return self._probe.nodes_run() == self._nodes_at_last_end
+
     def after_optimizer(self, optimizer: Optimizer) -> None:
         if _running_optimizers() > 1:
             return

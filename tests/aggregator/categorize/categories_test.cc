@@ -100,12 +100,26 @@ TEST_F(CategoryTest, ALeafIsAParameterOnlyIfItIsUpdatedFromAGradient) {
   const auto weight = rank_.WithRole(rank_.Allocate(1, rank_.Line("train.py", 2)), v1::ROLE_LEAF);
   const auto input = rank_.WithRole(rank_.Allocate(2, rank_.Line("train.py", 3)), v1::ROLE_LEAF);
   rank_.Operator(line, {weight, input}, 4);
-  const auto gradient = rank_.WithRole(rank_.Allocate(8, backward_), v1::ROLE_GRADIENT);
+  const auto gradient = rank_.WithRole(rank_.Operator(backward_, {input}, 8), v1::ROLE_GRADIENT);
   rank_.OperatorInPlace(rank_.Line("train.py", 4), weight, gradient);
   const v1::CategoryBytes bytes = AtPeakOf(0);
   EXPECT_EQ(bytes.parameter(), 1);
   EXPECT_EQ(bytes.input(), 2);
   EXPECT_EQ(bytes.activation(), 4);
+}
+
+TEST_F(CategoryTest, TheWorkspaceThatAGpusFirstProductKeepsIsNoActivation) {
+  rank_.Add({.kind = v1::EVENT_KIND_BEGIN_OPERATOR,
+             .site = rank_.Frame(v1::FRAME_KIND_OPERATOR, "aten::linear", model_)});
+  const auto result = rank_.Allocate(10, model_, /*device=*/1);
+  rank_.Allocate(3200, model_, /*device=*/1);
+  rank_.Add({.kind = v1::EVENT_KIND_END_OPERATOR});
+  rank_.Free(result);
+  rank_.EndStep();
+  rank_.Allocate(10, model_, /*device=*/1);
+  const v1::CategoryBytes next_step_on_gpu = AtPeakOf(3);
+  EXPECT_EQ(next_step_on_gpu.activation(), 10);
+  EXPECT_EQ(next_step_on_gpu.unknown(), 3200);
 }
 
 TEST_F(CategoryTest, EachPhaseHasItsOwnPeak) {

@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 import rankmem
+from rankmem._memory import Outcome
 
 
 def take(size):
@@ -114,3 +115,12 @@ def test_no_module_or_tensor_is_kept_alive_or_weakly_referenced():
         del model, optimizer
         gc.collect()
         assert [reference() for reference in references] == [None] * 3
+
+
+def test_the_peak_is_the_gpus_where_there_are_any():
+    sizes = [(900, "cpu"), (10, "cuda:0"), (20, "cuda:1"), (5, "cuda:0")]
+    allocations = [rankmem.Allocation(size, device, (), "", 0, True) for size, device in sizes]
+    memory = rankmem.Memory()
+    memory._outcome = Outcome(rankmem.Allocations(allocations), [0, 1, 2, 0, 2, 3, 1, 3])
+    assert memory.peak_bytes == 30
+    assert [memory.at_peak_on(device).bytes for device in ("cpu", "cuda:0")] == [900, 15]
