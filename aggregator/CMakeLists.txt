@@ -18,12 +18,13 @@ rankmem_library(merge
   LINK rankmem_model)
 
 rankmem_library(store
-  SOURCES store/codec.cc store/data_directory.cc store/database.cc store/runs.cc store/steps.cc
+  SOURCES store/codec.cc store/data_directory.cc store/database.cc store/retention.cc store/runs.cc
+          store/state_codec.cc store/steps.cc store/streams.cc
   LINK rankmem_model SQLite::SQLite3 zstd::libzstd_shared)
 
 rankmem_library(ingest
   SOURCES ingest/ingestor.cc ingest/live_board.cc ingest/rank_pipeline.cc
-  LINK rankmem_categorize rankmem_merge rankmem_replay rankmem_store absl::synchronization)
+  LINK rankmem_categorize rankmem_merge rankmem_replay rankmem_store)
 
 rankmem_library(query
   SOURCES query/aligned_step.cc query/attribution.cc query/compare_ranks.cc query/compare_runs.cc

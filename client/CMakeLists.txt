@@ -1,10 +1,14 @@
 rankmem_library(ring SOURCES ring/ring.cc)
 set_target_properties(rankmem_ring PROPERTIES POSITION_INDEPENDENT_CODE ON)
 
+rankmem_library(send_queue
+  SOURCES relay/baseline.cc relay/send_queue.cc relay/spool.cc
+  LINK rankmem_wire Threads::Threads)
+
 rankmem_library(relay
-  SOURCES relay/batcher.cc relay/connection.cc relay/identity.cc relay/relay.cc relay/send_queue.cc
-          relay/uplink.cc
-  LINK rankmem_channel rankmem_ring absl::random_random absl::synchronization absl::time)
+  SOURCES relay/batcher.cc relay/connection.cc relay/destination.cc relay/identity.cc relay/relay.cc
+          relay/unsent.cc relay/uplink.cc
+  LINK rankmem_channel rankmem_send_queue rankmem_ring absl::random_random absl::synchronization absl::time)
 
 if(RANKMEM_CLIENT)
   add_subdirectory(probe)

@@ -35,8 +35,8 @@ rankmem_generated_library(services GRPC
   LINK rankmem_messages gRPC::grpc++)
 
 rankmem_library(wire
-  SOURCES wire/batch.cc wire/protocol.cc
-  LINK rankmem_messages absl::status absl::statusor absl::strings fmt::fmt)
+  SOURCES wire/batch.cc wire/protocol.cc wire/recording.cc wire/security.cc
+  LINK ZLIB::ZLIB rankmem_messages absl::status absl::statusor absl::strings fmt::fmt)
 
 rankmem_library(channel
   SOURCES wire/channel.cc

@@ -2,17 +2,18 @@ rankmem_library(metrics
   SOURCES metrics/catalogue.cc metrics/endpoint.cc
   LINK rankmem_ingest prometheus-cpp::pull absl::time)
 
+rankmem_library(ingest_loop SOURCES rpc/ingest_loop.cc LINK rankmem_ingest absl::time spdlog::spdlog)
+
 rankmem_library(rpc
-  SOURCES rpc/address.cc rpc/ingest_loop.cc rpc/ingest_service.cc rpc/query_client.cc
-          rpc/query_service.cc rpc/server.cc rpc/status.cc rpc/upload.cc
-  LINK rankmem_channel rankmem_export rankmem_ingest rankmem_metrics gRPC::grpc++_reflection
-       spdlog::spdlog)
+  SOURCES rpc/address.cc rpc/gate.cc rpc/ingest_client.cc rpc/ingest_service.cc rpc/query_client.cc
+          rpc/query_service.cc rpc/server.cc rpc/status.cc
+  LINK rankmem_channel rankmem_export rankmem_ingest_loop rankmem_metrics gRPC::grpc++_reflection)
 
 rankmem_library(cli
-  SOURCES cli/child.cc cli/compare.cc cli/diff.cc cli/export.cc cli/import.cc cli/local_aggregator.cc
-          cli/output.cc cli/peak.cc cli/progress.cc cli/run.cc cli/runs.cc cli/serve.cc cli/steps.cc
-          cli/table.cc cli/text.cc cli/threshold.cc cli/timeline.cc cli/trace.cc cli/tree.cc
-          cli/summary.cc cli/views.cc
+  SOURCES cli/child.cc cli/compare.cc cli/delete.cc cli/diff.cc cli/export.cc cli/import.cc
+          cli/local_aggregator.cc cli/output.cc cli/peak.cc cli/progress.cc cli/quantities.cc
+          cli/run.cc cli/runs.cc cli/serve.cc cli/steps.cc cli/summary.cc cli/table.cc cli/text.cc
+          cli/timeline.cc cli/trace.cc cli/tree.cc cli/views.cc
   LINK rankmem_import rankmem_relay rankmem_rpc)
 
 rankmem_executable(rankmem SOURCES cli/main.cc LINK rankmem_cli CLI11::CLI11)

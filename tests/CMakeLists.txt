@@ -7,21 +7,41 @@ function(rankmem_test name)
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST)
 endfunction()
 
-rankmem_test(aggregator_test
+rankmem_library(test_aggregator
   SOURCES aggregator/scripted_rank.cc aggregator/test_aggregator.cc
-          aggregator/categorize/categories_test.cc
+  LINK rankmem_ingest rankmem_query GTest::gmock)
+
+rankmem_test(aggregator_test
+  SOURCES aggregator/categorize/categories_test.cc
           aggregator/ingest/ingestor_test.cc
+          aggregator/ingest/recovery_test.cc
           aggregator/merge/merge_test.cc
           aggregator/query/queries_test.cc
           aggregator/replay/peaks_test.cc
+          aggregator/store/retention_test.cc
           aggregator/store/store_test.cc
-  LINK rankmem_ingest rankmem_query)
+  LINK rankmem_test_aggregator)
+
+# All that has threads and no gRPC, whose locks ThreadSanitizer cannot see.
+rankmem_test(threads_test
+  SOURCES client/relay/send_queue_test.cc client/ring/ring_test.cc service/ingest_loop_test.cc
+  LINK rankmem_ingest_loop rankmem_ring rankmem_send_queue rankmem_test_aggregator)
 
 rankmem_test(transport_test
-  SOURCES client/relay/relay_test.cc client/ring/ring_test.cc proto/wire_test.cc
+  SOURCES client/relay/identity_test.cc proto/wire_test.cc
   LINK rankmem_relay)
 
-rankmem_test(service_test SOURCES service/text_test.cc LINK rankmem_cli)
+rankmem_test(service_test SOURCES service/limits_test.cc service/text_test.cc LINK rankmem_cli)
+
+# In an ordinary build they are only compiled.
+foreach(name batch file)
+  set(parts SOURCES fuzz/${name}_fuzzer.cc LINK rankmem_import rankmem_merge rankmem_store)
+  if(RANKMEM_SANITIZE MATCHES fuzzer)
+    rankmem_executable(${name}_fuzzer ${parts} -fsanitize=fuzzer)
+  else()
+    rankmem_library(${name}_fuzzer ${parts})
+  endif()
+endforeach()
 
 if(RANKMEM_CLIENT)
   rankmem_test(probe_test SOURCES client/probe/recorder_test.cc LINK rankmem_recorder)

@@ -3,8 +3,10 @@
 import contextlib
 import json
 import os
+import random
 import re
 import signal
+import socket
 import subprocess
 import sys
 import textwrap
@@ -50,6 +52,15 @@ def processes_with(argument):
     return found
 
 
+def reserve_address():
+    """A free port below those that the kernel hands out: it stays free while a server restarts."""
+    while True:
+        address = ("127.0.0.1", random.SystemRandom().randrange(20_000, 32_000))
+        with socket.socket() as trial, contextlib.suppress(OSError):
+            trial.bind(address)
+            return "{}:{}".format(*address)
+
+
 def parse_response(text):
     """Protobuf's JSON has 64-bit numbers as strings."""
 
@@ -88,6 +99,7 @@ class Workspace:
             "PYTHONPATH": os.pathsep.join([str(TESTS / "programs"), str(ROOT / "client/python")]),
             "RANKMEM_DATA_DIR": str(self.data),
             "RANKMEM_EXECUTABLE": EXECUTABLE,
+            "RANKMEM_SPOOL_DIR": str(folder / "spool"),
             "REPORTS": str(folder),
         }
         self._processes = []
@@ -149,12 +161,12 @@ class Workspace:
         """What that rank has passed to `reporting.report`."""
         return json.loads((self.folder / f"report-{rank}.json").read_text())
 
-    def serve(self, *arguments, listen="127.0.0.1:0"):
-        return Aggregator(self, listen, arguments)
+    def serve(self, *arguments, listen="127.0.0.1:0", env=None):
+        return Aggregator(self, listen, arguments, env)
 
 
 class Aggregator:
-    def __init__(self, workspace, listen, arguments):
+    def __init__(self, workspace, listen, arguments, env):
         self.log = workspace.folder / f"serve-{time.monotonic_ns()}.log"
         with self.log.open("w") as log:
             self.process = workspace.start(
@@ -166,6 +178,7 @@ class Aggregator:
                 "127.0.0.1:0",
                 *arguments,
                 stderr=log,
+                env=env,
             )
         self.address = wait_for(lambda: self._logged(r"listening on (\S+)"))
         self.metrics_address = self._logged(r"http://(\S+)/metrics")

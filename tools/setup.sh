@@ -5,8 +5,8 @@
 apt_packages=(
   ca-certificates ccache cmake g++ git libabsl-dev libcli11-dev libcurl4-openssl-dev libfmt-dev
   libgmock-dev libgrpc++-dev libgtest-dev libprotobuf-dev libsimdjson-dev libspdlog-dev
-  libsqlite3-dev libzstd-dev ninja-build pkg-config prometheus prometheus-cpp-dev protobuf-compiler
-  protobuf-compiler-grpc python3-dev python3-venv zlib1g-dev
+  libsqlite3-dev libzstd-dev ninja-build openssl pkg-config prometheus prometheus-cpp-dev
+  protobuf-compiler protobuf-compiler-grpc python3-dev python3-venv zlib1g-dev
 )
 conda_packages=(
   c-compiler ccache cli11 cmake cxx-compiler fmt gmock gtest libabseil libgrpc libprotobuf libsqlite

@@ -1,9 +1,9 @@
 #pragma once
 
-#include <absl/container/flat_hash_map.h>
+#include <utility>
 
 #include "aggregator/categorize/site_traits.h"
-#include "aggregator/model/segment.h"
+#include "aggregator/model/rank_state.h"
 
 namespace rankmem {
 
@@ -13,19 +13,18 @@ namespace rankmem {
 // traced steps have, so those teach what each site's allocations turn out to be.
 class Categorizer {
  public:
+  explicit Categorizer(Lessons lessons = {}) : lessons_(std::move(lessons)) {}
+
   // Sets `category` and `op` of every allocation. Precondition: `traits` is up to date.
   void Categorize(const SiteTraitsTable& traits, Segment& segment);
 
- private:
-  struct Lesson {
-    Category category = Category::kUnknown;
-    SiteId op = 0;
-  };
+  const Lessons& lessons() const { return lessons_; }
 
+ private:
   void Apply(const SiteTraitsTable& traits, Segment& segment) const;
   void Learn(const SiteTraitsTable& traits, Segment& segment);
 
-  absl::flat_hash_map<SiteId, Lesson> lessons_;
+  Lessons lessons_;
 };
 
 }  // namespace rankmem

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "aggregator/model/status_macros.h"
+#include "aggregator/store/streams.h"
 #include "proto/wire/protocol.h"
 
 namespace rankmem {
@@ -31,6 +32,10 @@ absl::Status Check(const v1::Hello& hello) {
         fmt::format("rank {} of {} is not possible; the limit is {} ranks", hello.rank(),
                     hello.world_size(), wire::kMaxWorldSize));
   }
+  if (hello.ByteSizeLong() > Ingestor::kMaxHelloBytes) {
+    return absl::InvalidArgumentError(
+        fmt::format("a Hello can have {} bytes at most", Ingestor::kMaxHelloBytes));
+  }
   if (hello.stream_id() == 0 || hello.host().size() > wire::kMaxNameBytes ||
       hello.provenance().ByteSizeLong() > wire::kMaxNameBytes ||
       !IsPlausibleTime(hello.clock_offset_ns())) {
@@ -56,15 +61,15 @@ absl::StatusOr<v1::IngestResponse> Ingestor::Receive(Link& link, const v1::Inges
   if (request.sent_ns() > 0 && IsPlausibleTime(request.sent_ns())) {
     pipeline.clock().AddSample(request.sent_ns(), received_ns);
   }
-  if (request.has_batch()) {
-    const absl::Status status = Write([&] { return pipeline.Apply(request.batch(), received_ns); });
+  for (const v1::Batch& batch : request.batches()) {
+    const absl::Status status = Write([&] { return pipeline.Apply(batch, received_ns); });
     if (absl::IsInvalidArgument(status)) stream->fault = status;
     RANKMEM_RETURN_IF_ERROR(status);
   }
   v1::IngestResponse response;
   response.set_acknowledged(pipeline.sequence());
   // Only in answer to a batch: one with a checkpoint may be next in line.
-  response.set_send_checkpoint(request.has_batch() && pipeline.needs_checkpoint());
+  response.set_send_checkpoint(!request.batches().empty() && pipeline.needs_checkpoint());
   response.set_trace_steps(std::exchange(stream->steps_to_trace, 0));
   return response;
 }
@@ -92,9 +97,57 @@ absl::StatusOr<v1::TraceStepsResponse> Ingestor::TraceSteps(const v1::TraceSteps
                   request.run()));
 }
 
+absl::StatusOr<v1::DeleteRunResponse> Ingestor::DeleteRun(const v1::DeleteRunRequest& request) {
+  RANKMEM_ASSIGN_OR_RETURN(const auto latest, store::FindAttempt(db_, request.run(), std::nullopt));
+  if (!latest)
+    return absl::NotFoundError(
+        fmt::format("there is no run '{}'; `rankmem runs` lists them", request.run()));
+  if (const auto sites = run_sites_.find(request.run());
+      sites != run_sites_.end() && !sites->second.expired()) {
+    return absl::FailedPreconditionError(
+        fmt::format("run '{}' has connected ranks; stop its job first", request.run()));
+  }
+  v1::DeleteRunResponse response;
+  RANKMEM_RETURN_IF_ERROR(Write([&] {
+    const absl::StatusOr<uint32_t> attempts = store::DeleteRun(db_, latest->run);
+    response.set_attempts(attempts.value_or(0));
+    return attempts.status();
+  }));
+  board_.Forget(request.run());
+  return response;
+}
+
+void Ingestor::Recover(int64_t now_ns) {
+  Write([&]() -> absl::Status {
+    RANKMEM_ASSIGN_OR_RETURN(const auto hellos, store::InterruptedStreams(db_));
+    for (const v1::Hello& hello : hellos) {
+      RANKMEM_ASSIGN_OR_RETURN(const auto pipeline, MakePipeline(hello, now_ns));
+      RANKMEM_RETURN_IF_ERROR(pipeline->Suspend(now_ns));
+      pipeline->SetConnected(false, now_ns);
+    }
+    return absl::OkStatus();
+  }).IgnoreError();
+}
+
+absl::Status Ingestor::CheckRoom(const v1::Hello& hello) const {
+  const bool new_run = !run_sites_.contains(hello.run());
+  if (streams_.size() < kMaxConnectedRanks && (!new_run || run_sites_.size() < kMaxConnectedRuns))
+    return absl::OkStatus();
+  return absl::ResourceExhaustedError(
+      fmt::format("the aggregator is at its limit of {} connected ranks or {} connected runs",
+                  kMaxConnectedRanks, kMaxConnectedRuns));
+}
+
 absl::Status Ingestor::Connect(Link& link, const v1::Hello& hello, int64_t now_ns) {
   RANKMEM_RETURN_IF_ERROR(Check(hello));
-  if (!streams_.contains(hello.stream_id())) {
+  if (const auto known = streams_.find(hello.stream_id()); known != streams_.end()) {
+    const RankPipeline& pipeline = *known->second.pipeline;
+    if (pipeline.attempt().run_name != hello.run() || pipeline.rank() != hello.rank()) {
+      return absl::InvalidArgumentError(
+          fmt::format("stream {} belongs to another rank", hello.stream_id()));
+    }
+  } else {
+    RANKMEM_RETURN_IF_ERROR(CheckRoom(hello));
     RANKMEM_RETURN_IF_ERROR(Write([&]() -> absl::Status {
       RANKMEM_ASSIGN_OR_RETURN(auto pipeline, MakePipeline(hello, now_ns));
       streams_[hello.stream_id()].pipeline = std::move(pipeline);
@@ -113,21 +166,24 @@ absl::StatusOr<std::unique_ptr<RankPipeline>> Ingestor::MakePipeline(const v1::H
                                                                      int64_t now_ns) {
   RANKMEM_ASSIGN_OR_RETURN(store::Enrolment enrolment, store::Enrol(db_, hello, now_ns));
   RANKMEM_RETURN_IF_ERROR(RecallPeaks(enrolment));
-  std::shared_ptr<RunSites> sites = run_sites_[enrolment.attempt.run].lock();
+  std::shared_ptr<RunSites> sites = run_sites_[hello.run()].lock();
   if (!sites) {
     RANKMEM_ASSIGN_OR_RETURN(SiteTable stored, store::ReadSites(db_, enrolment.attempt.run));
-    run_sites_[enrolment.attempt.run] = sites = std::make_shared<RunSites>(std::move(stored));
+    run_sites_[hello.run()] = sites = std::make_shared<RunSites>(std::move(stored));
   }
   std::shared_ptr<ClockOffset> clock = clocks_[enrolment.rank.clock].lock();
   if (!clock) {
     clocks_[enrolment.rank.clock] = clock = std::make_shared<ClockOffset>(hello.clock_offset_ns());
   }
-  return std::make_unique<RankPipeline>(db_, board_, std::move(enrolment), hello, std::move(sites),
-                                        std::move(clock));
+  auto pipeline = std::make_unique<RankPipeline>(db_, board_, std::move(enrolment), hello,
+                                                 std::move(sites), std::move(clock));
+  RANKMEM_RETURN_IF_ERROR(pipeline->Resume());
+  return pipeline;
 }
 
 absl::Status Ingestor::RecallPeaks(const store::Enrolment& enrolment) {
-  if (enrolment.rank.sequence == 0) return absl::OkStatus();
+  if (enrolment.rank.sequence == 0 || enrolment.rank.description.has_provenance())
+    return absl::OkStatus();
   const uint32_t rank = enrolment.rank.description.rank();
   for (const DeviceRange devices : {DeviceRange{kCpu, kCpu}, kAllGpus}) {
     RANKMEM_ASSIGN_OR_RETURN(
@@ -145,26 +201,22 @@ void Ingestor::Disconnect(Link& link, int64_t now_ns) {
   const uint64_t id = std::exchange(link.stream_, 0);
   if (!stream || --stream->links > 0) return;
   RankPipeline& pipeline = *stream->pipeline;
-  stream->unlinked_ns = now_ns;
   // The rank's whole machine may have died, and this is all that will ever be known.
-  Write([&] { return pipeline.StoreOpenStep(now_ns); }).IgnoreError();
+  Write([&] { return pipeline.Suspend(now_ns); }).IgnoreError();
   pipeline.SetConnected(false, now_ns);
-  if (pipeline.ended()) streams_.erase(id);
+  streams_.erase(id);
 }
 
 void Ingestor::Tick(int64_t now_ns) {
-  for (auto it = streams_.begin(); it != streams_.end();) {
-    Stream& stream = it->second;
-    if (now_ns - stream.pipeline->last_stored_ns() >= kOpenStepIntervalNs) {
-      Write([&] { return stream.pipeline->StoreOpenStep(now_ns); }).IgnoreError();
-    }
-    const bool abandoned = stream.links == 0 && now_ns - stream.unlinked_ns > kPatienceNs;
-    if (abandoned) {
-      streams_.erase(it++);
-    } else {
-      ++it;
+  std::set<int64_t> live;
+  for (const auto& [id, stream] : streams_) {
+    RankPipeline& pipeline = *stream.pipeline;
+    live.insert(pipeline.attempt().id);
+    if (now_ns - pipeline.last_stored_ns() >= kOpenStepIntervalNs) {
+      Write([&] { return pipeline.StoreOpenStep(now_ns); }).IgnoreError();
     }
   }
+  Write([&] { return store::Thin(db_, retention_, live, now_ns); }).IgnoreError();
   const auto unused = [](const auto& entry) { return entry.second.expired(); };
   absl::erase_if(run_sites_, unused);
   absl::erase_if(clocks_, unused);

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "aggregator/ingest/rank_pipeline.h"
+#include "aggregator/store/retention.h"
 
 namespace rankmem {
 
@@ -14,11 +15,12 @@ namespace rankmem {
 // messages and the time, from one thread, and acknowledges nothing before Commit has succeeded.
 class Ingestor {
  public:
+  static constexpr size_t kMaxHelloBytes = 65'536;
+  static constexpr size_t kMaxConnectedRanks = 65'536;
+  static constexpr size_t kMaxConnectedRuns = 1024;
   static constexpr uint32_t kMaxStepsToTrace = 1000;
   // A step that takes longer is stored this often as far as it has come.
   static constexpr int64_t kOpenStepIntervalNs = 5'000'000'000;
-  // A rank that is away for longer has to begin again from a checkpoint.
-  static constexpr int64_t kPatienceNs = 600'000'000'000;
 
   // The ingestor's end of one connection. It starts out empty.
   class Link {
@@ -28,7 +30,11 @@ class Ingestor {
     uint64_t epoch_ = 0;
   };
 
-  Ingestor(store::Database& db, LiveBoard& board) : db_(db), board_(board) {}
+  Ingestor(store::Database& db, LiveBoard& board, store::Retention retention = {})
+      : db_(db), board_(board), retention_(retention) {}
+
+  // Stores the open steps that a crash has left in the journal, whose ranks may never come back.
+  void Recover(int64_t now_ns);
 
   // After an error, the connection is to be closed.
   absl::StatusOr<v1::IngestResponse> Receive(Link& link, const v1::IngestRequest& request,
@@ -38,7 +44,9 @@ class Ingestor {
   // Passes the request on with the next answer to each of the run's ranks.
   absl::StatusOr<v1::TraceStepsResponse> TraceSteps(const v1::TraceStepsRequest& request);
 
-  // Call about once a second.
+  absl::StatusOr<v1::DeleteRunResponse> DeleteRun(const v1::DeleteRunRequest& request);
+
+  // Call about once a second. It stores long steps, and thins the history.
   void Tick(int64_t now_ns);
 
   // If this fails, all since the last commit is undone, and every link has to connect anew.
@@ -48,11 +56,11 @@ class Ingestor {
   struct Stream {
     std::unique_ptr<RankPipeline> pipeline;
     int links = 0;
-    int64_t unlinked_ns = 0;
     uint32_t steps_to_trace = 0;
     absl::Status fault;  // the rank's
   };
 
+  absl::Status CheckRoom(const v1::Hello& hello) const;
   absl::Status Connect(Link& link, const v1::Hello& hello, int64_t now_ns);
   absl::StatusOr<std::unique_ptr<RankPipeline>> MakePipeline(const v1::Hello& hello,
                                                              int64_t now_ns);
@@ -63,8 +71,9 @@ class Ingestor {
 
   store::Database& db_;
   LiveBoard& board_;
-  absl::flat_hash_map<uint64_t, Stream> streams_;
-  absl::flat_hash_map<int64_t, std::weak_ptr<RunSites>> run_sites_;
+  store::Retention retention_;
+  absl::flat_hash_map<uint64_t, Stream> streams_;                        // those that are connected
+  absl::flat_hash_map<std::string, std::weak_ptr<RunSites>> run_sites_;  // by name
   absl::flat_hash_map<std::string, std::weak_ptr<ClockOffset>> clocks_;
   absl::Status store_failure_;
   uint64_t epoch_ = 1;  // counts the failed commits

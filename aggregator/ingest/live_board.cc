@@ -27,7 +27,7 @@ LiveBoard::Run* LiveBoard::Find(const store::Attempt& attempt) {
 
 void LiveBoard::SetConnected(const store::Attempt& attempt, uint32_t rank, bool connected,
                              int64_t now_ns) {
-  const absl::MutexLock lock(&mutex_);
+  const std::scoped_lock lock(mutex_);
   if (Run* run = Find(attempt)) {
     run->view.ranks[rank].connected = connected;
     if (!connected) run->last_disconnect_ns = now_ns;
@@ -36,7 +36,7 @@ void LiveBoard::SetConnected(const store::Attempt& attempt, uint32_t rank, bool 
 
 void LiveBoard::NoteBatch(const store::Attempt& attempt, uint32_t rank, uint64_t events,
                           uint64_t lost_events, int64_t lag_ns) {
-  const absl::MutexLock lock(&mutex_);
+  const std::scoped_lock lock(mutex_);
   if (Run* run = Find(attempt)) {
     RankView& view = run->view.ranks[rank];
     view.events += events;
@@ -48,7 +48,7 @@ void LiveBoard::NoteBatch(const store::Attempt& attempt, uint32_t rank, uint64_t
 void LiveBoard::NoteSegment(const store::Attempt& attempt, uint32_t rank,
                             const StepSummary& segment, const StepSummary& step, bool closed,
                             int64_t now_ns) {
-  const absl::MutexLock lock(&mutex_);
+  const std::scoped_lock lock(mutex_);
   Run* run = Find(attempt);
   if (!run) return;
   for (const auto& [device, summary] : segment) {
@@ -67,7 +67,7 @@ void LiveBoard::NoteSegment(const store::Attempt& attempt, uint32_t rank,
 
 void LiveBoard::NoteOldPeak(const store::Attempt& attempt, uint32_t rank, Device device,
                             uint64_t bytes) {
-  const absl::MutexLock lock(&mutex_);
+  const std::scoped_lock lock(mutex_);
   if (Run* run = Find(attempt)) {
     uint64_t& peak_bytes = run->view.ranks[rank].devices[device].run_peak_bytes;
     peak_bytes = std::max(peak_bytes, bytes);
@@ -75,12 +75,17 @@ void LiveBoard::NoteOldPeak(const store::Attempt& attempt, uint32_t rank, Device
 }
 
 void LiveBoard::Prune(int64_t now_ns) {
-  const absl::MutexLock lock(&mutex_);
+  const std::scoped_lock lock(mutex_);
   std::erase_if(runs_, [&](const auto& run) { return run.second.Expired(now_ns); });
 }
 
+void LiveBoard::Forget(const std::string& run) {
+  const std::scoped_lock lock(mutex_);
+  runs_.erase(run);
+}
+
 std::map<std::string, LiveBoard::RunView> LiveBoard::Read(int64_t now_ns) const {
-  const absl::MutexLock lock(&mutex_);
+  const std::scoped_lock lock(mutex_);
   std::map<std::string, RunView> views;
   for (const auto& [name, run] : runs_) {
     if (run.Expired(now_ns)) continue;

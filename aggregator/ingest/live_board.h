@@ -1,11 +1,9 @@
 #pragma once
 
-#include <absl/base/thread_annotations.h>
-#include <absl/synchronization/mutex.h>
-
 #include <cstdint>
 #include <deque>
 #include <map>
+#include <mutex>
 #include <optional>
 #include <string>
 
@@ -53,6 +51,7 @@ class LiveBoard {
 
   // Frees the runs that Read no longer shows.
   void Prune(int64_t now_ns);
+  void Forget(const std::string& run);
 
   // Changes nothing, so any number of scrapers see the same.
   std::map<std::string, RunView> Read(int64_t now_ns) const;
@@ -72,11 +71,11 @@ class LiveBoard {
     bool Expired(int64_t now_ns) const;
   };
 
-  // Null for an attempt that a later one has replaced.
-  Run* Find(const store::Attempt& attempt) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Null for an attempt that a later one has replaced. Precondition: the mutex is held.
+  Run* Find(const store::Attempt& attempt);
 
-  mutable absl::Mutex mutex_;
-  std::map<std::string, Run> runs_ ABSL_GUARDED_BY(mutex_);
+  mutable std::mutex mutex_;
+  std::map<std::string, Run> runs_;
 };
 
 }  // namespace rankmem

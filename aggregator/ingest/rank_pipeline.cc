@@ -5,27 +5,53 @@
 
 #include "aggregator/categorize/summarize.h"
 #include "aggregator/model/status_macros.h"
+#include "aggregator/store/retention.h"
+#include "aggregator/store/streams.h"
 
 namespace rankmem {
+namespace {
+
+// The state is saved when the journal has outgrown it by this factor, which bounds both the share
+// of the saving in the work and the time that resuming takes.
+constexpr size_t kJournalPerState = 16;
+constexpr size_t kMinJournalBytes = size_t{256} << 10U;
+
+}  // namespace
 
 RankPipeline::RankPipeline(store::Database& db, LiveBoard& board, store::Enrolment enrolment,
-                           const v1::Hello& hello, std::shared_ptr<RunSites> sites,
+                           v1::Hello hello, std::shared_ptr<RunSites> sites,
                            std::shared_ptr<ClockOffset> clock)
     : db_(db),
       board_(board),
+      hello_(std::move(hello)),
       attempt_(std::move(enrolment.attempt)),
       row_(std::move(enrolment.rank)),
-      enrolled_(row_.description),
       sites_(std::move(sites)),
       clock_(std::move(clock)),
       replay_(
-          RankSites(sites_->table, {hello.library_paths().begin(), hello.library_paths().end()})),
-      has_steps_(row_.sequence > 0) {
+          RankSites(sites_->table, {hello_.library_paths().begin(), hello_.library_paths().end()})),
+      has_steps_(row_.steps > 0) {
   identity_.set_attempt(attempt_.number);
   identity_.set_rank(rank());
   identity_.set_host(row_.description.host());
   if (row_.description.has_provenance())
     *identity_.mutable_provenance() = row_.description.provenance();
+}
+
+absl::Status RankPipeline::Resume() {
+  RANKMEM_ASSIGN_OR_RETURN(auto saved, store::ReadStream(db_, row_.stream, sites_->stored_count));
+  if (!saved) return absl::OkStatus();
+  replay_.Restore(std::move(saved->state.replay));
+  categorizer_ = Categorizer(std::move(saved->state.lessons));
+  step_ = std::move(saved->state.step);
+  segments_ = saved->state.segments;
+  for (const v1::Batch& batch : saved->journal) {
+    RANKMEM_RETURN_IF_ERROR(replay_.Apply(
+        batch, [&](Segment& segment) { return CloseSegment(segment, std::nullopt); }));
+  }
+  open_step_changed_ = !saved->journal.empty();
+  has_steps_ |= replay_.has_open_segment();
+  return absl::OkStatus();
 }
 
 void RankPipeline::SetConnected(bool connected, int64_t now_ns) {
@@ -35,77 +61,142 @@ void RankPipeline::SetConnected(bool connected, int64_t now_ns) {
 absl::Status RankPipeline::Apply(const v1::Batch& batch, int64_t now_ns) {
   if (batch.sequence() <= row_.sequence) return absl::OkStatus();
   if (ended()) return absl::InvalidArgumentError("a batch came after the stream's last");
-  if (replay_.synchronized() && batch.sequence() != row_.sequence + 1) {
-    return absl::InvalidArgumentError("a batch is missing before number " +
-                                      std::to_string(batch.sequence()));
-  }
+  if (batch.sequence() > store::kLastStep)
+    return absl::InvalidArgumentError("a batch has an absurd number");
   if (last_stored_ns_ == 0) last_stored_ns_ = now_ns;
+  if (row_.sequence > 0 && batch.sequence() != row_.sequence + 1) {
+    replay_.NoteMissingBatches();
+    state_bytes_ = 0;
+  }
+  absl::Status status = Follow(batch, now_ns);
+  if (absl::IsInvalidArgument(status)) {
+    replay_.NoteMissingBatches();
+    row_.description.set_ending(v1::ENDING_REFUSED);
+  } else {
+    RANKMEM_RETURN_IF_ERROR(status);
+    row_.sequence = batch.sequence();
+    if (batch.ending() != v1::ENDING_UNSPECIFIED) row_.description.set_ending(batch.ending());
+  }
+  row_.heard_ns = now_ns;
+  // A file has no step after its last boundary.
+  open_step_changed_ = !imported();
+  if (ended()) {
+    RANKMEM_RETURN_IF_ERROR(StoreOpenStep(now_ns));
+    RANKMEM_RETURN_IF_ERROR(store::ForgetStream(db_, row_.stream));
+  } else if (!imported()) {
+    RANKMEM_RETURN_IF_ERROR(Journal(batch));
+  }
+  RANKMEM_RETURN_IF_ERROR(store::WriteRank(db_, row_));
+  return status;
+}
+
+absl::Status RankPipeline::Follow(const v1::Batch& batch, int64_t now_ns) {
+  const Replay::Counts before = replay_.counts();
   RANKMEM_RETURN_IF_ERROR(
       replay_.Apply(batch, [&](Segment& segment) { return CloseSegment(segment, now_ns); }));
-  // A file has no step after its last boundary.
-  open_step_changed_ = replay_.synchronized() && !imported();
+  v1::Rank& totals = row_.description;
+  totals.set_lost_events(totals.lost_events() + replay_.counts().lost_events - before.lost_events);
+  totals.set_unmatched_frees(totals.unmatched_frees() + replay_.counts().unmatched_frees -
+                             before.unmatched_frees);
+  if (imported()) return absl::OkStatus();
 
-  row_.sequence = batch.sequence();
-  v1::Rank& description = row_.description;
-  description.set_ending(batch.ending());
-  description.set_lost_events(enrolled_.lost_events() + replay_.lost_events());
-  description.set_unmatched_frees(enrolled_.unmatched_frees() + replay_.unmatched_frees());
-  const int64_t last_event_ns = replay_.open_segment().end_ns + clock_->offset_ns();
-  const int64_t lag_ns =
-      replay_.synchronized() && !ended() ? std::max<int64_t>(now_ns - last_event_ns, 0) : 0;
-  if (!imported())
-    board_.NoteBatch(attempt_, rank(), batch.events().kinds_size(), description.lost_events(),
-                     lag_ns);
-  if (ended()) RANKMEM_RETURN_IF_ERROR(StoreOpenStep(now_ns));
-  return store::WriteRank(db_, row_);
+  const bool goes_on = replay_.following() && batch.ending() == v1::ENDING_UNSPECIFIED;
+  const int64_t age_ns = now_ns - clock_->offset_ns() - replay_.open_segment().end_ns;
+  board_.NoteBatch(attempt_, rank(), batch.events().kinds_size(), totals.lost_events(),
+                   goes_on ? std::max<int64_t>(age_ns, 0) : 0);
+  return absl::OkStatus();
+}
+
+absl::Status RankPipeline::Journal(const v1::Batch& batch) {
+  if (state_bytes_ == 0 ||
+      journal_bytes_ > std::max(kMinJournalBytes, kJournalPerState * state_bytes_)) {
+    RANKMEM_RETURN_IF_ERROR(SaveState());
+    // An entry that changes nothing marks the stream as one whose open step is not stored.
+    v1::Batch mark;
+    mark.set_sequence(batch.sequence());
+    RANKMEM_ASSIGN_OR_RETURN(journal_bytes_, store::AppendToJournal(db_, row_.stream, mark));
+    return absl::OkStatus();
+  }
+  RANKMEM_ASSIGN_OR_RETURN(const size_t bytes, store::AppendToJournal(db_, row_.stream, batch));
+  journal_bytes_ += bytes;
+  return absl::OkStatus();
+}
+
+absl::Status RankPipeline::SaveState() {
+  RANKMEM_RETURN_IF_ERROR(StoreSites());
+  RANKMEM_ASSIGN_OR_RETURN(
+      state_bytes_, store::WriteState(db_, attempt_.id, hello_,
+                                      {replay_.Save(), categorizer_.lessons(), step_, segments_}));
+  journal_bytes_ = 0;
+  return absl::OkStatus();
+}
+
+absl::Status RankPipeline::Suspend(int64_t now_ns) {
+  const bool has_journal = open_step_changed_ || journal_bytes_ > 0;
+  RANKMEM_RETURN_IF_ERROR(StoreOpenStep(now_ns));
+  return has_journal && !ended() ? SaveState() : absl::OkStatus();
+}
+
+absl::Status RankPipeline::StoreSites() {
+  return store::WriteSites(db_, attempt_.run, sites_->table,
+                           std::exchange(sites_->stored_count, sites_->table.size()));
 }
 
 absl::Status RankPipeline::StoreOpenStep(int64_t now_ns) {
-  if (!std::exchange(open_step_changed_, false)) return absl::OkStatus();
+  if (!std::exchange(open_step_changed_, false) || !replay_.has_open_segment())
+    return absl::OkStatus();
   // On copies, so that the final figures do not depend on when somebody looked.
   Segment segment = replay_.open_segment();
+  Categorizer categorizer = categorizer_;
   StepSummary step = step_;
-  sites_->traits.Update();
-  Categorizer(categorizer_).Categorize(sites_->traits, segment);
-  RANKMEM_RETURN_IF_ERROR(Store(segment, step, /*closed=*/false, now_ns));
+  const StepSummary latest = Analyse(segment, categorizer, step);
+  RANKMEM_RETURN_IF_ERROR(Store(segment, step, now_ns));
+  board_.NoteSegment(attempt_, rank(), latest, step, /*closed=*/false, now_ns);
   return store::WriteRank(db_, row_);
 }
 
-absl::Status RankPipeline::CloseSegment(Segment& segment, int64_t now_ns) {
+StepSummary RankPipeline::Analyse(Segment& segment, Categorizer& categorizer,
+                                  StepSummary& step) const {
   sites_->traits.Update();
-  categorizer_.Categorize(sites_->traits, segment);
-  RANKMEM_RETURN_IF_ERROR(Store(segment, step_, /*closed=*/true, now_ns));
+  categorizer.Categorize(sites_->traits, segment);
+  StepSummary own = Summarize(segment, sites_->traits, identity_, clock_->offset_ns());
+  Extend(step, own);
+  return own;
+}
+
+absl::Status RankPipeline::CloseSegment(Segment& segment, std::optional<int64_t> now_ns) {
+  const StepSummary latest = Analyse(segment, categorizer_, step_);
+  if (now_ns) {
+    RANKMEM_RETURN_IF_ERROR(Store(segment, step_, *now_ns));
+    if (!imported()) board_.NoteSegment(attempt_, rank(), latest, step_, /*closed=*/true, *now_ns);
+    if (segment.ends_step) row_.steps = segment.step + 1;
+  }
   ++segments_;
   if (segment.ends_step) {
     step_.clear();
     segments_ = 0;
-    row_.steps = segment.step + 1;
   }
   return absl::OkStatus();
 }
 
-absl::Status RankPipeline::Store(const Segment& segment, StepSummary& step, bool closed,
-                                 int64_t now_ns) {
+absl::Status RankPipeline::Store(const Segment& segment, const StepSummary& step, int64_t now_ns) {
   const int64_t offset_ns = clock_->offset_ns();
   RANKMEM_RETURN_IF_ERROR(MarkLostSteps(segment.step, segment.start_ns + offset_ns));
-  RANKMEM_RETURN_IF_ERROR(store::WriteSites(
-      db_, attempt_.run, sites_->table, std::exchange(sites_->stored_count, sites_->table.size())));
-  const StepSummary latest = Summarize(segment, sites_->traits, identity_, offset_ns);
-  Extend(step, latest);
-
+  RANKMEM_RETURN_IF_ERROR(StoreSites());
   const store::StepKey key = KeyOf(segment.step);
   RANKMEM_RETURN_IF_ERROR(store::WriteSegment(db_, key, segments_, segment));
+  bool notable = segment.traced;
   for (const auto& [device, summary] : step) {
     RANKMEM_RETURN_IF_ERROR(store::WriteStep(db_, {key, device, offset_ns, summary.step}));
     RANKMEM_RETURN_IF_ERROR(store::WritePeak(db_, key, device, summary.parts));
     if (summary.step.has_failed_allocation())
       *row_.description.mutable_failed_allocation() = summary.step.failed_allocation();
     uint64_t& peak_bytes = device == kCpu ? row_.cpu_peak_bytes : row_.gpu_peak_bytes;
+    notable |= summary.step.peak_bytes() > peak_bytes || summary.step.has_failed_allocation();
     peak_bytes = std::max(peak_bytes, summary.step.peak_bytes());
   }
-  if (!imported()) board_.NoteSegment(attempt_, rank(), latest, step, closed, now_ns);
   last_stored_ns_ = now_ns;
-  return absl::OkStatus();
+  return notable ? store::MarkNotable(db_, attempt_.id, segment.step) : absl::OkStatus();
 }
 
 absl::Status RankPipeline::MarkLostSteps(uint64_t up_to, int64_t time_ns) {
@@ -121,6 +212,8 @@ absl::Status RankPipeline::MarkLostSteps(uint64_t up_to, int64_t time_ns) {
       summary.set_step(step);
       summary.set_device(DeviceName(kCpu));
       summary.mutable_at_peak();
+      summary.mutable_at_end();
+      summary.mutable_phase_peaks();
       summary.set_start_time_ns(time_ns);
       summary.set_end_time_ns(time_ns);
     }

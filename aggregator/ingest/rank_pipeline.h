@@ -22,23 +22,28 @@ struct RunSites {
   SiteId stored_count;
 };
 
-// Takes one rank's batches through replay and categories into the store and onto the board. Its
+// Takes one rank's batches through replay and categories into the store and onto the board. After
+// each, the store holds enough for another pipeline to go on from there with the same results. Its
 // owner opens and commits the transactions.
 class RankPipeline {
  public:
   // A longer gap in a rank's steps is not filled with placeholders.
   static constexpr uint64_t kMaxLostSteps = 100'000;
 
-  RankPipeline(store::Database& db, LiveBoard& board, store::Enrolment enrolment,
-               const v1::Hello& hello, std::shared_ptr<RunSites> sites,
-               std::shared_ptr<ClockOffset> clock);
+  RankPipeline(store::Database& db, LiveBoard& board, store::Enrolment enrolment, v1::Hello hello,
+               std::shared_ptr<RunSites> sites, std::shared_ptr<ClockOffset> clock);
 
-  // Ignores a batch that it has had already. An InvalidArgumentError is the rank's fault; any other
-  // is the store's.
+  // Takes up where the stream's last pipeline was. Call it first.
+  absl::Status Resume();
+
+  // Ignores a batch that it has had already. An InvalidArgumentError is the rank's fault, and the
+  // stream's end; any other is the store's.
   absl::Status Apply(const v1::Batch& batch, int64_t now_ns);
 
   // Stores the step in progress as far as it has come, if that is further than the last time.
   absl::Status StoreOpenStep(int64_t now_ns);
+  // Does that, and leaves nothing in the journal. The pipeline can go on, or be dropped.
+  absl::Status Suspend(int64_t now_ns);
 
   void SetConnected(bool connected, int64_t now_ns);
 
@@ -48,23 +53,31 @@ class RankPipeline {
   uint64_t open_step() const { return row_.steps; }
   uint64_t sequence() const { return row_.sequence; }
   bool ended() const { return row_.description.ending() != v1::ENDING_UNSPECIFIED; }
-  bool needs_checkpoint() const { return !replay_.synchronized() && row_.sequence > 0 && !ended(); }
+  bool needs_checkpoint() const { return !replay_.following() && row_.sequence > 0 && !ended(); }
   int64_t last_stored_ns() const { return last_stored_ns_; }
 
  private:
-  // Such a rank is history, and stays off the board.
+  // Such a rank is history. It stays off the board, and is sent again rather than resumed.
   bool imported() const { return identity_.has_provenance(); }
-  absl::Status CloseSegment(Segment& segment, int64_t now_ns);
-  // Extends `step` by the categorized `segment`, and writes both.
-  absl::Status Store(const Segment& segment, StepSummary& step, bool closed, int64_t now_ns);
+
+  absl::Status Follow(const v1::Batch& batch, int64_t now_ns);
+  absl::Status Journal(const v1::Batch& batch);
+  absl::Status SaveState();
+  absl::Status StoreSites();
+
+  // Categorizes `segment`, adds it to `step_`, and returns its own summary.
+  StepSummary Analyse(Segment& segment, Categorizer& categorizer, StepSummary& step) const;
+  // Without a time, it repeats what an earlier pipeline has stored already.
+  absl::Status CloseSegment(Segment& segment, std::optional<int64_t> now_ns);
+  absl::Status Store(const Segment& segment, const StepSummary& step, int64_t now_ns);
   absl::Status MarkLostSteps(uint64_t up_to, int64_t time_ns);
   store::StepKey KeyOf(uint64_t step) const { return {attempt_.id, step, rank()}; }
 
   store::Database& db_;
   LiveBoard& board_;
+  const v1::Hello hello_;
   store::Attempt attempt_;
   store::RankRow row_;
-  const v1::Rank enrolled_;  // with the counts from before this pipeline
   v1::Step identity_;
   std::shared_ptr<RunSites> sites_;
   std::shared_ptr<ClockOffset> clock_;
@@ -77,6 +90,9 @@ class RankPipeline {
   bool has_steps_;
   bool open_step_changed_ = false;
   int64_t last_stored_ns_ = 0;
+
+  size_t state_bytes_ = 0;  // 0 while the store has no state that the journal could follow
+  size_t journal_bytes_ = 0;
 };
 
 }  // namespace rankmem

@@ -31,20 +31,23 @@ absl::Status AddOutliers(store::Database& db, int64_t run, const std::vector<sto
   if (standing.outliers.empty()) return absl::OkStatus();
   RANKMEM_ASSIGN_OR_RETURN(const SiteTable sites, store::ReadSites(db, run));
   const auto sites_of = [&](const store::StepRow& row) -> absl::StatusOr<std::vector<v1::Site>> {
-    RANKMEM_ASSIGN_OR_RETURN(const auto parts,
-                             store::ReadPeak(db, row.key, row.device, sites.size()));
+    RANKMEM_ASSIGN_OR_RETURN(const auto parts, PartsOf(db, row, sites));
     return GroupBySite(parts, sites);
   };
   const store::StepRow& reference = rows[standing.median];
-  RANKMEM_ASSIGN_OR_RETURN(const std::vector<v1::Site> usual, sites_of(reference));
+  const auto usual = sites_of(reference);
 
   for (size_t i = 0; i < standing.outliers.size(); ++i) {
     const store::StepRow& row = rows[standing.outliers[i]];
     v1::Outlier& outlier = *response.add_outliers() =
         DescribeOutlier(row.summary, reference.summary);
     if (i >= kMaxExplainedOutliers) continue;
-    RANKMEM_ASSIGN_OR_RETURN(std::vector<v1::Site> own, sites_of(row));
-    std::vector<v1::Site> excess = ExcessBySite(std::move(own), usual);
+    if (absl::IsNotFound(usual.status())) continue;  // thinned out
+    RANKMEM_RETURN_IF_ERROR(usual.status());
+    auto own = sites_of(row);
+    if (absl::IsNotFound(own.status())) continue;
+    RANKMEM_RETURN_IF_ERROR(own.status());
+    std::vector<v1::Site> excess = ExcessBySite(*std::move(own), *usual);
     excess.resize(std::min(excess.size(), kMaxSitesPerOutlier));
     outlier.mutable_sites()->Add(excess.begin(), excess.end());
   }
@@ -59,7 +62,7 @@ void NoteAbsences(const Selection& selection, v1::CompareRanksResponse& response
   }
   for (const store::RankRow& row : selection.ranks) {
     const v1::Rank& rank = row.description;
-    if (rank.has_failed_allocation() || rank.ending() == v1::ENDING_VANISHED ||
+    if (rank.has_failed_allocation() || rank.ending() >= v1::ENDING_VANISHED ||
         rank.lost_events() > 0 || rank.late_start()) {
       *response.add_troubled_ranks() = rank;
     }

@@ -22,8 +22,7 @@ absl::StatusOr<Peak> FindPeak(store::Database& db, const Wanted& wanted) {
   RANKMEM_ASSIGN_OR_RETURN(Selection selection, Select(db, wanted));
   RANKMEM_ASSIGN_OR_RETURN(const store::StepRow row, SelectPeak(db, selection, wanted));
   RANKMEM_ASSIGN_OR_RETURN(const SiteTable sites, store::ReadSites(db, selection.attempt.run));
-  RANKMEM_ASSIGN_OR_RETURN(const auto parts,
-                           store::ReadPeak(db, row.key, row.device, sites.size()));
+  RANKMEM_ASSIGN_OR_RETURN(const auto parts, PartsOf(db, row, sites));
   const auto has_failed = [](const store::RankRow& rank) {
     return rank.description.has_failed_allocation();
   };

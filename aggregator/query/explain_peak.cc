@@ -17,8 +17,7 @@ absl::StatusOr<v1::ExplainPeakResponse> ExplainPeak(store::Database& db,
   if (request.by() == v1::GROUPING_CATEGORY) return response;
 
   RANKMEM_ASSIGN_OR_RETURN(const SiteTable sites, store::ReadSites(db, selection.attempt.run));
-  RANKMEM_ASSIGN_OR_RETURN(const auto parts,
-                           store::ReadPeak(db, row.key, row.device, sites.size()));
+  RANKMEM_ASSIGN_OR_RETURN(const auto parts, PartsOf(db, row, sites));
   const auto copy_page = [&](auto all, auto* page) {
     return CopyPage(std::move(all), PageSize(request.page_size()), request.page_token(), *page,
                     response);

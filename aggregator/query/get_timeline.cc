@@ -1,3 +1,5 @@
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <iterator>
 
@@ -10,6 +12,7 @@ namespace {
 
 constexpr uint32_t kDefaultPoints = 1000;
 constexpr uint32_t kMaxPoints = 20'000;
+constexpr size_t kMaxMergedEvents = 50'000'000;
 constexpr uint64_t kMaxNeighbours = 16;
 
 struct Cover {
@@ -28,7 +31,8 @@ absl::StatusOr<Cover> CoverWindow(store::Database& db, const AlignedStep::Rank& 
   Cover cover;
   std::vector<Segment>& segments = cover.segments;
   RANKMEM_ASSIGN_OR_RETURN(segments, read(step));
-  if (segments.empty()) return cover;
+  cover.whole = !segments.empty();
+  if (!cover.whole) return cover;
 
   for (uint64_t n = 1;
        n <= step && segments.front().start_ns + rank.clock_offset_ns > window.start_ns; ++n) {
@@ -63,9 +67,17 @@ absl::StatusOr<v1::GetTimelineResponse> GetTimeline(store::Database& db,
   response.set_attempt(selection.attempt.number);
   response.set_step(highest.key.step);
   response.set_complete(step.complete && highest.summary.complete());
+  size_t events = 0;
   MergedTimeline timeline(step.window, selection.devices);
   for (const AlignedStep::Rank& rank : step.ranks) {
     RANKMEM_ASSIGN_OR_RETURN(const Cover cover, CoverWindow(db, rank, step.window));
+    if (cover.segments.empty() && rank.key.rank == highest.key.rank) return DetailIsGone(highest);
+    for (const Segment& segment : cover.segments) events += segment.events.size();
+    if (events > kMaxMergedEvents) {
+      return absl::ResourceExhaustedError(
+          fmt::format("the step has more than {} events on all ranks together; name one rank",
+                      kMaxMergedEvents));
+    }
     timeline.AddRank(rank.key.rank, rank.host, cover.segments, rank.clock_offset_ns);
     if (!cover.whole) response.set_complete(false);
   }

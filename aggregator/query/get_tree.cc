@@ -18,6 +18,7 @@ absl::StatusOr<v1::GetTreeResponse> GetTree(store::Database& db,
   EventTree tree(sites, wanted.device.empty() ? DeviceRange{} : selection.devices,
                  request.torch_frames());
   RANKMEM_ASSIGN_OR_RETURN(const auto segments, store::ReadSegments(db, row.key, sites.size()));
+  if (segments.empty()) return DetailIsGone(row);
   for (const Segment& segment : segments) tree.Add(segment, row.clock_offset_ns);
   std::vector<v1::TreeNode> nodes = tree.Take();
   if (!request.filter().empty()) FilterTree(nodes, request.filter());

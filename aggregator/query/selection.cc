@@ -70,6 +70,20 @@ absl::StatusOr<store::StepRow> SelectPeak(store::Database& db, Selection& select
                   wanted.device.empty() ? "" : " on ", wanted.device));
 }
 
+absl::Status DetailIsGone(const store::StepRow& row) {
+  return absl::NotFoundError(
+      fmt::format("the detail of step {} of rank {} has been thinned out, or never arrived; "
+                  "`rankmem steps` has its categories",
+                  row.key.step, row.key.rank));
+}
+
+absl::StatusOr<std::vector<PeakPart>> PartsOf(store::Database& db, const store::StepRow& row,
+                                              const SiteTable& sites) {
+  auto parts = store::ReadPeak(db, row.key, row.device, sites.size());
+  if (parts.ok() && parts->empty() && row.summary.peak_bytes() > 0) return DetailIsGone(row);
+  return parts;
+}
+
 absl::StatusOr<std::vector<store::StepRow>> SelectRanks(store::Database& db,
                                                         const Selection& selection, uint64_t step) {
   RANKMEM_ASSIGN_OR_RETURN(

@@ -47,6 +47,12 @@ absl::StatusOr<Selection> Select(store::Database& db, const Wanted& wanted);
 absl::StatusOr<store::StepRow> SelectPeak(store::Database& db, Selection& selection,
                                           const Wanted& wanted);
 
+// The error for a step that has only its summary.
+absl::Status DetailIsGone(const store::StepRow& row);
+// What the row's peak consisted of, or that error.
+absl::StatusOr<std::vector<PeakPart>> PartsOf(store::Database& db, const store::StepRow& row,
+                                              const SiteTable& sites);
+
 // The row of each rank's fullest device in one step.
 absl::StatusOr<std::vector<store::StepRow>> SelectRanks(store::Database& db,
                                                         const Selection& selection, uint64_t step);

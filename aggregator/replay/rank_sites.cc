@@ -10,37 +10,43 @@
 namespace rankmem {
 
 absl::Status RankSites::Define(const v1::Batch& batch) {
+  auto& [texts, sites] = defined_;
   const v1::SiteColumns& rows = batch.sites();
-  if (texts_.size() + batch.texts_size() > kMaxDefinitions ||
-      sites_.size() + rows.parents_size() > kMaxDefinitions ||
+  if (texts.size() + batch.texts_size() > kMaxDefinitions ||
+      sites.size() + rows.parents_size() > kMaxDefinitions ||
       table_.size() + rows.parents_size() > kMaxSitesPerRun) {
     return absl::InvalidArgumentError(fmt::format(
         "too many sites: the limits are {} a rank and {} a run", kMaxDefinitions, kMaxSitesPerRun));
   }
   for (const std::string_view text : batch.texts()) {
-    texts_.push_back(wire::ValidUtf8(text.substr(0, kMaxTextBytes)));
+    text_bytes_ += texts.emplace_back(wire::ValidUtf8(text.substr(0, kMaxTextBytes))).size();
+  }
+  if (text_bytes_ > kMaxTotalTextBytes) {
+    return absl::InvalidArgumentError(
+        fmt::format("too much text: the limit is {} bytes a rank", kMaxTotalTextBytes));
   }
   for (int row = 0; row < rows.parents_size(); ++row) {
-    if (rows.parents(row) >= sites_.size() || rows.names(row) >= texts_.size() ||
-        rows.files(row) >= texts_.size() || !v1::FrameKind_IsValid(rows.kinds(row))) {
+    if (rows.parents(row) >= sites.size() || rows.names(row) >= texts.size() ||
+        rows.files(row) >= texts.size() || !v1::FrameKind_IsValid(rows.kinds(row))) {
       return absl::InvalidArgumentError(
-          fmt::format("site {} refers to something that is not defined", sites_.size()));
+          fmt::format("site {} refers to something that is not defined", sites.size()));
     }
-    const std::string& file = texts_[rows.files(row)];
-    sites_.push_back(table_.Intern({.parent = sites_[rows.parents(row)],
-                                    .kind = rows.kinds(row),
-                                    .name = texts_[rows.names(row)],
-                                    .file = file,
-                                    .line = rows.lines(row),
-                                    .column = rows.columns(row),
-                                    .user_code = IsUserCode(file)}));
+    const std::string& file = texts[rows.files(row)];
+    sites.push_back(table_.Intern({.parent = sites[rows.parents(row)],
+                                   .kind = rows.kinds(row),
+                                   .name = texts[rows.names(row)],
+                                   .file = file,
+                                   .line = rows.lines(row),
+                                   .column = rows.columns(row),
+                                   .user_code = IsUserCode(file)}));
   }
   return absl::OkStatus();
 }
 
-void RankSites::Forget() {
-  texts_.resize(1);
-  sites_.resize(1);
+void RankSites::Reset(Definitions definitions) {
+  defined_ = std::move(definitions);
+  text_bytes_ = 0;
+  for (const std::string& text : defined_.texts) text_bytes_ += text.size();
 }
 
 bool RankSites::IsUserCode(std::string_view file) const {

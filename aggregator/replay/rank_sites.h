@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "aggregator/model/site_table.h"
+#include "aggregator/model/rank_state.h"
 
 namespace rankmem {
 
@@ -16,6 +16,7 @@ class RankSites {
  public:
   static constexpr size_t kMaxDefinitions = 250'000;  // texts, and likewise sites
   static constexpr size_t kMaxTextBytes = 4096;
+  static constexpr size_t kMaxTotalTextBytes = size_t{64} << 20U;
   static constexpr size_t kMaxSitesPerRun = 2'000'000;
 
   // Files in `library_paths` are not the user's own code.
@@ -24,10 +25,11 @@ class RankSites {
 
   // Precondition: `batch` has passed wire::CheckColumns.
   absl::Status Define(const v1::Batch& batch);
-  void Forget();
+  void Reset(Definitions definitions);
+  const Definitions& definitions() const { return defined_; }
 
   std::optional<SiteId> Find(uint32_t site) const {
-    return site < sites_.size() ? std::optional(sites_[site]) : std::nullopt;
+    return site < defined_.sites.size() ? std::optional(defined_.sites[site]) : std::nullopt;
   }
 
  private:
@@ -35,8 +37,8 @@ class RankSites {
 
   SiteTable& table_;
   std::vector<std::string> library_paths_;
-  std::vector<std::string> texts_{""};
-  std::vector<SiteId> sites_{0};
+  Definitions defined_;
+  size_t text_bytes_ = 0;
 };
 
 }  // namespace rankmem

@@ -21,9 +21,9 @@ absl::Status Malformed(const wire::Event& event, std::string_view problem) {
 absl::Status Replay::Apply(const v1::Batch& batch, Sink sink) {
   RANKMEM_RETURN_IF_ERROR(wire::CheckColumns(batch));
   if (batch.has_checkpoint()) RANKMEM_RETURN_IF_ERROR(Restart(batch.checkpoint(), sink));
-  lost_events_ += batch.lost_events();
-  if (!synchronized_) {
-    lost_events_ += batch.events().kinds_size();
+  counts_.lost_events += batch.lost_events();
+  if (!following()) {
+    counts_.lost_events += batch.events().kinds_size();
     return absl::OkStatus();
   }
   RANKMEM_RETURN_IF_ERROR(sites_.Define(batch));
@@ -34,6 +34,19 @@ absl::Status Replay::Apply(const v1::Batch& batch, Sink sink) {
   return absl::OkStatus();
 }
 
+void Replay::NoteMissingBatches() {
+  if (following()) footing_ = Footing::kLost;
+  open_.complete = false;
+}
+
+void Replay::Restore(ReplayState state) {
+  footing_ = state.footing;
+  open_ = std::move(state.open);
+  next_allocation_ = state.next_allocation;
+  thread_ = state.thread;
+  sites_.Reset(std::move(state.definitions));
+}
+
 absl::Status Replay::Restart(const v1::Checkpoint& checkpoint, Sink sink) {
   if (checkpoint.time_ns() < 0 || checkpoint.time_ns() > kMaxNumber ||
       checkpoint.step() > kMaxNumber || checkpoint.next_allocation() > kMaxNumber ||
@@ -42,20 +55,20 @@ absl::Status Replay::Restart(const v1::Checkpoint& checkpoint, Sink sink) {
   }
   // Joining a rank that is under way is a gap too, though nobody counted its events.
   const bool joining =
-      !synchronized_ && checkpoint.next_allocation() > 0 && !checkpoint.beginning();
-  const bool gap = checkpoint.lost_events() > 0 || joining;
-  if (synchronized_) {
+      !has_open_segment() && checkpoint.next_allocation() > 0 && !checkpoint.beginning();
+  const bool gap = checkpoint.lost_events() > 0 || joining || footing_ == Footing::kLost;
+  if (has_open_segment()) {
     open_.complete &= !gap;
     RANKMEM_RETURN_IF_ERROR(Close(/*ends_step=*/checkpoint.step() > open_.step, sink));
   }
-  lost_events_ += checkpoint.lost_events();
+  counts_.lost_events += checkpoint.lost_events();
   open_ = {};
   open_.step = checkpoint.step();
   open_.start_ns = open_.end_ns = checkpoint.time_ns();
   open_.complete = !gap;
   next_allocation_ = checkpoint.next_allocation();
-  sites_.Forget();
-  synchronized_ = true;
+  sites_.Reset({});
+  footing_ = Footing::kFollowing;
   return absl::OkStatus();
 }
 
@@ -97,7 +110,7 @@ absl::Status Replay::Apply(const wire::Event& event, Sink sink) {
       open_.devices[device].allocated_bytes = event.bytes;
       break;
     case v1::EVENT_KIND_UNMATCHED_FREE:
-      ++unmatched_frees_;
+      ++counts_.unmatched_frees;
       break;
     default:
       RANKMEM_RETURN_IF_ERROR(Touch(event, *site));

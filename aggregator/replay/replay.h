@@ -5,7 +5,7 @@
 
 #include <cstdint>
 
-#include "aggregator/model/segment.h"
+#include "aggregator/model/rank_state.h"
 #include "aggregator/replay/rank_sites.h"
 #include "proto/wire/batch.h"
 
@@ -28,12 +28,25 @@ class Replay {
   // or those before is an InvalidArgumentError, after which the replay is of no further use.
   absl::Status Apply(const v1::Batch& batch, Sink sink);
 
-  bool synchronized() const { return synchronized_; }
-  // The events since the last segment closed. Precondition: synchronized().
+  // Marks the open segment, and waits for a checkpoint.
+  void NoteMissingBatches();
+
+  bool following() const { return footing_ == Footing::kFollowing; }
+  bool has_open_segment() const { return footing_ != Footing::kNone; }
+  // The events since the last segment closed.
   const Segment& open_segment() const { return open_; }
 
-  uint64_t lost_events() const { return lost_events_; }
-  uint64_t unmatched_frees() const { return unmatched_frees_; }
+  struct Counts {
+    uint64_t lost_events = 0;
+    uint64_t unmatched_frees = 0;
+  };
+  Counts counts() const { return counts_; }
+
+  // All but the counts.
+  ReplayState Save() const {
+    return {footing_, open_, next_allocation_, thread_, sites_.definitions()};
+  }
+  void Restore(ReplayState state);
 
  private:
   absl::Status Restart(const v1::Checkpoint& checkpoint, Sink sink);
@@ -45,12 +58,11 @@ class Replay {
   Allocation* FindLive(uint64_t id);
 
   RankSites sites_;
-  bool synchronized_ = false;
+  Footing footing_ = Footing::kNone;
   Segment open_;
   uint64_t next_allocation_ = 0;
   uint16_t thread_ = 0;
-  uint64_t lost_events_ = 0;
-  uint64_t unmatched_frees_ = 0;
+  Counts counts_;
 };
 
 }  // namespace rankmem

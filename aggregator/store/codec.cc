@@ -15,26 +15,6 @@ using Column = google::protobuf::RepeatedField<uint32_t>;
 
 constexpr uint64_t kMaxDecodedBytes = uint64_t{1} << 30U;
 
-std::string Compress(const google::protobuf::MessageLite& message) {
-  thread_local const std::unique_ptr<ZSTD_CCtx, decltype(&ZSTD_freeCCtx)> context(ZSTD_createCCtx(),
-                                                                                  ZSTD_freeCCtx);
-  ZSTD_CCtx_setParameter(context.get(), ZSTD_c_compressionLevel, 1);
-  ZSTD_CCtx_setParameter(context.get(), ZSTD_c_checksumFlag, 1);
-  const std::string plain = message.SerializeAsString();
-  std::string packed(ZSTD_compressBound(plain.size()), '\0');
-  packed.resize(
-      ZSTD_compress2(context.get(), packed.data(), packed.size(), plain.data(), plain.size()));
-  return packed;
-}
-
-bool Decompress(std::string_view packed, google::protobuf::MessageLite& message) {
-  const uint64_t size = ZSTD_getFrameContentSize(packed.data(), packed.size());
-  if (size > kMaxDecodedBytes) return false;
-  std::string plain(size, '\0');
-  return ZSTD_decompress(plain.data(), plain.size(), packed.data(), packed.size()) == size &&
-         message.ParseFromString(plain);
-}
-
 bool Fits(const Column& column, int rows, size_t limit) {
   return column.size() == rows &&
          std::ranges::all_of(column, [&](uint32_t value) { return value < limit; });
@@ -72,6 +52,26 @@ Item ReadRow(const Message& message, int row) {
 absl::Status Damaged() { return absl::DataLossError("the stored detail of this step is damaged"); }
 
 }  // namespace
+
+std::string Compress(const google::protobuf::MessageLite& message) {
+  thread_local const std::unique_ptr<ZSTD_CCtx, decltype(&ZSTD_freeCCtx)> context(ZSTD_createCCtx(),
+                                                                                  ZSTD_freeCCtx);
+  ZSTD_CCtx_setParameter(context.get(), ZSTD_c_compressionLevel, 1);
+  ZSTD_CCtx_setParameter(context.get(), ZSTD_c_checksumFlag, 1);
+  const std::string plain = message.SerializeAsString();
+  std::string packed(ZSTD_compressBound(plain.size()), '\0');
+  packed.resize(
+      ZSTD_compress2(context.get(), packed.data(), packed.size(), plain.data(), plain.size()));
+  return packed;
+}
+
+bool Decompress(std::string_view packed, google::protobuf::MessageLite& message) {
+  const uint64_t size = ZSTD_getFrameContentSize(packed.data(), packed.size());
+  if (size > kMaxDecodedBytes) return false;
+  std::string plain(size, '\0');
+  return ZSTD_decompress(plain.data(), plain.size(), packed.data(), packed.size()) == size &&
+         message.ParseFromString(plain);
+}
 
 std::string EncodeParts(const std::vector<PeakPart>& parts) {
   v1::PeakParts message;

@@ -12,6 +12,10 @@
 
 namespace rankmem::store {
 
+// A message in zstd, with a checksum.
+std::string Compress(const google::protobuf::MessageLite& message);
+bool Decompress(std::string_view packed, google::protobuf::MessageLite& message);
+
 // Decoding fails on damaged bytes, which includes a site that is not below `site_count`.
 
 std::string EncodeParts(const std::vector<PeakPart>& parts);

@@ -7,8 +7,9 @@
 #define SELECT_ATTEMPTS                                                             \
   "SELECT attempts.id, run, name, number, world_size, start_time_ns FROM attempts " \
   "JOIN runs ON runs.id = run "
-#define SELECT_RANKS                                                                             \
-  "SELECT attempt, stream, clock, sequence, steps, cpu_peak_bytes, gpu_peak_bytes, description " \
+#define SELECT_RANKS                                                                           \
+  "SELECT attempt, stream, clock, sequence, steps, cpu_peak_bytes, gpu_peak_bytes, heard_ns, " \
+  "description "                                                                               \
   "FROM ranks "
 
 namespace rankmem::store {
@@ -38,6 +39,7 @@ absl::StatusOr<std::vector<RankRow>> SelectRanks(Database& db, const char* sql,
                      row.Number<uint64_t>(),
                      row.Number<uint64_t>(),
                      row.Number<uint64_t>(),
+                     row.Number(),
                      {}});
     sound &= ranks.back().description.ParseFromString(row.Text());
   }));
@@ -72,6 +74,7 @@ absl::StatusOr<RankRow> FindOrAddRank(Database& db, const rankmem::v1::Hello& he
   if (!known.empty()) return known[0];
   RankRow rank;
   RANKMEM_ASSIGN_OR_RETURN(rank.attempt, ChooseAttempt(db, hello, now_ns));
+  rank.heard_ns = now_ns;
   rank.stream = hello.stream_id();
   rank.clock = hello.clock_id().empty() ? std::to_string(hello.stream_id()) : hello.clock_id();
   rank.description.set_rank(hello.rank());
@@ -99,10 +102,10 @@ absl::StatusOr<Enrolment> Enrol(Database& db, const rankmem::v1::Hello& hello, i
 }
 
 absl::Status WriteRank(Database& db, const RankRow& rank) {
-  return db.Run(
-      "INSERT OR REPLACE INTO ranks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-      {rank.attempt, rank.description.rank(), rank.stream, rank.clock, rank.sequence, rank.steps,
-       rank.cpu_peak_bytes, rank.gpu_peak_bytes, Blob{rank.description.SerializeAsString()}});
+  return db.Run("INSERT OR REPLACE INTO ranks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                {rank.attempt, rank.description.rank(), rank.stream, rank.clock, rank.sequence,
+                 rank.steps, rank.cpu_peak_bytes, rank.gpu_peak_bytes, rank.heard_ns,
+                 Blob{rank.description.SerializeAsString()}});
 }
 
 absl::StatusOr<std::optional<Attempt>> FindAttempt(Database& db, const std::string& run,

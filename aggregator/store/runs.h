@@ -28,6 +28,7 @@ struct RankRow {
   uint64_t steps = 0;
   uint64_t cpu_peak_bytes = 0;
   uint64_t gpu_peak_bytes = 0;
+  int64_t heard_ns = 0;
   rankmem::v1::Rank description;
 };
 

@@ -28,6 +28,7 @@ CREATE TABLE ranks (
   steps INTEGER NOT NULL,           -- the number of the first step that is not finished
   cpu_peak_bytes INTEGER NOT NULL,
   gpu_peak_bytes INTEGER NOT NULL,
+  heard_ns INTEGER NOT NULL,        -- when the last batch came
   description BLOB NOT NULL,        -- rankmem.v1.Rank
   PRIMARY KEY (attempt, rank)
 ) WITHOUT ROWID;
@@ -75,6 +76,28 @@ CREATE TABLE segments (
   number INTEGER NOT NULL,          -- within the step
   detail BLOB NOT NULL,             -- rankmem.store.v1.SegmentDetail, in zstd
   PRIMARY KEY (attempt, step, rank, number)
+);
+
+-- Traced steps, record peaks and failures, whose detail lasts longer.
+CREATE TABLE notable_steps (
+  attempt INTEGER NOT NULL,
+  step INTEGER NOT NULL,
+  PRIMARY KEY (attempt, step)
+) WITHOUT ROWID;
+
+-- Only for the streams that have not ended.
+CREATE TABLE streams (
+  stream INTEGER PRIMARY KEY,
+  attempt INTEGER NOT NULL,
+  hello BLOB NOT NULL,              -- rankmem.v1.Hello
+  state BLOB NOT NULL               -- rankmem.store.v1.StreamState, in zstd
+);
+
+CREATE TABLE journal (
+  stream INTEGER NOT NULL,
+  sequence INTEGER NOT NULL,
+  batch BLOB NOT NULL,              -- rankmem.v1.Batch, since the state
+  PRIMARY KEY (stream, sequence)
 );
 )sql";
 

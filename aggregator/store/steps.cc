@@ -1,5 +1,7 @@
 #include "aggregator/store/steps.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "aggregator/model/status_macros.h"
@@ -97,15 +99,34 @@ absl::StatusOr<std::vector<Segment>> ReadSegments(Database& db, const StepKey& k
                                                   SiteId site_count) {
   std::vector<Segment> segments;
   absl::Status status;
+  size_t events = 0;
   RANKMEM_RETURN_IF_ERROR(db.Each(
       "SELECT detail FROM segments WHERE attempt = ? AND step = ? AND rank = ? ORDER BY number",
       {key.attempt, key.step, key.rank}, [&](Row row) {
+        if (events > kMaxEventsInAQuery) {
+          status =
+              absl::ResourceExhaustedError(fmt::format("step {} has more events than one query may "
+                                                       "read ({}); call rankmem.step() more often",
+                                                       key.step, kMaxEventsInAQuery));
+          return;
+        }
         absl::StatusOr<Segment> segment = DecodeSegment(row.Bytes(), site_count);
+        if (segment.ok()) events += segment->events.size() + segment->carried;
         status.Update(segment.status());
         if (segment.ok()) segments.emplace_back(*std::move(segment)).step = key.step;
       }));
   RANKMEM_RETURN_IF_ERROR(status);
   return segments;
+}
+
+absl::StatusOr<int64_t> CountStepsWithoutSegments(Database& db, const StepFilter& filter) {
+  return db.Number(
+      "SELECT count(DISTINCT step) FROM steps AS s WHERE attempt = ? AND step BETWEEN ? AND ? AND "
+      "rank BETWEEN ? AND ? "
+      "AND NOT EXISTS (SELECT 1 FROM segments WHERE attempt = s.attempt AND step = s.step AND rank "
+      "= s.rank)",
+      {filter.attempt, filter.first_step, filter.last_step, filter.rank.value_or(0),
+       filter.rank.value_or(UINT32_MAX)});
 }
 
 }  // namespace rankmem::store

@@ -13,6 +13,8 @@ namespace rankmem::store {
 
 inline constexpr uint64_t kLastStep = std::numeric_limits<int64_t>::max();
 
+inline constexpr size_t kMaxEventsInAQuery = 20'000'000;
+
 struct StepKey {
   int64_t attempt = 0;
   uint64_t step = 0;
@@ -46,7 +48,7 @@ absl::StatusOr<std::optional<StepRow>> FindHighestStep(Database& db, const StepF
 
 absl::Status WritePeak(Database& db, const StepKey& key, Device device,
                        const std::vector<PeakPart>& parts);
-// Empty for a step of which no event arrived.
+// Empty for a step of which no event arrived, or whose detail has been thinned out.
 absl::StatusOr<std::vector<PeakPart>> ReadPeak(Database& db, const StepKey& key, Device device,
                                                SiteId site_count);
 
@@ -54,5 +56,6 @@ absl::Status WriteSegment(Database& db, const StepKey& key, uint32_t number,
                           const Segment& segment);
 absl::StatusOr<std::vector<Segment>> ReadSegments(Database& db, const StepKey& key,
                                                   SiteId site_count);
+absl::StatusOr<int64_t> CountStepsWithoutSegments(Database& db, const StepFilter& filter);
 
 }  // namespace rankmem::store

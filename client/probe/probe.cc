@@ -5,6 +5,7 @@
 #include <atomic>
 #include <bit>
 #include <cerrno>
+#include <csignal>
 #include <cstdlib>
 #include <cstring>
 #include <mutex>
@@ -22,11 +23,16 @@ using std::chrono::milliseconds;
 
 constexpr milliseconds kMaxWaitForRoom{1000};
 constexpr milliseconds kMaxWaitForRelay{3000};
+constexpr int64_t kRelayCheckIntervalNs = 250'000'000;
+constexpr int kMaxReplacements = 5;
 
 struct Recording {
   std::shared_ptr<ring::Ring> ring;
   std::unique_ptr<Observer> observer;
-  std::shared_ptr<RelayProcess> relay;
+  std::shared_ptr<RelayProcess> relay{};
+  std::vector<std::string> command{};  // the relay's
+  int replacements = 0;
+  int64_t next_relay_check_ns = 0;
 };
 
 // None of these has a destructor, since tensors are freed until the process is gone.
@@ -83,7 +89,55 @@ bool InstallHooks() {
   return true;
 }
 
+// A stopped relay would neither deliver nor end.
+void Wake(const RelayProcess& relay, ring::Ring& ring) {
+  if (const pid_t pid = ring.mailbox().relay_pid; pid > 0 && !relay.gone()) kill(pid, SIGCONT);
+}
+
+// What the dead relay had not delivered is lost, so the new one needs a checkpoint.
+std::shared_ptr<RelayProcess> Replace(const std::vector<std::string>& command, ring::Ring& ring,
+                                      int replacements) {
+  if (replacements == 1) Warn("the relay was killed, and is replaced; some steps are incomplete");
+  if (replacements > kMaxReplacements) {
+    Warn("the relay keeps being killed; recording has stopped, and training goes on");
+    return nullptr;
+  }
+  ring::Mailbox& mailbox = ring.mailbox();
+  mailbox.lost_events += mailbox.unconfirmed_events.exchange(0);
+  mailbox.checkpoint_wanted = true;
+  return RelayProcess::Spawn(command, ring);
+}
+
+// Now and then, prints what the relay has to say and makes sure that it is still there.
+void LookAfterRelay() {
+  std::shared_ptr<ring::Ring> ring;
+  std::shared_ptr<RelayProcess> relay;
+  Observe([&](Observer&, ThreadScopes&) {
+    Recording& current = *recording.load();
+    if (ring::NowNs() < current.next_relay_check_ns) return;
+    current.next_relay_check_ns = ring::NowNs() + kRelayCheckIntervalNs;
+    ring = current.ring;
+    relay = current.relay;
+  });
+  if (!relay) return;
+  relay->PrintNotices(milliseconds(0));
+  if (!relay->gone()) return;
+
+  std::vector<std::string> command;
+  int replacements = 0;
+  Observe([&](Observer&, ThreadScopes&) {
+    Recording& current = *recording.load();
+    if (std::exchange(current.relay, nullptr) != relay) return;  // another thread has seen to it
+    command = current.command;
+    replacements = ++current.replacements;
+  });
+  if (command.empty()) return;
+  relay = Replace(command, *ring, replacements);
+  Observe([&](Observer&, ThreadScopes&) { recording.load()->relay = relay; });
+}
+
 void Dismiss(const RelayProcess& relay, ring::Ring& ring) {
+  Wake(relay, ring);
   ring.mailbox().stopped = true;
   relay.HangUp();
   relay.PrintNotices(kMaxWaitForRelay);
@@ -110,7 +164,7 @@ bool Begin(const Interpreter* interpreter) {
   }
   auto observer = std::make_unique<Observer>(*ring, interpreter);
   ++generation;
-  recording = new Recording{std::move(ring), std::move(observer), nullptr};
+  recording = new Recording{std::move(ring), std::move(observer)};
   return true;
 }
 
@@ -125,12 +179,14 @@ bool Connect(const std::vector<std::string>& command, const Schedule& schedule) 
   if (relay) {
     Dismiss(*relay, *ring);
     ring->mailbox().stopped = false;
+    ring->mailbox().stream_id = 0;
     ring->mailbox().checkpoint_wanted = true;
   }
   relay = RelayProcess::Spawn(command, *ring);
   if (!relay) return false;
   Observe([&](Observer& observer, ThreadScopes&) {
     recording.load()->relay = std::move(relay);
+    recording.load()->command = command;
     observer.recorder().Flush();
     observer.StartTracing(schedule);
   });
@@ -139,13 +195,8 @@ bool Connect(const std::vector<std::string>& command, const Schedule& schedule) 
 
 void EndStep() {
   SampleCuda();
-  std::shared_ptr<RelayProcess> relay_with_news;
-  Observe([&](Observer& observer, ThreadScopes&) {
-    observer.EndStep();
-    const Recording& current = *recording.load();
-    if (current.ring->mailbox().notice_waiting.exchange(false)) relay_with_news = current.relay;
-  });
-  if (relay_with_news) relay_with_news->PrintNotices(milliseconds(0));
+  Observe([](Observer& observer, ThreadScopes&) { observer.EndStep(); });
+  LookAfterRelay();
 }
 
 void End() {
@@ -153,8 +204,12 @@ void End() {
   std::unique_lock lock(probe_mutex);
   const std::unique_ptr<Recording> ended = TakeRecording();
   lock.unlock();
+  if (ended && ended->relay && ended->relay->gone()) {
+    ended->relay = Replace(ended->command, *ended->ring, ended->replacements + 1);
+  }
   if (!ended || !ended->relay) return;
 
+  Wake(*ended->relay, *ended->ring);
   const auto deadline = std::chrono::steady_clock::now() + kMaxWaitForRoom;
   while (!ended->observer->recorder().Flush() && std::chrono::steady_clock::now() < deadline) {
     std::this_thread::sleep_for(milliseconds(2));

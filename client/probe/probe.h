@@ -1,7 +1,8 @@
 // The probe's life cycle, and the lock behind which its state is kept.
 //
-// The probe starts no thread, and does no I/O while training runs. Its lock is a leaf: whoever
-// holds it takes no GIL, calls no tensor allocator and waits for nothing.
+// The probe starts no thread, and its only I/O while training runs is a look at the relay's socket
+// a few times a second. Its lock is a leaf: whoever holds it takes no GIL, calls no tensor
+// allocator and waits for nothing.
 #pragma once
 
 #include <c10/util/FunctionRef.h>

@@ -95,6 +95,11 @@ void RelayProcess::PrintNotices(std::chrono::milliseconds timeout) const {
   }
 }
 
+bool RelayProcess::gone() const {
+  pollfd lifeline{.fd = lifeline_, .events = 0, .revents = 0};
+  return poll(&lifeline, 1, 0) > 0 && lifeline.revents == POLLHUP;
+}
+
 void RelayProcess::HangUp() const { shutdown(lifeline_, SHUT_WR); }
 
 }  // namespace rankmem::probe

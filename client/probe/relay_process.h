@@ -28,6 +28,8 @@ class RelayProcess {
 
   // Prints what the relay has to say, for at most `timeout` or until it is gone.
   void PrintNotices(std::chrono::milliseconds timeout) const;
+  // Whether the relay has ended, which before HangUp it does only if it is killed.
+  bool gone() const;
   // Tells the relay that the ring is complete.
   void HangUp() const;
 

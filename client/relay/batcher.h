@@ -14,7 +14,7 @@ class Batcher {
  public:
   using Sink = std::function<void(v1::Batch)>;
 
-  explicit Batcher(Sink sink) : sink_(std::move(sink)) {}
+  Batcher(uint64_t first_sequence, Sink sink) : sink_(std::move(sink)), writer_(first_sequence) {}
 
   void Add(const ring::Record& record);
   // Hands over the current batch, unless it is empty.

@@ -3,16 +3,15 @@
 #include <utility>
 
 #include "client/ring/ring.h"
-#include "proto/wire/protocol.h"
 
 namespace rankmem::relay {
 
 constexpr int64_t kHeartbeatIntervalNs = 1'000'000'000;
 
-Connection::Connection(v1::IngestService::Stub& stub, const v1::Hello& hello, SendQueue& queue,
-                       OnResponse on_response)
+Connection::Connection(v1::IngestService::Stub& stub, const wire::Target& target,
+                       const v1::Hello& hello, SendQueue& queue, OnResponse on_response)
     : queue_(queue), on_response_(std::move(on_response)) {
-  context_.AddMetadata(wire::kRunMetadataKey, wire::PercentEncode(hello.run()));
+  wire::AddMetadata(context_, target, hello.run());
   stub.async()->Ingest(&context_, this);
   *request_.mutable_hello() = hello;
   request_.set_sent_ns(ring::NowNs());
@@ -35,15 +34,16 @@ void Connection::Send() {
 
 bool Connection::PrepareRequest() {
   const absl::MutexLock lock(&mutex_);
-  if (writing_ || closed_) return false;
-  if (std::optional<v1::Batch> batch = queue_.After(sent_)) {
+  if (writing_ || closed_ || !answered_) return false;
+  request_.clear_hello();
+  request_.clear_batches();
+  size_t bytes = 0;
+  while (const std::optional<v1::Batch> batch = queue_.After(sent_)) {
+    if (!wire::AddIfRoom(request_, bytes, *batch)) break;
     sent_ = batch->sequence();
-    *request_.mutable_batch() = std::move(*batch);
-  } else if (ring::NowNs() - request_.sent_ns() >= kHeartbeatIntervalNs) {
-    request_.clear_body();
-  } else {
-    return false;
   }
+  if (request_.batches().empty() && ring::NowNs() - request_.sent_ns() < kHeartbeatIntervalNs)
+    return false;
   request_.set_sent_ns(ring::NowNs());
   writing_ = true;
   return true;
@@ -65,9 +65,10 @@ void Connection::OnWriteDone(bool ok) {
 
 void Connection::OnReadDone(bool ok) {
   if (ok) {
-    answered_ = true;
     queue_.Acknowledge(response_.acknowledged());
+    answered_ = true;
     on_response_(response_);
+    Send();
     StartRead(&response_);
     return;
   }

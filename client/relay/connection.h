@@ -9,19 +9,21 @@
 #include <functional>
 
 #include "client/relay/send_queue.h"
+#include "proto/wire/channel.h"
 #include "rankmem/v1/ingest.grpc.pb.h"
 
 namespace rankmem::relay {
 
-// One call of IngestService.Ingest: says Hello, then sends whatever the queue holds. It never
-// blocks, and never tries again; its owner makes a new Connection when this one is done.
+// One call of IngestService.Ingest: says Hello and, once that is answered, sends whatever the queue
+// holds. It never blocks, and never tries again; its owner makes a new Connection when this one is
+// done.
 class Connection : public grpc::ClientBidiReactor<v1::IngestRequest, v1::IngestResponse> {
  public:
-  // Called on a thread of gRPC's, after the queue has dropped what the response acknowledges.
+  // Called on a thread of gRPC's, after the queue has been told what the response acknowledges.
   using OnResponse = std::function<void(const v1::IngestResponse&)>;
 
-  Connection(v1::IngestService::Stub& stub, const v1::Hello& hello, SendQueue& queue,
-             OnResponse on_response);
+  Connection(v1::IngestService::Stub& stub, const wire::Target& target, const v1::Hello& hello,
+             SendQueue& queue, OnResponse on_response);
   // Cancels the call, and waits until gRPC has let go of it.
   ~Connection() override;
 

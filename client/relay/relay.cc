@@ -3,7 +3,6 @@
 #include <absl/random/random.h>
 #include <absl/time/clock.h>
 #include <fcntl.h>
-#include <fmt/format.h>
 #include <poll.h>
 #include <sys/file.h>
 #include <sys/socket.h>
@@ -23,13 +22,9 @@ namespace rankmem::relay {
 namespace {
 
 constexpr int kFlushIntervalMs = 50;
-// Beyond this the relay stops reading, and the probe counts what no longer fits in the ring.
-constexpr size_t kMaxUnacknowledgedBytes = size_t{16} << 20U;
-constexpr absl::Duration kPatienceAtEnd = absl::Milliseconds(2500);
 
-// Has the rank print one line.
-void Tell(const std::string& message) {
-  const std::string line = "rankmem: " + message + "\n";
+void TellRank(const std::string& message) {
+  const std::string line = "rankmem: " + wire::Printable(message) + "\n";
   send(ring::kRelayLifelineFd, line.data(), line.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
 }
 
@@ -73,11 +68,9 @@ absl::StatusOr<v1::Hello> MakeHello(const RelayOptions& options, pid_t rank_pid)
   const std::string host = wire::ValidUtf8(system.nodename);
   const absl::StatusOr<Identity> identity = Identify(options.hints, ProcessEnvironment, host);
   if (!identity.ok()) return identity.status();
-  absl::BitGen random;
   v1::Hello hello;
   hello.set_protocol_version(wire::kProtocolVersion);
   hello.set_run(wire::ValidUtf8(identity->run));
-  hello.set_stream_id(absl::Uniform<uint64_t>(random) | 1U);
   hello.set_rank(identity->place.rank);
   hello.set_world_size(identity->place.world_size);
   hello.set_launch(wire::ValidUtf8(identity->launch));
@@ -100,36 +93,56 @@ size_t MoveRecords(ring::Ring& ring, Batcher& batcher) {
   return records.size();
 }
 
-void Relay(ring::Ring& ring, const std::string& address, const v1::Hello& hello) {
-  ring::Mailbox& mailbox = ring.mailbox();
-  bool troubled = false;
-  Uplink uplink(
-      address, hello,
-      [&](const v1::IngestResponse& response) {
-        if (response.send_checkpoint()) mailbox.checkpoint_wanted = true;
-        if (response.trace_steps() > 0) mailbox.steps_to_trace = response.trace_steps();
-      },
-      [&](const std::string& message) {
-        Tell(message);
-        mailbox.notice_waiting = troubled = true;
-      });
-  Batcher batcher([&](const v1::Batch& batch) { uplink.Send(batch); });
+// An address in the program outranks the variables.
+std::unique_ptr<Destination> ChooseDestination(const RelayOptions& options,
+                                               const wire::ClientSecurity& security,
+                                               const v1::Hello& hello, ring::Mailbox& mailbox) {
+  std::string address = options.aggregator;
+  if (const std::string folder = ProcessEnvironment(kRecordVariable);
+      address.empty() && !folder.empty()) {
+    return RecordTo(folder, hello, mailbox.last_sequence + 1, TellRank);
+  }
+  if (address.empty()) address = ProcessEnvironment("RANKMEM_AGGREGATOR");
+  const auto on_response = [&mailbox](const v1::IngestResponse& response) {
+    if (response.send_checkpoint()) mailbox.checkpoint_wanted = true;
+    if (response.trace_steps() > 0) mailbox.steps_to_trace = response.trace_steps();
+  };
+  return std::make_unique<Uplink>(
+      wire::Target{address.empty() ? wire::kDefaultAggregator : address, security}, hello,
+      on_response, TellRank);
+}
 
+// A replacement goes on with the stream, and leaves out a number to show that something is missing.
+void ClaimStream(ring::Mailbox& mailbox, v1::Hello& hello) {
+  mailbox.relay_pid = getpid();
+  if (mailbox.stream_id == 0) {
+    absl::BitGen random;
+    mailbox.stream_id = absl::Uniform<uint64_t>(random) | 1U;
+    mailbox.last_sequence = 0;
+  } else {
+    ++mailbox.last_sequence;
+  }
+  hello.set_stream_id(mailbox.stream_id);
+}
+
+void Relay(ring::Ring& ring, Destination& destination) {
+  ring::Mailbox& mailbox = ring.mailbox();
+  Batcher batcher(mailbox.last_sequence + 1, [&](const v1::Batch& batch) {
+    mailbox.last_sequence = batch.sequence();
+    destination.Send(batch);
+  });
   for (bool busy = true; !RankEndsWithin(busy ? 1 : kFlushIntervalMs);) {
-    const bool has_room =
-        uplink.refused() || uplink.unacknowledged_bytes() < kMaxUnacknowledgedBytes;
-    const size_t moved = has_room ? MoveRecords(ring, batcher) + MoveRecords(ring, batcher) : 0;
+    const size_t moved =
+        destination.has_room() ? MoveRecords(ring, batcher) + MoveRecords(ring, batcher) : 0;
     busy = moved > ring.capacity() / 8;
     batcher.Flush();
-    uplink.Poll();
+    destination.Poll();
+    mailbox.unconfirmed_events = destination.unconfirmed_events();
   }
   while (MoveRecords(ring, batcher) > 0) {
   }
   batcher.End(mailbox.stopped ? v1::ENDING_STOPPED : v1::ENDING_VANISHED, mailbox.lost_events);
-  if (!uplink.Drain(kPatienceAtEnd) && !troubled) {
-    Tell(fmt::format("the aggregator at {} did not confirm the last steps of rank {}", address,
-                     hello.rank()));
-  }
+  destination.Finish();
 }
 
 }  // namespace
@@ -139,24 +152,25 @@ int RunRelay(const RelayOptions& options) {
   CloseInheritedFiles();
   const std::unique_ptr<ring::Ring> ring = ring::Ring::Open(ring::kRelayRingFd);
   if (!ring) {
-    Tell("the rankmem executable and the client in this program are of different versions");
+    TellRank("the rankmem executable and the client in this program are of different versions");
     return 1;
   }
-  const absl::StatusOr<v1::Hello> hello = MakeHello(options, rank_pid);
-  if (!hello.ok()) {
-    Tell(std::string(hello.status().message()));
+  absl::StatusOr<v1::Hello> hello = MakeHello(options, rank_pid);
+  const auto security = wire::ClientSecurity::FromEnvironment(wire::Purpose::kIngest);
+  if (!hello.ok() || !security.ok()) {
+    TellRank(std::string((hello.ok() ? security.status() : hello.status()).message()));
     return 1;
   }
   HoldRelayLock();
   // Launchers signal every process of a job. The relay ends when its rank has.
-  for (const int number : {SIGINT, SIGTERM, SIGHUP, SIGPIPE, SIGUSR1, SIGUSR2}) {
+  for (const int number : {SIGINT, SIGTERM, SIGHUP, SIGPIPE, SIGUSR1, SIGUSR2, SIGXFSZ}) {
     std::signal(number, SIG_IGN);
   }
   if (fork() > 0) return 0;
 
-  std::string address = options.aggregator;
-  if (address.empty()) address = ProcessEnvironment("RANKMEM_AGGREGATOR");
-  Relay(*ring, address.empty() ? wire::kDefaultAggregator : address, *hello);
+  ClaimStream(ring->mailbox(), *hello);
+  const auto destination = ChooseDestination(options, *security, *hello, ring->mailbox());
+  Relay(*ring, *destination);
   shutdown(ring::kRelayLifelineFd, SHUT_RDWR);  // the rank need not wait for gRPC to wind down
   return 0;
 }

@@ -11,6 +11,9 @@ namespace rankmem::relay {
 // exclusive lock knows that all relays are done.
 inline constexpr const char* kRelayLockVariable = "RANKMEM_RELAY_LOCK";
 
+// If this names a folder, relays write recordings there and send nothing.
+inline constexpr const char* kRecordVariable = "RANKMEM_RECORD_DIR";
+
 struct RelayOptions {
   std::string aggregator;  // if empty: RANKMEM_AGGREGATOR, else the default address
   Hints hints;

@@ -1,40 +1,116 @@
 #include "client/relay/send_queue.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace rankmem::relay {
+namespace {
 
-void SendQueue::Push(const v1::Batch& batch) {
-  std::string serialized = batch.SerializeAsString();
-  const absl::MutexLock lock(&mutex_);
-  bytes_ += serialized.size();
-  batches_.push_back(std::move(serialized));
-}
-
-std::optional<v1::Batch> SendQueue::After(uint64_t sequence) const {
-  const absl::MutexLock lock(&mutex_);
-  const uint64_t index = sequence > acknowledged_ ? sequence - acknowledged_ : 0;
+v1::Batch Parse(const std::string& bytes) {
   v1::Batch batch;
-  if (index >= batches_.size() || !batch.ParseFromString(batches_[index])) return std::nullopt;
+  if (!batch.ParseFromString(bytes) || !wire::CheckColumns(batch).ok()) batch.Clear();
   return batch;
 }
 
-void SendQueue::Acknowledge(uint64_t sequence) {
-  const absl::MutexLock lock(&mutex_);
-  for (; acknowledged_ < sequence && !batches_.empty(); ++acknowledged_) {
-    bytes_ -= batches_.front().size();
-    batches_.pop_front();
+}  // namespace
+
+void SendQueue::Entries::Push(Entry entry) {
+  bytes += sizeof(Entry) + entry.bytes.size();
+  entries.push_back(std::move(entry));
+}
+
+SendQueue::Entry SendQueue::Entries::Pop() {
+  Entry entry = std::move(entries.front());
+  entries.pop_front();
+  bytes -= sizeof(Entry) + entry.bytes.size();
+  return entry;
+}
+
+void SendQueue::Push(const v1::Batch& batch) {
+  events_ += batch.events().kinds_size();
+  newest_.Push({batch.sequence(), batch.SerializeAsString()});
+  MoveUp();
+}
+
+void SendQueue::Settle() {
+  Forget();
+  MoveUp();
+}
+
+void SendQueue::Forget() {
+  const std::scoped_lock lock(mutex_);
+  while (!oldest_.entries.empty() && oldest_.entries.front().sequence <= acknowledged_) {
+    const Entry entry = oldest_.Pop();
+    if (entry.sequence <= forgotten_) continue;  // the baseline itself
+    const v1::Batch batch = Parse(entry.bytes);
+    baseline_.Apply(batch);
+    events_ -= batch.events().kinds_size();
+    forgotten_ = entry.sequence;
+  }
+  if (!std::exchange(baseline_wanted_, false)) return;
+  Entries all;
+  for (const v1::Batch& batch : baseline_.Restate())
+    all.Push({batch.sequence(), batch.SerializeAsString()});
+  while (!oldest_.entries.empty()) {
+    if (Entry entry = oldest_.Pop(); entry.sequence > forgotten_) all.Push(std::move(entry));
+  }
+  oldest_ = std::move(all);
+}
+
+void SendQueue::MoveUp() {
+  while (!spool_->empty() || !newest_.entries.empty()) {
+    std::unique_lock lock(mutex_);
+    if (oldest_.bytes >= memory_bytes_) break;
+    lock.unlock();
+    std::optional<Entry> next;
+    if (spool_->empty()) {
+      next = newest_.Pop();
+    } else if (std::optional<std::string> bytes = spool_->Pop()) {
+      next = {Parse(*bytes).sequence(), *std::move(bytes)};
+    }
+    lock.lock();
+    if (next && next->sequence > 0) oldest_.Push(*std::move(next));
+  }
+  while (!newest_.entries.empty() && spool_->Push(newest_.entries.front().bytes)) newest_.Pop();
+}
+
+bool SendQueue::empty() const {
+  const std::scoped_lock lock(mutex_);
+  return oldest_.entries.empty() && spool_->empty() && newest_.entries.empty();
+}
+
+void SendQueue::WaitForAcknowledgement(std::chrono::milliseconds timeout) {
+  std::unique_lock lock(mutex_);
+  acknowledgement_.wait_for(lock, timeout, [&] {
+    return baseline_wanted_ ||
+           (!oldest_.entries.empty() && oldest_.entries.front().sequence <= acknowledged_);
+  });
+}
+
+void SendQueue::TakeAll(absl::FunctionRef<void(const v1::Batch&)> take) {
+  Forget();
+  for (const v1::Batch& batch : baseline_.Restate()) take(batch);
+  for (; !empty(); MoveUp()) {
+    const std::scoped_lock lock(mutex_);
+    while (!oldest_.entries.empty()) {
+      if (const Entry entry = oldest_.Pop(); entry.sequence > forgotten_) take(Parse(entry.bytes));
+    }
   }
 }
 
-size_t SendQueue::bytes() const {
-  const absl::MutexLock lock(&mutex_);
-  return bytes_;
+std::optional<v1::Batch> SendQueue::After(uint64_t sequence) const {
+  const std::scoped_lock lock(mutex_);
+  const auto next = std::ranges::upper_bound(oldest_.entries, std::max(sequence, acknowledged_), {},
+                                             &Entry::sequence);
+  if (baseline_wanted_ || next == oldest_.entries.end()) return std::nullopt;
+  return Parse(next->bytes);
 }
 
-bool SendQueue::WaitUntilEmpty(absl::Duration timeout) const {
-  const absl::MutexLock lock(&mutex_);
-  return mutex_.AwaitWithTimeout(absl::Condition(this, &SendQueue::Empty), timeout);
+void SendQueue::Acknowledge(uint64_t sequence) {
+  const std::scoped_lock lock(mutex_);
+  baseline_wanted_ |= sequence < std::min(acknowledged_, forgotten_);
+  acknowledged_ = sequence;
+  acknowledgement_.notify_one();
 }
 
 }  // namespace rankmem::relay

@@ -1,37 +1,81 @@
 #pragma once
 
-#include <absl/base/thread_annotations.h>
-#include <absl/synchronization/mutex.h>
+#include <absl/functional/function_ref.h>
 
+#include <chrono>
+#include <condition_variable>
 #include <cstdint>
 #include <deque>
+#include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 
-#include "rankmem/v1/ingest.pb.h"
+#include "client/relay/baseline.h"
+#include "client/relay/spool.h"
 
 namespace rankmem::relay {
 
-// Keeps a stream's batches until they are acknowledged. Thread-safe.
+// Keeps a stream's batches until they are acknowledged: the oldest in memory, ready to be sent, the
+// next in the spool, and in memory again the newest that the spool has refused.
+//
+// After and Acknowledge may be called from any thread, and never touch the disk. All else is the
+// owner's.
 class SendQueue {
  public:
-  // Sequence numbers count from 1 without gaps.
+  static constexpr size_t kMemoryBytes = size_t{4} << 20U;  // at each end
+
+  explicit SendQueue(std::unique_ptr<Spool> spool, size_t memory_bytes = kMemoryBytes)
+      : spool_(std::move(spool)), memory_bytes_(memory_bytes) {}
+
+  // Sequence numbers rise. It takes a batch even when it has no room.
   void Push(const v1::Batch& batch);
-  // The oldest batch that is kept and whose number is above `sequence`.
+  // Drops what is acknowledged, and moves the rest up. Call it regularly.
+  void Settle();
+  bool has_room() const { return newest_.bytes < memory_bytes_; }
+  bool empty() const;
+  uint64_t unacknowledged_events() const { return events_; }
+
+  // Waits until there is something for Settle to do.
+  void WaitForAcknowledgement(std::chrono::milliseconds timeout);
+  // Empties the queue. What `take` gets needs no earlier batch.
+  void TakeAll(absl::FunctionRef<void(const v1::Batch&)> take);
+
+  // The oldest batch above `sequence`, if that is ready to be sent.
   std::optional<v1::Batch> After(uint64_t sequence) const;
+  // A number lower than before means an aggregator that has lost its data. It is then told the
+  // baseline.
   void Acknowledge(uint64_t sequence);
 
-  size_t bytes() const;
-  // Returns whether the queue became empty in time.
-  bool WaitUntilEmpty(absl::Duration timeout) const;
-
  private:
-  bool Empty() const ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return batches_.empty(); }
+  struct Entry {
+    uint64_t sequence = 0;
+    std::string bytes;  // serialized: a fifth of the size
+  };
 
-  mutable absl::Mutex mutex_;
-  std::deque<std::string> batches_ ABSL_GUARDED_BY(mutex_);  // serialized: a fifth of the size
-  uint64_t acknowledged_ ABSL_GUARDED_BY(mutex_) = 0;
-  size_t bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+  struct Entries {
+    std::deque<Entry> entries;
+    size_t bytes = 0;
+
+    void Push(Entry entry);
+    Entry Pop();
+  };
+
+  void Forget();
+  void MoveUp();
+
+  std::unique_ptr<Spool> spool_;
+  size_t memory_bytes_;
+  Baseline baseline_;
+  Entries newest_;
+  uint64_t events_ = 0;
+
+  mutable std::mutex mutex_;  // guards the rest
+  std::condition_variable acknowledgement_;
+  Entries oldest_;
+  uint64_t acknowledged_ = 0;
+  uint64_t forgotten_ = 0;  // the last batch that has gone into the baseline
+  bool baseline_wanted_ = false;
 };
 
 }  // namespace rankmem::relay

@@ -5,10 +5,15 @@
 
 #include <utility>
 
-#include "proto/wire/channel.h"
+#include "client/relay/unsent.h"
 
 namespace rankmem::relay {
 namespace {
+
+// Less than a rank waits at its exit, so that it hears of a recording.
+constexpr absl::Duration kPatienceAtEnd = absl::Seconds(2);
+// A restart of the aggregator is not worth a line in the job's log.
+constexpr absl::Duration kQuietOutage = absl::Seconds(30);
 
 bool IsPermanent(grpc::StatusCode code) {
   return code == grpc::INVALID_ARGUMENT || code == grpc::FAILED_PRECONDITION ||
@@ -18,19 +23,17 @@ bool IsPermanent(grpc::StatusCode code) {
 
 }  // namespace
 
-Uplink::Uplink(std::string address, v1::Hello hello, Connection::OnResponse on_response,
-               OnTrouble on_trouble)
-    : address_(std::move(address)),
+Uplink::Uplink(wire::Target target, v1::Hello hello, Connection::OnResponse on_response, Tell tell)
+    : target_(std::move(target)),
       hello_(std::move(hello)),
       on_response_(std::move(on_response)),
-      on_trouble_(std::move(on_trouble)),
-      stub_(v1::IngestService::NewStub(wire::Connect(address_))) {}
-
-void Uplink::Send(const v1::Batch& batch) {
-  if (!refused_) queue_.Push(batch);
-}
+      tell_(std::move(tell)),
+      stub_(v1::IngestService::NewStub(wire::Connect(target_))),
+      queue_(MakeSpool()) {}
 
 void Uplink::Poll() {
+  queue_.Settle();
+  if (connection_ && connection_->answered()) last_answer_ = absl::Now();
   if (connection_ && connection_->done()) {
     NoteFailure(connection_->status());
     connection_.reset();
@@ -40,31 +43,37 @@ void Uplink::Poll() {
   if (connection_) {
     connection_->Send();
   } else if (!refused_ && absl::Now() >= next_try_) {
-    connection_ = std::make_unique<Connection>(*stub_, hello_, queue_, on_response_);
+    connection_ = std::make_unique<Connection>(*stub_, target_, hello_, queue_, on_response_);
   }
 }
 
-bool Uplink::Drain(absl::Duration patience) {
-  absl::Time deadline = absl::Now() + patience;
-  for (size_t left = queue_.bytes(); !refused_ && absl::Now() < deadline;) {
+void Uplink::Finish() {
+  next_try_ = absl::InfinitePast();
+  absl::Time deadline = absl::Now() + kPatienceAtEnd;
+  for (uint64_t left = queue_.unacknowledged_events(); absl::Now() < deadline;) {
     Poll();
-    if (queue_.WaitUntilEmpty(absl::Milliseconds(20))) return true;
-    if (const size_t now_left = queue_.bytes(); now_left < std::exchange(left, now_left)) {
-      deadline = absl::Now() + patience;
-    }
+    if (queue_.empty()) return;
+    if (refused_ || (!connection_ && last_answer_ == absl::InfinitePast())) break;
+    const uint64_t before = std::exchange(left, queue_.unacknowledged_events());
+    if (left < before) deadline = absl::Now() + kPatienceAtEnd;
+    queue_.WaitForAcknowledgement(std::chrono::milliseconds(20));
   }
-  return false;
+  connection_.reset();
+  queue_.Settle();
+  if (!queue_.empty()) tell_(KeepUnsent(queue_, hello_));
 }
 
 void Uplink::NoteFailure(const grpc::Status& status) {
-  if (IsPermanent(status.error_code())) {
-    refused_ = true;
-    on_trouble_(fmt::format("the aggregator at {} refused rank {}: {}", address_, hello_.rank(),
-                            status.error_message()));
-  } else if (!connection_->answered() && !std::exchange(warned_, true)) {
-    on_trouble_(fmt::format(
-        "no aggregator answers at {}; training goes on. Start one with `rankmem serve`", address_));
-  }
+  refused_ = IsPermanent(status.error_code());
+  const bool declined = refused_ || status.error_code() == grpc::RESOURCE_EXHAUSTED;
+  if ((!declined && absl::Now() - last_answer_ < kQuietOutage) || std::exchange(told_, true))
+    return;
+  tell_(declined
+            ? fmt::format("the aggregator at {} refused rank {}: {}", target_.address,
+                          hello_.rank(), status.error_message())
+            : fmt::format(
+                  "no aggregator answers at {}{}; training goes on. Start one with `rankmem serve`",
+                  target_.address, target_.security.tls ? " over TLS" : ""));
 }
 
 }  // namespace rankmem::relay

@@ -20,9 +20,14 @@ inline constexpr int kRelayLifelineFd = 4;
 struct Mailbox {
   std::atomic<bool> checkpoint_wanted{false};  // relay to probe
   std::atomic<uint32_t> steps_to_trace{0};     // relay to probe
-  std::atomic<bool> notice_waiting{false};     // relay to probe: read the lifeline
   std::atomic<bool> stopped{false};            // probe to relay: the end is an orderly one
   std::atomic<uint64_t> lost_events{0};        // probe to relay: since the last checkpoint
+
+  // From a relay to the probe, and to the relay that replaces it if it is killed.
+  std::atomic<int32_t> relay_pid{0};
+  std::atomic<uint64_t> stream_id{0};  // 0 has the next relay begin a stream of its own
+  std::atomic<uint64_t> last_sequence{0};
+  std::atomic<uint64_t> unconfirmed_events{0};
 };
 
 // A queue of records in anonymous shared memory, with one writer and one reader in different

@@ -94,6 +94,18 @@ v1::Batch BatchWriter::Take() {
   return std::exchange(batch_, {});
 }
 
+bool AddIfRoom(v1::IngestRequest& request, size_t& request_bytes, const v1::Batch& batch) {
+  // Small enough not to keep other ranks waiting.
+  constexpr int kMaxBatches = 256;
+  constexpr size_t kMaxBytes = size_t{256} << 10U;
+  request_bytes += batch.ByteSizeLong();
+  if (!request.batches().empty() &&
+      (request.batches_size() == kMaxBatches || request_bytes > kMaxBytes))
+    return false;
+  *request.add_batches() = batch;
+  return true;
+}
+
 absl::Status CheckColumns(const v1::Batch& batch) {
   const v1::EventColumns& events = batch.events();
   std::array<int, v1::EventKind_ARRAYSIZE> counts{};

@@ -36,6 +36,8 @@ struct SiteRow {
 // Builds the numbered batches of one stream.
 class BatchWriter {
  public:
+  explicit BatchWriter(uint64_t first_sequence = 1) : sequence_(first_sequence - 1) {}
+
   // Precondition: the batch is empty.
   void Restart(const v1::Checkpoint& checkpoint);
   void AddText(std::string text);
@@ -54,10 +56,13 @@ class BatchWriter {
   v1::Batch batch_;
   size_t weight_ = 0;  // an upper bound of the encoded size
   bool step_ended_ = false;
-  uint64_t sequence_ = 0;
+  uint64_t sequence_;
   uint64_t next_allocation_ = 0;
   int64_t time_ns_ = 0;
 };
+
+// Adds `batch` unless the request is full. One batch always fits.
+bool AddIfRoom(v1::IngestRequest& request, size_t& request_bytes, const v1::Batch& batch);
 
 // Checks that every kind is known and that the columns have the lengths that the kinds imply.
 absl::Status CheckColumns(const v1::Batch& batch);

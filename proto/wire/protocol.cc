@@ -3,6 +3,8 @@
 #include <absl/strings/ascii.h>
 #include <fmt/format.h>
 
+#include <algorithm>
+
 namespace rankmem::wire {
 namespace {
 
@@ -65,6 +67,26 @@ std::string Printable(std::string_view text) {
     }
   }
   return printable;
+}
+
+std::string ShellWord(std::string_view word) {
+  const auto is_plain = [](char c) {
+    return absl::ascii_isalnum(c) ||
+           std::string_view("-_./:=@%+,").find(c) != std::string_view::npos;
+  };
+  if (!word.empty() && std::ranges::all_of(word, is_plain)) return std::string(word);
+  // Only $'...' can spell a control character without sending it to the terminal.
+  const bool printable = Printable(word) == word;
+  std::string quoted = printable ? "'" : "$'";
+  for (const char c : word) {
+    if (printable) {
+      quoted += c == '\'' ? R"('\'')" : std::string(1, c);
+    } else {
+      quoted +=
+          is_plain(c) ? std::string(1, c) : fmt::format("\\x{:02x}", static_cast<unsigned char>(c));
+    }
+  }
+  return quoted + "'";
 }
 
 }  // namespace rankmem::wire

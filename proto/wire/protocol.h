@@ -31,4 +31,7 @@ std::string ValidUtf8(std::string_view text);
 // `text` as one line that cannot steer a terminal: control characters become \n, \x1b and the like.
 std::string Printable(std::string_view text);
 
+// `word` as a shell needs it in order to pass it on unchanged.
+std::string ShellWord(std::string_view word);
+
 }  // namespace rankmem::wire

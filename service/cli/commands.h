@@ -9,6 +9,8 @@
 #include <string>
 #include <vector>
 
+#include "service/rpc/security_options.h"
+
 namespace rankmem::cli {
 
 // An aggregator, or a data directory; with neither, the default data directory.
@@ -32,6 +34,9 @@ struct ServeOptions {
   std::string data_directory;
   std::string listen;
   std::string metrics_listen;
+  rpc::SecurityOptions security{};
+  std::string max_size{};
+  std::string max_age{};
 };
 
 struct RunOptions {
@@ -39,6 +44,8 @@ struct RunOptions {
   std::string run;
   std::string listen;
   std::string metrics_listen;
+  bool insecure = false;
+  std::string record_directory;
   std::vector<std::string> command;
 };
 
@@ -67,6 +74,7 @@ absl::Status Timeline(const Query& query, std::optional<uint32_t> points);
 absl::Status Tree(const Query& query, const TreeOptions& options);
 absl::Status Trace(const Query& query, uint32_t steps);
 absl::Status Diff(const Query& query, const DiffOptions& options, size_t top);
+absl::Status Delete(const Query& query);
 absl::Status Import(const Query& query, const std::vector<std::string>& paths);
 absl::Status Export(const Query& query, const std::string& format, const std::string& path);
 

@@ -135,6 +135,8 @@ std::string TroublesView(const v1::CompareRanksResponse& comparison) {
     std::vector<std::string> troubles;
     if (rank.ending() == v1::ENDING_VANISHED)
       troubles.emplace_back("ended without a word, as a killed process does");
+    if (rank.ending() == v1::ENDING_REFUSED)
+      troubles.emplace_back("sent what the aggregator had to refuse");
     if (rank.lost_events() > 0) troubles.push_back("lost " + Count(rank.lost_events(), "event"));
     if (rank.late_start())
       troubles.emplace_back("began to record late, so older tensors may be missing");

@@ -5,8 +5,8 @@
 
 #include "aggregator/model/status_macros.h"
 #include "service/cli/output.h"
+#include "service/cli/quantities.h"
 #include "service/cli/text.h"
-#include "service/cli/threshold.h"
 #include "service/cli/views.h"
 
 namespace rankmem::cli {

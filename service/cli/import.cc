@@ -2,6 +2,8 @@
 
 #include <absl/random/random.h>
 #include <fmt/format.h>
+#include <spdlog/spdlog.h>
+#include <zlib.h>
 
 #include "aggregator/model/status_macros.h"
 #include "service/cli/local_aggregator.h"
@@ -9,10 +11,19 @@
 #include "service/cli/progress.h"
 #include "service/cli/text.h"
 #include "service/cli/views.h"
-#include "service/rpc/upload.h"
+#include "service/rpc/ingest_client.h"
 
 namespace rankmem::cli {
 namespace {
+
+// Under its own name a recording goes on with the stream that the aggregator has. Under another it
+// is another stream, but the same one each time, so that importing twice doubles nothing.
+void Rename(v1::Hello& hello, const std::string& run) {
+  if (hello.run() == run) return;
+  const uint64_t checksum = crc32_z(0, reinterpret_cast<const Bytef*>(run.data()), run.size());
+  hello.set_stream_id(hello.stream_id() ^ (checksum << 2U | 2U));
+  hello.set_run(run);
+}
 
 // Every file is read and checked before the first byte is sent, so a bad one leaves nothing behind.
 absl::Status ReadAndStore(const Query& query, const std::vector<std::string>& paths) {
@@ -21,19 +32,21 @@ absl::Status ReadAndStore(const Query& query, const std::vector<std::string>& pa
                              progress.Show("reading " + file.filename().string(), done);
                            }));
   std::optional<LocalAggregator> local;
-  if (query.source.aggregator.empty()) {
-    RANKMEM_ASSIGN_OR_RETURN(
-        local, LocalAggregator::Open({DataDirectory(query.source.data_directory), "", ""}));
-  }
+  RANKMEM_ASSIGN_OR_RETURN(const wire::Target target, TargetForWriting(query.source, local));
   absl::BitGen random;
   const std::string launch = fmt::format("import/{}", absl::Uniform<uint64_t>(random));
   for (import::ImportedRank& rank : ranks) {
-    rank.hello.set_run(wire::ValidUtf8(query.run));
-    rank.hello.set_launch(launch);
-    rank.hello.set_stream_id(absl::Uniform<uint64_t>(random) | 1U);
-    RANKMEM_RETURN_IF_ERROR(rpc::Upload(
-        local ? local->address() : query.source.aggregator, rank.hello, rank.batches,
-        [&](double done) { progress.Show("storing " + rank.file.filename().string(), done); }));
+    if (rank.cut_off)
+      spdlog::warn("{} is cut off; it is imported as far as it goes",
+                   wire::Printable(rank.file.string()));
+    if (rank.hello.stream_id() == 0) {
+      rank.hello.set_launch(launch);
+      rank.hello.set_stream_id(absl::Uniform<uint64_t>(random) | 1U);
+    }
+    Rename(rank.hello, wire::ValidUtf8(query.run));
+    RANKMEM_RETURN_IF_ERROR(rpc::Upload(target, rank.hello, rank.batches, [&](double done) {
+      progress.Show("storing " + rank.file.filename().string(), done);
+    }));
   }
   return absl::OkStatus();
 }
@@ -42,9 +55,11 @@ absl::Status ReadAndStore(const Query& query, const std::vector<std::string>& pa
 
 absl::Status Import(const Query& query, const std::vector<std::string>& paths) {
   RANKMEM_RETURN_IF_ERROR(ReadAndStore(query, paths));
-  RANKMEM_ASSIGN_OR_RETURN(
-      const auto comparison,
-      Connect(query.source).Call(&Stub::CompareRanks, RequestFor<v1::CompareRanksRequest>(query)));
+  const auto answer =
+      Connect(query.source).Call(&Stub::CompareRanks, RequestFor<v1::CompareRanksRequest>(query));
+  if (absl::IsUnauthenticated(answer.status()))
+    return Print(query.json ? "{}\n" : "Imported.\n");  // ingest token only
+  RANKMEM_ASSIGN_OR_RETURN(const auto comparison, answer);
   if (query.json) return PrintJson(comparison);
   return Print(fmt::format(
       "Imported {} as run '{}'{}. The highest peak is {}.\n{}",

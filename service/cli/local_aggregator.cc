@@ -2,7 +2,11 @@
 
 #include <absl/time/clock.h>
 
+#include "aggregator/model/status_macros.h"
 #include "aggregator/store/data_directory.h"
+#include "client/relay/identity.h"
+#include "service/cli/output.h"
+#include "service/cli/quantities.h"
 
 namespace rankmem::cli {
 
@@ -31,6 +35,32 @@ absl::StatusOr<LocalAggregator> LocalAggregator::Open(rpc::ServerOptions options
 void LocalAggregator::Maintain() {
   if (server_ || !store::FindWriter(options_.data_directory).empty()) return;
   if (auto server = rpc::Server::Start(options_); server.ok()) server_ = *std::move(server);
+}
+
+absl::StatusOr<store::Retention> RetentionFrom(std::string max_size, std::string max_age) {
+  store::Retention retention;
+  if (max_size.empty()) max_size = relay::ProcessEnvironment("RANKMEM_MAX_SIZE");
+  if (max_age.empty()) max_age = relay::ProcessEnvironment("RANKMEM_MAX_AGE");
+  if (!max_size.empty()) {
+    RANKMEM_ASSIGN_OR_RETURN(retention.max_bytes, ParseBytes(max_size));
+  }
+  if (!max_age.empty()) {
+    RANKMEM_ASSIGN_OR_RETURN(retention.max_age_ns, ParseAge(max_age));
+  }
+  return retention;
+}
+
+absl::StatusOr<wire::Target> TargetForWriting(const Source& source,
+                                              std::optional<LocalAggregator>& local) {
+  RANKMEM_ASSIGN_OR_RETURN(auto security,
+                           wire::ClientSecurity::FromEnvironment(wire::Purpose::kIngest));
+  if (!source.aggregator.empty()) return wire::Target{source.aggregator, security};
+  // Importing or deleting one run thins out no other.
+  RANKMEM_ASSIGN_OR_RETURN(
+      local, LocalAggregator::Open(
+                 {DataDirectory(source.data_directory), "", "", {}, {UINT64_MAX, INT64_MAX / 2}}));
+  if (local->is_own()) security.tls = false;
+  return wire::Target{local->address(), security};
 }
 
 }  // namespace rankmem::cli

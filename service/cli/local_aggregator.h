@@ -3,8 +3,11 @@
 #include <absl/status/statusor.h>
 
 #include <memory>
+#include <optional>
 #include <string>
 
+#include "proto/wire/channel.h"
+#include "service/cli/commands.h"
 #include "service/rpc/server.h"
 
 namespace rankmem::cli {
@@ -18,6 +21,9 @@ class LocalAggregator {
 
   const std::string& address() const { return options_.listen; }
 
+  // Its own server has no TLS, whatever the environment says.
+  bool is_own() const { return server_ != nullptr; }
+
   // Call regularly. If the other process has gone, this takes its place, at the same address.
   void Maintain();
 
@@ -28,5 +34,12 @@ class LocalAggregator {
   rpc::ServerOptions options_;
   std::unique_ptr<rpc::Server> server_;  // null while another process serves
 };
+
+// An empty limit is RANKMEM_MAX_SIZE or RANKMEM_MAX_AGE, else the default.
+absl::StatusOr<store::Retention> RetentionFrom(std::string max_size, std::string max_age);
+
+// Where a command that changes the store sends to. For a data directory, it fills `local`.
+absl::StatusOr<wire::Target> TargetForWriting(const Source& source,
+                                              std::optional<LocalAggregator>& local);
 
 }  // namespace rankmem::cli

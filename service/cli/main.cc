@@ -10,8 +10,8 @@
 #include "client/relay/relay.h"
 #include "proto/wire/protocol.h"
 #include "service/cli/commands.h"
-#include "service/cli/threshold.h"
-#include "service/rpc/address.h"
+#include "service/cli/flags.h"
+#include "service/cli/quantities.h"
 
 namespace rankmem::cli {
 namespace {
@@ -19,49 +19,7 @@ namespace {
 constexpr int kFailure = 1;
 constexpr int kWrongUsage = 2;
 
-std::string CheckAddress(const std::string& text) {
-  return std::string(rpc::ParseAddress(text).status().message());
-}
-
-std::string CheckNotEmpty(const std::string& text) {
-  if (text.empty()) return "must not be empty";
-  return {};
-}
-
-std::string CheckThreshold(const std::string& text) {
-  return std::string(Threshold::Parse(text).status().message());
-}
-
-// CLI11 by itself would read 010 as eight, and -1 as a huge number.
-std::string CheckWholeNumber(std::string& text) {
-  if (text.empty() || text.size() > 18 ||
-      text.find_first_not_of("0123456789") != std::string::npos) {
-    return fmt::format("'{}' is not a whole number from 0 on", text);
-  }
-  text = std::to_string(std::stoull(text));
-  return "";
-}
-
-template <typename Number>
-CLI::Option* AddNumber(CLI::App& command, const std::string& flag, Number& value,
-                       const std::string& help) {
-  return command.add_option(flag, value, help)
-      ->type_name("N")
-      ->transform(CLI::Validator(CheckWholeNumber, ""));
-}
-
-CLI::Option* AddAddress(CLI::App& command, const std::string& flag, std::string& value,
-                        const std::string& help) {
-  return command.add_option(flag, value, help)->type_name("HOST:PORT")->check(CheckAddress);
-}
-
-CLI::Option* AddDataDirectory(CLI::App& command, std::string& value) {
-  return command
-      .add_option("--data-dir", value,
-                  "Where runs are stored; by default RANKMEM_DATA_DIR, else ~/.local/share/rankmem")
-      ->type_name("DIR")
-      ->check(CheckNotEmpty);
-}
+constexpr const char* kInsecureHelp = "Let strangers use an address beyond loopback";
 
 class CommandLine {
  public:
@@ -82,6 +40,7 @@ class CommandLine {
     AddDiff();
     AddImport();
     AddExport();
+    AddDelete();
     AddRelay();
   }
 
@@ -147,13 +106,20 @@ class CommandLine {
                     "The run's name; by default the scheduler's job id, or the script's name")
         ->type_name("NAME")
         ->check(CheckNotEmpty);
-    AddAddress(command, "--aggregator", run_.source.aggregator,
-               "Send to this aggregator rather than start one")
-        ->excludes(AddDataDirectory(command, run_.source.data_directory))
-        ->excludes(AddAddress(command, "--listen", run_.listen,
-                              "Take queries here while the command runs"))
-        ->excludes(AddAddress(command, "--metrics-listen", run_.metrics_listen,
-                              "Serve metrics here while it runs"));
+    CLI::Option* remote = AddAddress(command, "--aggregator", run_.source.aggregator,
+                                     "Send to this aggregator rather than start one");
+    CLI::Option* files = AddPath(command, "--record", run_.record_directory,
+                                 "Only write recordings, for `rankmem import`")
+                             ->type_name("DIR")
+                             ->excludes(remote);
+    for (CLI::Option* own :
+         {AddDataDirectory(command, run_.source.data_directory),
+          AddAddress(command, "--listen", run_.listen, "Take queries here while the command runs"),
+          AddAddress(command, "--metrics-listen", run_.metrics_listen,
+                     "Serve metrics here while it runs"),
+          command.add_flag("--insecure", run_.insecure, kInsecureHelp)}) {
+      own->excludes(remote)->excludes(files);
+    }
     command.add_option("COMMAND", run_.command, "The command, after --")->required()->type_name("");
     command.positionals_at_end();
     command.footer("The exit status is the command's.");
@@ -166,6 +132,31 @@ class CommandLine {
     AddAddress(command, "--metrics-listen", serve_.metrics_listen, "For Prometheus")
         ->capture_default_str();
     AddDataDirectory(command, serve_.data_directory);
+    command
+        .add_option("--max-size", serve_.max_size,
+                    "History is thinned out beyond this; by default 10GiB")
+        ->type_name("SIZE")
+        ->check(CheckBy(ParseBytes));
+    command
+        .add_option("--max-age", serve_.max_age,
+                    "Attempts that have been silent for longer are deleted; by default 90d")
+        ->type_name("TIME")
+        ->check(CheckBy(ParseAge));
+
+    rpc::SecurityOptions& security = serve_.security;
+    AddPath(command, "--ingest-token-file", security.ingest_token,
+            "Needed to send, import and delete; or RANKMEM_INGEST_TOKEN");
+    AddPath(command, "--query-token-file", security.query_token,
+            "Needed to ask; or RANKMEM_QUERY_TOKEN");
+    AddPath(command, "--metrics-token-file", security.metrics_token,
+            "The password for scrapes; or RANKMEM_METRICS_TOKEN");
+    CLI::Option* certificate = AddPath(command, "--tls-cert", security.certificate,
+                                       "Serve gRPC over TLS with this certificate");
+    certificate->needs(AddPath(command, "--tls-key", security.key, "Its key")->needs(certificate));
+    AddPath(command, "--tls-client-ca", security.client_authority,
+            "Callers need a certificate that this has signed")
+        ->needs(certificate);
+    command.add_flag("--insecure", security.insecure, kInsecureHelp);
   }
 
   void AddLists() {
@@ -246,7 +237,7 @@ class CommandLine {
         .add_option("--fail-above", diff_.fail_above,
                     "Exit with 1 if the peak has grown by more, such as 5% or 512MiB")
         ->type_name("AMOUNT")
-        ->check(CheckThreshold);
+        ->check(CheckBy(Threshold::Parse));
     AddNumber(command, "--attempt", query_.attempt, "Which start of RUN_A; by default the latest");
     AddNumber(command, "--attempt-b", diff_.other_attempt, "Likewise of RUN_B");
     AddNumber(command, "--rank", query_.rank, "By default each run's with the highest peak");
@@ -256,9 +247,9 @@ class CommandLine {
   }
 
   void AddImport() {
-    CLI::App& command =
-        AddQuery("import", "Make a run of CUDA snapshots, memory timelines or Chrome traces",
-                 [this] { return Import(query_, paths_); });
+    CLI::App& command = AddQuery(
+        "import", "Make a run of recordings, CUDA snapshots, memory timelines or Chrome traces",
+        [this] { return Import(query_, paths_); });
     command.add_option("PATH", paths_, "A file, gzipped or not, or a folder with one per rank")
         ->required()
         ->type_name("");
@@ -284,6 +275,12 @@ class CommandLine {
         ->check(CheckNotEmpty);
     AddNumber(command, "--rank", query_.rank, "Only this rank");
     AddNumber(command, "--step", query_.step, "Only this step");
+  }
+
+  void AddDelete() {
+    CLI::App& command = AddQuery("delete", "Delete a run, with all its attempts",
+                                 [this] { return Delete(query_); });
+    command.add_option("RUN", query_.run, "The run's name")->required()->type_name("");
   }
 
   // What a probe starts. Its flags are not for users.

@@ -62,7 +62,7 @@ std::string NameFor(const RunOptions& options) {
   std::string name =
       fs::path(script == options.command.end() ? options.command[0] : *script).stem();
   // The nodes of a job that share an aggregator must arrive at the same name.
-  if (!options.source.aggregator.empty()) return name;
+  if (!options.source.aggregator.empty() || !options.record_directory.empty()) return name;
   return name + absl::FormatTime("-%Y%m%d-%H%M%S", absl::Now(), absl::LocalTimeZone());
 }
 
@@ -85,6 +85,34 @@ absl::StatusOr<std::map<std::string, std::string>> Injection() {
   return variables;
 }
 
+// Tells the job where to send, and opens `local` if that is to a data directory.
+absl::Status ChooseDestination(const RunOptions& options, std::optional<LocalAggregator>& local,
+                               std::map<std::string, std::string>& variables) {
+  variables[relay::kRecordVariable] = "";
+  if (const std::string& folder = options.record_directory; !folder.empty()) {
+    std::error_code error;
+    fs::create_directories(folder, error);
+    if (!error && access(folder.c_str(), W_OK) != 0) error.assign(errno, std::generic_category());
+    if (error)
+      return absl::FailedPreconditionError(
+          fmt::format("cannot write to {}: {}; choose another --record", folder, error.message()));
+    variables[relay::kRecordVariable] = fs::absolute(folder);
+  } else if (!options.source.aggregator.empty()) {
+    variables["RANKMEM_AGGREGATOR"] = options.source.aggregator;
+  } else {
+    RANKMEM_ASSIGN_OR_RETURN(const store::Retention retention, RetentionFrom("", ""));
+    RANKMEM_ASSIGN_OR_RETURN(local,
+                             LocalAggregator::Open({DataDirectory(options.source.data_directory),
+                                                    options.listen,
+                                                    options.metrics_listen,
+                                                    {.insecure = options.insecure},
+                                                    retention}));
+    variables["RANKMEM_AGGREGATOR"] = local->address();
+    if (local->is_own()) variables["RANKMEM_TLS"] = "off";
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<int> Run(const RunOptions& options) {
@@ -96,14 +124,9 @@ absl::StatusOr<int> Run(const RunOptions& options) {
   }
   RANKMEM_ASSIGN_OR_RETURN(auto variables, Injection());
   std::optional<LocalAggregator> local;
-  if (options.source.aggregator.empty()) {
-    RANKMEM_ASSIGN_OR_RETURN(
-        local, LocalAggregator::Open({DataDirectory(options.source.data_directory), options.listen,
-                                      options.metrics_listen}));
-  }
+  RANKMEM_RETURN_IF_ERROR(ChooseDestination(options, local, variables));
   const RelayLock lock;
   variables["RANKMEM_RUN"] = name;
-  variables["RANKMEM_AGGREGATOR"] = local ? local->address() : options.source.aggregator;
   variables[relay::kRelayLockVariable] = lock.path();
 
   std::optional<Summary> summary;
@@ -113,6 +136,10 @@ absl::StatusOr<int> Run(const RunOptions& options) {
   };
   const int status = child.Run(options.command, variables, maintain);
   lock.WaitForRelays(maintain);
+  if (!options.record_directory.empty() && child.started()) {
+    spdlog::warn("to store the recording: rankmem import {} --run={}",
+                 wire::ShellWord(options.record_directory), wire::ShellWord(name));
+  }
   if (!summary || !child.started()) return status;
 
   local.reset();

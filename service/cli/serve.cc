@@ -3,6 +3,7 @@
 #include <csignal>
 
 #include "aggregator/model/status_macros.h"
+#include "service/cli/local_aggregator.h"
 #include "service/cli/output.h"
 #include "service/rpc/server.h"
 
@@ -15,12 +16,15 @@ absl::Status Serve(const ServeOptions& options) {
   sigaddset(&stop, SIGINT);
   sigaddset(&stop, SIGTERM);
   pthread_sigmask(SIG_BLOCK, &stop, nullptr);
+  std::signal(SIGXFSZ, SIG_IGN);  // a limit on files is then an error like a full disk
   spdlog::set_pattern("%Y-%m-%d %T %l: %v");
   spdlog::set_level(spdlog::level::info);
 
   const std::filesystem::path directory = DataDirectory(options.data_directory);
+  RANKMEM_ASSIGN_OR_RETURN(const auto retention, RetentionFrom(options.max_size, options.max_age));
   RANKMEM_ASSIGN_OR_RETURN(const auto server,
-                           rpc::Server::Start({directory, options.listen, options.metrics_listen}));
+                           rpc::Server::Start({directory, options.listen, options.metrics_listen,
+                                               options.security, retention}));
   spdlog::info("storing runs in {}", wire::Printable(directory.string()));
   spdlog::info("serving metrics at http://{}/metrics", server->metrics_address());
   spdlog::info("listening on {}", server->address());

@@ -60,8 +60,8 @@ absl::StatusOr<std::string> Summary::Write(const std::string& name) const {
   return text + fmt::format("To see what the peak consisted of: rankmem peak{} {}{}\n",
                             source_.data_directory.empty()
                                 ? ""
-                                : " --data-dir " + ShellWord(source_.data_directory),
-                            run.name().starts_with('-') ? "-- " : "", ShellWord(run.name()));
+                                : " --data-dir " + wire::ShellWord(source_.data_directory),
+                            run.name().starts_with('-') ? "-- " : "", wire::ShellWord(run.name()));
 }
 
 }  // namespace rankmem::cli

@@ -1,13 +1,9 @@
 #include "service/cli/text.h"
 
-#include <absl/strings/ascii.h>
 #include <absl/time/time.h>
 #include <fmt/format.h>
 
-#include <algorithm>
 #include <filesystem>
-
-#include "proto/wire/protocol.h"
 
 namespace rankmem::cli {
 
@@ -55,26 +51,6 @@ std::string Place(std::string_view file, uint32_t line) {
   const std::string here = std::filesystem::current_path(ignored).string() + "/";
   if (here.size() > 2 && file.starts_with(here)) file.remove_prefix(here.size());
   return fmt::format("{}:{}", file, line);
-}
-
-std::string ShellWord(std::string_view word) {
-  const auto is_plain = [](char c) {
-    return absl::ascii_isalnum(c) ||
-           std::string_view("-_./:=@%+,").find(c) != std::string_view::npos;
-  };
-  if (!word.empty() && std::ranges::all_of(word, is_plain)) return std::string(word);
-  // Only $'...' can spell a control character without sending it to the terminal.
-  const bool printable = wire::Printable(word) == word;
-  std::string quoted = printable ? "'" : "$'";
-  for (const char c : word) {
-    if (printable) {
-      quoted += c == '\'' ? R"('\'')" : std::string(1, c);
-    } else {
-      quoted +=
-          is_plain(c) ? std::string(1, c) : fmt::format("\\x{:02x}", static_cast<unsigned char>(c));
-    }
-  }
-  return quoted + "'";
 }
 
 }  // namespace rankmem::cli

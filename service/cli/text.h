@@ -23,7 +23,5 @@ std::string Ranges(std::span<const uint32_t> numbers);
 
 // FILE:LINE, relative to the working directory if the file is below that.
 std::string Place(std::string_view file, uint32_t line);
-// `word` as a shell needs it in order to pass it on unchanged.
-std::string ShellWord(std::string_view word);
 
 }  // namespace rankmem::cli

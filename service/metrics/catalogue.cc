@@ -20,6 +20,9 @@ struct Metric {
 constexpr Metric kAttempt{"rankmem_attempt", "How often the run has been started again."};
 constexpr Metric kWorldSize{"rankmem_world_size", "How many ranks the job has."};
 constexpr Metric kConnectedRanks{"rankmem_connected_ranks", "How many ranks are connected."};
+constexpr Metric kOmittedRanks{
+    "rankmem_omitted_ranks",
+    "How many ranks are left out, since the run has reached its limit of series."};
 constexpr Metric kSpread{"rankmem_step_peak_spread_bytes",
                          "The highest minus the lowest of the ranks' last step peaks."};
 
@@ -54,14 +57,17 @@ class Scrape {
       family = families_.insert(family, {metric.name, metric.help, metric.type, {}});
     }
     prometheus::ClientMetric& series = family->metric.emplace_back();
+    ++size_;
     series.label = std::move(labels);
     series.gauge.value = series.counter.value = static_cast<double>(value);
   }
 
+  size_t size() const { return size_; }
   std::vector<prometheus::MetricFamily> Take() { return std::move(families_); }
 
  private:
   std::vector<prometheus::MetricFamily> families_;
+  size_t size_ = 0;
 };
 
 Labels With(Labels labels, const char* name, std::string_view value) {
@@ -121,7 +127,7 @@ void AddSpread(Scrape& scrape, const Labels& labels, const LiveBoard::RunView& r
 }  // namespace
 
 std::vector<prometheus::MetricFamily> Describe(
-    const std::map<std::string, LiveBoard::RunView>& runs) {
+    const std::map<std::string, LiveBoard::RunView>& runs, size_t max_series) {
   Scrape scrape;
   for (const auto& [name, run] : runs) {
     const Labels labels = {{"run", name}};
@@ -132,9 +138,13 @@ std::vector<prometheus::MetricFamily> Describe(
                }));
     AddSpread(scrape, With(labels, "device_type", "cpu"), run, {kCpu, kCpu});
     AddSpread(scrape, With(labels, "device_type", "cuda"), run, kAllGpus);
-    for (const auto& [number, rank] : run.ranks) {
-      AddRank(scrape, With(labels, "rank", std::to_string(number)), rank);
+    const size_t limit = scrape.size() + max_series / runs.size();
+    size_t omitted = run.ranks.size();
+    for (auto rank = run.ranks.begin(); rank != run.ranks.end() && scrape.size() < limit;
+         ++rank, --omitted) {
+      AddRank(scrape, With(labels, "rank", std::to_string(rank->first)), rank->second);
     }
+    scrape.Add(kOmittedRanks, labels, omitted);
   }
   return scrape.Take();
 }

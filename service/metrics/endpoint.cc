@@ -23,17 +23,23 @@ class Collector final : public prometheus::Collectable {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Endpoint>> Endpoint::Start(const std::string& address,
-                                                          const LiveBoard& board) {
+                                                          const LiveBoard& board,
+                                                          const Accepts& accepts) {
   try {
-    return std::make_unique<Endpoint>(address, board);
+    return std::make_unique<Endpoint>(address, board, accepts);
   } catch (const std::exception& error) {
     return absl::UnavailableError(fmt::format(
         "cannot serve metrics on {}: {}; choose another --metrics-listen", address, error.what()));
   }
 }
 
-Endpoint::Endpoint(const std::string& address, const LiveBoard& board)
+Endpoint::Endpoint(const std::string& address, const LiveBoard& board, const Accepts& accepts)
     : collector_(std::make_shared<Collector>(board)), exposer_(address) {
+  if (accepts) {
+    exposer_.RegisterAuth([accepts](const std::string& /*user*/,
+                                    const std::string& password) { return accepts(password); },
+                          "rankmem");
+  }
   exposer_.RegisterCollectable(collector_);
 }
 

@@ -4,6 +4,7 @@
 #include <prometheus/collectable.h>
 #include <prometheus/exposer.h>
 
+#include <functional>
 #include <memory>
 #include <string>
 
@@ -14,11 +15,15 @@ namespace rankmem::metrics {
 // Serves /metrics over HTTP for as long as it lives. Each scrape builds its series from the board.
 class Endpoint {
  public:
+  // Judges the password of HTTP's basic authentication. If it is empty, none is asked for.
+  using Accepts = std::function<bool(const std::string&)>;
+
   // `address` is HOST:PORT. The board must outlive the endpoint.
   static absl::StatusOr<std::unique_ptr<Endpoint>> Start(const std::string& address,
-                                                         const LiveBoard& board);
+                                                         const LiveBoard& board,
+                                                         const Accepts& accepts);
 
-  Endpoint(const std::string& address, const LiveBoard& board);  // throws
+  Endpoint(const std::string& address, const LiveBoard& board, const Accepts& accepts);  // throws
 
   int port() const { return exposer_.GetListeningPorts().at(0); }
 

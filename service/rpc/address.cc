@@ -56,7 +56,8 @@ absl::StatusOr<Address> ParseAddress(const std::string& text) {
       fmt::format("'{}' is not an address; write HOST:PORT, such as 127.0.0.1:7460", text));
 }
 
-absl::StatusOr<Address> FindListenAddress(const std::string& text, std::string_view flag) {
+absl::StatusOr<Address> FindListenAddress(const std::string& text, std::string_view flag,
+                                          const absl::Status& exposure) {
   RANKMEM_ASSIGN_OR_RETURN(Address address, ParseAddress(text));
   const auto failure = [&](const char* cause) {
     return absl::UnavailableError(
@@ -72,12 +73,13 @@ absl::StatusOr<Address> FindListenAddress(const std::string& text, std::string_v
   }
   const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> places(found, freeaddrinfo);
   const addrinfo& place = *Preferred(found);
-  if (const int error = TryToBind(place); error != 0) return failure(std::strerror(error));
 
   std::array<char, NI_MAXHOST> host{};
   getnameinfo(place.ai_addr, place.ai_addrlen, host.data(), host.size(), nullptr, 0,
               NI_NUMERICHOST);
   address.host = host.data();
+  if (!address.IsLoopback()) RANKMEM_RETURN_IF_ERROR(exposure);
+  if (const int error = TryToBind(place); error != 0) return failure(std::strerror(error));
   return address;
 }
 

@@ -9,25 +9,28 @@ namespace rankmem::rpc {
 
 constexpr absl::Duration kTickInterval = absl::Seconds(1);
 
-IngestLoop::IngestLoop(store::Database& db, LiveBoard& board)
-    : ingestor_(db, board), thread_(&IngestLoop::Run, this) {}
+IngestLoop::IngestLoop(store::Database& db, LiveBoard& board, store::Retention retention)
+    : ingestor_(db, board, retention), thread_(&IngestLoop::Run, this) {}
 
 IngestLoop::~IngestLoop() {
   {
-    const absl::MutexLock lock(&mutex_);
+    const std::scoped_lock lock(mutex_);
     stopping_ = true;
   }
+  news_.notify_one();
   thread_.join();
 }
 
 void IngestLoop::Post(Work work, Then then) {
-  const absl::MutexLock lock(&mutex_);
+  const std::scoped_lock lock(mutex_);
   queue_.push_back({std::move(work), std::move(then)});
+  news_.notify_one();
 }
 
 bool IngestLoop::Take(std::vector<Task>& tasks) {
-  const absl::MutexLock lock(&mutex_);
-  mutex_.AwaitWithTimeout(absl::Condition(this, &IngestLoop::HasNews), kTickInterval);
+  std::unique_lock lock(mutex_);
+  news_.wait_for(lock, absl::ToChronoMilliseconds(kTickInterval),
+                 [&] { return stopping_ || !queue_.empty(); });
   tasks = std::exchange(queue_, {});
   return !stopping_ || !tasks.empty();
 }
@@ -35,6 +38,7 @@ bool IngestLoop::Take(std::vector<Task>& tasks) {
 void IngestLoop::Run() {
   absl::Time last_tick = absl::Now();
   absl::Status last_failure;
+  ingestor_.Recover(absl::ToUnixNanos(last_tick));
   for (std::vector<Task> tasks; Take(tasks);) {
     for (const Task& task : tasks) task.work(ingestor_);
     const absl::Time now = absl::Now();

@@ -1,9 +1,9 @@
 #pragma once
 
-#include <absl/base/thread_annotations.h>
-#include <absl/synchronization/mutex.h>
-
+#include <condition_variable>
 #include <functional>
+#include <future>
+#include <mutex>
 #include <thread>
 #include <vector>
 
@@ -19,7 +19,7 @@ class IngestLoop {
   // Gets the result of the commit.
   using Then = std::function<void(const absl::Status&)>;
 
-  IngestLoop(store::Database& db, LiveBoard& board);
+  IngestLoop(store::Database& db, LiveBoard& board, store::Retention retention);
   IngestLoop(const IngestLoop&) = delete;
   IngestLoop& operator=(const IngestLoop&) = delete;
   // Finishes what has been posted.
@@ -27,6 +27,17 @@ class IngestLoop {
 
   // Thread-safe. Both functions run on the loop's thread, and may post more.
   void Post(Work work, Then then);
+
+  // Posts `work`, and waits for its result and the commit. Not for the loop's own thread.
+  template <typename Result>
+  absl::StatusOr<Result> Await(const std::function<absl::StatusOr<Result>(Ingestor&)>& work) {
+    absl::StatusOr<Result> result;
+    auto committed = std::make_shared<std::promise<absl::Status>>();
+    Post([&](Ingestor& ingestor) { result = work(ingestor); },
+         [committed](const absl::Status& status) { committed->set_value(status); });
+    if (absl::Status status = committed->get_future().get(); !status.ok()) return status;
+    return result;
+  }
 
  private:
   struct Task {
@@ -37,12 +48,12 @@ class IngestLoop {
   void Run();
   // Waits for a second at most. Returns false when the loop is to end.
   bool Take(std::vector<Task>& tasks);
-  bool HasNews() const ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return stopping_ || !queue_.empty(); }
 
   Ingestor ingestor_;
-  absl::Mutex mutex_;
-  std::vector<Task> queue_ ABSL_GUARDED_BY(mutex_);
-  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
+  std::mutex mutex_;  // guards the queue and `stopping_`
+  std::condition_variable news_;
+  std::vector<Task> queue_;
+  bool stopping_ = false;
   std::thread thread_;
 };
 

@@ -14,7 +14,14 @@ namespace {
 // than the store can follow is slowed by gRPC's flow control.
 class RankCall final : public grpc::ServerBidiReactor<v1::IngestRequest, v1::IngestResponse> {
  public:
-  explicit RankCall(IngestLoop& loop) : loop_(loop) { StartRead(&request_); }
+  RankCall(IngestLoop& loop, const grpc::Status& admission) : loop_(loop) {
+    if (admission.ok()) {
+      StartRead(&request_);
+    } else {
+      spdlog::warn("refusing a caller: {}", admission.error_message());
+      Finish(admission);
+    }
+  }
 
   void OnReadDone(bool ok) override {
     if (!ok) {
@@ -51,9 +58,11 @@ class RankCall final : public grpc::ServerBidiReactor<v1::IngestRequest, v1::Ing
  private:
   void Answer(const absl::Status& committed) {
     if (!committed.ok()) {
-      Finish(ToGrpc(absl::UnavailableError(committed.message())));
+      Finish(ToGrpc(
+          absl::ResourceExhaustedError("it cannot store: " + std::string(committed.message()))));
     } else if (!answer_.ok()) {
-      spdlog::warn("dropping {}: {}", name_, std::string(answer_.status().message()));
+      spdlog::warn("dropping {}: {}", name_,
+                   wire::Printable(std::string(answer_.status().message())));
       Finish(ToGrpc(answer_.status()));
     } else {
       if (request_.has_hello()) spdlog::info("{} has connected", name_);
@@ -71,8 +80,18 @@ class RankCall final : public grpc::ServerBidiReactor<v1::IngestRequest, v1::Ing
 }  // namespace
 
 grpc::ServerBidiReactor<v1::IngestRequest, v1::IngestResponse>* IngestService::Ingest(
-    grpc::CallbackServerContext* /*context*/) {
-  return new RankCall(loop_);
+    grpc::CallbackServerContext* context) {
+  return new RankCall(loop_, gate_.Admit(wire::Purpose::kIngest, *context));
+}
+
+grpc::Status IngestService::DeleteRun(grpc::ServerContext* context,
+                                      const v1::DeleteRunRequest* request,
+                                      v1::DeleteRunResponse* response) {
+  if (grpc::Status refusal = gate_.Admit(wire::Purpose::kIngest, *context); !refusal.ok())
+    return refusal;
+  return Reply(loop_.Await<v1::DeleteRunResponse>(
+                   [&](Ingestor& ingestor) { return ingestor.DeleteRun(*request); }),
+               *response);
 }
 
 }  // namespace rankmem::rpc

@@ -9,6 +9,7 @@
 #include <memory>
 #include <string>
 
+#include "proto/wire/channel.h"
 #include "rankmem/v1/query.grpc.pb.h"
 #include "service/rpc/query_service.h"
 #include "service/rpc/status.h"
@@ -23,18 +24,20 @@ class QueryClient {
   template <typename Request, typename Response>
   using Method = grpc::Status (Stub::*)(grpc::ClientContext*, const Request&, Response*);
 
+  // If the environment's credentials cannot be read, each call fails with the reason.
   static QueryClient ForAggregator(std::string address);
   static QueryClient ForDirectory(std::filesystem::path data_directory);
 
   template <typename Request, typename Response>
   absl::StatusOr<Response> Call(Method<Request, Response> method, const Request& request) {
+    if (!unusable_.ok()) return unusable_;
     std::string run;
     if constexpr (requires { request.run(); }) run = request.run();
     grpc::ClientContext context;
     Prepare(context, run);
     Response response;
     const grpc::Status status = (*stub_.*method)(&context, request, &response);
-    if (!status.ok()) return ExplainFailure(address_, status);
+    if (!status.ok()) return ExplainFailure(target_.address, status);
     return response;
   }
 
@@ -74,10 +77,11 @@ class QueryClient {
     all.MergeFrom(page);
   }
 
-  static void Prepare(grpc::ClientContext& context, const std::string& run,
-                      std::chrono::seconds patience = std::chrono::minutes(2));
+  void Prepare(grpc::ClientContext& context, const std::string& run,
+               std::chrono::seconds patience = std::chrono::minutes(2)) const;
 
-  std::string address_;
+  wire::Target target_;
+  absl::Status unusable_;
   std::unique_ptr<QueryService> service_;
   std::unique_ptr<grpc::Server> server_;
   std::unique_ptr<Stub> stub_;

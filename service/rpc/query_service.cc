@@ -1,7 +1,5 @@
 #include "service/rpc/query_service.h"
 
-#include <absl/synchronization/notification.h>
-
 #include "aggregator/formats/export/export.h"
 #include "aggregator/query/queries.h"
 #include "aggregator/store/data_directory.h"
@@ -9,67 +7,64 @@
 #include "service/rpc/status.h"
 
 namespace rankmem::rpc {
-namespace {
 
 template <typename Request, typename Response>
-grpc::Status Answer(absl::StatusOr<Response> (*query)(store::Database&, const Request&),
-                    const std::filesystem::path& directory, const Request& request,
-                    Response& response) {
-  absl::StatusOr<store::Database> snapshot = store::OpenSnapshot(directory);
-  if (!snapshot.ok()) return ToGrpc(snapshot.status());
-  absl::StatusOr<Response> answer = query(*snapshot, request);
-  if (!answer.ok()) return ToGrpc(answer.status());
-  response = *std::move(answer);
-  return grpc::Status::OK;
+grpc::Status QueryService::Answer(absl::StatusOr<Response> (*query)(store::Database&,
+                                                                    const Request&),
+                                  const grpc::ServerContext& context, const Request& request,
+                                  Response& response) const {
+  if (grpc::Status refusal = gate_.Admit(wire::Purpose::kQuery, context); !refusal.ok())
+    return refusal;
+  absl::StatusOr<store::Database> snapshot = store::OpenSnapshot(data_directory_);
+  return snapshot.ok() ? Reply(query(*snapshot, request), response) : ToGrpc(snapshot.status());
 }
 
-}  // namespace
-
-grpc::Status QueryService::ListRuns(grpc::ServerContext* /*context*/,
+grpc::Status QueryService::ListRuns(grpc::ServerContext* context,
                                     const v1::ListRunsRequest* request,
                                     v1::ListRunsResponse* response) {
-  return Answer(query::ListRuns, data_directory_, *request, *response);
+  return Answer(query::ListRuns, *context, *request, *response);
 }
 
-grpc::Status QueryService::ListSteps(grpc::ServerContext* /*context*/,
+grpc::Status QueryService::ListSteps(grpc::ServerContext* context,
                                      const v1::ListStepsRequest* request,
                                      v1::ListStepsResponse* response) {
-  return Answer(query::ListSteps, data_directory_, *request, *response);
+  return Answer(query::ListSteps, *context, *request, *response);
 }
 
-grpc::Status QueryService::CompareRanks(grpc::ServerContext* /*context*/,
+grpc::Status QueryService::CompareRanks(grpc::ServerContext* context,
                                         const v1::CompareRanksRequest* request,
                                         v1::CompareRanksResponse* response) {
-  return Answer(query::CompareRanks, data_directory_, *request, *response);
+  return Answer(query::CompareRanks, *context, *request, *response);
 }
 
-grpc::Status QueryService::GetTimeline(grpc::ServerContext* /*context*/,
+grpc::Status QueryService::GetTimeline(grpc::ServerContext* context,
                                        const v1::GetTimelineRequest* request,
                                        v1::GetTimelineResponse* response) {
-  return Answer(query::GetTimeline, data_directory_, *request, *response);
+  return Answer(query::GetTimeline, *context, *request, *response);
 }
 
-grpc::Status QueryService::ExplainPeak(grpc::ServerContext* /*context*/,
+grpc::Status QueryService::ExplainPeak(grpc::ServerContext* context,
                                        const v1::ExplainPeakRequest* request,
                                        v1::ExplainPeakResponse* response) {
-  return Answer(query::ExplainPeak, data_directory_, *request, *response);
+  return Answer(query::ExplainPeak, *context, *request, *response);
 }
 
-grpc::Status QueryService::GetTree(grpc::ServerContext* /*context*/,
-                                   const v1::GetTreeRequest* request,
+grpc::Status QueryService::GetTree(grpc::ServerContext* context, const v1::GetTreeRequest* request,
                                    v1::GetTreeResponse* response) {
-  return Answer(query::GetTree, data_directory_, *request, *response);
+  return Answer(query::GetTree, *context, *request, *response);
 }
 
-grpc::Status QueryService::CompareRuns(grpc::ServerContext* /*context*/,
+grpc::Status QueryService::CompareRuns(grpc::ServerContext* context,
                                        const v1::CompareRunsRequest* request,
                                        v1::CompareRunsResponse* response) {
-  return Answer(query::CompareRuns, data_directory_, *request, *response);
+  return Answer(query::CompareRuns, *context, *request, *response);
 }
 
-grpc::Status QueryService::ExportRun(grpc::ServerContext* /*context*/,
+grpc::Status QueryService::ExportRun(grpc::ServerContext* context,
                                      const v1::ExportRunRequest* request,
                                      grpc::ServerWriter<v1::ExportRunResponse>* writer) {
+  if (grpc::Status refusal = gate_.Admit(wire::Purpose::kQuery, *context); !refusal.ok())
+    return refusal;
   absl::StatusOr<store::Database> snapshot = store::OpenSnapshot(data_directory_);
   if (!snapshot.ok()) return ToGrpc(snapshot.status());
   v1::ExportRunResponse piece;
@@ -85,21 +80,19 @@ grpc::Status QueryService::ExportRun(grpc::ServerContext* /*context*/,
   return grpc::Status::OK;
 }
 
-grpc::Status QueryService::TraceSteps(grpc::ServerContext* /*context*/,
+grpc::Status QueryService::TraceSteps(grpc::ServerContext* context,
                                       const v1::TraceStepsRequest* request,
                                       v1::TraceStepsResponse* response) {
+  if (grpc::Status refusal = gate_.Admit(wire::Purpose::kQuery, *context); !refusal.ok())
+    return refusal;
   if (!loop_) {
     return {grpc::FAILED_PRECONDITION,
             "no job is sending to this data directory, and only a live job can be traced; name its "
             "--aggregator"};
   }
-  absl::StatusOr<v1::TraceStepsResponse> answer;
-  absl::Notification done;
-  loop_->Post([&](Ingestor& ingestor) { answer = ingestor.TraceSteps(*request); },
-              [&](const absl::Status& /*committed*/) { done.Notify(); });
-  done.WaitForNotification();
-  if (answer.ok()) *response = *answer;
-  return ToGrpc(answer.status());
+  return Reply(loop_->Await<v1::TraceStepsResponse>(
+                   [&](Ingestor& ingestor) { return ingestor.TraceSteps(*request); }),
+               *response);
 }
 
 }  // namespace rankmem::rpc

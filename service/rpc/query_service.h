@@ -3,7 +3,9 @@
 #include <filesystem>
 #include <utility>
 
+#include "aggregator/store/database.h"
 #include "rankmem/v1/query.grpc.pb.h"
+#include "service/rpc/gate.h"
 
 namespace rankmem::rpc {
 
@@ -14,8 +16,8 @@ class IngestLoop;
 class QueryService final : public v1::QueryService::Service {
  public:
   // Without a `loop`, there are no live ranks to ask for anything.
-  QueryService(std::filesystem::path data_directory, IngestLoop* loop)
-      : data_directory_(std::move(data_directory)), loop_(loop) {}
+  QueryService(std::filesystem::path data_directory, IngestLoop* loop, Gate gate)
+      : data_directory_(std::move(data_directory)), loop_(loop), gate_(std::move(gate)) {}
 
   grpc::Status ListRuns(grpc::ServerContext* context, const v1::ListRunsRequest* request,
                         v1::ListRunsResponse* response) override;
@@ -37,8 +39,14 @@ class QueryService final : public v1::QueryService::Service {
                           v1::TraceStepsResponse* response) override;
 
  private:
+  template <typename Request, typename Response>
+  grpc::Status Answer(absl::StatusOr<Response> (*query)(store::Database&, const Request&),
+                      const grpc::ServerContext& context, const Request& request,
+                      Response& response) const;
+
   std::filesystem::path data_directory_;
   IngestLoop* loop_;
+  Gate gate_;
 };
 
 }  // namespace rankmem::rpc

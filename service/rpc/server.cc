@@ -20,8 +20,11 @@ namespace {
 // For the queries under way. Ranks never hang up by themselves; they send again what is unanswered.
 constexpr std::chrono::milliseconds kShutdownGrace{500};
 
+constexpr int kMaxMessageBytes = 4 * 1024 * 1024;
+
 void Configure(grpc::ServerBuilder& builder) {
   const auto keepalive_ms = static_cast<int>(wire::kKeepaliveInterval.count());
+  builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);  // else two servers share a port
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, keepalive_ms);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS,
@@ -32,22 +35,27 @@ void Configure(grpc::ServerBuilder& builder) {
 
 // Each part uses those above it.
 struct Server::Parts {
-  Parts(std::unique_ptr<store::WritableStore> opened, const std::filesystem::path& directory)
-      : store(std::move(opened)), queries(directory, &loop) {}
+  Parts(Gate loaded, std::unique_ptr<store::WritableStore> opened, const ServerOptions& options)
+      : gate(std::move(loaded)),
+        store(std::move(opened)),
+        loop(store->database(), board, options.retention),
+        queries(options.data_directory, &loop, gate) {}
 
+  Gate gate;
   std::unique_ptr<store::WritableStore> store;
   LiveBoard board;
-  IngestLoop loop{store->database(), board};
-  IngestService ingest{loop};
+  IngestLoop loop;
+  IngestService ingest{loop, gate};
   QueryService queries;
   std::unique_ptr<metrics::Endpoint> metrics;
   std::unique_ptr<grpc::Server> grpc;
 };
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& options) {
+  RANKMEM_ASSIGN_OR_RETURN(Gate gate, Gate::Load(options.security));
   RANKMEM_ASSIGN_OR_RETURN(auto store, store::WritableStore::Open(options.data_directory));
   std::unique_ptr<Server> server(
-      new Server(std::make_unique<Parts>(std::move(store), options.data_directory)));
+      new Server(std::make_unique<Parts>(std::move(gate), std::move(store), options)));
   RANKMEM_RETURN_IF_ERROR(server->Listen(options.listen));
   if (!options.metrics_listen.empty())
     RANKMEM_RETURN_IF_ERROR(server->ServeMetrics(options.metrics_listen));
@@ -62,17 +70,20 @@ Server::~Server() {
 }
 
 absl::Status Server::Listen(const std::string& wanted) {
-  RANKMEM_ASSIGN_OR_RETURN(Address address, FindListenAddress(wanted, "--listen"));
+  RANKMEM_ASSIGN_OR_RETURN(
+      Address address, FindListenAddress(wanted, "--listen", parts_->gate.CheckExposure(wanted)));
   grpc::EnableDefaultHealthCheckService(true);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   grpc::ServerBuilder builder;
   Configure(builder);
-  builder.AddListeningPort(address.ToString(), grpc::InsecureServerCredentials(), &address.port);
+  builder.AddListeningPort(address.ToString(), parts_->gate.credentials(), &address.port);
   builder.RegisterService(&parts_->ingest).RegisterService(&parts_->queries);
   parts_->grpc = builder.BuildAndStart();
   if (!parts_->grpc) {
     return absl::UnavailableError(
-        fmt::format("cannot listen on {}; choose another address with --listen", wanted));
+        fmt::format("cannot listen on {}; check that --tls-key belongs to --tls-cert, or choose "
+                    "another --listen",
+                    wanted));
   }
   for (const char* name :
        {v1::IngestService::service_full_name(), v1::QueryService::service_full_name()}) {
@@ -83,9 +94,17 @@ absl::Status Server::Listen(const std::string& wanted) {
 }
 
 absl::Status Server::ServeMetrics(const std::string& wanted) {
-  RANKMEM_ASSIGN_OR_RETURN(Address address, FindListenAddress(wanted, "--metrics-listen"));
+  RANKMEM_ASSIGN_OR_RETURN(
+      Address address,
+      FindListenAddress(wanted, "--metrics-listen", parts_->gate.CheckMetricsExposure(wanted)));
+  metrics::Endpoint::Accepts accepts;
+  if (const Gate& gate = parts_->gate; gate.wants_token(wire::Purpose::kMetrics)) {
+    accepts = [&gate](const std::string& password) {
+      return gate.Accepts(wire::Purpose::kMetrics, password);
+    };
+  }
   RANKMEM_ASSIGN_OR_RETURN(parts_->metrics,
-                           metrics::Endpoint::Start(address.ToString(), parts_->board));
+                           metrics::Endpoint::Start(address.ToString(), parts_->board, accepts));
   address.port = parts_->metrics->port();
   metrics_address_ = address.ToString();
   return absl::OkStatus();

@@ -6,12 +6,17 @@
 #include <memory>
 #include <string>
 
+#include "aggregator/store/retention.h"
+#include "service/rpc/security_options.h"
+
 namespace rankmem::rpc {
 
 struct ServerOptions {
   std::filesystem::path data_directory;
   std::string listen;          // HOST:PORT; with port 0, any that is free
   std::string metrics_listen;  // likewise; empty for no metrics
+  SecurityOptions security{};
+  store::Retention retention{};
 };
 
 // A running aggregator: the store, the gRPC services and the metrics endpoint.

@@ -20,9 +20,10 @@ absl::Status ExplainFailure(const std::string& address, const grpc::Status& stat
     case grpc::DEADLINE_EXCEEDED: {
       // The end of gRPC's message is the system's own word, such as "Connection refused".
       const size_t last = detail.rfind(": ");
-      return absl::UnavailableError(fmt::format(
-          "no aggregator answers at {} ({}); start one with `rankmem serve`, or use its --data-dir",
-          address, last == std::string::npos ? detail : detail.substr(last + 2)));
+      return absl::UnavailableError(
+          fmt::format("no aggregator answers at {} ({}); start one with `rankmem serve`, or check "
+                      "RANKMEM_TLS_CA if it has TLS",
+                      address, last == std::string::npos ? detail : detail.substr(last + 2)));
     }
     case grpc::UNIMPLEMENTED:
       return absl::UnimplementedError(fmt::format(

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <absl/status/status.h>
+#include <absl/status/statusor.h>
 #include <grpcpp/support/status.h>
 
 #include <string>
@@ -8,6 +8,13 @@
 namespace rankmem::rpc {
 
 grpc::Status ToGrpc(const absl::Status& status);
+
+template <typename Response>
+grpc::Status Reply(absl::StatusOr<Response> answer, Response& response) {
+  if (!answer.ok()) return ToGrpc(answer.status());
+  response = *std::move(answer);
+  return grpc::Status::OK;
+}
 
 // Puts a failed call to the aggregator at `address` into words, with the remedy.
 absl::Status ExplainFailure(const std::string& address, const grpc::Status& status);

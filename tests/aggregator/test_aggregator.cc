@@ -22,7 +22,9 @@ void AggregatorTest::Restart() {
   store_.reset();
   store_ = store::WritableStore::Open(directory_).value();
   board_ = std::make_unique<LiveBoard>();
-  ingestor_ = std::make_unique<Ingestor>(db(), *board_);
+  ingestor_ = std::make_unique<Ingestor>(db(), *board_, retention_);
+  ingestor_->Recover(now_ns_);
+  EXPECT_TRUE(ingestor_->Commit(now_ns_).ok());
 }
 
 absl::StatusOr<v1::IngestResponse> AggregatorTest::Deliver(Ingestor::Link& link,
@@ -42,7 +44,7 @@ absl::StatusOr<v1::IngestResponse> AggregatorTest::Greet(Ingestor::Link& link,
 absl::StatusOr<v1::IngestResponse> AggregatorTest::Send(Ingestor::Link& link,
                                                         const v1::Batch& batch) {
   v1::IngestRequest request;
-  *request.mutable_batch() = batch;
+  *request.add_batches() = batch;
   return Deliver(link, request);
 }
 

@@ -43,6 +43,7 @@ class AggregatorTest : public testing::Test {
   std::unique_ptr<store::WritableStore> store_;
   std::unique_ptr<LiveBoard> board_;
   std::unique_ptr<Ingestor> ingestor_;
+  store::Retention retention_;  // counts from the next Restart
   int64_t now_ns_ = 1;
 
  private:

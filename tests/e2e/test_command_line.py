@@ -159,7 +159,6 @@ def test_a_second_job_shares_the_directory_and_outlasts_the_first(workspace):
     wait_for(steps_so_far)
     first.communicate("\n")
     before = steps_so_far()
-    wait_for(lambda: steps_so_far() > before + 5 and workspace.steps()[-1]["complete"])
+    wait_for(lambda: steps_so_far() > before + 5)
     assert "run 'test' had 1 rank" in second.communicate("\n")[1]
-    last = workspace.steps()[-1]
-    assert (last["complete"], last["peak_bytes"]) == (True, 2**20)
+    assert {(step["complete"], step["peak_bytes"]) for step in workspace.steps()} == {(True, 2**20)}

@@ -179,7 +179,7 @@ class MakesAFolder:
 PICKLE = pickle.dumps(snapshot())
 BAD_FILES = {
     "empty": (b"", "empty"),
-    "text": (b"hello", "not a CUDA snapshot"),
+    "text": (b"hello", "not a recording, a CUDA snapshot"),
     "cut pickle": (PICKLE[:-40], "truncated"),
     "cut gzip": (gzip.compress(PICKLE)[:-40], "truncated"),
     "cut json": (b'{"traceEvents": [{"name": "]}', "truncated"),

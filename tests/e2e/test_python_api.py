@@ -44,22 +44,6 @@ def test_after_the_first_call_of_step_optimizers_end_no_step(workspace):
     assert len(workspace.steps()) == 3
 
 
-def test_without_an_aggregator_training_goes_on_after_one_line(workspace):
-    aggregator = workspace.serve()
-    aggregator.process.terminate()
-    assert aggregator.process.wait() == 0
-    script = workspace.script(f"""
-        import rankmem, torch
-
-        rankmem.start("{aggregator.address}")
-        print(torch.ones(3).sum().item())
-    """)
-    result = workspace.execute(*python(script))
-    assert result.stdout == "3.0\n"
-    (line,) = result.stderr.splitlines()
-    assert f"no aggregator answers at {aggregator.address}" in line
-
-
 @pytest.mark.parametrize(
     "place", [{"rank": 1}, {"rank": 2, "world_size": 2}, {"rank": -1, "world_size": 2}]
 )

@@ -65,6 +65,12 @@ TEST(TextTest, EachInvalidByteIsReplaced) {
   EXPECT_EQ(ValidUtf8("\xE6\xBC"), "\uFFFD\uFFFD");
 }
 
+TEST(TextTest, ANameInASuggestedCommandStaysOneWord) {
+  EXPECT_EQ(ShellWord("llama-7b"), "llama-7b");
+  EXPECT_EQ(ShellWord("it's $(x)"), R"('it'\''s $(x)')");
+  EXPECT_EQ(ShellWord("a\nb'"), R"($'a\x0ab\x27')");
+}
+
 TEST(TextTest, PrintableTextHasNoControlCharacter) {
   EXPECT_EQ(Printable("a\n\x1b[2J\u009B\u00A3"), "a\\n\\x1b[2J\\x9b\u00A3");
 }

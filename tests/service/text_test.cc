@@ -21,12 +21,6 @@ TEST(TextTest, ConsecutiveRanksAreJoined) {
   EXPECT_EQ(Ranges(std::vector<uint32_t>{0, 1, 2, 5, 7, 8}), "0-2, 5, 7-8");
 }
 
-TEST(TextTest, ANameInASuggestedCommandStaysOneWord) {
-  EXPECT_EQ(ShellWord("llama-7b"), "llama-7b");
-  EXPECT_EQ(ShellWord("it's $(x)"), R"('it'\''s $(x)')");
-  EXPECT_EQ(ShellWord("a\nb'"), R"($'a\x0ab\x27')");
-}
-
 TEST(TableTest, AlignsByWidthOnScreenAndLeavesOutEmptyColumns) {
   Table table({{"name", kLeft}, {"empty"}, {"n"}});
   table.AddRow({"模型模型", "", "1"});

@@ -55,7 +55,10 @@ absl::StatusOr<std::string> Export(store::Database& db, const v1::ExportRunReque
   Output output(std::move(sink));
   RANKMEM_RETURN_IF_ERROR(format->write({db, selection, sites, steps, output}));
   output.Flush();
-  return InWords(steps, wanted.device);
+  RANKMEM_ASSIGN_OR_RETURN(const int64_t thinned, store::CountStepsWithoutSegments(db, steps));
+  if (thinned == 0 || format->write == WriteCsv) return InWords(steps, wanted.device);
+  return fmt::format("{}, but for {} whose detail is gone,", InWords(steps, wanted.device),
+                     thinned);
 }
 
 }  // namespace rankmem::exporting

@@ -101,13 +101,18 @@ void Capture::NoteNotKnown(std::initializer_list<const char*> names) {
   }
 }
 
+absl::Status Rehearse(const std::vector<v1::Batch>& batches) {
+  SiteTable sites;
+  Replay replay(RankSites(sites, {}));
+  for (const v1::Batch& batch : batches) {
+    RANKMEM_RETURN_IF_ERROR(replay.Apply(batch, [](Segment&) { return absl::OkStatus(); }));
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<std::vector<v1::Batch>> ToBatches(const Capture& capture) {
   std::vector<v1::Batch> batches = Stream(capture).Write();
-  SiteTable sites;
-  Replay rehearsal(RankSites(sites, {}));
-  for (const v1::Batch& batch : batches) {
-    RANKMEM_RETURN_IF_ERROR(rehearsal.Apply(batch, [](Segment&) { return absl::OkStatus(); }));
-  }
+  RANKMEM_RETURN_IF_ERROR(Rehearse(batches));
   return batches;
 }
 

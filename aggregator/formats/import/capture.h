@@ -59,7 +59,10 @@ struct Capture {
   std::vector<Change> changes;  // in the order of time; the last step needs no END_STEP
 };
 
-// Fails if the aggregator would refuse the batches, so that none of them is ever sent.
+// Fails if an aggregator would refuse the batches, so that none of them is ever sent.
+absl::Status Rehearse(const std::vector<v1::Batch>& batches);
+
+// The batches are rehearsed.
 absl::StatusOr<std::vector<v1::Batch>> ToBatches(const Capture& capture);
 
 }  // namespace rankmem::import

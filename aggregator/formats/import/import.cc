@@ -11,6 +11,7 @@
 #include "aggregator/formats/pickle_opcodes.h"
 #include "aggregator/model/status_macros.h"
 #include "proto/wire/protocol.h"
+#include "proto/wire/recording.h"
 
 namespace rankmem::import {
 namespace {
@@ -41,7 +42,8 @@ absl::StatusOr<Capture> Recognise(std::string& content, const Progress& progress
   if (first == std::string::npos) return absl::InvalidArgumentError("it is empty");
   if (content[first] != '[' && content[first] != '{') {
     return absl::InvalidArgumentError(
-        "it is not a CUDA snapshot (a pickle), a memory timeline or a Chrome trace (JSON in "
+        "it is not a recording, a CUDA snapshot (a pickle), a memory timeline or a Chrome trace "
+        "(JSON in "
         "UTF-8)");
   }
   RANKMEM_RETURN_IF_ERROR(PrepareJson(content));
@@ -97,6 +99,14 @@ absl::StatusOr<ImportedRank> ReadRank(const fs::path& file, bool one_of_several,
                                       const FileProgress& progress) {
   RANKMEM_ASSIGN_OR_RETURN(std::string content,
                            ReadFile(file, [&](double done) { progress(file, 0.3 * done); }));
+  if (content.starts_with(wire::kRecordingMagic)) {
+    RANKMEM_ASSIGN_OR_RETURN(wire::Recording recording, wire::ReadRecording(content));
+    RANKMEM_RETURN_IF_ERROR(Rehearse(recording.batches));
+    if (recording.hello.stream_id() == 0)
+      return absl::InvalidArgumentError("its Hello has no stream id");
+    return ImportedRank{file, std::move(recording.hello), std::move(recording.batches),
+                        recording.cut_off};
+  }
   RANKMEM_ASSIGN_OR_RETURN(Capture capture, ReadCapture(std::move(content), [&](double done) {
                              progress(file, 0.3 + 0.6 * done);
                            }));
@@ -145,6 +155,14 @@ absl::StatusOr<std::vector<ImportedRank>> ReadRanks(const std::vector<std::strin
     if (!rank.ok()) return About(file, rank.status());
     world_size = std::max({world_size, rank->hello.world_size(), rank->hello.rank() + 1});
     ranks.push_back(*std::move(rank));
+  }
+  // Recordings say themselves which job they are of, and one rank may have several.
+  const auto is_recording = [](const ImportedRank& rank) { return rank.hello.stream_id() != 0; };
+  if (std::ranges::all_of(ranks, is_recording)) return ranks;
+  if (const auto recording = std::ranges::find_if(ranks, is_recording); recording != ranks.end()) {
+    return About(
+        recording->file,
+        absl::InvalidArgumentError("it is a recording, and cannot share a run with other files"));
   }
   const auto number_of = [](const ImportedRank& rank) { return rank.hello.rank(); };
   std::ranges::stable_sort(ranks, {}, number_of);

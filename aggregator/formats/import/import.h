@@ -1,4 +1,4 @@
-// Turns other tools' files into the streams that their ranks would have sent.
+// Reads recordings, and turns other tools' files into the streams that their ranks would have sent.
 #pragma once
 
 #include <absl/status/statusor.h>
@@ -17,14 +17,15 @@ absl::StatusOr<Capture> ReadCapture(std::string content, const Progress& progres
 
 struct ImportedRank {
   std::filesystem::path file;
-  v1::Hello hello;  // without the run, the launch and the stream's id
+  v1::Hello hello;  // but for a recording's, without the run, the launch and the stream's id
   std::vector<v1::Batch> batches;
+  bool cut_off = false;  // a recording that ends within a frame
 };
 
 using FileProgress = std::function<void(const std::filesystem::path& file, double done)>;
 
 // Reads all of `paths`, each a file or a folder with one file per rank, or fails with the name of
-// the first that is at fault. The result is in the order of rank.
+// the first that is at fault. Recordings may be among them, but not beside other files.
 absl::StatusOr<std::vector<ImportedRank>> ReadRanks(const std::vector<std::string>& paths,
                                                     const FileProgress& progress);
 

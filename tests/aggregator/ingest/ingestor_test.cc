@@ -23,14 +23,34 @@ TEST_F(IngestorTest, ARankMustBeBelowTheWorldSize) {
   EXPECT_THAT(TryToPlay(rank), Fails(StatusCode::kInvalidArgument, "rank 2 of 2"));
 }
 
-TEST_F(IngestorTest, AMissingBatchIsNoticed) {
+TEST_F(IngestorTest, AMissingBatchMarksTheStepsUpToTheNextCheckpoint) {
   ScriptedRank rank;
   for (int step = 0; step < 3; ++step) rank.EndStep();
+  rank.Checkpoint(3, 0);
+  rank.EndStep();
+  rank.EndStep();
   Ingestor::Link link;
   ASSERT_TRUE(Greet(link, rank.hello).ok());
   EXPECT_EQ(Send(link, rank.batches()[0]).value().acknowledged(), 1);
-  EXPECT_THAT(Send(link, rank.batches()[2]).status(),
-              Fails(StatusCode::kInvalidArgument, "missing"));
+  EXPECT_TRUE(Send(link, rank.batches()[2]).value().send_checkpoint());
+  ASSERT_TRUE(Send(link, rank.batches()[3]).ok() && Send(link, rank.batches()[4]).ok());
+
+  std::vector<bool> complete;
+  for (const v1::Step& step : Steps()) complete.push_back(step.complete());
+  EXPECT_THAT(complete, testing::ElementsAre(true, false, false, false, true));
+}
+
+TEST_F(IngestorTest, BeyondTheLimitOfRunsOnlyTheNewcomerIsRefused) {
+  std::vector<Ingestor::Link> links(Ingestor::kMaxConnectedRuns + 2);
+  const auto greet = [&](size_t link, size_t run) {
+    ScriptedRank rank;
+    rank.hello.set_run(std::to_string(run));
+    return Greet(links[link], rank.hello).status();
+  };
+  size_t run = 0;
+  for (; run < Ingestor::kMaxConnectedRuns; ++run) ASSERT_TRUE(greet(run, run).ok());
+  EXPECT_THAT(greet(run, run), Fails(StatusCode::kResourceExhausted, "1024 connected runs"));
+  EXPECT_TRUE(greet(run + 1, 0).ok());
 }
 
 TEST_F(IngestorTest, ARestartedJobIsANewAttemptOfItsRun) {

@@ -4,7 +4,10 @@
 #include <gtest/gtest.h>
 #include <unistd.h>
 
+#include <mutex>
 #include <thread>
+#include <utility>
+#include <vector>
 
 namespace rankmem::ring {
 namespace {
@@ -40,6 +43,44 @@ TEST(RingTest, AReaderGetsEveryRecordWholeAndInOrder) {
     ring->Consume(records.size());
   }
   EXPECT_EQ(wrong, 0);
+}
+
+// The probe's threads share the writing end under one lock, and drop what does not fit.
+TEST(RingTest, ManyWritersLoseOnlyWhatTheyCountAndKeepTheirOrder) {
+  constexpr uint16_t kWriters = 16;
+  constexpr uint64_t kRecordsEach = 20'000;
+  const auto ring = Ring::Create(64);
+  std::mutex lock;
+  std::vector<std::jthread> writers;
+  writers.reserve(kWriters);
+  for (uint16_t writer = 0; writer < kWriters; ++writer) {
+    writers.emplace_back([&, writer] {
+      for (uint64_t i = 1; i <= kRecordsEach; ++i) {
+        Record record = Numbered(i);
+        record.value = writer;
+        std::unique_lock held(lock);
+        if (ring->Push(record)) continue;
+        ++ring->mailbox().lost_events;
+        held.unlock();
+        std::this_thread::yield();
+      }
+    });
+  }
+  std::vector<uint64_t> latest(kWriters);
+  uint64_t wrong = 0;
+  for (uint64_t read = 0; read + ring->mailbox().lost_events < kWriters * kRecordsEach;
+       std::this_thread::yield()) {
+    const std::span<const Record> records = ring->Peek();
+    for (const Record& record : records) {
+      const uint64_t before = std::exchange(latest.at(record.value), record.allocation);
+      wrong += before < record.allocation && record.bytes == ~record.allocation ? 0 : 1;
+    }
+    read += records.size();
+    ring->Consume(records.size());
+  }
+  writers.clear();
+  EXPECT_EQ(wrong, 0);
+  EXPECT_TRUE(ring->Peek().empty());
 }
 
 TEST(RingTest, RecordsOutliveTheirWriter) {

@@ -1,3 +1,4 @@
+// Amounts as people type them.
 #pragma once
 
 #include <absl/status/statusor.h>
@@ -7,10 +8,15 @@
 
 namespace rankmem::cli {
 
+// Such as `0`, `512MiB` and `1.5 GB`.
+absl::StatusOr<uint64_t> ParseBytes(const std::string& text);
+// Such as `90d`, `12h`, `30m` and `5s`; in nanoseconds.
+absl::StatusOr<int64_t> ParseAge(const std::string& text);
+
 // How much a peak may grow: a share of it, or a number of bytes.
 class Threshold {
  public:
-  // Reads `5%`, or a size such as `0B`, `512MiB` or `1.5 GB`.
+  // Reads `5%`, or a size.
   static absl::StatusOr<Threshold> Parse(const std::string& text);
 
   bool IsExceeded(uint64_t before_bytes, uint64_t after_bytes) const;

@@ -4,7 +4,6 @@
 #include <string>
 
 #include "client/relay/identity.h"
-#include "client/relay/send_queue.h"
 
 namespace rankmem::relay {
 namespace {
@@ -42,21 +41,6 @@ TEST(IdentityTest, TheUserNamesTheRunElseTheSchedulerElseTheProgram) {
   variables["RANKMEM_RUN"] = "mine";
   EXPECT_EQ(IdentifyWith(variables)->run, "mine");
   EXPECT_EQ(IdentifyWith(variables, {.run = "given"})->run, "given");
-}
-
-TEST(SendQueueTest, KeepsEachBatchUntilItIsAcknowledged) {
-  SendQueue queue;
-  for (uint64_t sequence = 1; sequence <= 3; ++sequence) {
-    v1::Batch batch;
-    batch.set_sequence(sequence);
-    queue.Push(batch);
-  }
-  queue.Acknowledge(1);
-  EXPECT_EQ(queue.After(0)->sequence(), 2);
-  EXPECT_EQ(queue.After(2)->sequence(), 3);
-  EXPECT_FALSE(queue.After(3));
-  queue.Acknowledge(3);
-  EXPECT_EQ(queue.bytes(), 0);
 }
 
 }  // namespace

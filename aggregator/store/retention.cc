@@ -1,0 +1,125 @@
+#include "aggregator/store/retention.h"
+
+#include <array>
+#include <vector>
+
+#include "aggregator/model/status_macros.h"
+
+// A table of detail loses its oldest rows that meet a condition. Rowids rise with time.
+#define THIN(table, condition)                                                              \
+  "DELETE FROM " table " WHERE rowid IN (SELECT rowid FROM " table " AS t WHERE " condition \
+  " ORDER BY rowid LIMIT 64)"
+
+// Neither among a rank's last steps, which are those before any death, nor its attempt's highest.
+#define DISPENSABLE                                                                               \
+  "step + 2 < (SELECT steps FROM ranks WHERE attempt = t.attempt AND rank = t.rank) AND step IS " \
+  "NOT "                                                                                          \
+  "(SELECT step FROM steps INDEXED BY steps_by_peak WHERE attempt = t.attempt ORDER BY "          \
+  "peak_bytes DESC, step LIMIT 1)"
+#define ORDINARY                                                                          \
+  "NOT EXISTS (SELECT 1 FROM notable_steps WHERE attempt = t.attempt AND step = t.step) " \
+  "AND " DISPENSABLE
+
+namespace rankmem::store {
+namespace {
+
+constexpr int kMaxRoundsPerCall = 256;
+
+constexpr std::array kLeastWorthFirst = {THIN("segments", ORDINARY), THIN("peaks", ORDINARY),
+                                         THIN("segments", DISPENSABLE), THIN("peaks", DISPENSABLE)};
+
+absl::StatusOr<std::vector<int64_t>> Numbers(Database& db, const char* sql, int64_t parameter) {
+  std::vector<int64_t> numbers;
+  RANKMEM_RETURN_IF_ERROR(
+      db.Each(sql, {parameter}, [&](Row row) { numbers.push_back(row.Number()); }));
+  return numbers;
+}
+
+// Returns whether it deleted anything.
+absl::StatusOr<bool> Delete(Database& db, const char* sql,
+                            std::initializer_list<Parameter> parameters = {}) {
+  RANKMEM_RETURN_IF_ERROR(db.Run(sql, parameters));
+  RANKMEM_ASSIGN_OR_RETURN(const int64_t rows, db.Number("SELECT changes()"));
+  return rows > 0;
+}
+
+absl::Status DeleteAttempt(Database& db, int64_t attempt) {
+  RANKMEM_ASSIGN_OR_RETURN(const int64_t run,
+                           db.Number("SELECT run FROM attempts WHERE id = ?", {attempt}));
+  for (const char* sql :
+       {"DELETE FROM journal WHERE stream IN (SELECT stream FROM streams WHERE attempt = ?)",
+        "DELETE FROM streams WHERE attempt = ?", "DELETE FROM segments WHERE attempt = ?",
+        "DELETE FROM peaks WHERE attempt = ?", "DELETE FROM notable_steps WHERE attempt = ?",
+        "DELETE FROM steps WHERE attempt = ?", "DELETE FROM ranks WHERE attempt = ?",
+        "DELETE FROM attempts WHERE id = ?"}) {
+    RANKMEM_RETURN_IF_ERROR(db.Run(sql, {attempt}));
+  }
+  RANKMEM_ASSIGN_OR_RETURN(const int64_t others,
+                           db.Number("SELECT count(*) FROM attempts WHERE run = ?", {run}));
+  if (others > 0) return absl::OkStatus();
+  RANKMEM_RETURN_IF_ERROR(db.Run("DELETE FROM sites WHERE run = ?", {run}));
+  return db.Run("DELETE FROM runs WHERE id = ?", {run});
+}
+
+// Those last heard of before `time_ns` that are not live, the longest silent first.
+absl::StatusOr<std::vector<int64_t>> SilentAttempts(Database& db, int64_t time_ns,
+                                                    const std::set<int64_t>& live) {
+  RANKMEM_ASSIGN_OR_RETURN(auto attempts,
+                           Numbers(db,
+                                   "SELECT attempt FROM ranks GROUP BY attempt HAVING "
+                                   "max(heard_ns) < ? ORDER BY max(heard_ns), attempt",
+                                   time_ns));
+  std::erase_if(attempts, [&](int64_t attempt) { return live.contains(attempt); });
+  return attempts;
+}
+
+// When only summaries and the most precious detail are left: whole attempts but for the one that
+// has ended last, and then the oldest summaries of those that remain.
+absl::StatusOr<bool> ThinSummaries(Database& db, const std::set<int64_t>& live) {
+  RANKMEM_ASSIGN_OR_RETURN(const auto silent, SilentAttempts(db, INT64_MAX, live));
+  if (silent.size() > 1) {
+    RANKMEM_RETURN_IF_ERROR(DeleteAttempt(db, silent[0]));
+    return true;
+  }
+  return Delete(db,
+                "DELETE FROM steps WHERE (attempt, step, rank, device) IN (SELECT attempt, step, "
+                "rank, device FROM steps AS t WHERE " DISPENSABLE
+                " ORDER BY attempt, step LIMIT 256)");
+}
+
+}  // namespace
+
+absl::Status MarkNotable(Database& db, int64_t attempt, uint64_t step) {
+  return db.Run("INSERT OR IGNORE INTO notable_steps VALUES (?, ?)", {attempt, step});
+}
+
+absl::Status Thin(Database& db, const Retention& retention, const std::set<int64_t>& live,
+                  int64_t now_ns) {
+  RANKMEM_ASSIGN_OR_RETURN(const auto expired,
+                           SilentAttempts(db, now_ns - retention.max_age_ns, live));
+  if (!expired.empty()) RANKMEM_RETURN_IF_ERROR(DeleteAttempt(db, expired[0]));
+
+  size_t stage = 0;
+  for (int round = 0; round < kMaxRoundsPerCall && stage <= kLeastWorthFirst.size(); ++round) {
+    RANKMEM_ASSIGN_OR_RETURN(
+        const uint64_t bytes,
+        db.Number("SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, "
+                  "pragma_freelist_count, pragma_page_size"));
+    if (bytes <= retention.max_bytes) break;
+    RANKMEM_ASSIGN_OR_RETURN(const bool deleted, stage < kLeastWorthFirst.size()
+                                                     ? Delete(db, kLeastWorthFirst[stage])
+                                                     : ThinSummaries(db, live));
+    if (!deleted) ++stage;
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<uint32_t> DeleteRun(Database& db, int64_t run) {
+  RANKMEM_ASSIGN_OR_RETURN(const auto attempts,
+                           Numbers(db, "SELECT id FROM attempts WHERE run = ?", run));
+  for (const int64_t attempt : attempts) RANKMEM_RETURN_IF_ERROR(DeleteAttempt(db, attempt));
+  RANKMEM_RETURN_IF_ERROR(db.Script("PRAGMA incremental_vacuum"));
+  return attempts.size();
+}
+
+}  // namespace rankmem::store

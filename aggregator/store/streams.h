@@ -1,0 +1,33 @@
+// The tables that let a stream go on after a crash: its state at some batch, and a journal of the
+// batches since. They are written in the transaction after which a batch is acknowledged.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "aggregator/model/rank_state.h"
+#include "aggregator/store/database.h"
+
+namespace rankmem::store {
+
+// Empties the stream's journal, and returns the state's size. Its sites must have been written.
+absl::StatusOr<size_t> WriteState(Database& db, int64_t attempt, const rankmem::v1::Hello& hello,
+                                  const RankState& state);
+// Returns the batch's size. Precondition: the stream has a state.
+absl::StatusOr<size_t> AppendToJournal(Database& db, uint64_t stream,
+                                       const rankmem::v1::Batch& batch);
+absl::Status ForgetStream(Database& db, uint64_t stream);
+
+struct SavedStream {
+  RankState state;
+  std::vector<rankmem::v1::Batch> journal;
+};
+
+// Nothing if the stream has no state, or a damaged one.
+absl::StatusOr<std::optional<SavedStream>> ReadStream(Database& db, uint64_t stream,
+                                                      SiteId site_count);
+
+// The streams whose journal is not empty, as it is only while they are connected or after a crash.
+absl::StatusOr<std::vector<rankmem::v1::Hello>> InterruptedStreams(Database& db);
+
+}  // namespace rankmem::store

@@ -1,0 +1,79 @@
+#include "client/relay/baseline.h"
+
+namespace rankmem::relay {
+
+void Baseline::Apply(const v1::Batch& batch) {
+  if (batch.has_checkpoint()) {
+    *this = {};
+    known_ = true;
+    checkpoint_ = batch.checkpoint();
+    checkpoint_.clear_lost_events();
+  }
+  sequence_ = batch.sequence();
+  if (!known_) return;
+  texts_.insert(texts_.end(), batch.texts().begin(), batch.texts().end());
+  const v1::SiteColumns& sites = batch.sites();
+  for (int row = 0; row < sites.parents_size(); ++row) {
+    sites_.push_back({sites.parents(row), sites.kinds(row), sites.names(row), sites.files(row),
+                      sites.lines(row), sites.columns(row)});
+  }
+  for (wire::EventReader reader(batch.events(), checkpoint_.next_allocation()); !reader.done();)
+    Apply(reader.Next());
+}
+
+void Baseline::Apply(const wire::Event& event) {
+  checkpoint_.set_time_ns(event.time_ns);
+  checkpoint_.set_beginning(event.kind == v1::EVENT_KIND_END_STEP);
+  switch (event.kind) {
+    case v1::EVENT_KIND_ALLOCATE:
+    case v1::EVENT_KIND_ADOPT:
+      checkpoint_.set_next_allocation(event.allocation + 1);
+      [[fallthrough]];
+    case v1::EVENT_KIND_RESTORE:
+      live_.emplace_hint(live_.end(), event.allocation, Live{event})->second.birth.kind =
+          v1::EVENT_KIND_RESTORE;
+      break;
+    case v1::EVENT_KIND_FREE:
+    case v1::EVENT_KIND_FREE_IN_CALL:
+      live_.erase(event.allocation);
+      break;
+    case v1::EVENT_KIND_ROLE:
+      if (const auto found = live_.find(event.allocation); found != live_.end())
+        found->second.role = event;
+      break;
+    case v1::EVENT_KIND_RESERVED:
+      reserved_[event.device] = event;
+      break;
+    case v1::EVENT_KIND_END_STEP:
+      checkpoint_.set_step(checkpoint_.step() + 1);
+      break;
+    default:
+      break;
+  }
+}
+
+std::vector<v1::Batch> Baseline::Restate() const {
+  if (!known_) return {};
+  std::vector<v1::Batch> batches;
+  wire::BatchWriter writer;
+  const auto with_room = [&]() -> wire::BatchWriter& {
+    if (writer.full()) batches.push_back(writer.Take());
+    return writer;
+  };
+  writer.Restart(checkpoint_);
+  for (const std::string& text : texts_) with_room().AddText(text);
+  for (const wire::SiteRow& site : sites_) with_room().AddSite(site);
+  for (const auto& [id, live] : live_) {
+    with_room().AddEvent(live.birth);
+    if (live.role.value != v1::ROLE_UNSPECIFIED) with_room().AddEvent(live.role);
+  }
+  for (const auto& [device, event] : reserved_) with_room().AddEvent(event);
+  batches.push_back(writer.Take());
+
+  if (batches.size() > sequence_) return {};
+  for (v1::Batch& batch : batches)
+    batch.set_sequence(batch.sequence() + sequence_ - batches.size());
+  return batches;
+}
+
+}  // namespace rankmem::relay

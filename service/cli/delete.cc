@@ -1,0 +1,23 @@
+#include <fmt/format.h>
+
+#include "aggregator/model/status_macros.h"
+#include "service/cli/local_aggregator.h"
+#include "service/cli/output.h"
+#include "service/cli/text.h"
+#include "service/rpc/ingest_client.h"
+
+namespace rankmem::cli {
+
+absl::Status Delete(const Query& query) {
+  // Opening a mistyped directory for writing would make it.
+  if (query.source.aggregator.empty())
+    RANKMEM_RETURN_IF_ERROR(Connect(query.source).Call(&Stub::ListRuns, {}).status());
+  std::optional<LocalAggregator> local;
+  RANKMEM_ASSIGN_OR_RETURN(const wire::Target target, TargetForWriting(query.source, local));
+  RANKMEM_ASSIGN_OR_RETURN(const auto response, rpc::DeleteRun(target, wire::ValidUtf8(query.run)));
+  if (query.json) return PrintJson(response);
+  return Print(fmt::format("Deleted run '{}', which had {}.\n", wire::Printable(query.run),
+                           Count(response.attempts(), "attempt")));
+}
+
+}  // namespace rankmem::cli

@@ -1,0 +1,64 @@
+// The kinds of flag that commands share, with their checks.
+#pragma once
+
+#include <fmt/format.h>
+
+#include <CLI/CLI.hpp>
+#include <functional>
+#include <string>
+
+#include "service/rpc/address.h"
+
+namespace rankmem::cli {
+
+// A check returns the empty string for a sound value.
+template <typename Value>
+std::function<std::string(const std::string&)> CheckBy(
+    absl::StatusOr<Value> (*parse)(const std::string&)) {
+  return [parse](const std::string& text) { return std::string(parse(text).status().message()); };
+}
+
+inline std::string CheckNotEmpty(const std::string& text) {
+  if (text.empty()) return "must not be empty";
+  return {};
+}
+
+// CLI11 by itself would read 010 as eight, and -1 as a huge number.
+inline std::string CheckWholeNumber(std::string& text) {
+  if (text.empty() || text.size() > 18 ||
+      text.find_first_not_of("0123456789") != std::string::npos) {
+    return fmt::format("'{}' is not a whole number from 0 on", text);
+  }
+  text = std::to_string(std::stoull(text));
+  return "";
+}
+
+template <typename Number>
+CLI::Option* AddNumber(CLI::App& command, const std::string& flag, Number& value,
+                       const std::string& help) {
+  return command.add_option(flag, value, help)
+      ->type_name("N")
+      ->transform(CLI::Validator(CheckWholeNumber, ""));
+}
+
+inline CLI::Option* AddAddress(CLI::App& command, const std::string& flag, std::string& value,
+                               const std::string& help) {
+  return command.add_option(flag, value, help)
+      ->type_name("HOST:PORT")
+      ->check(CheckBy(rpc::ParseAddress));
+}
+
+inline CLI::Option* AddDataDirectory(CLI::App& command, std::string& value) {
+  return command
+      .add_option("--data-dir", value,
+                  "Where runs are stored; by default RANKMEM_DATA_DIR, else ~/.local/share/rankmem")
+      ->type_name("DIR")
+      ->check(CheckNotEmpty);
+}
+
+inline CLI::Option* AddPath(CLI::App& command, const std::string& flag, std::string& value,
+                            const std::string& help) {
+  return command.add_option(flag, value, help)->type_name("FILE")->check(CheckNotEmpty);
+}
+
+}  // namespace rankmem::cli

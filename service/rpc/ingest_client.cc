@@ -1,0 +1,53 @@
+#include "service/rpc/ingest_client.h"
+
+#include <chrono>
+
+#include "proto/wire/batch.h"
+#include "rankmem/v1/ingest.grpc.pb.h"
+#include "service/rpc/status.h"
+
+namespace rankmem::rpc {
+
+absl::Status Upload(const wire::Target& target, const v1::Hello& hello,
+                    std::span<const v1::Batch> batches,
+                    absl::FunctionRef<void(double done)> progress) {
+  const auto stub = v1::IngestService::NewStub(wire::Connect(target));
+  grpc::ClientContext context;
+  context.set_deadline(std::chrono::system_clock::now() +
+                       std::chrono::seconds(120 + batches.size()));
+  wire::AddMetadata(context, target, hello.run());
+  const auto call = stub->Ingest(&context);
+
+  v1::IngestRequest request;
+  v1::IngestResponse response;
+  *request.mutable_hello() = hello;
+  bool open = call->Write(request) && call->Read(&response);
+  for (size_t sent = 0; open && sent < batches.size();) {
+    request.Clear();
+    for (size_t bytes = 0; sent < batches.size() && wire::AddIfRoom(request, bytes, batches[sent]);)
+      ++sent;
+    open = call->Write(request) && call->Read(&response);
+    progress(static_cast<double>(sent) / static_cast<double>(batches.size()));
+  }
+  call->WritesDone();
+  const grpc::Status status = call->Finish();
+  if (!status.ok()) return ExplainFailure(target.address, status);
+  return open ? absl::OkStatus()
+              : absl::DataLossError(target.address + " ended the stream before it was stored");
+}
+
+absl::StatusOr<v1::DeleteRunResponse> DeleteRun(const wire::Target& target,
+                                                const std::string& run) {
+  grpc::ClientContext context;
+  context.set_deadline(std::chrono::system_clock::now() + std::chrono::minutes(10));
+  wire::AddMetadata(context, target, run);
+  v1::DeleteRunRequest request;
+  request.set_run(run);
+  v1::DeleteRunResponse response;
+  const grpc::Status status =
+      v1::IngestService::NewStub(wire::Connect(target))->DeleteRun(&context, request, &response);
+  if (!status.ok()) return ExplainFailure(target.address, status);
+  return response;
+}
+
+}  // namespace rankmem::rpc

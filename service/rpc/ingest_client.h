@@ -1,0 +1,23 @@
+// The calls of IngestService that commands make.
+#pragma once
+
+#include <absl/functional/function_ref.h>
+#include <absl/status/statusor.h>
+
+#include <span>
+#include <string>
+
+#include "proto/wire/channel.h"
+#include "rankmem/v1/ingest.pb.h"
+
+namespace rankmem::rpc {
+
+// Sends a stream that is over, and returns when all of it is stored. It does not tell the time, so
+// the stream's times count with the Hello's offset alone.
+absl::Status Upload(const wire::Target& target, const v1::Hello& hello,
+                    std::span<const v1::Batch> batches,
+                    absl::FunctionRef<void(double done)> progress);
+
+absl::StatusOr<v1::DeleteRunResponse> DeleteRun(const wire::Target& target, const std::string& run);
+
+}  // namespace rankmem::rpc

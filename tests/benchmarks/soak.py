@@ -1,0 +1,64 @@
+"""Runs a million small steps, and shows the memory of the rank, its relay and the aggregator."""
+
+import contextlib
+import re
+import sys
+import tempfile
+from pathlib import Path
+
+from harness import Workspace, processes_with, python, wait_for
+
+STEPS = int(sys.argv[1]) if len(sys.argv) > 1 else 1_000_000
+STAGES = 10
+
+# Each step has an annotation that no other has.
+SCRIPT = """
+    import sys
+    import rankmem, torch
+
+    rankmem.start(sys.argv[1], sys.argv[2])
+    model, step = torch.nn.ReLU(), 0
+    for line in sys.stdin:
+        for step in range(step, int(line)):
+            with torch.profiler.record_function(f"step {step}"):
+                model(torch.empty(1 + step % 1000))
+            rankmem.step()
+        step += 1
+"""
+
+
+def resident(pid):
+    return int(re.search(r"VmRSS:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1000
+
+
+def soak(workspace):
+    name = workspace.folder.name
+    aggregator = workspace.serve("--max-size", "200MB")
+    rank = workspace.start(*python(workspace.script(SCRIPT), aggregator.address, name))
+    print(f"{'steps':>9}{'rank':>10}{'relay':>10}{'aggregator':>12}{'store':>10}{'lost':>6}")
+    for steps in range(STEPS // STAGES, STEPS + 1, STEPS // STAGES):
+        print(steps, file=rank.stdin, flush=True)
+        (run,) = wait_for(
+            lambda wanted=steps: [
+                r for r in workspace.query("runs")["runs"] if r["steps"] >= wanted
+            ],
+            600,
+        )
+        (relay,) = processes_with(f"--run={name}")
+        sizes = [resident(pid) for pid in (rank.pid, relay.name, aggregator.process.pid)]
+        sizes.append(sum(file.stat().st_size for file in workspace.data.iterdir()) / 1e6)
+        print(
+            "{:>9}{:>7.1f} MB{:>7.1f} MB{:>9.1f} MB{:>7.0f} MB{:>6}".format(
+                steps, *sizes, run["lost_events"]
+            ),
+            flush=True,
+        )
+    rank.communicate()
+
+
+if __name__ == "__main__":
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        contextlib.closing(Workspace(Path(folder))) as workspace,
+    ):
+        soak(workspace)

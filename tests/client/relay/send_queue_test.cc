@@ -1,0 +1,92 @@
+#include "client/relay/send_queue.h"
+
+#include <thread>
+
+#include "tests/aggregator/test_aggregator.h"
+
+namespace rankmem::relay {
+namespace {
+
+class SendQueueTest : public AggregatorTest {
+ protected:
+  static constexpr uint64_t kSteps = 200;
+
+  // One batch a step, each of which leaks a byte beside a parameter of 1,000.
+  SendQueueTest() {
+    const uint32_t line = rank_.Line("train.py", 4);
+    rank_.WithRole(rank_.Allocate(1000, line), v1::ROLE_PARAMETER);
+    for (uint64_t step = 0; step < kSteps; ++step) {
+      rank_.Allocate(1, line);
+      rank_.EndStep();
+    }
+  }
+
+  SendQueue MakeQueue(uint64_t spool_bytes) const {
+    return SendQueue(std::make_unique<Spool>(directory_, spool_bytes), 500);
+  }
+
+  void ExpectExactStepsFrom(uint64_t first) {
+    const std::vector<v1::Step> steps = Steps();
+    ASSERT_GE(steps.size(), kSteps - first);
+    for (uint64_t step = first; step < kSteps; ++step) {
+      EXPECT_EQ(steps[step - first].peak_bytes(), 1000 + step + 1);
+      EXPECT_EQ(steps[step - first].at_peak().parameter(), 1000);
+      EXPECT_TRUE(steps[step - first].complete());
+    }
+  }
+
+  ScriptedRank rank_;
+};
+
+TEST_F(SendQueueTest, ASenderOnAnotherThreadGetsEachBatchOnceThroughTheSpool) {
+  SendQueue queue = MakeQueue(1'000'000);
+  for (const v1::Batch& batch : rank_.batches()) queue.Push(batch);
+  EXPECT_TRUE(queue.has_room());
+  std::vector<uint64_t> sent = {0};
+  std::jthread sender([&] {
+    for (; sent.back() < kSteps; std::this_thread::yield()) {
+      if (const auto batch = queue.After(sent.back()))
+        queue.Acknowledge(sent.emplace_back(batch->sequence()));
+    }
+  });
+  for (; !queue.empty(); queue.Settle())
+    queue.WaitForAcknowledgement(std::chrono::milliseconds(10));
+  sender.join();
+  EXPECT_EQ(sent.size(), 1 + kSteps);
+  EXPECT_EQ(queue.unacknowledged_events(), 0);
+}
+
+TEST_F(SendQueueTest, AFullSpoolLeavesNoRoomButLosesNothing) {
+  SendQueue queue = MakeQueue(1000);
+  for (const v1::Batch& batch : rank_.batches()) queue.Push(batch);
+  EXPECT_FALSE(queue.has_room());
+  uint64_t taken = 0;
+  queue.TakeAll([&](const v1::Batch& batch) { EXPECT_EQ(batch.sequence(), ++taken); });
+  EXPECT_EQ(taken, kSteps);
+}
+
+TEST_F(SendQueueTest, WhatIsLeftAtTheEndNeedsNoEarlierBatch) {
+  SendQueue queue = MakeQueue(1'000'000);
+  for (const v1::Batch& batch : rank_.batches()) queue.Push(batch);
+  queue.Acknowledge(3);
+  Ingestor::Link link;
+  ASSERT_TRUE(Greet(link, rank_.hello).ok());
+  queue.TakeAll([&](const v1::Batch& batch) { ASSERT_TRUE(Send(link, batch).ok()); });
+  ExpectExactStepsFrom(3);
+}
+
+TEST_F(SendQueueTest, AnAggregatorThatHasLostItsDataIsToldWhatItNeeds) {
+  SendQueue queue = MakeQueue(1'000'000);
+  for (const v1::Batch& batch : rank_.batches()) queue.Push(batch);
+  queue.Acknowledge(3);
+  queue.Settle();
+  Ingestor::Link link;
+  queue.Acknowledge(Greet(link, rank_.hello).value().acknowledged());
+  EXPECT_FALSE(queue.After(0));
+  for (queue.Settle(); !queue.empty(); queue.Settle())
+    queue.Acknowledge(Send(link, *queue.After(0)).value().acknowledged());
+  ExpectExactStepsFrom(3);
+}
+
+}  // namespace
+}  // namespace rankmem::relay

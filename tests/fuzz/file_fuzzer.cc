@@ -1,0 +1,20 @@
+// Takes any bytes as a file to import. The seeds decide which reader gets the attention.
+
+#include <string>
+#include <tuple>
+
+#include "aggregator/formats/import/import.h"
+#include "proto/wire/recording.h"
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  namespace import = rankmem::import;
+  namespace wire = rankmem::wire;
+  const std::string content(reinterpret_cast<const char*>(data), size);
+  if (content.starts_with(wire::kRecordingMagic)) {
+    if (const auto recording = wire::ReadRecording(content); recording.ok())
+      std::ignore = import::Rehearse(recording->batches);
+  } else if (const auto capture = import::ReadCapture(content, [](double) {}); capture.ok()) {
+    std::ignore = import::ToBatches(*capture);
+  }
+  return 0;
+}
