@@ -12,7 +12,8 @@ build_with() {
   }
   [[ -e build/$1/build.ninja ]] || cmake -S . -B "build/$1" -G Ninja --log-level=WARNING \
     -DCMAKE_CXX_COMPILER="$clang" -DCMAKE_CXX_COMPILER_LAUNCHER=ccache -DRANKMEM_CLIENT=OFF \
-    -DCMAKE_CXX_FLAGS="-O1 -gline-tables-only -DNDEBUG" -DRANKMEM_SANITIZE="$2"
+    -DCMAKE_CXX_FLAGS="-O1 -gline-tables-only -DNDEBUG -Wno-deprecated-declarations" \
+    -DRANKMEM_SANITIZE="$2"
   cmake --build "build/$1" --parallel "$(nproc)" --target "${@:3}"
 }
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <map>
+#include <ranges>
 #include <set>
 
 #include "aggregator/model/status_macros.h"
@@ -43,8 +44,8 @@ int64_t SharedTail(const std::string& a, const std::string& b) {
   const std::string rooted_a = "/" + a;
   const std::string rooted_b = "/" + b;
   const auto differing =
-      std::mismatch(rooted_a.rbegin(), rooted_a.rend(), rooted_b.rbegin(), rooted_b.rend());
-  return std::count(rooted_a.rbegin(), differing.first, '/');
+      std::ranges::mismatch(std::views::reverse(rooted_a), std::views::reverse(rooted_b));
+  return std::count(rooted_a.rbegin(), differing.in1, '/');
 }
 
 // CI checks each version out into another folder. A file that only the old run has takes the name

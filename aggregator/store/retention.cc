@@ -25,8 +25,11 @@ namespace {
 
 constexpr int kMaxRoundsPerCall = 256;
 
-constexpr std::array kLeastWorthFirst = {THIN("segments", ORDINARY), THIN("peaks", ORDINARY),
-                                         THIN("segments", DISPENSABLE), THIN("peaks", DISPENSABLE)};
+constexpr std::array kLeastWorthFirst = {
+    THIN("segments", ORDINARY), THIN("peaks", ORDINARY), THIN("segments", DISPENSABLE),
+    THIN("peaks", DISPENSABLE),
+    "DELETE FROM notable_steps AS t WHERE NOT EXISTS (SELECT 1 FROM peaks WHERE attempt = "
+    "t.attempt AND step = t.step)"};
 
 absl::StatusOr<std::vector<int64_t>> Numbers(Database& db, const char* sql, int64_t parameter) {
   std::vector<int64_t> numbers;

@@ -18,6 +18,7 @@ std::function<std::string(const std::string&)> CheckBy(
   return [parse](const std::string& text) { return std::string(parse(text).status().message()); };
 }
 
+// NOLINTNEXTLINE(modernize-use-string-view): CLI11 wants this signature
 inline std::string CheckNotEmpty(const std::string& text) {
   if (text.empty()) return "must not be empty";
   return {};

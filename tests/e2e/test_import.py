@@ -159,7 +159,7 @@ def test_a_trace_from_2021_has_neither_addresses_nor_totals(workspace):
             "ts": time,
             "args": {"Device Type": 1, "Device Id": 0, "Bytes": size},
         }
-        for time, size in [(3, -512), (1, 512), (2, 1024), (4, -2048)]
+        for time, size in [(3, -512), (1, 512.0), (2, "1024"), (4, -2048)]
     ]
     (step,) = imported(
         workspace,
@@ -189,6 +189,10 @@ BAD_FILES = {
     "other pickle": (pickle.dumps({"epoch": 3}), "no segments"),
     "other json": (b'{"learning_rate": 3}', "neither"),
     "no memory": (b'{"traceEvents": [{"ph": "X"}]}', "profile_memory=True"),
+    "no size": (
+        b'{"traceEvents": [{"name": "[memory]", "args": {"Bytes": null}}]}',
+        "number of Bytes",
+    ),
     "bad row": (b"[[1, 2, 8, 0], [2, 9, 8, 0]]", "row 2"),
     "deep json": (b"[" * 100_000, "nests deeper"),
     "deep pickle": (b"\x80\x04]" + b"\x85" * 100_000 + b".", "nests deeper"),

@@ -18,7 +18,7 @@ std::string Cell(const std::string& text) {
   return fmt::format("\"{}{}\"", formula ? "'" : "", absl::StrReplaceAll(text, {{"\"", "\"\""}}));
 }
 
-std::string CategorySourceOf(const v1::Step& step) {
+std::string_view CategorySourceOf(const v1::Step& step) {
   if (!step.has_provenance()) return "measured";
   if (step.provenance().categories() == v1::CATEGORY_SOURCE_STATED) return "stated";
   return step.provenance().categories() == v1::CATEGORY_SOURCE_INFERRED ? "inferred" : "not known";

@@ -30,6 +30,7 @@ struct TraceEvent {
   int64_t device_type = 0;
   int64_t device_index = 0;
   int64_t bytes = 0;
+  bool has_bytes = false;
   // Files from 2021 have none of these.
   std::optional<int64_t> address;
   std::optional<int64_t> total_allocated;
@@ -54,16 +55,27 @@ int64_t Nanoseconds(json::value microseconds) {
   return static_cast<int64_t>(whole) * 1000 + std::llround(fraction * 1000);
 }
 
+// Tools that merge or trim traces write whole numbers as 8.0 or "8", too.
 std::optional<int64_t> Integer(json::value value) {
   int64_t number = 0;
-  if (value.get(number) != simdjson::SUCCESS) return std::nullopt;
+  double real = 0;
+  if (value.type() == json::json_type::string) {
+    if (value.get_int64_in_string().get(number) != simdjson::SUCCESS) return std::nullopt;
+  } else if (value.get(number) != simdjson::SUCCESS) {
+    if (value.get(real) != simdjson::SUCCESS || std::abs(real) > 0x1p53) return std::nullopt;
+    number = std::llround(real);
+  }
   return std::clamp(number, -kMaxNumber, kMaxNumber);
 }
 
 void ReadArguments(json::object arguments, TraceEvent& event) {
   for (json::field field : arguments) {
     const json::raw_json_string key = field.key();
-    if (key == "Bytes") event.bytes = Integer(field.value()).value_or(0);
+    if (key == "Bytes") {
+      const std::optional<int64_t> bytes = Integer(field.value());
+      event.bytes = bytes.value_or(0);
+      event.has_bytes = bytes.has_value();
+    }
     if (key == "Addr") event.address = Integer(field.value());
     if (key == "Device Type") event.device_type = Integer(field.value()).value_or(0);
     if (key == "Device Id") event.device_index = Integer(field.value()).value_or(0);
@@ -217,6 +229,9 @@ class TraceReader {
   void Keep(const TraceEvent& event) {
     constexpr std::string_view kStep = "ProfilerStep#";
     if (event.name == "[memory]" || event.name == "[OutOfMemory]") {
+      if (!event.has_bytes)
+        throw Malformed("event " + std::to_string(events_) +
+                        " of the trace has no number of Bytes");
       if (event.bytes != 0) memory_.push_back(event);
     } else if (event.phase != "X" || event.category == "gpu_user_annotation") {
       return;

@@ -27,16 +27,17 @@ template <size_t N>
 std::array<int64_t, N> ReadRow(simdjson::ondemand::array row, size_t number) {
   std::array<int64_t, N> values{};
   size_t count = 0;
+  bool sound = true;
   for (auto value : row) {
-    if (count++ >= N || value.get(values[count - 1]) != simdjson::SUCCESS ||
-        values[count - 1] == INT64_MIN) {
-      count = 0;
-      break;
-    }
+    sound =
+        count < N && value.get(values[count]) == simdjson::SUCCESS && values[count] != INT64_MIN;
+    if (!sound) break;
+    ++count;
   }
-  if (count != N)
+  if (!sound || count != N) {
     throw Malformed(
         fmt::format("it is no memory timeline: row {} is not {} whole numbers", number, N));
+  }
   return values;
 }
 
