@@ -20,7 +20,7 @@ rankmem_library(merge
 rankmem_library(store
   SOURCES store/codec.cc store/data_directory.cc store/database.cc store/retention.cc store/runs.cc
           store/state_codec.cc store/steps.cc store/streams.cc
-  LINK rankmem_model SQLite::SQLite3 zstd::libzstd_shared)
+  LINK rankmem_model SQLite3::SQLite3 zstd::libzstd_shared)
 
 rankmem_library(ingest
   SOURCES ingest/ingestor.cc ingest/live_board.cc ingest/rank_pipeline.cc

@@ -18,3 +18,7 @@ find_package(spdlog CONFIG REQUIRED)
 find_package(SQLite3 REQUIRED)
 find_package(ZLIB REQUIRED)
 find_package(zstd CONFIG REQUIRED)
+
+if(NOT TARGET SQLite3::SQLite3)  # its name in a newer CMake
+  add_library(SQLite3::SQLite3 ALIAS SQLite::SQLite3)
+endif()
