@@ -10,7 +10,7 @@ apt_packages=(
 )
 conda_packages=(
   c-compiler ccache cli11 cmake cxx-compiler fmt gmock gtest libabseil libgrpc libprotobuf libsqlite
-  ninja pkg-config prometheus prometheus-cpp 'python=3.12' simdjson spdlog zlib zstd
+  ninja pkg-config prometheus prometheus-cpp 'python=3.12' simdjson 'spdlog>=1.12' zlib zstd
 )
 
 say() { echo "dev: $*" >&2; }
