@@ -22,8 +22,8 @@ def assert_same_figures(first, second, staging_bytes):
 def record_again(workspace, row, monkeypatch):
     """With PyTorch's categorizer alongside, and mostly through `start()`: neither may matter."""
     flags = ["--oracle"] if row.holds_against_oracle else []
-    # Bare tensors show that they are a rank only in backward, so `start()` traces more of step 0.
-    if row.flag or row.is_framework or row.name == "bare_tensors":
+    # Without an optimizer a process becomes a rank late, so `start()` would trace more of step 0.
+    if row.flag or row.is_framework or row.name in ("bare_tensors", "inference_only"):
         record(workspace, row, "second", *flags)
         return
     for folder in (HERE, TESTS / "programs"):
