@@ -1,7 +1,8 @@
 # One library for each stage. None of them links gRPC or libtorch.
 
 rankmem_library(model
-  SOURCES model/category.cc model/device.cc model/site_table.cc
+  SOURCES model/category.cc model/device.cc model/parts.cc model/site_table.cc
+          model/usage_parts.cc model/words.cc
   LINK rankmem_wire absl::flat_hash_map absl::node_hash_set)
 
 rankmem_library(replay
@@ -10,7 +11,7 @@ rankmem_library(replay
 
 rankmem_library(categorize
   SOURCES categorize/categorizer.cc categorize/data_flow.cc categorize/operator_calls.cc
-          categorize/site_traits.cc categorize/summarize.cc
+          categorize/site_traits.cc categorize/summarize.cc categorize/usage.cc
   LINK rankmem_model)
 
 rankmem_library(merge
@@ -31,6 +32,19 @@ rankmem_library(query
           query/event_tree.cc query/explain_peak.cc query/get_timeline.cc query/get_tree.cc
           query/lists.cc query/selection.cc
   LINK rankmem_merge rankmem_store)
+
+rankmem_library(diagnose
+  SOURCES diagnose/diagnose.cc diagnose/evidence.cc diagnose/findings.cc diagnose/growth.cc
+          diagnose/piles.cc diagnose/thresholds.cc diagnose/what_if.cc
+          diagnose/problems/foreign_device.cc diagnose/problems/fragmentation.cc
+          diagnose/problems/host_growth.cc diagnose/problems/kept_graphs.cc
+          diagnose/problems/kept_tensors.cc diagnose/problems/killed.cc
+          diagnose/problems/out_of_memory.cc diagnose/problems/rank_imbalance.cc
+          diagnose/problems/reference_cycles.cc diagnose/problems/spike.cc
+          diagnose/savings/activation_checkpointing.cc diagnose/savings/duplicate_gradient_buckets.cc
+          diagnose/savings/idle_memory.cc diagnose/savings/optimizer_peak.cc
+          diagnose/savings/replicated_optimizer_state.cc
+  LINK rankmem_categorize rankmem_query)
 
 rankmem_library(import
   SOURCES formats/import/capture.cc formats/import/chrome_trace.cc formats/import/file.cc

@@ -5,10 +5,15 @@ rankmem_library(send_queue
   SOURCES relay/baseline.cc relay/send_queue.cc relay/spool.cc
   LINK rankmem_wire Threads::Threads)
 
+rankmem_library(sampler
+  SOURCES relay/exit_watch.cc relay/host_memory.cc relay/nvml.cc relay/sampler.cc
+  LINK rankmem_wire Threads::Threads ${CMAKE_DL_LIBS})
+
 rankmem_library(relay
   SOURCES relay/batcher.cc relay/connection.cc relay/destination.cc relay/identity.cc relay/relay.cc
           relay/unsent.cc relay/uplink.cc
-  LINK rankmem_channel rankmem_send_queue rankmem_ring absl::random_random absl::synchronization absl::time)
+  LINK rankmem_channel rankmem_ring rankmem_sampler rankmem_send_queue absl::random_random
+       absl::synchronization absl::time)
 
 if(RANKMEM_CLIENT)
   add_subdirectory(probe)

@@ -27,7 +27,8 @@ function(rankmem_generated_library name)
 endfunction()
 
 rankmem_generated_library(messages
-  PROTOS rankmem/v1/ingest rankmem/v1/query rankmem/store/v1/store rankmem/perfetto/v1/trace
+  PROTOS rankmem/v1/figures rankmem/v1/findings rankmem/v1/ingest rankmem/v1/query
+         rankmem/v1/readings rankmem/v1/usage rankmem/store/v1/store rankmem/perfetto/v1/trace
   LINK protobuf::libprotobuf)
 
 rankmem_generated_library(services GRPC
@@ -35,7 +36,7 @@ rankmem_generated_library(services GRPC
   LINK rankmem_messages gRPC::grpc++)
 
 rankmem_library(wire
-  SOURCES wire/batch.cc wire/protocol.cc wire/recording.cc wire/security.cc
+  SOURCES wire/batch.cc wire/protocol.cc wire/recording.cc wire/security.cc wire/settings.cc
   LINK ZLIB::ZLIB rankmem_messages absl::status absl::statusor absl::strings fmt::fmt)
 
 rankmem_library(channel

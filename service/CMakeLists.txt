@@ -1,6 +1,6 @@
 rankmem_library(metrics
-  SOURCES metrics/catalogue.cc metrics/endpoint.cc
-  LINK rankmem_ingest prometheus-cpp::pull absl::time)
+  SOURCES metrics/catalogue.cc metrics/endpoint.cc metrics/watcher.cc
+  LINK rankmem_diagnose rankmem_ingest prometheus-cpp::pull absl::time)
 
 rankmem_library(ingest_loop SOURCES rpc/ingest_loop.cc LINK rankmem_ingest absl::time spdlog::spdlog)
 
@@ -10,10 +10,11 @@ rankmem_library(rpc
   LINK rankmem_channel rankmem_export rankmem_ingest_loop rankmem_metrics gRPC::grpc++_reflection)
 
 rankmem_library(cli
-  SOURCES cli/child.cc cli/compare.cc cli/delete.cc cli/diff.cc cli/export.cc cli/import.cc
-          cli/local_aggregator.cc cli/output.cc cli/peak.cc cli/progress.cc cli/quantities.cc
-          cli/run.cc cli/runs.cc cli/serve.cc cli/steps.cc cli/summary.cc cli/table.cc cli/text.cc
-          cli/timeline.cc cli/trace.cc cli/tree.cc cli/views.cc
+  SOURCES cli/child.cc cli/compare.cc cli/delete.cc cli/diagnose.cc cli/diff.cc cli/export.cc
+          cli/import.cc cli/local_aggregator.cc cli/output.cc cli/peak.cc cli/progress.cc
+          cli/quantities.cc cli/run.cc cli/runs.cc cli/serve.cc cli/steps.cc cli/summary.cc
+          cli/table.cc cli/text.cc cli/timeline.cc cli/trace.cc cli/tree.cc cli/usage.cc
+          cli/views.cc
   LINK rankmem_import rankmem_relay rankmem_rpc)
 
 rankmem_executable(rankmem SOURCES cli/main.cc LINK rankmem_cli CLI11::CLI11)

@@ -9,11 +9,14 @@ endfunction()
 
 rankmem_library(test_aggregator
   SOURCES aggregator/scripted_rank.cc aggregator/test_aggregator.cc
-  LINK rankmem_ingest rankmem_query GTest::gmock)
+  LINK rankmem_diagnose rankmem_ingest GTest::gmock)
 
 rankmem_test(aggregator_test
   SOURCES aggregator/categorize/categories_test.cc
+          aggregator/diagnose/growth_test.cc
+          aggregator/diagnose/problems_test.cc
           aggregator/ingest/ingestor_test.cc
+          aggregator/ingest/limits_test.cc
           aggregator/ingest/recovery_test.cc
           aggregator/merge/merge_test.cc
           aggregator/query/queries_test.cc
@@ -28,7 +31,7 @@ rankmem_test(threads_test
   LINK rankmem_ingest_loop rankmem_ring rankmem_send_queue rankmem_test_aggregator)
 
 rankmem_test(transport_test
-  SOURCES client/relay/identity_test.cc proto/wire_test.cc
+  SOURCES client/relay/host_memory_test.cc client/relay/identity_test.cc proto/wire_test.cc
   LINK rankmem_relay)
 
 rankmem_test(service_test SOURCES service/limits_test.cc service/text_test.cc LINK rankmem_cli)
@@ -46,6 +49,9 @@ endforeach()
 if(RANKMEM_CLIENT)
   rankmem_test(probe_test SOURCES client/probe/recorder_test.cc LINK rankmem_recorder)
   if(TARGET rankmem_torch_cuda)
-    rankmem_executable(feed_cuda_trace SOURCES client/probe/feed_cuda_trace.cc LINK rankmem_probe)
+    rankmem_executable(feed_cuda_trace SOURCES client/probe/feed_cuda_trace.cc LINK rankmem_client)
+  endif()
+  if(TARGET rankmem_nccl_header)
+    add_subdirectory(doubles)
   endif()
 endif()

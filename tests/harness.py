@@ -1,6 +1,7 @@
 """Runs the real executable, real ranks and real servers for the tests, all on loopback."""
 
 import contextlib
+import functools
 import json
 import os
 import random
@@ -11,6 +12,7 @@ import subprocess
 import sys
 import textwrap
 import time
+import urllib.request
 from pathlib import Path
 
 import pytest
@@ -22,7 +24,7 @@ EXECUTABLE = os.environ.get("RANKMEM_EXECUTABLE") or str(PROGRAMS / "rankmem")
 SAMPLES = Path(os.environ.get("RANKMEM_SAMPLES", ROOT.parent / "shared/samples"))
 MIB = 2**20
 
-_TEXT_FIELDS = {"run", "name", "host", "file", "module", "next_page_token"}
+_TEXT_FIELDS = {"run", "name", "host", "file", "module", "next_page_token", "uuid"}
 
 
 def sample(name):
@@ -73,6 +75,13 @@ def parse_response(text):
         }
 
     return json.loads(text, object_hook=with_numbers)
+
+
+def get(url):
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
+        url, timeout=30
+    ) as reply:
+        return reply.read().decode()
 
 
 def line_of(script, text):
@@ -161,6 +170,11 @@ class Workspace:
         """What that rank has passed to `reporting.report`."""
         return json.loads((self.folder / f"report-{rank}.json").read_text())
 
+    @functools.cached_property
+    def aggregator(self):
+        """One for the data directory, started when it is first needed."""
+        return self.serve()
+
     def serve(self, *arguments, listen="127.0.0.1:0", env=None):
         return Aggregator(self, listen, arguments, env)
 
@@ -182,6 +196,9 @@ class Aggregator:
             )
         self.address = wait_for(lambda: self._logged(r"listening on (\S+)"))
         self.metrics_address = self._logged(r"http://(\S+)/metrics")
+
+    def scrape(self):
+        return get(f"http://{self.metrics_address}/metrics")
 
     def _logged(self, pattern):
         assert self.process.poll() is None, self.log.read_text()

@@ -43,11 +43,24 @@ Category Decide(const Allocation& allocation, bool carried, const SiteTraits& si
   return site.in_model ? Category::kActivation : Category::kUnknown;
 }
 
+void NoteUses(Segment& segment) {
+  constexpr uint8_t kEnough = 31;
+  for (const Event& event : segment.events) {
+    const bool uses = event.kind == v1::EVENT_KIND_READ || event.kind == v1::EVENT_KIND_WRITE;
+    if (uses && event.subject < segment.carried)
+      segment.allocations[event.subject].used_later = true;
+  }
+  for (Allocation& old : std::span(segment.allocations).first(segment.carried)) {
+    if (!old.used_later && old.unused_traces < kEnough) ++old.unused_traces;
+  }
+}
+
 }  // namespace
 
 void Categorizer::Categorize(const SiteTraitsTable& traits, Segment& segment) {
   Apply(traits, segment);
   if (!segment.traced) return;
+  NoteUses(segment);
   Learn(traits, segment);
   Apply(traits, segment);
 }

@@ -15,7 +15,7 @@ class Categorizer {
  public:
   explicit Categorizer(Lessons lessons = {}) : lessons_(std::move(lessons)) {}
 
-  // Sets `category` and `op` of every allocation. Precondition: `traits` is up to date.
+  // Draws the conclusions about every allocation. Precondition: `traits` is up to date.
   void Categorize(const SiteTraitsTable& traits, Segment& segment);
 
   const Lessons& lessons() const { return lessons_; }

@@ -28,6 +28,10 @@ constexpr auto kCommunication = std::to_array<Code>({
 // DDP moves the inputs to the device in _pre_forward.
 constexpr auto kNotCommunication = std::to_array<Code>({{"distributed/utils.py", "_recursive_to"}});
 
+constexpr auto kDdpBucket = std::to_array<Code>({
+    {"nn/parallel/distributed.py", "_ddp_init_helper"},
+    {"nn/parallel/distributed.py", "_pre_forward"},
+});
 constexpr auto kUnshardedParameter = std::to_array<Code>({
     {"distributed/fsdp/_fully_shard/_fsdp_param.py", "init_all_gather_outputs"},
     {"distributed/fsdp/_fully_shard/_fsdp_param.py", "alloc_storage"},
@@ -48,6 +52,10 @@ constexpr auto kLoader = std::to_array<Code>({{"utils/data/"}});
 constexpr auto kOptimizer =
     std::to_array<Code>({{"optim/"}, {"distributed/optim/zero_redundancy_optimizer.py"}});
 
+constexpr auto kShardedOptimizer =
+    std::to_array<Code>({{"distributed/optim/zero_redundancy_optimizer.py"}});
+constexpr auto kFusableOptimizer = std::to_array<Code>(
+    {{"optim/adam.py"}, {"optim/adamw.py"}, {"optim/sgd.py"}, {"optim/adagrad.py"}});
 constexpr auto kNotOptimizer =
     std::to_array<Code>({{"optim/swa_utils.py"}, {"optim/lr_scheduler.py"}});
 
@@ -62,13 +70,20 @@ void EnterTorchFunction(std::string_view path, std::string_view function, SiteTr
     });
   };
   if (is(kCommunication)) traits.communication = true;
-  if (is(kNotCommunication)) traits.communication = false;
+  if (is(kDdpBucket)) traits.ddp_bucket = true;
+  if (is(kNotCommunication)) traits.communication = traits.ddp_bucket = false;
   if (is(kUnshardedParameter)) traits.unsharded_parameter = true;
   if (is(kSeedOfBackward)) traits = {.in_backward = true};
   if (is(kLoader)) traits.in_loader = true;
   if (is(kModuleCall)) traits.in_model = !traits.in_loader;
   if (is(kModelBuilding)) traits.builds_model = true;
   if (is(kCompiledGraph) && !traits.in_optimizer) traits.in_model = true;
+  if (is(kCompiledGraph)) traits.compiled = true;
+  if (is(kShardedOptimizer)) traits.sharded_optimizer = true;
+  if (function.starts_with("_multi_tensor_") || function.starts_with("_single_tensor_")) {
+    traits.foreach_optimizer = function.starts_with("_multi");
+    traits.fusable_optimizer = is(kFusableOptimizer);
+  }
   if (is(kOptimizer) && !is(kNotOptimizer)) {
     traits.in_optimizer = true;
     // optimizer.py only wraps `step`, which may be anyone's.

@@ -16,8 +16,13 @@ struct SiteTraits {
   bool builds_model = false;
   bool is_product = false;  // the site is that of a matrix product
   bool communication = false;
+  bool ddp_bucket = false;
   bool unsharded_parameter = false;
-  bool allocator_total = false;  // stands for all memory of an allocator without a trace
+  bool compiled = false;           // a compiled graph is running, whose kernels are no operators
+  bool sharded_optimizer = false;  // it is ZeRO's
+  bool foreach_optimizer = false;  // it updates all parameters at once
+  bool fusable_optimizer = false;  // it has a fused form, and this is not that
+  bool allocator_total = false;    // stands for all memory of an allocator without a trace
 
   // Within one of torch's own optimizers, where any call out of torch is to the closure.
   bool in_builtin_optimizer = false;

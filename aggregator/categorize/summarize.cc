@@ -1,10 +1,9 @@
 #include "aggregator/categorize/summarize.h"
 
-#include <absl/container/flat_hash_map.h>
-
 #include <algorithm>
 #include <array>
-#include <tuple>
+#include "aggregator/categorize/usage.h"
+#include "aggregator/model/parts.h"
 
 namespace rankmem {
 namespace {
@@ -66,26 +65,6 @@ Level FollowLevel(const Segment& segment, const SiteTraitsTable& traits, Device 
   return level;
 }
 
-std::vector<PeakPart> PartsAfter(const Segment& segment, size_t events, Device device) {
-  std::vector<bool> live(segment.allocations.size());
-  std::fill_n(live.begin(), segment.carried, true);
-  for (size_t i = 0; i < events; ++i) {
-    const Event& event = segment.events[i];
-    if (event.adds() || event.frees()) live[event.subject] = event.adds();
-  }
-  std::vector<PeakPart> parts;
-  absl::flat_hash_map<std::tuple<SiteId, SiteId, SiteId, Category>, size_t> rows;
-  for (size_t index = 0; index < live.size(); ++index) {
-    const Allocation& a = segment.allocations[index];
-    if (!live[index] || a.device != device) continue;
-    const auto [row, is_new] = rows.try_emplace({a.site, a.tensor, a.op, a.category}, parts.size());
-    if (is_new) parts.push_back({a.site, a.tensor, a.op, a.category});
-    parts[row->second].bytes += a.bytes;
-    ++parts[row->second].count;
-  }
-  return parts;
-}
-
 v1::PhaseBytes ToProto(const std::array<uint64_t, kPhaseCount>& peaks) {
   v1::PhaseBytes message;
   message.set_data_loading(peaks[kDataLoading]);
@@ -104,7 +83,26 @@ v1::FailedAllocation Describe(const Failure& failure, uint64_t live_bytes, const
   message.set_module(std::string(location.module));
   message.set_file(std::string(location.frame.file));
   message.set_line(location.frame.line);
+  if (failure.reserved_bytes) message.set_reserved_bytes(*failure.reserved_bytes);
+  if (failure.device_free_bytes) message.set_device_free_bytes(*failure.device_free_bytes);
   return message;
+}
+
+void DescribeEnd(const Segment& segment, Device device, v1::Step& step) {
+  Breakdown at_end;
+  uint64_t allocations = 0;
+  uint64_t collected_bytes = 0;
+  for (uint32_t index = 0; index < segment.allocations.size(); ++index) {
+    const Allocation& a = segment.allocations[index];
+    if (a.device != device) continue;
+    if (a.collected && index < segment.carried) collected_bytes += a.bytes;
+    if (a.freed) continue;
+    at_end[a.category] += a.bytes;
+    ++allocations;
+  }
+  *step.mutable_at_end() = at_end.ToProto();
+  step.set_end_allocations(allocations);
+  step.set_collected_bytes(collected_bytes);
 }
 
 void SummarizeDevice(const Segment& segment, const SiteTraitsTable& traits, Device device,
@@ -115,10 +113,6 @@ void SummarizeDevice(const Segment& segment, const SiteTraitsTable& traits, Devi
   summary.parts = PartsAfter(segment, level.events_to_peak, device);
   Breakdown at_peak;
   for (const PeakPart& part : summary.parts) at_peak[part.category] += part.bytes;
-  Breakdown at_end;
-  for (const Allocation& a : segment.allocations) {
-    if (!a.freed && a.device == device) at_end[a.category] += a.bytes;
-  }
   const int64_t peak_ns = level.events_to_peak == 0
                               ? segment.start_ns
                               : segment.events[level.events_to_peak - 1].time_ns;
@@ -129,7 +123,8 @@ void SummarizeDevice(const Segment& segment, const SiteTraitsTable& traits, Devi
   step.set_peak_bytes(level.peak_bytes);
   step.set_end_bytes(level.bytes);
   *step.mutable_at_peak() = at_peak.ToProto();
-  *step.mutable_at_end() = at_end.ToProto();
+  DescribeEnd(segment, device, step);
+  AddUsage(segment, device, step);
   *step.mutable_phase_peaks() = ToProto(level.phase_peaks);
   step.set_complete(segment.complete && level.exact);
   step.set_finished(segment.ends_step);
@@ -168,6 +163,7 @@ void ExtendDevice(DeviceSummary& summary, const DeviceSummary& next) {
   step.set_complete(before.complete() && step.complete());
   step.set_traced(before.traced() || step.traced());
   step.set_allocations(before.allocations() + step.allocations());
+  step.set_collected_bytes(before.collected_bytes() + step.collected_bytes());
   if (before.reserved_bytes() > step.reserved_bytes())
     step.set_reserved_bytes(before.reserved_bytes());
   if (before.has_failed_allocation() && !step.has_failed_allocation()) {
@@ -183,6 +179,7 @@ StepSummary Summarize(const Segment& segment, const SiteTraitsTable& traits,
   used[kCpu] = true;
   for (const Allocation& allocation : segment.allocations) used[allocation.device] = true;
   for (const auto& [device, facts] : segment.devices) used[device] = true;
+  for (const v1::GpuReading& gpu : segment.readings.gpus()) used[gpu.index() + 1] = true;
 
   StepSummary summary;
   for (size_t device = 0; device < used.size(); ++device) {

@@ -203,6 +203,7 @@ void Ingestor::Disconnect(Link& link, int64_t now_ns) {
   RankPipeline& pipeline = *stream->pipeline;
   // The rank's whole machine may have died, and this is all that will ever be known.
   Write([&] { return pipeline.Suspend(now_ns); }).IgnoreError();
+  Write([&] { return pipeline.NoteSilence(now_ns); }).IgnoreError();
   pipeline.SetConnected(false, now_ns);
   streams_.erase(id);
 }

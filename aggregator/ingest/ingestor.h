@@ -8,6 +8,7 @@
 
 #include "aggregator/ingest/rank_pipeline.h"
 #include "aggregator/store/retention.h"
+#include "rankmem/v1/query.pb.h"
 
 namespace rankmem {
 

@@ -14,12 +14,14 @@ LiveBoard::Run* LiveBoard::Find(const store::Attempt& attempt) {
   if (attempt.number < run.view.attempt) return nullptr;
   if (attempt.number > run.view.attempt) {
     // The peaks so far are the run's, and stay. All else was the old attempt's.
+    run.view.findings.reset();
     run.view.ranks.erase(run.view.ranks.lower_bound(attempt.world_size), run.view.ranks.end());
     for (auto& [number, rank] : run.view.ranks) {
       rank = {.devices = std::move(rank.devices)};
       for (auto& [device, view] : rank.devices) view = {std::nullopt, 0, 0, view.run_peak_bytes};
     }
   }
+  ++run.revision;
   run.view.attempt = attempt.number;
   run.view.world_size = attempt.world_size;
   return &run;
@@ -72,6 +74,20 @@ void LiveBoard::NoteOldPeak(const store::Attempt& attempt, uint32_t rank, Device
     uint64_t& peak_bytes = run->view.ranks[rank].devices[device].run_peak_bytes;
     peak_bytes = std::max(peak_bytes, bytes);
   }
+}
+
+void LiveBoard::NoteFindings(const std::string& run, uint32_t attempt, Findings findings) {
+  const std::scoped_lock lock(mutex_);
+  const auto found = runs_.find(run);
+  if (found != runs_.end() && found->second.view.attempt == attempt)
+    found->second.view.findings = std::move(findings);
+}
+
+std::map<std::string, uint64_t> LiveBoard::Revisions() const {
+  const std::scoped_lock lock(mutex_);
+  std::map<std::string, uint64_t> revisions;
+  for (const auto& [name, run] : runs_) revisions[name] = run.revision;
+  return revisions;
 }
 
 void LiveBoard::Prune(int64_t now_ns) {

@@ -34,10 +34,17 @@ class LiveBoard {
     std::map<Device, DeviceView> devices;
   };
 
+  struct Findings {
+    std::map<std::string, uint64_t> problems;      // how many there are of each kind
+    std::map<std::string, uint64_t> savings;       // likewise
+    std::map<std::string, uint64_t> saving_bytes;  // the largest of each kind
+    std::optional<uint64_t> steps_left;            // the fewest that any leak leaves
+  };
   struct RunView {
     uint32_t attempt = 0;
     uint32_t world_size = 0;
     std::map<uint32_t, RankView> ranks;
+    std::optional<Findings> findings;  // absent until the run is first diagnosed
   };
 
   void SetConnected(const store::Attempt& attempt, uint32_t rank, bool connected, int64_t now_ns);
@@ -48,6 +55,10 @@ class LiveBoard {
                    const StepSummary& step, bool closed, int64_t now_ns);
   // Takes in a peak that was stored before this process knew the run.
   void NoteOldPeak(const store::Attempt& attempt, uint32_t rank, Device device, uint64_t bytes);
+
+  void NoteFindings(const std::string& run, uint32_t attempt, Findings findings);
+  // By run, a number that changes whenever there is something new to diagnose.
+  std::map<std::string, uint64_t> Revisions() const;
 
   // Frees the runs that Read no longer shows.
   void Prune(int64_t now_ns);
@@ -67,6 +78,7 @@ class LiveBoard {
     // By rank and device, the peaks that may yet be the highest recent one: falling, oldest first.
     std::map<std::pair<uint32_t, Device>, std::deque<Peak>> recent_peaks;
     int64_t last_disconnect_ns = 0;
+    uint64_t revision = 0;
 
     bool Expired(int64_t now_ns) const;
   };

@@ -75,7 +75,7 @@ absl::Status RankPipeline::Apply(const v1::Batch& batch, int64_t now_ns) {
   } else {
     RANKMEM_RETURN_IF_ERROR(status);
     row_.sequence = batch.sequence();
-    if (batch.ending() != v1::ENDING_UNSPECIFIED) row_.description.set_ending(batch.ending());
+    NoteEnding(batch, now_ns);
   }
   row_.heard_ns = now_ns;
   // A file has no step after its last boundary.
@@ -88,6 +88,22 @@ absl::Status RankPipeline::Apply(const v1::Batch& batch, int64_t now_ns) {
   }
   RANKMEM_RETURN_IF_ERROR(store::WriteRank(db_, row_));
   return status;
+}
+
+void RankPipeline::NoteEnding(const v1::Batch& batch, int64_t now_ns) {
+  v1::Rank& rank = row_.description;
+  rank.clear_end_time_ns();
+  if (batch.ending() == v1::ENDING_UNSPECIFIED) return;
+  const bool plausible = batch.end_ns() > 0 && batch.end_ns() < INT64_MAX / 2;
+  rank.set_ending(batch.ending());
+  rank.set_end_time_ns(plausible ? batch.end_ns() + clock_->offset_ns() : now_ns);
+  if (batch.has_signal()) rank.set_signal(batch.signal());
+}
+
+absl::Status RankPipeline::NoteSilence(int64_t now_ns) {
+  if (ended()) return absl::OkStatus();
+  row_.description.set_end_time_ns(now_ns);
+  return store::WriteRank(db_, row_);
 }
 
 absl::Status RankPipeline::Follow(const v1::Batch& batch, int64_t now_ns) {
@@ -196,7 +212,8 @@ absl::Status RankPipeline::Store(const Segment& segment, const StepSummary& step
     peak_bytes = std::max(peak_bytes, summary.step.peak_bytes());
   }
   last_stored_ns_ = now_ns;
-  return notable ? store::MarkNotable(db_, attempt_.id, segment.step) : absl::OkStatus();
+  return notable ? store::MarkNotable(db_, attempt_.id, segment.step, segment.traced)
+                 : absl::OkStatus();
 }
 
 absl::Status RankPipeline::MarkLostSteps(uint64_t up_to, int64_t time_ns) {

@@ -45,6 +45,8 @@ class RankPipeline {
   // Does that, and leaves nothing in the journal. The pipeline can go on, or be dropped.
   absl::Status Suspend(int64_t now_ns);
 
+  // Stores that the connection was lost, until the next batch.
+  absl::Status NoteSilence(int64_t now_ns);
   void SetConnected(bool connected, int64_t now_ns);
 
   const store::Attempt& attempt() const { return attempt_; }
@@ -60,6 +62,7 @@ class RankPipeline {
   // Such a rank is history. It stays off the board, and is sent again rather than resumed.
   bool imported() const { return identity_.has_provenance(); }
 
+  void NoteEnding(const v1::Batch& batch, int64_t now_ns);
   absl::Status Follow(const v1::Batch& batch, int64_t now_ns);
   absl::Status Journal(const v1::Batch& batch);
   absl::Status SaveState();

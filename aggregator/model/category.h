@@ -6,7 +6,7 @@
 #include <string_view>
 #include <utility>
 
-#include "rankmem/v1/query.pb.h"
+#include "rankmem/v1/figures.pb.h"
 
 namespace rankmem {
 

@@ -23,30 +23,41 @@ struct Allocation {
   Device device = kCpu;
   bool freed = false;
   bool freed_in_call = false;
+  bool collected = false;  // freed by Python's garbage collector
 
   // Conclusions, from the categorizer. They stay with an allocation that outlives its segment.
   SiteId op = 0;
   Category category = Category::kUnknown;
   Category proven = Category::kUnknown;  // by data flow
   bool from_gradient = false;
+  bool used_later = false;    // by an operator, in a later step than its own
+  uint8_t unused_traces = 0;  // how many such steps were traced and did not use it
 };
 
 struct Event {
   int64_t time_ns = 0;
-  // An index into Segment::allocations; for BEGIN_OPERATOR a site.
+  // An index into Segment::allocations; or a site, see below.
   uint32_t subject = 0;
   uint16_t thread = 0;
-  // A v1::EventKind: ALLOCATE, ADOPT, FREE, BEGIN_OPERATOR, END_OPERATOR, READ or WRITE.
+  // A v1::EventKind: ALLOCATE, ADOPT, FREE, READ, WRITE, a gradient's ROLE, or one about a site.
   uint8_t kind = 0;
 
   bool adds() const { return kind == v1::EVENT_KIND_ALLOCATE || kind == v1::EVENT_KIND_ADOPT; }
   bool frees() const { return kind == v1::EVENT_KIND_FREE; }
+  bool is_operator() const {
+    return kind == v1::EVENT_KIND_BEGIN_OPERATOR || kind == v1::EVENT_KIND_END_OPERATOR;
+  }
+  bool is_about_site() const {
+    return is_operator() || kind == v1::EVENT_KIND_FAIL || kind == v1::EVENT_KIND_EXTEND_GRAPH;
+  }
 };
 
 struct Failure {
   uint64_t bytes = 0;
   SiteId site = 0;
   size_t events_before = 0;
+  std::optional<uint64_t> reserved_bytes{};
+  std::optional<uint64_t> device_free_bytes{};
 };
 
 // What an allocator said of a device, beyond the allocations.
@@ -71,6 +82,7 @@ struct Segment {
   uint32_t carried = 0;
   std::vector<Event> events;
   std::map<Device, DeviceFacts> devices;
+  v1::Readings readings;  // the latest
 };
 
 }  // namespace rankmem

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "aggregator/model/segment.h"
+#include "rankmem/v1/query.pb.h"
 
 namespace rankmem::query {
 

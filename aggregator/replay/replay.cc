@@ -16,6 +16,14 @@ absl::Status Malformed(const wire::Event& event, std::string_view problem) {
   return absl::InvalidArgumentError(fmt::format("{} {}", v1::EventKind_Name(event.kind), problem));
 }
 
+absl::Status CheckReadings(const v1::Readings& readings) {
+  constexpr size_t kMaxBytes = 16'384;
+  const auto is_sound = [](const v1::GpuReading& gpu) { return gpu.index() < kUnknownDevice - 1; };
+  if (readings.ByteSizeLong() <= kMaxBytes && std::ranges::all_of(readings.gpus(), is_sound))
+    return absl::OkStatus();
+  return absl::InvalidArgumentError("the readings are too large, or are of an unknown device");
+}
+
 }  // namespace
 
 absl::Status Replay::Apply(const v1::Batch& batch, Sink sink) {
@@ -27,6 +35,10 @@ absl::Status Replay::Apply(const v1::Batch& batch, Sink sink) {
     return absl::OkStatus();
   }
   RANKMEM_RETURN_IF_ERROR(sites_.Define(batch));
+  if (batch.has_readings()) {
+    RANKMEM_RETURN_IF_ERROR(CheckReadings(batch.readings()));
+    open_.readings = batch.readings();
+  }
   for (wire::EventReader reader(batch.events(), next_allocation_); !reader.done();) {
     RANKMEM_RETURN_IF_ERROR(Apply(reader.Next(), sink));
   }
@@ -95,19 +107,14 @@ absl::Status Replay::Apply(const wire::Event& event, Sink sink) {
       open_.traced = true;
       [[fallthrough]];
     case v1::EVENT_KIND_END_OPERATOR:
+    case v1::EVENT_KIND_EXTEND_GRAPH:
       Log(event.kind, *site);
       break;
     case v1::EVENT_KIND_FAIL:
-      open_.devices[device].failure = {event.bytes, *site, open_.events.size()};
-      break;
-    case v1::EVENT_KIND_RESERVED: {
-      DeviceFacts& facts = open_.devices[device];
-      facts.reserved_bytes = event.bytes;
-      facts.peak_reserved_bytes = std::max(facts.peak_reserved_bytes, event.bytes);
-      break;
-    }
+    case v1::EVENT_KIND_DEVICE_FREE:
+    case v1::EVENT_KIND_RESERVED:
     case v1::EVENT_KIND_ALLOCATED:
-      open_.devices[device].allocated_bytes = event.bytes;
+      NoteDeviceFact(event, *site, open_.devices[device]);
       break;
     case v1::EVENT_KIND_UNMATCHED_FREE:
       ++counts_.unmatched_frees;
@@ -117,6 +124,20 @@ absl::Status Replay::Apply(const wire::Event& event, Sink sink) {
   }
   return open_.events.size() < kMaxSegmentEvents ? absl::OkStatus()
                                                  : Close(/*ends_step=*/false, sink);
+}
+
+void Replay::NoteDeviceFact(const wire::Event& event, SiteId site, DeviceFacts& facts) {
+  if (event.kind == v1::EVENT_KIND_FAIL) {
+    facts.failure = {event.bytes, site, open_.events.size(), facts.reserved_bytes};
+    Log(event.kind, site);
+  } else if (event.kind == v1::EVENT_KIND_RESERVED) {
+    facts.reserved_bytes = event.bytes;
+    facts.peak_reserved_bytes = std::max(facts.peak_reserved_bytes, event.bytes);
+  } else if (event.kind == v1::EVENT_KIND_ALLOCATED) {
+    facts.allocated_bytes = event.bytes;
+  } else if (facts.failure) {
+    facts.failure->device_free_bytes = event.bytes;
+  }
 }
 
 absl::Status Replay::Add(const wire::Event& event, SiteId site) {
@@ -151,6 +172,7 @@ absl::Status Replay::Touch(const wire::Event& event, SiteId site) {
     if (event.value > v1::Role_MAX) return Malformed(event, "states an unknown role");
     allocation->role = static_cast<v1::Role>(event.value);
     allocation->tensor = site;
+    if (allocation->role == v1::ROLE_GRADIENT && index >= open_.carried) Log(event.kind, index);
   } else if (event.kind == v1::EVENT_KIND_CATEGORY) {
     if (event.value >= kCategories.size()) return Malformed(event, "states an unknown category");
     allocation->given = kCategories[event.value];
@@ -159,6 +181,7 @@ absl::Status Replay::Touch(const wire::Event& event, SiteId site) {
   } else {
     allocation->freed = true;
     allocation->freed_in_call = event.kind == v1::EVENT_KIND_FREE_IN_CALL;
+    allocation->collected = event.kind == v1::EVENT_KIND_FREE_BY_COLLECTOR;
     Log(v1::EVENT_KIND_FREE, index);
   }
   return absl::OkStatus();

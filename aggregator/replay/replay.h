@@ -51,6 +51,7 @@ class Replay {
  private:
   absl::Status Restart(const v1::Checkpoint& checkpoint, Sink sink);
   absl::Status Apply(const wire::Event& event, Sink sink);
+  void NoteDeviceFact(const wire::Event& event, SiteId site, DeviceFacts& facts);
   absl::Status Add(const wire::Event& event, SiteId site);
   absl::Status Touch(const wire::Event& event, SiteId site);
   void Log(v1::EventKind kind, uint32_t subject);

@@ -49,6 +49,16 @@ Item ReadRow(const Message& message, int row) {
   return item;
 }
 
+uint32_t MarksOf(const Allocation& a) {
+  return (a.collected ? 1U : 0U) | (a.used_later ? 2U : 0U) | uint32_t{a.unused_traces} << 2U;
+}
+
+void Mark(Allocation& a, uint32_t marks) {
+  a.collected = (marks & 1U) != 0;
+  a.used_later = (marks & 2U) != 0;
+  a.unused_traces = marks >> 2U;
+}
+
 absl::Status Damaged() { return absl::DataLossError("the stored detail of this step is damaged"); }
 
 }  // namespace
@@ -103,6 +113,7 @@ std::string EncodeSegment(const Segment& segment) {
   for (const Allocation& allocation : segment.allocations) {
     AddRow(allocation, message);
     message.add_devices(allocation.device);
+    message.add_marks(MarksOf(allocation));
   }
   int64_t time_ns = segment.start_ns;
   int64_t subject = 0;
@@ -120,6 +131,7 @@ absl::StatusOr<Segment> DecodeSegment(std::string_view bytes, SiteId site_count)
   if (!Decompress(bytes, message) || !HasSoundRows(message, site_count)) return Damaged();
   const int events = message.kinds_size();
   if (!Fits(message.devices(), message.sizes_size(), kLastDevice + 1) ||
+      message.marks_size() != message.sizes_size() ||
       std::cmp_greater(message.carried(), message.sizes_size()) ||
       message.time_deltas_ns_size() != events || message.threads_size() != events ||
       message.subject_deltas_size() != events) {
@@ -130,8 +142,9 @@ absl::StatusOr<Segment> DecodeSegment(std::string_view bytes, SiteId site_count)
   segment.end_ns = message.end_ns();
   segment.carried = message.carried();
   for (int row = 0; row < message.sizes_size(); ++row) {
-    segment.allocations.emplace_back(ReadRow<Allocation>(message, row)).device =
-        message.devices(row);
+    Allocation& allocation = segment.allocations.emplace_back(ReadRow<Allocation>(message, row));
+    allocation.device = message.devices(row);
+    Mark(allocation, message.marks(row));
   }
   uint64_t time_ns = segment.start_ns;
   uint32_t subject = 0;
@@ -141,11 +154,10 @@ absl::StatusOr<Segment> DecodeSegment(std::string_view bytes, SiteId site_count)
     const Event event{static_cast<int64_t>(time_ns), subject,
                       static_cast<uint16_t>(message.threads(row)),
                       static_cast<uint8_t>(message.kinds(row))};
-    const bool is_operator = event.kind == rankmem::v1::EVENT_KIND_BEGIN_OPERATOR ||
-                             event.kind == rankmem::v1::EVENT_KIND_END_OPERATOR;
-    if (subject >= (is_operator ? site_count : segment.allocations.size())) return Damaged();
+    if (subject >= (event.is_about_site() ? site_count : segment.allocations.size()))
+      return Damaged();
     if (event.frees()) segment.allocations[subject].freed = true;
-    segment.traced |= is_operator;
+    segment.traced |= event.is_operator();
     segment.events.push_back(event);
   }
   return segment;

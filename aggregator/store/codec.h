@@ -21,7 +21,7 @@ bool Decompress(std::string_view packed, google::protobuf::MessageLite& message)
 std::string EncodeParts(const std::vector<PeakPart>& parts);
 absl::StatusOr<std::vector<PeakPart>> DecodeParts(std::string_view bytes, SiteId site_count);
 
-// Keeps the times, the events, and each allocation's size, device, sites and category.
+// Keeps the times, the events, and each allocation's size, device, sites, category and marks.
 std::string EncodeSegment(const Segment& segment);
 absl::StatusOr<Segment> DecodeSegment(std::string_view bytes, SiteId site_count);
 

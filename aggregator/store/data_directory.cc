@@ -11,6 +11,7 @@
 
 #include "aggregator/model/status_macros.h"
 #include "aggregator/store/schema.h"
+#include "proto/wire/settings.h"
 
 namespace rankmem::store {
 namespace {
@@ -37,13 +38,10 @@ absl::StatusOr<int64_t> VersionOf(Database& database, const std::filesystem::pat
 }  // namespace
 
 std::filesystem::path DefaultDataDirectory() {
-  const auto setting = [](const char* name) -> std::filesystem::path {
-    const char* value = std::getenv(name);
-    return value ? value : "";
-  };
-  if (auto chosen = setting("RANKMEM_DATA_DIR"); !chosen.empty()) return chosen;
-  if (auto data = setting("XDG_DATA_HOME"); !data.empty()) return data / "rankmem";
-  return setting("HOME") / ".local/share/rankmem";
+  if (auto chosen = wire::Setting("RANKMEM_DATA_DIR"); !chosen.empty()) return chosen;
+  if (const std::filesystem::path data = wire::Setting("XDG_DATA_HOME"); !data.empty())
+    return data / "rankmem";
+  return std::filesystem::path(wire::Setting("HOME")) / ".local/share/rankmem";
 }
 
 absl::StatusOr<std::unique_ptr<WritableStore>> WritableStore::Open(

@@ -92,8 +92,20 @@ absl::StatusOr<bool> ThinSummaries(Database& db, const std::set<int64_t>& live) 
 
 }  // namespace
 
-absl::Status MarkNotable(Database& db, int64_t attempt, uint64_t step) {
-  return db.Run("INSERT OR IGNORE INTO notable_steps VALUES (?, ?)", {attempt, step});
+absl::Status MarkNotable(Database& db, int64_t attempt, uint64_t step, bool traced) {
+  return db.Run(
+      "INSERT INTO notable_steps VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET traced = 1 WHERE ?3 "
+      "> traced",
+      {attempt, step, traced});
+}
+
+absl::StatusOr<std::vector<uint64_t>> LatestTracedSteps(Database& db, int64_t attempt,
+                                                        size_t count) {
+  std::vector<uint64_t> steps;
+  RANKMEM_RETURN_IF_ERROR(db.Each(
+      "SELECT step FROM notable_steps WHERE attempt = ? AND traced ORDER BY step DESC LIMIT ?",
+      {attempt, count}, [&](Row row) { steps.push_back(row.Number<uint64_t>()); }));
+  return steps;
 }
 
 absl::Status Thin(Database& db, const Retention& retention, const std::set<int64_t>& live,

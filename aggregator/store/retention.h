@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <set>
+#include <vector>
 
 #include "aggregator/store/database.h"
 
@@ -14,7 +15,10 @@ struct Retention {
 };
 
 // Has the step's detail outlast that of ordinary steps, on all ranks.
-absl::Status MarkNotable(Database& db, int64_t attempt, uint64_t step);
+absl::Status MarkNotable(Database& db, int64_t attempt, uint64_t step, bool traced);
+// The latest first.
+absl::StatusOr<std::vector<uint64_t>> LatestTracedSteps(Database& db, int64_t attempt,
+                                                        size_t count);
 
 // Deletes the attempts that have been silent for too long, and then what is worth least until the
 // store is small enough; docs/reliability.md has the order. One call does a bounded part of that.

@@ -7,7 +7,7 @@
 
 #include "aggregator/model/site_table.h"
 #include "aggregator/store/database.h"
-#include "rankmem/v1/query.pb.h"
+#include "rankmem/v1/figures.pb.h"
 
 namespace rankmem::store {
 

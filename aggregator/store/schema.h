@@ -82,6 +82,7 @@ CREATE TABLE segments (
 CREATE TABLE notable_steps (
   attempt INTEGER NOT NULL,
   step INTEGER NOT NULL,
+  traced INTEGER NOT NULL,          -- on some rank
   PRIMARY KEY (attempt, step)
 ) WITHOUT ROWID;
 

@@ -12,11 +12,41 @@ Category CategoryAt(uint32_t position) {
   return position < kCategories.size() ? kCategories[position] : Category::kUnknown;
 }
 
+v1::DeviceState Encode(const DeviceFacts& facts) {
+  v1::DeviceState row;
+  if (facts.reserved_bytes) row.set_reserved_bytes(*facts.reserved_bytes);
+  if (facts.allocated_bytes) row.set_allocated_bytes(*facts.allocated_bytes);
+  row.set_peak_reserved_bytes(facts.peak_reserved_bytes);
+  if (!facts.failure) return row;
+  const Failure& failure = *facts.failure;
+  row.set_failed_bytes(failure.bytes);
+  row.set_failed_site(failure.site);
+  row.set_events_before_failure(failure.events_before);
+  if (failure.reserved_bytes) row.set_reserved_bytes_at_failure(*failure.reserved_bytes);
+  if (failure.device_free_bytes) row.set_device_free_bytes_at_failure(*failure.device_free_bytes);
+  return row;
+}
+
+DeviceFacts Decode(const v1::DeviceState& row) {
+  DeviceFacts facts;
+  if (row.has_reserved_bytes()) facts.reserved_bytes = row.reserved_bytes();
+  if (row.has_allocated_bytes()) facts.allocated_bytes = row.allocated_bytes();
+  facts.peak_reserved_bytes = row.peak_reserved_bytes();
+  if (!row.has_failed_bytes()) return facts;
+  Failure failure{row.failed_bytes(), row.failed_site(), row.events_before_failure()};
+  if (row.has_reserved_bytes_at_failure()) failure.reserved_bytes = row.reserved_bytes_at_failure();
+  if (row.has_device_free_bytes_at_failure())
+    failure.device_free_bytes = row.device_free_bytes_at_failure();
+  facts.failure = failure;
+  return facts;
+}
+
 void EncodeOpenSegment(const Segment& segment, v1::StreamState& message) {
   message.set_segment(EncodeSegment(segment));
   message.set_step(segment.step);
   message.set_complete(segment.complete);
   message.set_traced(segment.traced);
+  *message.mutable_readings() = segment.readings;
   for (const Allocation& allocation : segment.allocations) {
     v1::AllocationState& row = *message.add_allocations();
     row.set_id(allocation.id);
@@ -27,14 +57,7 @@ void EncodeOpenSegment(const Segment& segment, v1::StreamState& message) {
     row.set_freed_in_call(allocation.freed_in_call);
   }
   for (const auto& [device, facts] : segment.devices) {
-    v1::DeviceState& row = (*message.mutable_devices())[device];
-    if (facts.reserved_bytes) row.set_reserved_bytes(*facts.reserved_bytes);
-    if (facts.allocated_bytes) row.set_allocated_bytes(*facts.allocated_bytes);
-    row.set_peak_reserved_bytes(facts.peak_reserved_bytes);
-    if (!facts.failure) continue;
-    row.set_failed_bytes(facts.failure->bytes);
-    row.set_failed_site(facts.failure->site);
-    row.set_events_before_failure(facts.failure->events_before);
+    (*message.mutable_devices())[device] = Encode(facts);
   }
 }
 
@@ -45,6 +68,7 @@ std::optional<Segment> DecodeOpenSegment(const v1::StreamState& message, SiteId 
   segment->step = message.step();
   segment->complete = message.complete();
   segment->traced = message.traced();
+  segment->readings = message.readings();
   for (int index = 0; index < message.allocations_size(); ++index) {
     const v1::AllocationState& row = message.allocations(index);
     Allocation& allocation = segment->allocations[index];
@@ -57,12 +81,7 @@ std::optional<Segment> DecodeOpenSegment(const v1::StreamState& message, SiteId 
   }
   for (const auto& [device, row] : message.devices()) {
     if (row.failed_site() >= site_count) return std::nullopt;
-    DeviceFacts& facts = segment->devices[device];
-    if (row.has_reserved_bytes()) facts.reserved_bytes = row.reserved_bytes();
-    if (row.has_allocated_bytes()) facts.allocated_bytes = row.allocated_bytes();
-    facts.peak_reserved_bytes = row.peak_reserved_bytes();
-    if (row.has_failed_bytes())
-      facts.failure = {row.failed_bytes(), row.failed_site(), row.events_before_failure()};
+    segment->devices[device] = Decode(row);
   }
   return *std::move(segment);
 }

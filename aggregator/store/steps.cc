@@ -67,9 +67,13 @@ absl::StatusOr<std::vector<StepRow>> ReadSteps(Database& db, const StepFilter& f
   return Select(db, sql, filter, limit);
 }
 
+absl::StatusOr<std::vector<StepRow>> ReadHighestSteps(Database& db, const StepFilter& filter,
+                                                      int64_t limit) {
+  return Select(db, HighestStepQuery(filter), filter, limit);
+}
+
 absl::StatusOr<std::optional<StepRow>> FindHighestStep(Database& db, const StepFilter& filter) {
-  RANKMEM_ASSIGN_OR_RETURN(std::vector<StepRow> rows,
-                           Select(db, HighestStepQuery(filter), filter, 1));
+  RANKMEM_ASSIGN_OR_RETURN(std::vector<StepRow> rows, ReadHighestSteps(db, filter, 1));
   return rows.empty() ? std::nullopt : std::optional(std::move(rows[0]));
 }
 

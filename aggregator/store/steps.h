@@ -43,7 +43,9 @@ absl::Status WriteStep(Database& db, const StepRow& row);
 // In the order of step, rank and device. A negative `limit` is none.
 absl::StatusOr<std::vector<StepRow>> ReadSteps(Database& db, const StepFilter& filter,
                                                int64_t limit = -1);
-// Of equal peaks, the first in that order.
+// The highest peaks first, and equal ones in that order.
+absl::StatusOr<std::vector<StepRow>> ReadHighestSteps(Database& db, const StepFilter& filter,
+                                                      int64_t limit);
 absl::StatusOr<std::optional<StepRow>> FindHighestStep(Database& db, const StepFilter& filter);
 
 absl::Status WritePeak(Database& db, const StepKey& key, Device device,

@@ -8,14 +8,18 @@ rankmem_library(recorder
 target_include_directories(rankmem_recorder SYSTEM PUBLIC ${torch_includes})
 
 rankmem_library(probe
-  SOURCES cpu_hook.cc observer.cc probe.cc relay_process.cc scope_hooks.cc site_finder.cc
-          tensor_memory.cc
-  LINK rankmem_recorder rankmem_torch Threads::Threads)
+  SOURCES cpu_hook.cc graph_watch.cc nccl_memory.cc observer.cc probe.cc relay_process.cc
+          scope_hooks.cc site_finder.cc tensor_memory.cc
+  LINK rankmem_recorder rankmem_torch Threads::Threads ${CMAKE_DL_LIBS})
 if(TARGET rankmem_torch_cuda)
-  target_sources(rankmem_probe PRIVATE cuda_hook.cc cuda_translation.cc)
+  target_sources(rankmem_probe PRIVATE cuda_contexts.cc cuda_hook.cc cuda_translation.cc)
   target_link_libraries(rankmem_probe PUBLIC rankmem_torch_cuda)
 else()
   target_sources(rankmem_probe PRIVATE cuda_absent.cc)
+endif()
+
+if(TARGET rankmem_nccl_header)
+  target_link_libraries(rankmem_probe PRIVATE rankmem_nccl_header)
 endif()
 
 rankmem_library(client SOURCES client.cc LINK rankmem_probe)

@@ -12,6 +12,7 @@
 #include <cstdlib>
 
 #include "client/probe/cuda_hook.h"
+#include "client/probe/nccl_memory.h"
 #include "client/probe/probe.h"
 #include "client/probe/relay_process.h"
 #include "client/probe/tensor_memory.h"
@@ -95,6 +96,14 @@ void Client::Describe(const at::Tensor& tensor, Role role, const std::string& na
   const probe::TensorRole fact{tensor.unsafeGetTensorImpl(),
                                name.empty() ? 0 : probe::TensorName(name)};
   probe::StateRoles(static_cast<ring::Role>(role), {&fact, 1});
+}
+
+void Client::Describe(const std::vector<Communicator>& communicators) const {
+  std::vector<probe::NcclCommunicator> all;
+  for (const auto& [handle, shares_with] : communicators) {
+    if (handle) all.push_back({handle, shares_with});
+  }
+  if (recording_) probe::ReportNccl(all);
 }
 
 void Client::Step(optim::Optimizer& optimizer) const {

@@ -6,6 +6,7 @@
 #include <atomic>
 #include <optional>
 
+#include "client/probe/cuda_contexts.h"
 #include "client/probe/cuda_translation.h"
 #include "client/probe/probe.h"
 #include "client/probe/relay_process.h"
@@ -63,17 +64,25 @@ void ReplaceTotal(Observer& observer, ring::Device device, uint64_t bytes) {
   observer.recorder().Adopt({&stand_ins[device], bytes, device}, /*foreign=*/false, site);
 }
 
+uint64_t LargestFreeBlock(c10::DeviceIndex index) {
+  size_t bytes = 1;  // from 0, the allocator would ask the driver, and could make a context
+  cuda_allocator::cacheInfo(index, &bytes);
+  return bytes == 1 ? 0 : bytes;
+}
+
 void SampleDevice(c10::DeviceIndex index) {
-  constexpr size_t kAllPools = 0;
   const auto stats = cuda_allocator::getDeviceStats(index);
-  const auto allocated = static_cast<uint64_t>(stats.allocated_bytes[kAllPools].current);
-  const auto reserved = static_cast<uint64_t>(stats.reserved_bytes[kAllPools].current);
   if (stats.reserved_bytes[kAllPools].peak == 0) return;
+  const ring::Device device = ring::CudaDevice(index);
+  if (cuda_mode == CudaMode::kTrace) {
+    Report({.device = device,
+            .gauge = ring::Gauge::kLargestFreeBlockBytes,
+            .value = LargestFreeBlock(index)});
+  }
   Observe([&](Observer& observer, ThreadScopes&) {
-    const ring::Device device = ring::CudaDevice(index);
-    if (cuda_mode == CudaMode::kTotalsOnly) ReplaceTotal(observer, device, allocated);
-    observer.recorder().SetReserved(device, reserved);
-    observer.recorder().SetAllocated(device, allocated);
+    if (cuda_mode == CudaMode::kTotalsOnly)
+      ReplaceTotal(observer, device, stats.allocated_bytes[kAllPools].current);
+    TranslateCudaStats(stats, device, observer.recorder());
   });
 }
 
@@ -109,6 +118,7 @@ void AttachCuda() {
 
 void SampleCuda() {
   if (cuda_mode == CudaMode::kDetached || cuda_mode == CudaMode::kNothing || !IsRecording()) return;
+  ReportCudaContexts();
   GiveUpOnError([] {
     for (c10::DeviceIndex index = 0; index < c10::cuda::device_count(); ++index) {
       SampleDevice(index);

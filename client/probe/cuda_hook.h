@@ -8,7 +8,7 @@ namespace rankmem::probe {
 // initialised CUDA, or if this recording follows it already.
 void AttachCuda();
 
-// Records the allocator's own totals for each device in use.
+// Records the allocator's own totals for each device in use, and which devices have a context.
 void SampleCuda();
 
 }  // namespace rankmem::probe

@@ -20,8 +20,11 @@ void TranslateCudaEntry(const cuda_allocator::TraceEntry& entry, Observer& obser
     case Entry::FREE_COMPLETED:
       observer.Free(thread, block.address);
       break;
-    case Entry::SEGMENT_ALLOC:
     case Entry::SEGMENT_MAP:
+      recorder.Report(
+          {.device = block.device, .gauge = ring::Gauge::kExpandableSegments, .value = 1});
+      [[fallthrough]];
+    case Entry::SEGMENT_ALLOC:
       recorder.SetReserved(block.device, recorder.reserved_bytes(block.device) + block.bytes);
       break;
     case Entry::SEGMENT_FREE:
@@ -32,10 +35,25 @@ void TranslateCudaEntry(const cuda_allocator::TraceEntry& entry, Observer& obser
     }
     case Entry::OOM:
       observer.Fail(thread, block);
+      recorder.SetDeviceFree(block.device, entry.addr_);  // this entry has no address
       break;
     default:
       break;
   }
+}
+
+void TranslateCudaStats(const c10::CachingDeviceAllocator::DeviceStats& stats, ring::Device device,
+                        Recorder& recorder) {
+  const auto current = [](const c10::CachingAllocator::StatArray& pools) {
+    return static_cast<uint64_t>(pools[kAllPools].current);
+  };
+  recorder.SetReserved(device, current(stats.reserved_bytes));
+  recorder.SetAllocated(device, current(stats.allocated_bytes));
+  recorder.Report(
+      {.device = device, .gauge = ring::Gauge::kActiveBytes, .value = current(stats.active_bytes)});
+  recorder.Report({.device = device,
+                   .gauge = ring::Gauge::kAllocatorRetries,
+                   .value = static_cast<uint64_t>(stats.num_alloc_retries)});
 }
 
 void TranslateCudaSnapshot(const std::vector<cuda_allocator::SegmentInfo>& segments,

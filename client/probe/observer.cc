@@ -8,6 +8,10 @@ namespace {
 
 constexpr size_t kMaxOpenAnnotations = 32;
 
+bool IsFromEarlierStep(NodeNumber node, const ThreadScopes& thread) {
+  return node.thread == NextNodeNumber().thread && node.sequence < thread.first_sequence_of_step;
+}
+
 }  // namespace
 
 Observer::Observer(ring::Ring& ring, const Interpreter* interpreter)
@@ -54,7 +58,7 @@ void Observer::Free(ThreadScopes& thread, const void* address) {
     thread.fresh_gradient = nullptr;
     if (InGraphTask()) recorder_.RetractRole(address, ring::Role::kGradient);
   }
-  recorder_.Free(address, sites_.CurrentCall(thread));
+  recorder_.Free(address, sites_.CurrentCall(thread), thread.collecting_garbage);
 }
 
 void Observer::Fail(ThreadScopes& thread, const Block& block) {
@@ -125,6 +129,8 @@ void Observer::BeginOperator(ThreadScopes& thread, ScopeHandle handle, std::stri
 
   recorder_.BeginOperator({.site = opened.site, .thread = thread.index});
   for (const Operand& operand : nested ? std::span<const Operand>() : operands) {
+    if (operand.node && IsFromEarlierStep(*operand.node, thread))
+      thread.operators.back().sequence_before = NextNodeNumber().sequence;
     if (operand.leaf) recorder_.StateRole(operand.address, ring::Role::kLeaf, 0);
     recorder_.Access(operand.address, operand.written ? ring::Kind::kWrite : ring::Kind::kRead);
   }
@@ -139,6 +145,8 @@ void Observer::EndOperator(ThreadScopes& thread, ScopeHandle handle) {
   auto& open = thread.operators;
   const auto ended = std::ranges::find(open, handle, &ThreadScopes::Operator::handle);
   for (auto inner = ended; inner != open.end(); ++inner) {
+    if (inner->sequence_before && inner->sequence_before != NextNodeNumber().sequence)
+      recorder_.ExtendGraph(inner->site);
     if (inner->site != 0) recorder_.EndOperator(thread.index);
   }
   open.erase(ended, open.end());
@@ -149,9 +157,10 @@ void Observer::StartTracing(const Schedule& schedule) {
   UpdateOperatorDetail();
 }
 
-void Observer::EndStep() {
+void Observer::EndStep(ThreadScopes& thread) {
   recorder_.EndStep();
-  for (ThreadScopes& thread : threads_) thread.half_seen_caller.reset();
+  thread.first_sequence_of_step = NextNodeNumber().sequence;
+  for (ThreadScopes& each : threads_) each.half_seen_caller.reset();
   policy_.Request(mailbox_.steps_to_trace.exchange(0));
   policy_.BeginStep(recorder_.step());
   UpdateOperatorDetail();

@@ -21,7 +21,8 @@ void SetOperatorDetail(OperatorDetail detail);
 struct Operand {
   const void* address = nullptr;
   bool written = false;
-  bool leaf = false;  // of the autograd graph
+  bool leaf = false;                 // of the autograd graph
+  std::optional<NodeNumber> node{};  // the one that made it
 };
 
 // Everything that one recording knows. The hooks tell it what the calling thread does; it works
@@ -60,7 +61,7 @@ class Observer {
   void EndOperator(ThreadScopes& thread, ScopeHandle handle);
 
   void StartTracing(const Schedule& schedule);
-  void EndStep();
+  void EndStep(ThreadScopes& thread);
 
   // Asks the interpreter for a scan when a model next allocates.
   void WantScan() { scan_wanted_ = interpreter_ != nullptr; }

@@ -13,6 +13,7 @@
 
 #include "client/probe/cpu_hook.h"
 #include "client/probe/cuda_hook.h"
+#include "client/probe/graph_watch.h"
 #include "client/probe/relay_process.h"
 #include "client/probe/scope_hooks.h"
 
@@ -195,8 +196,16 @@ bool Connect(const std::vector<std::string>& command, const Schedule& schedule) 
 
 void EndStep() {
   SampleCuda();
-  Observe([](Observer& observer, ThreadScopes&) { observer.EndStep(); });
+  const uint64_t nodes = CountKeptNodes();
+  Observe([&](Observer& observer, ThreadScopes& thread) {
+    observer.recorder().Report({.gauge = ring::Gauge::kGraphNodes, .value = nodes});
+    observer.EndStep(thread);
+  });
   LookAfterRelay();
+}
+
+void Report(const ring::ReadingRecord& reading) {
+  Observe([&](Observer& observer, ThreadScopes&) { observer.recorder().Report(reading); });
 }
 
 void End() {

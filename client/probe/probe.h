@@ -23,6 +23,7 @@ bool Begin(const Interpreter* interpreter);
 bool Connect(const std::vector<std::string>& command, const Schedule& schedule);
 
 void EndStep();
+void Report(const ring::ReadingRecord& reading);
 
 // Stops recording, and waits a few seconds at most for the relay to deliver the rest.
 void End();

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "client/probe/cuda_hook.h"
+#include "client/probe/nccl_memory.h"
 #include "client/probe/probe.h"
 #include "client/probe/python_interpreter.h"
 #include "client/probe/tensor_memory.h"
@@ -34,6 +35,20 @@ void rankmem_end_step() { probe::EndStep(); }
 void rankmem_end() { probe::End(); }
 
 void rankmem_attach_cuda() { probe::AttachCuda(); }
+
+void rankmem_report_nccl(const probe::NcclCommunicator* communicators, size_t count) {
+  probe::ReportNccl({communicators, count});
+}
+
+void rankmem_report_pinned(uint64_t bytes) {
+  probe::Report({.gauge = ring::Gauge::kPinnedBytes, .value = bytes});
+}
+
+// One of `gc.callbacks`.
+void rankmem_note_collection(const wchar_t* phase, void* /*details*/) {
+  const bool starts = std::wstring_view(phase) == L"start";
+  Observe([&](Observer&, ThreadScopes& thread) { thread.collecting_garbage = starts; });
+}
 
 void rankmem_name_modules(const void* const* modules, const char* const* names, size_t count) {
   Observe([&](Observer& observer, ThreadScopes&) {

@@ -19,7 +19,7 @@ void Recorder::Allocate(const Block& block, const Origin& origin) {
   Insert(block, Kind::kAllocate, {.site = origin.site, .call = origin.call});
 }
 
-void Recorder::Free(const void* address, CallId call) {
+void Recorder::Free(const void* address, CallId call, bool by_collector) {
   CheckpointIfWanted();
   const auto found = live_.find(address);
   if (found == live_.end()) {
@@ -27,7 +27,8 @@ void Recorder::Free(const void* address, CallId call) {
     return;
   }
   const Live& live = found->second;
-  Write({.kind = call != 0 && call == live.call ? Kind::kFreeInCall : Kind::kFree,
+  const Kind later = by_collector ? Kind::kFreeByCollector : Kind::kFree;
+  Write({.kind = call != 0 && call == live.call ? Kind::kFreeInCall : later,
          .time_ns = NowNs(),
          .allocation = live.id});
   if (live.foreign) foreign_.erase(address);
@@ -41,6 +42,10 @@ void Recorder::Fail(const Block& block, const Origin& origin) {
          .site = origin.site,
          .time_ns = NowNs(),
          .bytes = block.bytes});
+}
+
+void Recorder::SetDeviceFree(ring::Device device, uint64_t bytes) {
+  Write({.kind = Kind::kDeviceFree, .device = device, .bytes = bytes});
 }
 
 void Recorder::Adopt(const Block& block, bool foreign, ring::SiteId site) {
@@ -131,6 +136,10 @@ void Recorder::SetReserved(ring::Device device, uint64_t bytes) {
 
 void Recorder::SetAllocated(ring::Device device, uint64_t bytes) {
   Write({.kind = Kind::kAllocated, .device = device, .bytes = bytes});
+}
+
+void Recorder::Report(const ring::ReadingRecord& reading) {
+  outbox_.Write(std::bit_cast<ring::Record>(reading));
 }
 
 void Recorder::EndStep() {

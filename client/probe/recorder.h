@@ -35,8 +35,10 @@ class Recorder {
   Recorder(ring::Ring& ring, const Dictionary& dictionary);
 
   void Allocate(const Block& block, const Origin& origin);
-  void Free(const void* address, CallId call);
+  void Free(const void* address, CallId call, bool by_collector = false);
   void Fail(const Block& block, const Origin& origin);
+  // What the device had free at the last failure.
+  void SetDeviceFree(ring::Device device, uint64_t bytes);
 
   // Counts memory that no hook saw being allocated, unless it is counted already. If no hook will
   // see it freed either, it is `foreign` and lasts until a scan no longer adopts it.
@@ -52,10 +54,12 @@ class Recorder {
   void BeginOperator(const Origin& origin);
   void Access(const void* address, ring::Kind read_or_write);
   void EndOperator(uint16_t thread);
+  void ExtendGraph(ring::SiteId site) { Write({.kind = ring::Kind::kExtendGraph, .site = site}); }
 
   uint64_t reserved_bytes(ring::Device device) { return reserved_bytes_[device]; }
   void SetReserved(ring::Device device, uint64_t bytes);
   void SetAllocated(ring::Device device, uint64_t bytes);
+  void Report(const ring::ReadingRecord& reading);
 
   void EndStep();
   uint64_t step() const { return step_; }

@@ -6,6 +6,7 @@
 #include <torch/csrc/autograd/functions/accumulate_grad.h>
 #include <torch/csrc/autograd/graph_task.h>
 
+#include "client/probe/graph_watch.h"
 #include "client/probe/probe.h"
 #include "client/probe/tensor_memory.h"
 
@@ -35,6 +36,7 @@ void OnAnnotationEnd(const at::RecordFunction& scope, at::ObserverContext* /*unu
 Context OnNodeBegin(const at::RecordFunction& scope) {
   std::optional<NodeNumber> number;
   if (scope.seqNr() >= 0) number = {scope.forwardThreadId(), static_cast<uint64_t>(scope.seqNr())};
+  NoteRunningNode();
   Observe([&](Observer& observer, ThreadScopes& thread) {
     observer.BeginNode(thread, &scope, scope.name(), number);
   });
@@ -62,6 +64,13 @@ void OnNodeEnd(const at::RecordFunction& scope, at::ObserverContext* /*unused*/)
   Observe([&](Observer&, ThreadScopes& thread) { Observer::EndNode(thread, &scope); });
 }
 
+// Not by `grad_fn()`, which may make a view's node anew.
+std::optional<NodeNumber> MakerOf(const c10::TensorImpl& tensor) {
+  const auto* meta = dynamic_cast<const torch::autograd::AutogradMeta*>(tensor.autograd_meta());
+  if (!meta || !meta->grad_fn_) return std::nullopt;
+  return NodeNumber{meta->grad_fn_->thread_id(), meta->grad_fn_->sequence_nr()};
+}
+
 // NOLINTNEXTLINE(misc-no-recursion): as deep as the lists of a schema
 void AddOperands(const c10::IValue& argument, bool written, Operands& operands) {
   if (argument.isList()) {
@@ -73,7 +82,7 @@ void AddOperands(const c10::IValue& argument, bool written, Operands& operands) 
   if (impl.is_wrapped_number()) return;
   const bool leaf = impl.requires_grad() && tensor.is_leaf();
   for (c10::StorageImpl* storage : StoragesOf(impl)) {
-    operands.push_back({AddressOf(*storage), written, leaf});
+    operands.push_back({AddressOf(*storage), written, leaf, MakerOf(impl)});
   }
 }
 

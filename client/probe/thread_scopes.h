@@ -34,6 +34,8 @@ struct ThreadScopes {
     uint64_t caller = 0;  // equal for an operator and those that it calls itself
     CallId call = 0;
     ring::SiteId site = 0;  // set if it is traced
+    // If an operand's graph is from an earlier step: the number of the thread's next node.
+    std::optional<uint64_t> sequence_before{};
   };
 
   uint16_t index = 0;
@@ -52,6 +54,8 @@ struct ThreadScopes {
   std::optional<uint64_t> half_seen_caller{};
 
   uint64_t stamped_sequence = 0;
+  uint64_t first_sequence_of_step = 0;  // known for the thread that ends the steps
+  bool collecting_garbage = false;
   // Became a `.grad` in the last node. If a hook replaces it at once, it was only copied from.
   const void* fresh_gradient = nullptr;
 };

@@ -17,7 +17,7 @@ struct Schedule {
 };
 
 // Decides when operators are recorded: in the first steps, by the user's schedule, on request, and
-// from a new site on to the end of the next step, if that stays within 1% of all steps.
+// within 1% of all steps: from a new site on to the end of the next step, and now and then.
 class TracePolicy {
  public:
   static constexpr uint64_t kFirstSteps = 3;
@@ -29,13 +29,17 @@ class TracePolicy {
   void Start(const Schedule& schedule);
   void BeginStep(uint64_t step);
   void Request(uint64_t steps);
-  void NoteNewSite();
+  void NoteNewSite() { Spend(); }
   void NoteOperator();
   void GiveUpOnStep() { operators_left_ = 0; }
 
  private:
   static constexpr int kStepsToEarnATrace = 200;  // a trace spans two steps
+  static constexpr uint64_t kStepsBetweenTraces = 1000;
   static constexpr int kMaxSavings = 3 * kStepsToEarnATrace;
+
+  // Traces the rest of this step and the next, if that is within the budget.
+  void Spend();
 
   bool started_ = false;
   Schedule schedule_;

@@ -35,6 +35,7 @@ void Baseline::Apply(const wire::Event& event) {
       break;
     case v1::EVENT_KIND_FREE:
     case v1::EVENT_KIND_FREE_IN_CALL:
+    case v1::EVENT_KIND_FREE_BY_COLLECTOR:
       live_.erase(event.allocation);
       break;
     case v1::EVENT_KIND_ROLE:

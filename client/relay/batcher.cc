@@ -1,12 +1,13 @@
 #include "client/relay/batcher.h"
 
 #include <bit>
+#include "client/ring/ring.h"
 
 namespace rankmem::relay {
 
 using ring::Kind;
 
-static_assert(static_cast<int>(Kind::kUnmatchedFree) == v1::EVENT_KIND_UNMATCHED_FREE);
+static_assert(static_cast<int>(Kind::kDeviceFree) == v1::EventKind_MAX);
 static_assert(static_cast<int>(ring::Role::kLeaf) == v1::Role_MAX);
 static_assert(static_cast<int>(ring::FrameKind::kTensor) == v1::FrameKind_MAX);
 
@@ -17,27 +18,51 @@ void Batcher::Add(const ring::Record& record) {
     AddSite(std::bit_cast<ring::SiteRecord>(record));
   } else if (record.kind == Kind::kCheckpoint) {
     Restart(std::bit_cast<ring::CheckpointRecord>(record));
+  } else if (record.kind == Kind::kReading) {
+    sampler_.Note(std::bit_cast<ring::ReadingRecord>(record));
   } else if (v1::EventKind_IsValid(static_cast<int>(record.kind))) {
-    writer_.AddEvent({.kind = static_cast<v1::EventKind>(record.kind),
-                      .time_ns = record.time_ns,
-                      .allocation = record.allocation,
-                      .bytes = record.bytes,
-                      .site = record.site,
-                      .device = record.device,
-                      .value = record.value});
+    AddEvent(record);
   }
   if (writer_.full()) Flush();
 }
 
 void Batcher::Flush() {
-  if (!writer_.empty()) sink_(writer_.Take());
+  if (!writer_.empty()) sink_(Take());
 }
 
-void Batcher::End(v1::Ending ending, uint64_t lost_events) {
-  v1::Batch batch = writer_.Take();
+void Batcher::End(v1::Ending ending, uint64_t lost_events, std::optional<uint32_t> signal) {
+  readings_due_ns_ = 0;
+  v1::Batch batch = Take();
   batch.set_ending(ending);
   batch.set_lost_events(lost_events);
+  if (signal) batch.set_signal(*signal);
+  batch.set_end_ns(ring::NowNs());
   sink_(std::move(batch));
+}
+
+void Batcher::AddEvent(const ring::Record& record) {
+  if (record.kind == Kind::kReserved) sampler_.NoteReserved(record.device, record.bytes);
+  if (record.kind == Kind::kEndStep) {
+    ++steps_;
+    readings_due_ns_ = 0;
+  }
+  writer_.AddEvent({.kind = static_cast<v1::EventKind>(record.kind),
+                    .time_ns = record.time_ns,
+                    .allocation = record.allocation,
+                    .bytes = record.bytes,
+                    .site = record.site,
+                    .device = record.device,
+                    .value = record.value});
+}
+
+v1::Batch Batcher::Take() {
+  constexpr int64_t kReadingIntervalNs = 1'000'000'000;
+  v1::Batch batch = writer_.Take();
+  if (const int64_t now_ns = ring::NowNs(); now_ns >= readings_due_ns_) {
+    *batch.mutable_readings() = sampler_.Read();
+    readings_due_ns_ = now_ns + kReadingIntervalNs;
+  }
+  return batch;
 }
 
 void Batcher::AddText(const ring::TextRecord& piece) {

@@ -1,35 +1,46 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <utility>
 
+#include "client/relay/sampler.h"
 #include "client/ring/record.h"
 #include "proto/wire/batch.h"
 
 namespace rankmem::relay {
 
-// Turns a ring's records into batches, and hands each to a sink as it fills.
+// Turns a ring's records into batches, and hands each to a sink as it fills. The last batch of a
+// step has the readings, and so has one now and then in a long step.
 class Batcher {
  public:
   using Sink = std::function<void(v1::Batch)>;
 
-  Batcher(uint64_t first_sequence, Sink sink) : sink_(std::move(sink)), writer_(first_sequence) {}
+  Batcher(uint64_t first_sequence, Sampler& sampler, Sink sink)
+      : sampler_(sampler), sink_(std::move(sink)), writer_(first_sequence) {}
 
   void Add(const ring::Record& record);
   // Hands over the current batch, unless it is empty.
   void Flush();
   // Hands over the stream's last batch.
-  void End(v1::Ending ending, uint64_t lost_events);
+  void End(v1::Ending ending, uint64_t lost_events, std::optional<uint32_t> signal);
+
+  uint64_t steps() const { return steps_; }
 
  private:
+  void AddEvent(const ring::Record& record);
+  v1::Batch Take();
   void AddText(const ring::TextRecord& piece);
   void AddSite(const ring::SiteRecord& site);
   void Restart(const ring::CheckpointRecord& record);
 
+  Sampler& sampler_;
   Sink sink_;
   wire::BatchWriter writer_;
   std::string text_;  // the pieces so far
+  uint64_t steps_ = 0;
+  int64_t readings_due_ns_ = 0;
 };
 
 }  // namespace rankmem::relay

@@ -4,7 +4,6 @@
 #include <fmt/format.h>
 
 #include <array>
-#include <cstdlib>
 
 namespace rankmem::relay {
 namespace {
@@ -62,11 +61,6 @@ std::string FindLaunch(const Place& place, const Environment& environment,
 }
 
 }  // namespace
-
-std::string ProcessEnvironment(const char* name) {
-  const char* value = std::getenv(name);
-  return value ? value : "";
-}
 
 std::string RunNameFrom(const Environment& environment) {
   if (std::string name = environment("RANKMEM_RUN"); !name.empty()) return name;

@@ -12,7 +12,6 @@ namespace rankmem::relay {
 
 // Returns a variable's value, or the empty string.
 using Environment = std::function<std::string(const char* name)>;
-std::string ProcessEnvironment(const char* name);
 
 struct Place {
   uint32_t rank = 0;

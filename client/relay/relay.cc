@@ -14,9 +14,11 @@
 #include <fstream>
 
 #include "client/relay/batcher.h"
+#include "client/relay/exit_watch.h"
 #include "client/relay/uplink.h"
 #include "client/ring/ring.h"
 #include "proto/wire/protocol.h"
+#include "proto/wire/settings.h"
 
 namespace rankmem::relay {
 namespace {
@@ -46,7 +48,7 @@ void CloseInheritedFiles() {
 }
 
 void HoldRelayLock() {
-  const std::string path = ProcessEnvironment(kRelayLockVariable);
+  const std::string path = wire::Setting(kRelayLockVariable);
   if (const int fd = open(path.c_str(), O_RDONLY | O_CLOEXEC); fd >= 0) {
     flock(fd, LOCK_SH | LOCK_NB);
   }
@@ -66,7 +68,7 @@ absl::StatusOr<v1::Hello> MakeHello(const RelayOptions& options, pid_t rank_pid)
   utsname system{};
   uname(&system);
   const std::string host = wire::ValidUtf8(system.nodename);
-  const absl::StatusOr<Identity> identity = Identify(options.hints, ProcessEnvironment, host);
+  const absl::StatusOr<Identity> identity = Identify(options.hints, wire::Setting, host);
   if (!identity.ok()) return identity.status();
   v1::Hello hello;
   hello.set_protocol_version(wire::kProtocolVersion);
@@ -98,11 +100,11 @@ std::unique_ptr<Destination> ChooseDestination(const RelayOptions& options,
                                                const wire::ClientSecurity& security,
                                                const v1::Hello& hello, ring::Mailbox& mailbox) {
   std::string address = options.aggregator;
-  if (const std::string folder = ProcessEnvironment(kRecordVariable);
+  if (const std::string folder = wire::Setting(kRecordVariable);
       address.empty() && !folder.empty()) {
     return RecordTo(folder, hello, mailbox.last_sequence + 1, TellRank);
   }
-  if (address.empty()) address = ProcessEnvironment("RANKMEM_AGGREGATOR");
+  if (address.empty()) address = wire::Setting("RANKMEM_AGGREGATOR");
   const auto on_response = [&mailbox](const v1::IngestResponse& response) {
     if (response.send_checkpoint()) mailbox.checkpoint_wanted = true;
     if (response.trace_steps() > 0) mailbox.steps_to_trace = response.trace_steps();
@@ -125,23 +127,35 @@ void ClaimStream(ring::Mailbox& mailbox, v1::Hello& hello) {
   hello.set_stream_id(mailbox.stream_id);
 }
 
-void Relay(ring::Ring& ring, Destination& destination) {
+// The first steps are followed closely, so that even a short job has readings of each.
+int IntervalAfter(uint64_t steps, size_t records_moved, const ring::Ring& ring) {
+  constexpr uint64_t kEarlySteps = 64;
+  if (records_moved > ring.capacity() / 8) return 1;
+  return steps < kEarlySteps && records_moved > 0 ? kFlushIntervalMs / 5 : kFlushIntervalMs;
+}
+
+void Relay(ring::Ring& ring, pid_t rank_pid, Destination& destination) {
   ring::Mailbox& mailbox = ring.mailbox();
-  Batcher batcher(mailbox.last_sequence + 1, [&](const v1::Batch& batch) {
+  const ExitWatch exit_watch(rank_pid);
+  Sampler sampler(rank_pid);
+  Batcher batcher(mailbox.last_sequence + 1, sampler, [&](const v1::Batch& batch) {
     mailbox.last_sequence = batch.sequence();
     destination.Send(batch);
   });
-  for (bool busy = true; !RankEndsWithin(busy ? 1 : kFlushIntervalMs);) {
+  for (int interval_ms = 1; !RankEndsWithin(interval_ms);) {
     const size_t moved =
         destination.has_room() ? MoveRecords(ring, batcher) + MoveRecords(ring, batcher) : 0;
-    busy = moved > ring.capacity() / 8;
+    interval_ms = IntervalAfter(batcher.steps(), moved, ring);
     batcher.Flush();
     destination.Poll();
     mailbox.unconfirmed_events = destination.unconfirmed_events();
   }
+
+  const bool stopped = mailbox.stopped;
+  const std::optional<uint32_t> signal = stopped ? std::nullopt : exit_watch.Signal();
   while (MoveRecords(ring, batcher) > 0) {
   }
-  batcher.End(mailbox.stopped ? v1::ENDING_STOPPED : v1::ENDING_VANISHED, mailbox.lost_events);
+  batcher.End(stopped ? v1::ENDING_STOPPED : v1::ENDING_VANISHED, mailbox.lost_events, signal);
   destination.Finish();
 }
 
@@ -170,7 +184,7 @@ int RunRelay(const RelayOptions& options) {
 
   ClaimStream(ring->mailbox(), *hello);
   const auto destination = ChooseDestination(options, *security, *hello, ring->mailbox());
-  Relay(*ring, *destination);
+  Relay(*ring, rank_pid, *destination);
   shutdown(ring::kRelayLifelineFd, SHUT_RDWR);  // the rank need not wait for gRPC to wind down
   return 0;
 }

@@ -8,6 +8,7 @@
 #include "client/relay/identity.h"
 #include "proto/wire/protocol.h"
 #include "proto/wire/recording.h"
+#include "proto/wire/settings.h"
 
 namespace rankmem::relay {
 namespace {
@@ -17,8 +18,8 @@ namespace fs = std::filesystem;
 constexpr std::chrono::days kKeptInCache{30};
 
 fs::path UserCache() {
-  const fs::path chosen = ProcessEnvironment("XDG_CACHE_HOME");
-  return (chosen.empty() ? fs::path(ProcessEnvironment("HOME")) / ".cache" : chosen) / "rankmem";
+  const fs::path chosen = wire::Setting("XDG_CACHE_HOME");
+  return (chosen.empty() ? fs::path(wire::Setting("HOME")) / ".cache" : chosen) / "rankmem";
 }
 
 // A job that is always run without an aggregator must not fill the user's home.
@@ -38,7 +39,7 @@ void RemoveOldRecordings(const fs::path& root) {
 }
 
 fs::path FolderFor(const std::string& run) {
-  fs::path root = ProcessEnvironment("RANKMEM_SPOOL_DIR");
+  fs::path root = wire::Setting("RANKMEM_SPOOL_DIR");
   if (root.empty()) RemoveOldRecordings(root = UserCache() / "unsent");
   std::error_code ignored;
   return fs::absolute(root / ("run-" + wire::PercentEncode(run.substr(0, 80))), ignored);
@@ -48,9 +49,9 @@ fs::path FolderFor(const std::string& run) {
 
 std::unique_ptr<Spool> MakeSpool() {
   std::error_code ignored;
-  const fs::path chosen = ProcessEnvironment("RANKMEM_SPOOL_DIR");
+  const fs::path chosen = wire::Setting("RANKMEM_SPOOL_DIR");
   uint32_t mebibytes = 0;
-  if (!absl::SimpleAtoi(ProcessEnvironment("RANKMEM_SPOOL_MIB"), &mebibytes)) mebibytes = 1024;
+  if (!absl::SimpleAtoi(wire::Setting("RANKMEM_SPOOL_MIB"), &mebibytes)) mebibytes = 1024;
   return std::make_unique<Spool>(chosen.empty() ? fs::temp_directory_path(ignored) : chosen,
                                  uint64_t{mebibytes} << 20U);
 }

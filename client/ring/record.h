@@ -28,10 +28,26 @@ enum class Kind : uint8_t {
   kReserved = 14,
   kAllocated = 15,
   kUnmatchedFree = 16,
+  kFreeByCollector = 18,
+  kExtendGraph = 19,
+  kDeviceFree = 20,
   // The kinds from here on are not events, and have layouts of their own.
   kText = 128,
   kSite = 129,
   kCheckpoint = 130,
+  kReading = 131,
+};
+
+// What a ReadingRecord measures. rankmem/v1/readings.proto has the same names.
+enum class Gauge : uint16_t {
+  kPinnedBytes = 1,
+  kGraphNodes = 2,
+  kUuid = 3,
+  kActiveBytes = 4,
+  kLargestFreeBlockBytes = 5,
+  kAllocatorRetries = 6,
+  kExpandableSegments = 7,
+  kNcclBytes = 8,  // 0 if that is not known
 };
 
 enum class Role : uint8_t {
@@ -104,7 +120,17 @@ struct CheckpointRecord {
   uint64_t step = 0;
 };
 
-static_assert(sizeof(Record) == 32 && sizeof(TextRecord) == 32 && sizeof(SiteRecord) == 32 &&
-              sizeof(CheckpointRecord) == 32);
+// The latest value of a gauge.
+struct ReadingRecord {
+  Kind kind = Kind::kReading;
+  Device device = kCpu;
+  Gauge gauge;
+  uint32_t unused = 0;
+  uint64_t value = 0;
+  std::array<uint8_t, 16> uuid{};
+};
+
+static_assert(sizeof(Record) == 32 && sizeof(ReadingRecord) == 32 && sizeof(TextRecord) == 32 &&
+              sizeof(SiteRecord) == 32 && sizeof(CheckpointRecord) == 32);
 
 }  // namespace rankmem::ring

@@ -25,14 +25,16 @@ constexpr auto kLayouts = [] {
   of[v1::EVENT_KIND_ALLOCATE] = of[v1::EVENT_KIND_ADOPT] = {
       .new_allocation = true, .size = true, .site = true, .device = true};
   of[v1::EVENT_KIND_FREE] = of[v1::EVENT_KIND_FREE_IN_CALL] = {.allocation = true};
+  of[v1::EVENT_KIND_FREE_BY_COLLECTOR] = {.allocation = true};
   of[v1::EVENT_KIND_READ] = of[v1::EVENT_KIND_WRITE] = {.allocation = true};
   of[v1::EVENT_KIND_RESTORE] = {.allocation = true, .size = true, .site = true, .device = true};
   of[v1::EVENT_KIND_ROLE] = {.allocation = true, .site = true, .value = true};
   of[v1::EVENT_KIND_CATEGORY] = {.allocation = true, .value = true};
   of[v1::EVENT_KIND_SWITCH_THREAD] = {.value = true};
-  of[v1::EVENT_KIND_BEGIN_OPERATOR] = {.site = true};
+  of[v1::EVENT_KIND_BEGIN_OPERATOR] = of[v1::EVENT_KIND_EXTEND_GRAPH] = {.site = true};
   of[v1::EVENT_KIND_FAIL] = {.size = true, .site = true, .device = true};
   of[v1::EVENT_KIND_RESERVED] = of[v1::EVENT_KIND_ALLOCATED] = {.size = true, .device = true};
+  of[v1::EVENT_KIND_DEVICE_FREE] = {.size = true, .device = true};
   return of;
 }();
 

@@ -8,17 +8,13 @@
 #include <cstdlib>
 #include <cstring>
 #include <fstream>
+#include "proto/wire/settings.h"
 
 namespace rankmem::wire {
 namespace {
 
 constexpr size_t kMaxTokenBytes = 512;
 constexpr std::streamsize kMaxFileBytes = 1'000'000;
-
-std::string Setting(const std::string& name) {
-  const char* value = std::getenv(name.c_str());
-  return value ? value : "";
-}
 
 absl::StatusOr<std::string> ReadSmallFile(const std::string& file) {
   std::ifstream stream(file, std::ios::binary);

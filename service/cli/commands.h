@@ -37,6 +37,7 @@ struct ServeOptions {
   rpc::SecurityOptions security{};
   std::string max_size{};
   std::string max_age{};
+  std::vector<std::string> thresholds{};
 };
 
 struct RunOptions {
@@ -70,6 +71,9 @@ absl::Status ListSteps(const Query& query);
 absl::Status Compare(const Query& query, std::optional<double> min_excess_ratio);
 // `by` is category, site, module or op. A table has `top` rows at most.
 absl::Status Peak(const Query& query, const std::string& by, size_t top);
+absl::Status Usage(const Query& query);
+// `thresholds` are settings such as `leak=0.05`.
+absl::Status Diagnose(const Query& query, const std::vector<std::string>& thresholds);
 absl::Status Timeline(const Query& query, std::optional<uint32_t> points);
 absl::Status Tree(const Query& query, const TreeOptions& options);
 absl::Status Trace(const Query& query, uint32_t steps);

@@ -7,6 +7,7 @@
 #include <functional>
 #include <string>
 
+#include "aggregator/diagnose/thresholds.h"
 #include "service/rpc/address.h"
 
 namespace rankmem::cli {
@@ -55,6 +56,17 @@ inline CLI::Option* AddDataDirectory(CLI::App& command, std::string& value) {
                   "Where runs are stored; by default RANKMEM_DATA_DIR, else ~/.local/share/rankmem")
       ->type_name("DIR")
       ->check(CheckNotEmpty);
+}
+
+inline void AddThresholds(CLI::App& command, std::vector<std::string>& settings) {
+  command
+      .add_option("--threshold", settings,
+                  "What it takes to report a finding, such as leak=0.05; or RANKMEM_THRESHOLDS")
+      ->type_name("NAME=NUMBER")
+      ->allow_extra_args(false)
+      ->check([](const std::string& setting) {
+        return std::string(diagnose::ParseThresholds({setting}).status().message());
+      });
 }
 
 inline CLI::Option* AddPath(CLI::App& command, const std::string& flag, std::string& value,

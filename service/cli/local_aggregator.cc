@@ -5,6 +5,7 @@
 #include "aggregator/model/status_macros.h"
 #include "aggregator/store/data_directory.h"
 #include "client/relay/identity.h"
+#include "proto/wire/settings.h"
 #include "service/cli/output.h"
 #include "service/cli/quantities.h"
 
@@ -39,8 +40,8 @@ void LocalAggregator::Maintain() {
 
 absl::StatusOr<store::Retention> RetentionFrom(std::string max_size, std::string max_age) {
   store::Retention retention;
-  if (max_size.empty()) max_size = relay::ProcessEnvironment("RANKMEM_MAX_SIZE");
-  if (max_age.empty()) max_age = relay::ProcessEnvironment("RANKMEM_MAX_AGE");
+  if (max_size.empty()) max_size = wire::Setting("RANKMEM_MAX_SIZE");
+  if (max_age.empty()) max_age = wire::Setting("RANKMEM_MAX_AGE");
   if (!max_size.empty()) {
     RANKMEM_ASSIGN_OR_RETURN(retention.max_bytes, ParseBytes(max_size));
   }

@@ -33,7 +33,9 @@ class CommandLine {
     AddServe();
     AddLists();
     AddCompare();
+    AddDiagnose();
     AddPeak();
+    AddUsage();
     AddTimeline();
     AddTree();
     AddTrace();
@@ -143,6 +145,7 @@ class CommandLine {
         ->type_name("TIME")
         ->check(CheckBy(ParseAge));
 
+    AddThresholds(command, serve_.thresholds);
     rpc::SecurityOptions& security = serve_.security;
     AddPath(command, "--ingest-token-file", security.ingest_token,
             "Needed to send, import and delete; or RANKMEM_INGEST_TOKEN");
@@ -180,6 +183,20 @@ class CommandLine {
         .add_option("--min-excess-ratio", min_excess_ratio_,
                     "An outlier exceeds the median by this share of it; by default 0.01")
         ->type_name("RATIO");
+  }
+
+  void AddDiagnose() {
+    CLI::App& command = AddRunQuery("diagnose", "Say what is wrong, and what would lower the peak",
+                                    [this] { return Diagnose(query_, thresholds_); });
+    command.remove_option(command.get_option("--device"));
+    AddThresholds(command, thresholds_);
+  }
+
+  void AddUsage() {
+    CLI::App& command = AddRunQuery("usage", "Account for all of a rank's GPU and host memory",
+                                    [this] { return Usage(query_); });
+    AddNumber(command, "--rank", query_.rank, "By default the one with the highest peak");
+    AddStepChoice(command);
   }
 
   void AddPeak() {
@@ -308,6 +325,7 @@ class CommandLine {
   relay::RelayOptions relay_;
   Query query_;
   std::optional<double> min_excess_ratio_;
+  std::vector<std::string> thresholds_;
   std::string by_;
   size_t top_ = 15;
   std::optional<uint32_t> points_;

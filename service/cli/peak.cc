@@ -64,8 +64,8 @@ std::string GroupsView(const google::protobuf::RepeatedPtrField<v1::Group>& grou
 absl::Status Peak(const Query& query, const std::string& by, size_t top) {
   auto request = RequestFor<v1::ExplainPeakRequest>(query);
   v1::Grouping grouping = v1::GROUPING_UNSPECIFIED;
-  v1::Grouping_Parse("GROUPING_" + absl::AsciiStrToUpper(by), &grouping);
-  request.set_by(grouping);
+  if (v1::Grouping_Parse("GROUPING_" + absl::AsciiStrToUpper(by), &grouping))
+    request.set_by(grouping);
   RANKMEM_ASSIGN_OR_RETURN(const auto response,
                            Connect(query.source).CallForAll(&Stub::ExplainPeak, request));
   if (query.json) return PrintJson(response);

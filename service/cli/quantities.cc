@@ -2,10 +2,14 @@
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/numbers.h>
+#include <absl/strings/str_split.h>
 #include <fmt/format.h>
 
 #include <map>
 #include <optional>
+
+#include "aggregator/diagnose/thresholds.h"
+#include "proto/wire/settings.h"
 
 namespace rankmem::cli {
 namespace {
@@ -41,6 +45,16 @@ absl::StatusOr<int64_t> ParseAge(const std::string& text) {
   const auto nanoseconds = Measure(text, {{"s", 1e9}, {"m", 60e9}, {"h", 3600e9}, {"d", 86'400e9}});
   if (nanoseconds) return static_cast<int64_t>(*nanoseconds);
   return absl::InvalidArgumentError(fmt::format("'{}' is not a time such as 90d or 12h", text));
+}
+
+absl::StatusOr<v1::Thresholds> ThresholdsFrom(const std::vector<std::string>& settings) {
+  std::vector<std::string> all =
+      absl::StrSplit(wire::Setting("RANKMEM_THRESHOLDS"), absl::ByAnyChar(", "), absl::SkipEmpty());
+  if (const auto variable = diagnose::ParseThresholds(all); !variable.ok())
+    return absl::InvalidArgumentError("in RANKMEM_THRESHOLDS, " +
+                                      std::string(variable.status().message()));
+  all.insert(all.end(), settings.begin(), settings.end());
+  return diagnose::ParseThresholds(all);
 }
 
 absl::StatusOr<Threshold> Threshold::Parse(const std::string& text) {

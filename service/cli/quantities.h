@@ -5,6 +5,9 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
+
+#include "rankmem/v1/findings.pb.h"
 
 namespace rankmem::cli {
 
@@ -12,6 +15,9 @@ namespace rankmem::cli {
 absl::StatusOr<uint64_t> ParseBytes(const std::string& text);
 // Such as `90d`, `12h`, `30m` and `5s`; in nanoseconds.
 absl::StatusOr<int64_t> ParseAge(const std::string& text);
+
+// Those of RANKMEM_THRESHOLDS, and then `settings`.
+absl::StatusOr<v1::Thresholds> ThresholdsFrom(const std::vector<std::string>& settings);
 
 // How much a peak may grow: a share of it, or a number of bytes.
 class Threshold {

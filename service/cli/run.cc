@@ -10,16 +10,17 @@
 
 #include "aggregator/model/status_macros.h"
 #include "client/relay/relay.h"
+#include "proto/wire/settings.h"
 #include "service/cli/child.h"
 #include "service/cli/local_aggregator.h"
 #include "service/cli/output.h"
+#include "service/cli/quantities.h"
 #include "service/cli/summary.h"
 
 namespace rankmem::cli {
 namespace {
 
 namespace fs = std::filesystem;
-using relay::ProcessEnvironment;
 
 // Longer than any relay takes once its rank is gone. A rank can outlive the command, though.
 constexpr absl::Duration kPatienceForRelays = absl::Seconds(15);
@@ -56,7 +57,7 @@ class RelayLock {
 
 std::string NameFor(const RunOptions& options) {
   if (!options.run.empty()) return options.run;
-  if (std::string name = relay::RunNameFrom(ProcessEnvironment); !name.empty()) return name;
+  if (std::string name = relay::RunNameFrom(wire::Setting); !name.empty()) return name;
   const auto script = std::ranges::find_if(
       options.command, [](const std::string& word) { return word.ends_with(".py"); });
   std::string name =
@@ -77,11 +78,10 @@ absl::StatusOr<std::map<std::string, std::string>> Injection() {
     return absl::NotFoundError(
         fmt::format("{} is missing; install rankmem again", expected.string()));
   }
-  const std::string python_path = ProcessEnvironment("PYTHONPATH");
+  const std::string python_path = wire::Setting("PYTHONPATH");
   std::map<std::string, std::string> variables = {
       {"PYTHONPATH", python_path.empty() ? folder : folder + ":" + python_path}};
-  if (ProcessEnvironment("RANKMEM_EXECUTABLE").empty())
-    variables["RANKMEM_EXECUTABLE"] = executable;
+  if (wire::Setting("RANKMEM_EXECUTABLE").empty()) variables["RANKMEM_EXECUTABLE"] = executable;
   return variables;
 }
 
@@ -101,12 +101,14 @@ absl::Status ChooseDestination(const RunOptions& options, std::optional<LocalAgg
     variables["RANKMEM_AGGREGATOR"] = options.source.aggregator;
   } else {
     RANKMEM_ASSIGN_OR_RETURN(const store::Retention retention, RetentionFrom("", ""));
+    RANKMEM_ASSIGN_OR_RETURN(const v1::Thresholds thresholds, ThresholdsFrom({}));
     RANKMEM_ASSIGN_OR_RETURN(local,
                              LocalAggregator::Open({DataDirectory(options.source.data_directory),
                                                     options.listen,
                                                     options.metrics_listen,
                                                     {.insecure = options.insecure},
-                                                    retention}));
+                                                    retention,
+                                                    thresholds}));
     variables["RANKMEM_AGGREGATOR"] = local->address();
     if (local->is_own()) variables["RANKMEM_TLS"] = "off";
   }

@@ -5,6 +5,7 @@
 #include "aggregator/model/status_macros.h"
 #include "service/cli/local_aggregator.h"
 #include "service/cli/output.h"
+#include "service/cli/quantities.h"
 #include "service/rpc/server.h"
 
 namespace rankmem::cli {
@@ -22,9 +23,10 @@ absl::Status Serve(const ServeOptions& options) {
 
   const std::filesystem::path directory = DataDirectory(options.data_directory);
   RANKMEM_ASSIGN_OR_RETURN(const auto retention, RetentionFrom(options.max_size, options.max_age));
+  RANKMEM_ASSIGN_OR_RETURN(const auto thresholds, ThresholdsFrom(options.thresholds));
   RANKMEM_ASSIGN_OR_RETURN(const auto server,
                            rpc::Server::Start({directory, options.listen, options.metrics_listen,
-                                               options.security, retention}));
+                                               options.security, retention, thresholds}));
   spdlog::info("storing runs in {}", wire::Printable(directory.string()));
   spdlog::info("serving metrics at http://{}/metrics", server->metrics_address());
   spdlog::info("listening on {}", server->address());

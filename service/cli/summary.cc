@@ -7,6 +7,7 @@
 
 #include "aggregator/model/status_macros.h"
 #include "service/cli/output.h"
+#include "service/cli/quantities.h"
 #include "service/cli/text.h"
 #include "service/cli/views.h"
 
@@ -41,10 +42,15 @@ absl::StatusOr<std::string> Summary::Write(const std::string& name) const {
   v1::CompareRanksRequest request;
   request.set_run(run.name());
   RANKMEM_ASSIGN_OR_RETURN(const auto comparison, client.Call(&Stub::CompareRanks, request));
-  std::string text = fmt::format(
-      "\nrankmem: run '{}' had {} and {}. Its highest peak was in step {}:\n\n{}\n",
-      wire::Printable(run.name()), Count(run.ranks(), "rank"), Count(run.steps(), "step"),
-      comparison.step(), ComparisonView(client, comparison));
+  v1::DiagnoseRequest question;
+  question.set_run(run.name());
+  RANKMEM_ASSIGN_OR_RETURN(*question.mutable_thresholds(), ThresholdsFrom({}));
+  RANKMEM_ASSIGN_OR_RETURN(const auto diagnosis, client.Call(&Stub::Diagnose, question));
+  std::string text =
+      fmt::format("\nrankmem: run '{}' had {} and {}. Its highest peak was in step {}:\n\n{}{}\n",
+                  wire::Printable(run.name()), Count(run.ranks(), "rank"),
+                  Count(run.steps(), "step"), comparison.step(), ComparisonView(client, comparison),
+                  DiagnosisView(diagnosis, /*sites_of_a_saving=*/0));
   if (run.steps() == 0)
     text += "No optimizer finished a step. A loop without one can call rankmem.step().\n";
   if (new_attempts(run) > 1) {

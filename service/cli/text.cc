@@ -1,24 +1,15 @@
 #include "service/cli/text.h"
 
+#include <absl/strings/str_split.h>
 #include <absl/time/time.h>
 #include <fmt/format.h>
 
 #include <filesystem>
+#include <vector>
+
+#include "proto/wire/protocol.h"
 
 namespace rankmem::cli {
-
-std::string Bytes(uint64_t bytes) {
-  const double kib = static_cast<double>(bytes) / 1024;
-  if (kib < 1) return fmt::format("{} B", bytes);
-  if (kib < 1023.95) return fmt::format("{:.1f} KiB", kib);
-  if (kib < 1023.95 * 1024) return fmt::format("{:.1f} MiB", kib / 1024);
-  return fmt::format("{:.2f} GiB", kib / 1024 / 1024);
-}
-
-std::string Share(uint64_t part, uint64_t whole) {
-  if (whole == 0) return "-";
-  return fmt::format("{:.1f}%", 100 * static_cast<double>(part) / static_cast<double>(whole));
-}
 
 std::string Duration(int64_t nanoseconds) {
   const double milliseconds = static_cast<double>(nanoseconds) / 1e6;
@@ -31,26 +22,29 @@ std::string Date(int64_t unix_ns) {
   return absl::FormatTime("%Y-%m-%d %H:%M:%S", absl::FromUnixNanos(unix_ns), absl::LocalTimeZone());
 }
 
-std::string Count(uint64_t count, std::string_view noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
-
-std::string Ranges(std::span<const uint32_t> numbers) {
-  std::string text;
-  for (size_t first = 0, last = 0; first < numbers.size(); first = ++last) {
-    while (last + 1 < numbers.size() && numbers[last + 1] == numbers[last] + 1) ++last;
-    text += fmt::format("{}{}", text.empty() ? "" : ", ", numbers[first]);
-    if (last > first) text += fmt::format("-{}", numbers[last]);
-  }
-  return text;
-}
-
 std::string Place(std::string_view file, uint32_t line) {
   if (file.empty()) return "(not known)";
   std::error_code ignored;
   const std::string here = std::filesystem::current_path(ignored).string() + "/";
   if (here.size() > 2 && file.starts_with(here)) file.remove_prefix(here.size());
   return fmt::format("{}:{}", file, line);
+}
+
+std::string Paragraph(const std::string& text, size_t indent) {
+  constexpr size_t kWidth = 100;
+  const std::vector<std::string> words = absl::StrSplit(wire::Printable(text), ' ');
+  std::string lines;
+  size_t column = 0;
+  for (const std::string& word : words) {
+    if (column > 0 && column + 1 + word.size() > kWidth) {
+      lines += '\n';
+      column = 0;
+    }
+    const size_t gap = column == 0 ? indent : 1;
+    lines += std::string(gap, ' ') + word;
+    column += gap + word.size();
+  }
+  return lines + '\n';
 }
 
 }  // namespace rankmem::cli

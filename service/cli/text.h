@@ -1,27 +1,21 @@
-// Figures and places, as people read them.
+// Times, places and paragraphs, as people read them.
 #pragma once
 
 #include <cstdint>
-#include <span>
 #include <string>
 #include <string_view>
 
+#include "aggregator/model/words.h"
+
 namespace rankmem::cli {
 
-// Such as `512 B`, `3.5 KiB`, `120.0 MiB` and `7.25 GiB`.
-std::string Bytes(uint64_t bytes);
-// Such as `12.5%`.
-std::string Share(uint64_t part, uint64_t whole);
 // Such as `850 us`, `12.3 ms` and `4.56 s`.
 std::string Duration(int64_t nanoseconds);
 // In the local time zone.
 std::string Date(int64_t unix_ns);
-// Such as `1 rank` and `2 ranks`.
-std::string Count(uint64_t count, std::string_view noun);
-// Rising numbers with their runs joined, such as `0-3, 7`.
-std::string Ranges(std::span<const uint32_t> numbers);
-
 // FILE:LINE, relative to the working directory if the file is below that.
 std::string Place(std::string_view file, uint32_t line);
+// `text` in printable lines that fit a terminal, each indented.
+std::string Paragraph(const std::string& text, size_t indent);
 
 }  // namespace rankmem::cli

@@ -34,6 +34,9 @@ std::string ProvenanceView(const v1::Step& step);
 // Empty if `failure` is.
 std::string FailureView(uint32_t rank, const v1::FailedAllocation& failure);
 
+// The problems, and then the savings.
+std::string DiagnosisView(const v1::DiagnoseResponse& diagnosis, size_t sites_of_a_saving);
+
 // The ranks side by side, the peak of the whole job, and what makes each outlier stand out. It asks
 // `client` for the merged timeline.
 std::string ComparisonView(rpc::QueryClient& client, const v1::CompareRanksResponse& comparison);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <utility>
+#include "aggregator/model/usage_parts.h"
 
 namespace rankmem::metrics {
 namespace {
@@ -26,6 +27,12 @@ constexpr Metric kOmittedRanks{
 constexpr Metric kSpread{"rankmem_step_peak_spread_bytes",
                          "The highest minus the lowest of the ranks' last step peaks."};
 
+constexpr Metric kProblems{"rankmem_problems", "How many problems of each kind the run has."};
+constexpr Metric kSavings{"rankmem_savings", "How many savings of each kind the run has."};
+constexpr Metric kSavingBytes{"rankmem_saving_bytes",
+                              "By how much the best saving of a kind would lower the peak."};
+constexpr Metric kStepsLeft{"rankmem_steps_left",
+                            "In how many steps what grows will reach the limit."};
 // By rank.
 constexpr Metric kStepNumber{"rankmem_step_number", "The number of the last finished step."};
 constexpr Metric kStepDuration{"rankmem_step_duration_seconds", "How long that step took."};
@@ -47,6 +54,15 @@ constexpr Metric kRunPeak{"rankmem_run_peak_bytes", "The peak since the run bega
 constexpr Metric kLive{"rankmem_live_bytes", "The memory in use when it was last analysed."};
 constexpr Metric kReserved{"rankmem_reserved_bytes",
                            "The most that the allocator held in the last finished step."};
+
+constexpr Metric kUsage{"rankmem_usage_bytes",
+                        "The parts of the device's memory at the end of the last finished step."};
+constexpr Metric kLimit{"rankmem_limit_bytes",
+                        "The GPU's capacity, or the limit of the rank's cgroup or host."};
+constexpr Metric kHeadroom{"rankmem_headroom_bytes",
+                           "How much higher the last finished step's peak could have been."};
+constexpr Metric kLargestFreeBlock{"rankmem_largest_free_block_bytes",
+                                   "The largest request that the allocator's cache could serve."};
 
 class Scrape {
  public:
@@ -77,6 +93,30 @@ Labels With(Labels labels, const char* name, std::string_view value) {
 
 double Seconds(int64_t nanoseconds) { return static_cast<double>(nanoseconds) / 1e9; }
 
+void AddUsage(Scrape& scrape, const Labels& labels, const v1::Step& step) {
+  const v1::HostUsage& host = step.host_usage();
+  const v1::GpuUsage& gpu = step.gpu_usage();
+  if (!step.has_host_usage() && !step.has_gpu_usage()) return;
+  for (const auto& [part, bytes] : step.has_gpu_usage() ? PartsOf(gpu) : PartsOf(host)) {
+    if (bytes) scrape.Add(kUsage, With(labels, "part", part), *bytes);
+  }
+  if (host.has_limit_bytes()) scrape.Add(kLimit, labels, host.limit_bytes());
+  if (gpu.has_capacity_bytes()) scrape.Add(kLimit, labels, gpu.capacity_bytes());
+  if (const std::optional<uint64_t> bytes = HeadroomOf(step)) scrape.Add(kHeadroom, labels, *bytes);
+  if (gpu.has_largest_free_block_bytes())
+    scrape.Add(kLargestFreeBlock, labels, gpu.largest_free_block_bytes());
+}
+
+void AddFindings(Scrape& scrape, const Labels& labels, const LiveBoard::Findings& findings) {
+  for (const auto& [kind, count] : findings.problems)
+    scrape.Add(kProblems, With(labels, "kind", kind), count);
+  for (const auto& [kind, count] : findings.savings)
+    scrape.Add(kSavings, With(labels, "kind", kind), count);
+  for (const auto& [kind, bytes] : findings.saving_bytes)
+    scrape.Add(kSavingBytes, With(labels, "kind", kind), bytes);
+  if (findings.steps_left) scrape.Add(kStepsLeft, labels, *findings.steps_left);
+}
+
 void AddStep(Scrape& scrape, const Labels& labels, const v1::Step& step) {
   scrape.Add(kStepPeak, labels, step.peak_bytes());
   const Breakdown at_peak(step.at_peak());
@@ -88,6 +128,7 @@ void AddStep(Scrape& scrape, const Labels& labels, const v1::Step& step) {
   }
   scrape.Add(kStepComplete, labels, step.complete());
   if (step.has_reserved_bytes()) scrape.Add(kReserved, labels, step.reserved_bytes());
+  AddUsage(scrape, labels, step);
 }
 
 void AddRank(Scrape& scrape, const Labels& labels, const LiveBoard::RankView& rank) {
@@ -136,6 +177,7 @@ std::vector<prometheus::MetricFamily> Describe(
     scrape.Add(kConnectedRanks, labels, std::ranges::count_if(run.ranks, [](const auto& rank) {
                  return rank.second.connected;
                }));
+    if (run.findings) AddFindings(scrape, labels, *run.findings);
     AddSpread(scrape, With(labels, "device_type", "cpu"), run, {kCpu, kCpu});
     AddSpread(scrape, With(labels, "device_type", "cuda"), run, kAllGpus);
     const size_t limit = scrape.size() + max_series / runs.size();

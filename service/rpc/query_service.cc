@@ -1,5 +1,6 @@
 #include "service/rpc/query_service.h"
 
+#include "aggregator/diagnose/diagnose.h"
 #include "aggregator/formats/export/export.h"
 #include "aggregator/query/queries.h"
 #include "aggregator/store/data_directory.h"
@@ -58,6 +59,12 @@ grpc::Status QueryService::CompareRuns(grpc::ServerContext* context,
                                        const v1::CompareRunsRequest* request,
                                        v1::CompareRunsResponse* response) {
   return Answer(query::CompareRuns, *context, *request, *response);
+}
+
+grpc::Status QueryService::Diagnose(grpc::ServerContext* context,
+                                    const v1::DiagnoseRequest* request,
+                                    v1::DiagnoseResponse* response) {
+  return Answer(diagnose::Diagnose, *context, *request, *response);
 }
 
 grpc::Status QueryService::ExportRun(grpc::ServerContext* context,

@@ -33,6 +33,8 @@ class QueryService final : public v1::QueryService::Service {
                        v1::GetTreeResponse* response) override;
   grpc::Status CompareRuns(grpc::ServerContext* context, const v1::CompareRunsRequest* request,
                            v1::CompareRunsResponse* response) override;
+  grpc::Status Diagnose(grpc::ServerContext* context, const v1::DiagnoseRequest* request,
+                        v1::DiagnoseResponse* response) override;
   grpc::Status ExportRun(grpc::ServerContext* context, const v1::ExportRunRequest* request,
                          grpc::ServerWriter<v1::ExportRunResponse>* writer) override;
   grpc::Status TraceSteps(grpc::ServerContext* context, const v1::TraceStepsRequest* request,

@@ -10,6 +10,7 @@
 #include "aggregator/store/data_directory.h"
 #include "proto/wire/protocol.h"
 #include "service/metrics/endpoint.h"
+#include "service/metrics/watcher.h"
 #include "service/rpc/address.h"
 #include "service/rpc/ingest_service.h"
 #include "service/rpc/query_service.h"
@@ -47,6 +48,7 @@ struct Server::Parts {
   IngestLoop loop;
   IngestService ingest{loop, gate};
   QueryService queries;
+  std::optional<metrics::Watcher> watcher;
   std::unique_ptr<metrics::Endpoint> metrics;
   std::unique_ptr<grpc::Server> grpc;
 };
@@ -57,8 +59,7 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& optio
   std::unique_ptr<Server> server(
       new Server(std::make_unique<Parts>(std::move(gate), std::move(store), options)));
   RANKMEM_RETURN_IF_ERROR(server->Listen(options.listen));
-  if (!options.metrics_listen.empty())
-    RANKMEM_RETURN_IF_ERROR(server->ServeMetrics(options.metrics_listen));
+  if (!options.metrics_listen.empty()) RANKMEM_RETURN_IF_ERROR(server->ServeMetrics(options));
   RANKMEM_RETURN_IF_ERROR(server->parts_->store->Advertise(server->address_));
   return server;
 }
@@ -93,7 +94,8 @@ absl::Status Server::Listen(const std::string& wanted) {
   return absl::OkStatus();
 }
 
-absl::Status Server::ServeMetrics(const std::string& wanted) {
+absl::Status Server::ServeMetrics(const ServerOptions& options) {
+  const std::string& wanted = options.metrics_listen;
   RANKMEM_ASSIGN_OR_RETURN(
       Address address,
       FindListenAddress(wanted, "--metrics-listen", parts_->gate.CheckMetricsExposure(wanted)));
@@ -105,6 +107,7 @@ absl::Status Server::ServeMetrics(const std::string& wanted) {
   }
   RANKMEM_ASSIGN_OR_RETURN(parts_->metrics,
                            metrics::Endpoint::Start(address.ToString(), parts_->board, accepts));
+  parts_->watcher.emplace(options.data_directory, parts_->board, options.thresholds);
   address.port = parts_->metrics->port();
   metrics_address_ = address.ToString();
   return absl::OkStatus();

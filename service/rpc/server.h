@@ -7,6 +7,7 @@
 #include <string>
 
 #include "aggregator/store/retention.h"
+#include "rankmem/v1/findings.pb.h"
 #include "service/rpc/security_options.h"
 
 namespace rankmem::rpc {
@@ -17,6 +18,7 @@ struct ServerOptions {
   std::string metrics_listen;  // likewise; empty for no metrics
   SecurityOptions security{};
   store::Retention retention{};
+  v1::Thresholds thresholds{};  // for the findings among the metrics
 };
 
 // A running aggregator: the store, the gRPC services and the metrics endpoint.
@@ -38,7 +40,7 @@ class Server {
 
   explicit Server(std::unique_ptr<Parts> parts);
   absl::Status Listen(const std::string& wanted);
-  absl::Status ServeMetrics(const std::string& wanted);
+  absl::Status ServeMetrics(const ServerOptions& options);
 
   std::unique_ptr<Parts> parts_;
   std::string address_;

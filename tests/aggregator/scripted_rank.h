@@ -38,6 +38,7 @@ class ScriptedRank {
   void Cut();
   void End(v1::Ending ending = v1::ENDING_STOPPED);
 
+  v1::Batch& last_batch() { return batches_.back(); }
   const std::vector<v1::Batch>& batches() const { return batches_; }
 
  private:

@@ -4,7 +4,6 @@ import importlib
 import json
 import re
 import urllib.parse
-import urllib.request
 
 import grpc
 import pytest
@@ -14,10 +13,15 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
     ProtoReflectionDescriptorDatabase,
 )
 
-from harness import EXECUTABLE, MIB, ROOT, parse_response, python, wait_for
+from harness import EXECUTABLE, MIB, ROOT, get, parse_response, python, wait_for
 
 RUN = 'a "live" run\\\n✓'
 LAST_STEP = 5
+OF_A_GPU_OR_A_LEAK = {
+    "rankmem_reserved_bytes",
+    "rankmem_largest_free_block_bytes",
+    "rankmem_steps_left",
+}
 
 SCRIPT = """
     import os, time
@@ -41,13 +45,6 @@ SCRIPT = """
 """
 
 
-def get(url):
-    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
-        url, timeout=30
-    ) as reply:
-        return reply.read().decode()
-
-
 @pytest.fixture(scope="module")
 def aggregator(shared_workspace):
     aggregator = shared_workspace.serve()
@@ -55,7 +52,6 @@ def aggregator(shared_workspace):
     job = shared_workspace.start(
         EXECUTABLE, "run", "--run", RUN, "--aggregator", aggregator.address, "--", *command
     )
-    aggregator.scrape = lambda: get(f"http://{aggregator.metrics_address}/metrics")
     wait_for(
         lambda: (
             len(re.findall(rf"rankmem_step_number{{.*}} {LAST_STEP}\b", aggregator.scrape())) == 2
@@ -161,13 +157,11 @@ def test_operators_see_the_state_of_the_job(promql):
 
 
 def test_promtool_finds_nothing_wrong_and_every_metric_is_documented(shared_workspace, aggregator):
-    scrape = aggregator.scrape()
+    scrape = wait_for(lambda: "rankmem_saving_bytes" in (text := aggregator.scrape()) and text)
     verdict = shared_workspace.execute("promtool", "check", "metrics", stdin=scrape)
     assert verdict.stdout + verdict.stderr == ""
     documented = set(re.findall(r"`(rankmem_\w+)`", (ROOT / "docs/metrics.md").read_text()))
-    assert set(re.findall(r"# TYPE (rankmem_\w+)", scrape)) == documented - {
-        "rankmem_reserved_bytes"
-    }
+    assert set(re.findall(r"# TYPE (rankmem_\w+)", scrape)) == documented - OF_A_GPU_OR_A_LEAK
 
 
 def test_a_generated_client_gets_the_same_comparison_as_the_cli(shared_workspace, aggregator, call):

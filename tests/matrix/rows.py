@@ -32,7 +32,7 @@ class Row:
 
     @property
     def steps(self):
-        return 6 if self.flag == "--late-start" else 8
+        return 14 if self.flag == "--late-start" else 16
 
     @property
     def holds_against_oracle(self):

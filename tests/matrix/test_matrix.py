@@ -61,6 +61,8 @@ def test_categories_are_right_and_repeatable(workspace, row, monkeypatch):
             assert last["at_peak"][name] >= size
         assert last["at_peak"]["unknown"] <= 0.01 * last["peak_bytes"]
 
+    assert workspace.query("diagnose", "first")["problems"] == []
+
     record_again(workspace, row, monkeypatch)
     for rank in range(row.ranks):
         runs = (workspace.steps(run, rank) for run in ("first", "second"))

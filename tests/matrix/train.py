@@ -9,7 +9,7 @@ import torch
 import torch.distributed as dist
 from reporting import report
 
-STEPS = 8
+STEPS = 16
 
 
 def oracle_at_peak(profiler):

@@ -64,8 +64,7 @@ void History::Follow(const Segment& segment, int64_t clock_offset_ns, Visit visi
     Advance(event.time_ns + clock_offset_ns);
     if (event.adds() || event.frees()) {
       Tell(visit, event.adds() ? Kind::kAllocate : Kind::kFree, live_[event.subject]);
-    } else if (event.kind == v1::EVENT_KIND_BEGIN_OPERATOR ||
-               event.kind == v1::EVENT_KIND_END_OPERATOR) {
+    } else if (event.is_operator()) {
       visit_operator(event, time_ns_);
     }
   }

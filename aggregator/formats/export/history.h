@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "aggregator/formats/export/writers.h"
+#include "rankmem/v1/query.pb.h"
 
 namespace rankmem::exporting {
 

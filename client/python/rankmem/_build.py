@@ -86,7 +86,8 @@ def _units(with_cuda: bool) -> list[list[Path]]:
     sources = [path for path in _sources("*.cc") if path.name != "client.cc"]
     python = [path for path in sources if path.name == "python_interpreter.cc"]
     cuda = [path for path in sources if path.name.startswith("cuda_")]
-    torch_hooks = [path for path in sources if path.stem in ("scope_hooks", "tensor_memory")]
+    with_autograd = ("graph_watch", "scope_hooks", "tensor_memory")
+    torch_hooks = [path for path in sources if path.stem in with_autograd]
     rest = [path for path in sources if path not in python + cuda + torch_hooks]
     cuda = [path for path in cuda if (path.name != "cuda_absent.cc") == with_cuda]
     return [torch_hooks, rest, cuda, python]

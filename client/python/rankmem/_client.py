@@ -2,6 +2,7 @@
 
 import atexit
 import dataclasses
+import gc
 import os
 
 import torch
@@ -10,6 +11,7 @@ from torch.optim import Optimizer
 
 from rankmem import _hooks, _process
 from rankmem._build import BuildError
+from rankmem._gauges import Gauges
 from rankmem._hooks import entry_point
 from rankmem._notices import warn
 from rankmem._probe import Probe
@@ -27,6 +29,7 @@ class _Recording:
     probe: Probe
     roles: RoleScanner
     steps: StepFinder
+    gauges: Gauges
     late: bool = False
     connected: bool = False
     group: tuple[int, int] | None = None  # the process group that the relay was told of
@@ -85,6 +88,7 @@ class Client:
                 recording.roles.scan()
         finally:
             recording.probe.end()
+            gc.callbacks[:] = [c for c in gc.callbacks if c is not recording.probe.note_collection]
 
     def begin_capture(self) -> tuple[_Recording, int]:
         recording = self._recording or self._begin(late=True)
@@ -160,7 +164,10 @@ class Client:
         if probe is None or not probe.begin(self._on_model_run):
             return None
         roles = RoleScanner(probe, self._registry)
-        recording = self._recording = _Recording(probe, roles, StepFinder(probe, self._end_step))
+        steps = StepFinder(probe, self._end_step)
+        recording = self._recording = _Recording(probe, roles, steps, Gauges(probe))
+        if probe.note_collection not in gc.callbacks:
+            gc.callbacks.append(probe.note_collection)
         if torch.version.cuda:
             torch.cuda._lazy_call(probe.attach_cuda)  # type: ignore[no-untyped-call]
         recording.late = late and roles.adopt_what_exists()
@@ -218,6 +225,7 @@ class Client:
             return
         try:
             recording.roles.scan()
+            recording.gauges.read()
         finally:
             recording.early_scans = 0
             recording.probe.end_step()

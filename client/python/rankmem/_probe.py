@@ -46,6 +46,12 @@ class Probe:
         self._tensor_name = bind(quick, "tensor_name", c_uint32, c_char_p)
         self._state_roles = bind(quick, "state_roles", None, c_uint8, c_void_p, c_size_t)
         self._end_capture = bind(quick, "end_capture", c_void_p, c_size_t, c_void_p)
+        self._report_nccl = bind(quick, "report_nccl", None, c_void_p, c_size_t)
+        self.report_pinned: Callable[[int], None] = bind(quick, "report_pinned", None, c_uint64)
+        # No Python function, which could run inside torch.compile's tracing.
+        self.note_collection: Callable[[str, dict[str, int]], None] = bind(
+            quick, "note_collection", None, ctypes.c_wchar_p, py_object
+        )
         self.begin_capture: Callable[[], int] = bind(quick, "begin_capture", c_size_t)
         self.end: Callable[[], None] = bind(slow, "end", None)
         # These two take the CUDA allocator's lock, whose holder may be waiting for the GIL.
@@ -79,6 +85,11 @@ class Probe:
         """`facts` alternates between the `_cdata` of a live tensor and its `tensor_name`."""
         packed = array("Q", facts)
         self._state_roles(role, packed.buffer_info()[0], len(facts) // 2)
+
+    def report_nccl(self, communicators: Sequence[tuple[int, int]]) -> None:
+        """Each is an `ncclComm_t`, and the one whose buffers it shares or 0."""
+        packed = array("Q", [handle for pair in communicators for handle in pair])
+        self._report_nccl(packed.buffer_info()[0], len(communicators))
 
     def end_capture(self, begin: int) -> bytes:
         size = c_size_t()

@@ -16,6 +16,7 @@ _EVENT = struct.Struct("<BBHIqQQ")
 _SITE = struct.Struct("<BB2xIIII4xQ")
 _TEXT_PIECE_BYTES = 30
 _ALLOCATE, _FREE, _FREE_IN_CALL, _SWITCH_THREAD, _BEGIN_OPERATOR, _END_OPERATOR = 1, 2, 3, 8, 9, 10
+_FREE_BY_COLLECTOR = 18
 _TEXT, _SITE_DEFINITION = 128, 129
 _FRAME_KINDS: tuple[FrameKind, ...] = get_args(FrameKind)
 _TORCH = os.path.dirname(torch.__file__) + os.sep
@@ -99,7 +100,7 @@ def read_capture(
             live[number] = len(allocations)
             changes.append(len(allocations))
             allocations.append(Allocation(size, name, *described[key], freed=False))
-        elif kind in (_FREE, _FREE_IN_CALL) and number in live:
+        elif kind in (_FREE, _FREE_IN_CALL, _FREE_BY_COLLECTOR) and number in live:
             index = live.pop(number)
             changes.append(index)
             allocations[index] = dataclasses.replace(allocations[index], freed=True)

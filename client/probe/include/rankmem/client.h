@@ -13,6 +13,9 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
+
+struct ncclComm;  // an ncclComm_t points to one
 
 namespace at {
 class Tensor;
@@ -43,6 +46,12 @@ struct ClientOptions {
 
 enum class Role : uint8_t { kParameter = 1, kGradient, kOptimizerState, kBuffer, kCommunication };
 
+struct Communicator {
+  ncclComm* handle = nullptr;
+  // The one that it was split from with `splitShare`. Their buffers then count once.
+  ncclComm* shares_with = nullptr;
+};
+
 // Records the process's tensor memory for as long as it lives. Make it before the first tensor.
 //
 // It never throws errors of its own, and holds no reference to what it is given. If it cannot work,
@@ -62,6 +71,10 @@ class Client {
   void Describe(const torch::nn::Module& model) const;
   // States the role of any other tensor.
   void Describe(const at::Tensor& tensor, Role role, const std::string& name = "") const;
+
+  // Asks NCCL how much GPU memory the process's communicators hold. Name all of them, and call it
+  // now and then: NCCL takes its buffers when it first needs them.
+  void Describe(const std::vector<Communicator>& communicators) const;
 
   // Runs `optimizer.step()`, states the roles of its parameters and of the state of libtorch's own
   // first-order optimizers, and ends the step.

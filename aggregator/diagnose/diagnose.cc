@@ -1,0 +1,86 @@
+#include "aggregator/diagnose/diagnose.h"
+
+#include <algorithm>
+#include <map>
+#include <ranges>
+
+#include "aggregator/diagnose/checks.h"
+#include "aggregator/diagnose/thresholds.h"
+#include "aggregator/model/status_macros.h"
+
+namespace rankmem::diagnose {
+namespace {
+
+constexpr std::array kProblemChecks = {
+    FindOutOfMemory, FindKilled,        FindReferenceCycles, FindKeptTensors,   FindKeptGraphs,
+    FindHostGrowth,  FindFragmentation, FindForeignDevices,  FindRankImbalance, FindSpikes};
+constexpr std::array kSavingChecks = {ViewGradientsInBuckets, FuseOptimizer, ShardOptimizerState,
+                                      CheckpointActivations, DropIdleMemory};
+
+// Of equal ones the latest. A job that died early has only its first steps to go by.
+const Point& HighestPoint(const Track& track) {
+  const std::span<const Point> points = track.recent().empty() ? track.points : track.recent();
+  return *std::ranges::max_element(std::views::reverse(points), {}, &Point::peak_bytes);
+}
+
+// `alike` are the other ranks that have the same peak.
+void PredictSavings(Evidence& evidence, const Findings& problems, const Track& track,
+                    const std::vector<uint32_t>& alike, Findings& savings) {
+  const Point& point = HighestPoint(track);
+  const std::vector<Segment> highest = evidence.Segments(track.rank, point.step);
+  const std::optional<Segment> latest = evidence.LastSegment(track.rank, track.points.back().step);
+  if (highest.size() != 1 || !latest) return;
+  for (const auto check : kSavingChecks) {
+    std::optional<v1::Finding> saving = check({evidence, problems, track, highest[0], *latest});
+    if (!saving || saving->bytes() < Significant(evidence.thresholds().saving(), point.peak_bytes))
+      continue;
+    saving->set_step(point.step);
+    saving->mutable_ranks()->Add(alike.begin(), alike.end());
+    savings.Add(*std::move(saving));
+  }
+}
+
+std::vector<v1::Finding> FindSavings(Evidence& evidence, const Findings& problems) {
+  std::map<uint64_t, std::vector<const Track*>, std::greater<>> by_peak;
+  for (const Track* track : evidence.main_tracks()) {
+    if (!track->points.empty() && !track->latest.has_provenance())
+      by_peak[HighestPoint(*track).peak_bytes].push_back(track);
+  }
+  Findings savings;
+  for (const auto& [peak_bytes, tracks] : by_peak | std::views::take(kMaxRanksInDetail)) {
+    std::vector<uint32_t> alike;
+    for (const Track* track : tracks | std::views::drop(1)) alike.push_back(track->rank);
+    PredictSavings(evidence, problems, *tracks[0], alike, savings);
+  }
+  std::vector<v1::Finding> largest_first = savings.Take();
+  std::ranges::stable_sort(largest_first, std::greater(), &v1::Finding::bytes);
+  return largest_first;
+}
+
+}  // namespace
+
+absl::StatusOr<v1::DiagnoseResponse> Diagnose(store::Database& db,
+                                              const v1::DiagnoseRequest& request) {
+  RANKMEM_ASSIGN_OR_RETURN(v1::Thresholds thresholds, CompleteThresholds(request.thresholds()));
+  RANKMEM_ASSIGN_OR_RETURN(query::Selection selection, query::Select(db, query::WantedBy(request)));
+  RANKMEM_ASSIGN_OR_RETURN(SiteTable sites, store::ReadSites(db, selection.attempt.run));
+  Evidence evidence(db, std::move(selection), std::move(sites), std::move(thresholds));
+
+  Findings found;
+  for (const auto check : kProblemChecks) check(evidence, found);
+  const std::vector<v1::Finding> savings = FindSavings(evidence, found);
+  std::vector<v1::Finding> problems = found.Take();
+  AddStepsLeft(evidence, problems);
+  RANKMEM_RETURN_IF_ERROR(evidence.status());
+
+  v1::DiagnoseResponse response;
+  response.set_run(request.run());
+  response.set_attempt(evidence.attempt().number);
+  response.set_steps(evidence.steps());
+  *response.mutable_thresholds() = evidence.thresholds();
+  response.mutable_problems()->Add(problems.begin(), problems.end());
+  response.mutable_savings()->Add(savings.begin(), savings.end());
+  return response;
+}
+
+}  // namespace rankmem::diagnose

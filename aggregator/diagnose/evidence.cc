@@ -1,0 +1,137 @@
+#include "aggregator/diagnose/evidence.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "aggregator/merge/outliers.h"
+#include "aggregator/store/retention.h"
+
+namespace rankmem::diagnose {
+namespace {
+
+constexpr uint64_t kStepsInHalfASample = 32;
+
+// `last` is the step in progress, or the unfinished one.
+std::set<uint64_t> SampleOfSteps(uint64_t last) {
+  std::set<uint64_t> steps;
+  const uint64_t first_recent = last - std::min(last, kStepsInHalfASample);
+  for (uint64_t step = first_recent; step <= last; ++step) steps.insert(step);
+  const double stride = std::max(static_cast<double>(first_recent) / kStepsInHalfASample, 1.0);
+  for (uint64_t i = 0; i < kStepsInHalfASample; ++i)
+    steps.insert(std::min(static_cast<uint64_t>(static_cast<double>(i) * stride), last));
+  return steps;
+}
+
+Point PointOf(const v1::Step& step) {
+  return {.step = step.step(),
+          .peak_bytes = step.peak_bytes(),
+          .end_bytes = step.end_bytes(),
+          .end_allocations = step.end_allocations(),
+          .collected_bytes = step.collected_bytes(),
+          .reserved_bytes = step.reserved_bytes(),
+          .allocator_retries = step.gpu_usage().allocator_retries(),
+          .workers_bytes = step.host_usage().workers_bytes(),
+          .anonymous_bytes = step.host_usage().anonymous_bytes(),
+          .graph_nodes = step.host_usage().graph_nodes()};
+}
+
+bool Outranks(const Track& track, const Track& other) {
+  const auto weight = [](const Track& t) {
+    return std::pair(t.device != kCpu && t.peak_bytes > 0, t.peak_bytes);
+  };
+  return weight(track) > weight(other);
+}
+
+}  // namespace
+
+std::span<const Point> Track::steady() const {
+  return {std::ranges::lower_bound(points, kFirstSteadyStep, {}, &Point::step), points.end()};
+}
+
+std::span<const Point> Track::recent() const {
+  return steady().last(std::min<size_t>(steady().size(), kStepsInHalfASample));
+}
+
+Evidence::Evidence(store::Database& db, query::Selection selection, SiteTable sites,
+                   v1::Thresholds thresholds)
+    : db_(db),
+      selection_(std::move(selection)),
+      sites_(std::move(sites)),
+      thresholds_(std::move(thresholds)) {
+  traits_.Update();
+  for (const store::RankRow& rank : ranks()) steps_ = std::max(steps_, rank.steps);
+  ReadSample();
+  for (const Track& track : tracks_) {
+    if (main_tracks_.empty() || main_tracks_.back()->rank != track.rank)
+      main_tracks_.push_back(&track);
+    if (Outranks(track, *main_tracks_.back())) main_tracks_.back() = &track;
+  }
+}
+
+void Evidence::ReadSample() {
+  std::map<std::pair<uint32_t, Device>, Track> tracks;
+  for (const uint64_t step : SampleOfSteps(steps_)) {
+    for (store::StepRow& row : Steps({.first_step = step, .last_step = step})) {
+      Track& track = tracks.try_emplace({row.key.rank, row.device}, Track{row.key.rank, row.device})
+                         .first->second;
+      const v1::Step& summary = row.summary;
+      track.peak_bytes = std::max(track.peak_bytes, summary.peak_bytes());
+      if (summary.finished() && summary.complete()) track.points.push_back(PointOf(summary));
+      if (summary.finished() || !track.latest.finished()) track.latest = std::move(row.summary);
+    }
+  }
+  for (auto& [key, track] : tracks) tracks_.push_back(std::move(track));
+}
+
+const Track& Evidence::MainTrackOf(uint32_t rank) const {
+  return **std::ranges::lower_bound(main_tracks_, rank, {}, &Track::rank);
+}
+
+template <typename Item>
+std::vector<Item> Evidence::Take(absl::StatusOr<std::vector<Item>> items) {
+  if (items.ok()) return *std::move(items);
+  if (!absl::IsResourceExhausted(items.status())) status_.Update(items.status());
+  return {};
+}
+
+std::vector<store::StepRow> Evidence::Steps(store::StepFilter filter) {
+  filter.attempt = attempt().id;
+  return Take(store::ReadSteps(db_, filter));
+}
+
+std::vector<store::StepRow> Evidence::HighestSteps(store::StepFilter filter, int64_t count) {
+  filter.attempt = attempt().id;
+  return Take(store::ReadHighestSteps(db_, filter, count));
+}
+
+std::optional<uint64_t> Evidence::LastTracedStep(uint32_t rank) {
+  for (const uint64_t step :
+       Take(store::LatestTracedSteps(db_, attempt().id, kStepsInHalfASample))) {
+    const auto rows =
+        Steps({.first_step = step, .last_step = step, .rank = rank, .devices = {kCpu, kCpu}});
+    if (!rows.empty() && rows[0].summary.traced() && rows[0].summary.finished()) return step;
+  }
+  return std::nullopt;
+}
+
+std::vector<Segment> Evidence::Segments(uint32_t rank, uint64_t step) {
+  return Take(store::ReadSegments(db_, {attempt().id, step, rank}, sites_.size()));
+}
+
+std::optional<Segment> Evidence::LastSegment(uint32_t rank, uint64_t step) {
+  std::vector<Segment> segments = Segments(rank, step);
+  return segments.empty() ? std::nullopt : std::optional(std::move(segments.back()));
+}
+
+std::vector<PeakPart> Evidence::PeakParts(uint32_t rank, Device device, uint64_t step) {
+  return Take(store::ReadPeak(db_, {attempt().id, step, rank}, device, sites_.size()));
+}
+
+uint64_t Significant(double ratio, uint64_t bytes) {
+  constexpr double kMost = 0x1p62;
+  return std::max(static_cast<uint64_t>(std::min(ratio * static_cast<double>(bytes), kMost)),
+                  kMinExcessBytes);
+}
+
+}  // namespace rankmem::diagnose

@@ -1,0 +1,182 @@
+#include "aggregator/diagnose/findings.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "aggregator/model/usage_parts.h"
+#include "aggregator/model/words.h"
+#include "aggregator/query/attribution.h"
+
+namespace rankmem::diagnose {
+namespace {
+
+constexpr size_t kMaxSites = 20;
+
+bool IsSameLine(const v1::Site& a, const v1::Site& b) {
+  return a.line() == b.line() && a.file() == b.file();
+}
+
+// The longest path that both are, or are within.
+std::string CommonModule(const std::string& a, const std::string& b) {
+  const std::string path = a + ".";
+  const std::string other = b + ".";
+  const std::string common(path.begin(), std::ranges::mismatch(path, other).in1);
+  const size_t dot = common.rfind('.');
+  return dot == std::string::npos ? "" : common.substr(0, dot);
+}
+
+bool IsSame(const v1::Finding& a, const v1::Finding& b) {
+  const bool same_line = a.sites().empty() || b.sites().empty()
+                             ? a.sites().empty() == b.sites().empty()
+                             : IsSameLine(a.sites(0), b.sites(0));
+  return a.kind() == b.kind() && a.cause() == b.cause() && same_line &&
+         (a.device() == "cpu") == (b.device() == "cpu");
+}
+
+const char* LimitOf(const v1::Step& step) {
+  if (step.has_gpu_usage()) return "the GPU is full";
+  return step.host_usage().cgroup_limit() ? "its cgroup's limit is reached" : "the host is full";
+}
+
+}  // namespace
+
+v1::Finding NewFinding(std::string_view kind, uint32_t rank, Device device, uint64_t bytes) {
+  v1::Finding finding;
+  finding.set_kind(std::string(kind));
+  finding.add_ranks(rank);
+  finding.set_device(DeviceName(device));
+  finding.set_bytes(bytes);
+  return finding;
+}
+
+void SetSites(std::vector<v1::Site> sites, v1::Finding& finding) {
+  std::map<std::tuple<std::string, uint32_t, std::string>, v1::Site> by_line;
+  for (const v1::Site& site : sites) {
+    const auto [entry, is_new] =
+        by_line.try_emplace({site.file(), site.line(), site.category()}, site);
+    if (is_new) continue;
+    v1::Site& line = entry->second;
+    line.set_bytes(line.bytes() + site.bytes());
+    line.set_allocations(line.allocations() + site.allocations());
+    line.set_module(CommonModule(line.module(), site.module()));
+    if (site.op() != line.op()) line.set_several_ops(true);
+  }
+  sites.clear();
+  for (auto& [key, line] : by_line) sites.push_back(std::move(line));
+  std::ranges::stable_sort(sites, std::greater(), &v1::Site::bytes);
+  sites.resize(std::min(sites.size(), kMaxSites));
+  finding.mutable_sites()->Assign(sites.begin(), sites.end());
+}
+
+v1::Site SiteOfLine(const SiteTable& sites, SiteId site, uint64_t bytes,
+                    std::string_view category) {
+  v1::Site line = query::GroupBySite({{.site = site, .bytes = bytes}}, sites)[0];
+  line.set_category(std::string(category));
+  return line;
+}
+
+void AddStepsLeft(const Evidence& evidence, std::vector<v1::Finding>& findings) {
+  const auto tracks_of = [&](const v1::Finding& finding) {
+    std::vector<const Track*> tracks;
+    for (const Track& track : evidence.tracks()) {
+      const bool on_device =
+          finding.device() == "cpu"
+              ? track.device == kCpu
+              : &track == &evidence.MainTrackOf(track.rank) && track.device != kCpu;
+      if (finding.bytes_per_step() > 0 && on_device &&
+          std::ranges::binary_search(finding.ranks(), track.rank))
+        tracks.push_back(&track);
+    }
+    return tracks;
+  };
+  std::map<std::pair<std::string, int64_t>, uint64_t> paces;  // by host, and by rank for a GPU
+  const auto pace_at = [&](const Track& track) -> uint64_t& {
+    return paces[{track.latest.host(), track.device == kCpu ? -1 : int64_t{track.rank}}];
+  };
+  for (const v1::Finding& finding : findings) {
+    for (const Track* track : tracks_of(finding)) pace_at(*track) += finding.bytes_per_step();
+  }
+  for (v1::Finding& finding : findings) {
+    const char* limit = nullptr;
+    for (const Track* track : tracks_of(finding)) {
+      const std::optional<uint64_t> room_bytes = HeadroomOf(track->latest);
+      if (!room_bytes || (limit && *room_bytes / pace_at(*track) >= finding.steps_left())) continue;
+      finding.set_steps_left(*room_bytes / pace_at(*track));
+      limit = LimitOf(track->latest);
+    }
+    if (!limit) continue;
+    *finding.mutable_summary() +=
+        fmt::format(" At that pace, {} after {}.", limit, Count(finding.steps_left(), "more step"));
+  }
+}
+
+void Findings::Add(v1::Finding finding) {
+  const auto same =
+      std::ranges::find_if(findings_, [&](const v1::Finding& f) { return IsSame(f, finding); });
+  if (same != findings_.end()) {
+    if (finding.bytes() > same->bytes()) {
+      same->Swap(&finding);
+      same->mutable_ranks()->Swap(finding.mutable_ranks());
+    }
+    same->mutable_ranks()->MergeFrom(finding.ranks());
+  } else if (std::cmp_less(std::ranges::count(findings_, finding.kind(), &v1::Finding::kind),
+                           kMaxOfAKind)) {
+    findings_.push_back(std::move(finding));
+  }
+}
+
+bool Findings::Has(std::string_view kind, uint32_t rank, Device device) const {
+  return std::ranges::any_of(findings_, [&](const v1::Finding& finding) {
+    return finding.kind() == kind && finding.device() == DeviceName(device) &&
+           std::ranges::count(finding.ranks(), rank) > 0;
+  });
+}
+
+uint64_t Findings::BytesExplained(std::string_view kind, uint32_t rank,
+                                  const std::vector<v1::Site>& sites) const {
+  uint64_t bytes = 0;
+  for (const v1::Site& site : sites) {
+    const auto names = [&](const v1::Finding& finding) {
+      return finding.kind() == kind && std::ranges::count(finding.ranks(), rank) > 0 &&
+             std::ranges::any_of(finding.sites(),
+                                 [&](const v1::Site& named) { return IsSameLine(named, site); });
+    };
+    if (std::ranges::any_of(findings_, names)) bytes += site.bytes();
+  }
+  return bytes;
+}
+
+std::vector<v1::Finding> Findings::Take() {
+  for (v1::Finding& finding : findings_) {
+    const std::set<uint32_t> ranks(finding.ranks().begin(), finding.ranks().end());
+    finding.mutable_ranks()->Assign(ranks.begin(), ranks.end());
+  }
+  return std::move(findings_);
+}
+
+void ExamineLargest(std::vector<Suspect> suspects,
+                    absl::FunctionRef<std::optional<v1::Finding>(const Track&)> examine,
+                    Findings& findings) {
+  std::ranges::stable_sort(suspects, std::greater(), &Suspect::size);
+  std::vector<std::pair<Suspect, std::optional<v1::Finding>>> examined;
+  for (const Suspect& suspect : suspects) {
+    const auto alike = std::ranges::find_if(examined, [&](const auto& earlier) {
+      return (earlier.first.track->device == kCpu) == (suspect.track->device == kCpu) &&
+             earlier.first.size - suspect.size <= earlier.first.size / 10;
+    });
+    if (examined.size() < kMaxRanksInDetail ||
+        (alike == examined.end() && examined.size() < 2 * kMaxRanksInDetail)) {
+      examined.emplace_back(suspect, examine(*suspect.track));
+    } else if (alike != examined.end() && alike->second) {
+      alike->second->add_ranks(suspect.track->rank);
+    }
+  }
+  for (auto& [suspect, finding] : examined) {
+    if (finding) findings.Add(*std::move(finding));
+  }
+}
+
+}  // namespace rankmem::diagnose

@@ -1,0 +1,117 @@
+#include "aggregator/diagnose/piles.h"
+
+#include <absl/container/flat_hash_map.h>
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "aggregator/diagnose/growth.h"
+#include "aggregator/model/parts.h"
+#include "aggregator/query/attribution.h"
+
+namespace rankmem::diagnose {
+namespace {
+
+// What is live at the end of a step.
+struct Remains {
+  uint64_t step = 0;
+  std::vector<PeakPart> parts;
+};
+
+// Numbers the lines. A site without one, as in a C++ program, is a line of its own.
+class Lines {
+ public:
+  explicit Lines(const SiteTable& sites) : sites_(sites) {}
+
+  size_t Of(SiteId site) {
+    const auto [entry, is_new] = by_site_.try_emplace(site);
+    if (is_new) {
+      const Frame frame = Locate(sites_, site).frame;
+      const auto place = std::pair(frame.file, frame.file.empty() ? site : frame.line);
+      entry->second = by_place_.try_emplace(place, by_place_.size()).first->second;
+    }
+    return entry->second;
+  }
+
+ private:
+  const SiteTable& sites_;
+  absl::flat_hash_map<SiteId, size_t> by_site_;
+  std::map<std::pair<std::string_view, uint32_t>, size_t> by_place_;
+};
+
+struct History {
+  std::vector<Level> bytes;
+  std::vector<Level> counts;
+  bool concatenates = false;
+};
+
+std::vector<Remains> ReadRemains(Evidence& evidence, const Track& track) {
+  std::vector<Remains> all;
+  for (const Point& point : track.steady()) {
+    const std::optional<Segment> segment = evidence.LastSegment(track.rank, point.step);
+    if (!segment) continue;
+    const auto is_live = [&](uint32_t index) { return !segment->allocations[index].freed; };
+    all.push_back({point.step, PartsWhere(*segment, track.device, is_live)});
+  }
+  return all;
+}
+
+std::map<size_t, History> HistoriesOf(std::span<const Remains> all, const SiteTable& sites,
+                                      Lines& lines) {
+  const std::vector<Level> zeros = LevelsOf(all, [](const Remains&) { return uint64_t{0}; });
+  std::map<size_t, History> histories;
+  for (size_t i = 0; i < all.size(); ++i) {
+    for (const PeakPart& part : all[i].parts) {
+      History& history = histories[lines.Of(part.site)];
+      if (history.bytes.empty()) history.bytes = history.counts = zeros;
+      history.bytes[i].value += part.bytes;
+      history.counts[i].value += part.count;
+      const std::string_view op = sites[part.op == 0 ? part.site : part.op].name;
+      history.concatenates |=
+          op.ends_with("cat") || op.ends_with("stack") || op.ends_with("concatenate");
+    }
+  }
+  return histories;
+}
+
+// In bytes. The number of tensors is the steadier sign, since their sizes may vary.
+std::optional<Growth> GrowthOf(const History& history, GrowthRule rule) {
+  const std::optional<Growth> more = FindGrowth(history.counts, rule);
+  if (!more) return history.concatenates ? FindGrowth(history.bytes, rule) : std::nullopt;
+  const uint64_t last = history.bytes.back().value;
+  const uint64_t bytes = last - std::min(last, history.bytes.front().value);
+  return Growth{more->first_step, bytes,
+                more->per_step * static_cast<double>(bytes) / static_cast<double>(more->amount)};
+}
+
+}  // namespace
+
+Piles FindPiles(Evidence& evidence, const Track& track) {
+  std::vector<Remains> all = ReadRemains(evidence, track);
+  Lines lines(evidence.sites());
+  Piles piles;
+  std::set<size_t> growing;
+  for (const auto& [line, history] : HistoriesOf(all, evidence.sites(), lines)) {
+    const std::optional<Growth> growth = GrowthOf(history, {evidence.thresholds().growth_steps()});
+    if (!growth) continue;
+    growing.insert(line);
+    piles.bytes += growth->amount;
+    piles.bytes_per_step += growth->per_step;
+    piles.first_step = std::min(piles.first_step, growth->first_step);
+  }
+  if (growing.empty()) return piles;
+
+  for (Remains* remains : {&all.front(), &all.back()}) {
+    std::erase_if(remains->parts,
+                  [&](const PeakPart& part) { return !growing.contains(lines.Of(part.site)); });
+  }
+  piles.sites = query::ExcessBySite(query::GroupBySite(all.back().parts, evidence.sites()),
+                                    query::GroupBySite(all.front().parts, evidence.sites()));
+  piles.sites_in_model = std::ranges::count_if(all.back().parts, [&](const PeakPart& part) {
+    return evidence.traits()[part.site].in_model && part.count >= 3;
+  });
+  return piles;
+}
+
+}  // namespace rankmem::diagnose

@@ -1,0 +1,128 @@
+// A reserve that cannot serve the requests made: the allocator takes more of the device, empties
+// its cache or fails, although it holds enough.
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "aggregator/diagnose/checks.h"
+#include "aggregator/diagnose/problems/fragmentation.h"
+#include "aggregator/model/words.h"
+#include "aggregator/query/attribution.h"
+
+namespace rankmem::diagnose {
+namespace {
+
+constexpr size_t kMinIncidents = 2;
+constexpr size_t kRequestsShown = 3;
+
+uint64_t UnusedBytes(const Point& point) {
+  return point.reserved_bytes - std::min(point.reserved_bytes, point.peak_bytes);
+}
+
+// The steps in which the allocator had to go back to the device, with much of its reserve unused.
+std::vector<Point> Incidents(const Track& track, double ratio) {
+  const std::span<const Point> points = track.steady();
+  const v1::GpuUsage& gpu = track.latest.gpu_usage();
+  std::vector<Point> incidents;
+  for (size_t i = 1; i < points.size(); ++i) {
+    const Point& before = points[i - 1];
+    const Point& point = points[i];
+    const uint64_t held_bytes = before.reserved_bytes;
+    const bool would_have_fitted = held_bytes >= point.peak_bytes + Significant(ratio, held_bytes);
+    // On a device that is mostly empty, a larger reserve does no harm.
+    const bool grew =
+        point.reserved_bytes > held_bytes && 2 * point.reserved_bytes > gpu.capacity_bytes();
+    if (would_have_fitted && (grew || point.allocator_retries > before.allocator_retries))
+      incidents.push_back(point);
+  }
+  return incidents;
+}
+
+// The largest are those that a cache in pieces cannot serve.
+std::vector<v1::Site> LargestRequests(Evidence& evidence, const Track& track, uint64_t step) {
+  const std::optional<Segment> segment = evidence.LastSegment(track.rank, step);
+  if (!segment) return {};
+  std::vector<PeakPart> requests;
+  for (const Allocation& a : std::span(segment->allocations).subspan(segment->carried)) {
+    if (a.device == track.device)
+      requests.push_back({a.site, a.tensor, a.op, a.category, a.bytes, 1});
+  }
+  std::ranges::stable_sort(requests, std::greater(), &PeakPart::bytes);
+  requests.resize(std::min(requests.size(), kRequestsShown));
+  return query::GroupBySite(requests, evidence.sites());
+}
+
+v1::Finding DescribeIncidents(Evidence& evidence, const Track& track) {
+  const std::vector<Point> incidents = Incidents(track, evidence.thresholds().fragmentation());
+  const Point& last = incidents.back();
+  v1::Finding finding = NewFinding("fragmentation", track.rank, track.device, UnusedBytes(last));
+  finding.set_step(last.step);
+  SetSites(LargestRequests(evidence, track, last.step), finding);
+  finding.set_summary(
+      fmt::format("In {} the allocator's cache could not serve a request, although it was large "
+                  "enough. In step {} it held {} for a peak of {}.",
+                  Count(incidents.size(), "step"), last.step, Bytes(last.reserved_bytes),
+                  Bytes(last.peak_bytes)));
+  finding.set_advice(AdviceOnFragmentation(evidence, track.rank, track.device));
+  return finding;
+}
+
+v1::Finding DescribeFailure(const Evidence& evidence, uint32_t rank,
+                            const v1::FailedAllocation& failure) {
+  const Device device = ParseDevices(failure.device()).value_or(DeviceRange{}).first;
+  v1::Finding finding =
+      NewFinding("fragmentation", rank, device, failure.reserved_bytes() - failure.live_bytes());
+  finding.set_step(failure.step());
+  v1::Site& site = *finding.add_sites();
+  site.set_bytes(failure.bytes());
+  site.set_category("failed_request");
+  site.set_module(failure.module());
+  site.set_file(failure.file());
+  site.set_line(failure.line());
+  finding.set_summary(fmt::format(
+      "The allocator held {} that no tensor used, and could not serve a request for {}.",
+      Bytes(finding.bytes()), Bytes(failure.bytes())));
+  finding.set_advice(AdviceOnFragmentation(evidence, rank, device));
+  return finding;
+}
+
+}  // namespace
+
+bool FailedForFragmentation(const v1::FailedAllocation& failure) {
+  if (failure.reserved_bytes() <= failure.live_bytes()) return false;
+  // If the device itself had room, a limit on the process has kept the allocator from taking it.
+  const uint64_t device_bytes =
+      failure.device_free_bytes() < failure.bytes() ? failure.device_free_bytes() : 0;
+  return failure.bytes() <= failure.reserved_bytes() - failure.live_bytes() + device_bytes;
+}
+
+std::string AdviceOnFragmentation(const Evidence& evidence, uint32_t rank, Device device) {
+  const bool expandable = std::ranges::any_of(evidence.tracks(), [&](const Track& track) {
+    return track.rank == rank && track.device == device &&
+           track.latest.gpu_usage().expandable_segments();
+  });
+  return expandable ? "Expandable segments are on already. Pad the batches to a few lengths, and "
+                      "use fewer CUDA streams: each has a cache of its own."
+                    : "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.";
+}
+
+void FindFragmentation(Evidence& evidence, Findings& problems) {
+  std::vector<uint32_t> failed;
+  for (const store::RankRow& row : evidence.ranks()) {
+    const v1::Rank& rank = row.description;
+    if (!FailedForFragmentation(rank.failed_allocation())) continue;
+    failed.push_back(rank.rank());
+    problems.Add(DescribeFailure(evidence, rank.rank(), rank.failed_allocation()));
+  }
+  std::vector<Suspect> suspects;
+  for (const Track& track : evidence.tracks()) {
+    const std::vector<Point> incidents = Incidents(track, evidence.thresholds().fragmentation());
+    if (incidents.size() >= kMinIncidents && !std::ranges::binary_search(failed, track.rank))
+      suspects.push_back({&track, UnusedBytes(incidents.back())});
+  }
+  ExamineLargest(
+      std::move(suspects), [&](const Track& track) { return DescribeIncidents(evidence, track); },
+      problems);
+}
+
+}  // namespace rankmem::diagnose

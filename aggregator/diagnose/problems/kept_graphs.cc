@@ -1,0 +1,72 @@
+// Autograd graphs that outlive their backward pass, as with `total += loss`. They hold hardly any
+// tensors, but their nodes fill the host.
+#include <fmt/format.h>
+
+#include <cmath>
+#include <set>
+
+#include "aggregator/diagnose/checks.h"
+#include "aggregator/diagnose/growth.h"
+#include "aggregator/diagnose/piles.h"
+#include "aggregator/model/words.h"
+
+namespace rankmem::diagnose {
+namespace {
+
+// No allocator sees a node, so this is an average. docs/diagnose.md has its method.
+constexpr uint64_t kBytesPerNode = 512;
+
+std::optional<Growth> GrowthOf(const Evidence& evidence, const Track& track) {
+  return FindGrowth(LevelsOf(track.steady(), &Point::graph_nodes),
+                    {evidence.thresholds().growth_steps()});
+}
+
+// Those that build on an earlier step's graph, as the latest traced step has seen them.
+std::vector<v1::Site> ChainingLines(Evidence& evidence, const Track& track, uint64_t bytes) {
+  const std::optional<uint64_t> step = evidence.LastTracedStep(track.rank);
+  const std::optional<Segment> segment =
+      step ? evidence.LastSegment(track.rank, *step) : std::nullopt;
+  if (!segment) return {};
+  std::set<SiteId> operators;
+  for (const Event& event : segment->events) {
+    if (event.kind == v1::EVENT_KIND_EXTEND_GRAPH) operators.insert(event.subject);
+  }
+  std::vector<v1::Site> lines;
+  lines.reserve(operators.size());
+  for (const SiteId site : operators)
+    lines.push_back(SiteOfLine(evidence.sites(), site, bytes / operators.size(), "autograd_graph"));
+  return lines;
+}
+
+std::optional<v1::Finding> Examine(Evidence& evidence, const Track& track) {
+  const std::optional<Growth> growth = GrowthOf(evidence, track);
+  if (!growth) return std::nullopt;
+  v1::Finding finding = NewFinding("leak", track.rank, kCpu, growth->amount * kBytesPerNode);
+  finding.set_cause("kept_graphs");
+  finding.set_step(growth->first_step);
+  finding.set_bytes_per_step(std::llround(growth->per_step * kBytesPerNode));
+  std::vector<v1::Site> lines = ChainingLines(evidence, track, finding.bytes());
+  SetSites(lines.empty() ? FindPiles(evidence, evidence.MainTrackOf(track.rank)).sites
+                         : std::move(lines),
+           finding);
+  finding.set_summary(
+      fmt::format("Each step's autograd graph is kept: {:.0f} more nodes in each step, or roughly "
+                  "{} of host memory.",
+                  growth->per_step, Bytes(finding.bytes_per_step())));
+  finding.set_advice("Add up or keep loss.item() or loss.detach(), not the loss itself.");
+  return finding;
+}
+
+}  // namespace
+
+void FindKeptGraphs(Evidence& evidence, Findings& problems) {
+  std::vector<Suspect> suspects;
+  for (const Track& track : evidence.tracks()) {
+    if (const std::optional<Growth> growth = GrowthOf(evidence, track))
+      suspects.push_back({&track, growth->amount});
+  }
+  ExamineLargest(
+      std::move(suspects), [&](const Track& track) { return Examine(evidence, track); }, problems);
+}
+
+}  // namespace rankmem::diagnose

@@ -1,0 +1,130 @@
+// A rank that needs more than the median one in step after step, and not by chance.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include "aggregator/diagnose/checks.h"
+#include "aggregator/model/words.h"
+#include "aggregator/query/attribution.h"
+
+namespace rankmem::diagnose {
+namespace {
+
+constexpr size_t kMinSteps = 4;
+
+struct Difference {
+  uint64_t step = 0;
+  double bytes = 0;
+};
+
+uint64_t UsualPeak(const Track* track) {
+  std::vector<uint64_t> peaks;
+  for (const Point& point : track->recent()) peaks.push_back(point.peak_bytes);
+  std::ranges::sort(peaks);
+  return peaks[peaks.size() / 2];
+}
+
+// In rising order.
+std::vector<Difference> DifferencesOf(const Track& track, const Track& reference) {
+  std::vector<Difference> differences;
+  for (const Point& point : track.recent()) {
+    const auto other = std::ranges::find(reference.points, point.step, &Point::step);
+    if (other == reference.points.end()) continue;
+    differences.push_back({point.step, static_cast<double>(point.peak_bytes) -
+                                           static_cast<double>(other->peak_bytes)});
+  }
+  std::ranges::stable_sort(differences, {}, &Difference::bytes);
+  return differences;
+}
+
+// Student's test of the mean. The more ranks and the fewer steps there are, the more it takes.
+bool IsNoChance(const std::vector<Difference>& differences, size_t ranks) {
+  const auto count = static_cast<double>(differences.size());
+  double mean = 0;
+  for (const Difference& difference : differences) mean += difference.bytes / count;
+  double variance = 0;
+  for (const Difference& difference : differences)
+    variance += std::pow(difference.bytes - mean, 2) / (count - 1);
+  const double errors = (3.25 + std::log2(static_cast<double>(ranks)) / 4) * (1 + 8 / count);
+  return mean > errors * std::sqrt(variance / count);
+}
+
+void Advise(const std::vector<v1::Site>& excess, v1::Finding& finding) {
+  std::map<std::string, uint64_t> bytes;
+  for (const v1::Site& site : excess) bytes[site.category()] += site.bytes();
+  const uint64_t batch =
+      bytes["activation"] + bytes["input"] + bytes["autograd_detail"] + bytes["temporary"];
+  const uint64_t trained = bytes["optimizer_state"] + bytes["gradient"] + bytes["communication"];
+  const uint64_t weights = bytes["parameter"] + bytes["buffer"];
+  if (bytes["unknown"] >= std::max(batch, trained + weights)) {
+    finding.set_cause("extra_tensors");
+    finding.set_advice(
+        "Free what these lines hold on this rank, or share that work among the ranks.");
+  } else if (batch >= trained + weights) {
+    finding.set_cause("longer_batches");
+    finding.set_advice(
+        "Its batches are larger. Shuffle before sharding the data, or fill each batch to one "
+        "number of tokens.");
+  } else if (2 * trained >= weights) {
+    finding.set_cause("uneven_shards");
+    finding.set_advice(
+        "Its shard is larger. Split the largest tensors across the ranks, as FSDP does, or move "
+        "some to another rank.");
+  } else {
+    finding.set_cause("extra_model");
+    finding.set_advice(
+        "It has weights that the others lack, such as a copy for averaging or evaluation. Keep "
+        "that on the CPU, or shard it.");
+  }
+}
+
+std::optional<v1::Finding> Examine(Evidence& evidence, const Track& track, const Track& reference,
+                                   const Findings& earlier) {
+  const std::vector<Difference> differences = DifferencesOf(track, reference);
+  const Difference& usual = differences[differences.size() / 2];
+  const auto sites_of = [&](const Track& of) {
+    return query::GroupBySite(evidence.PeakParts(of.rank, of.device, usual.step), evidence.sites());
+  };
+  std::vector<v1::Site> excess = query::ExcessBySite(sites_of(track), sites_of(reference));
+  v1::Finding finding =
+      NewFinding("rank_imbalance", track.rank, track.device, static_cast<uint64_t>(usual.bytes));
+  if (earlier.BytesExplained("leak", track.rank, excess) > finding.bytes() / 2) return std::nullopt;
+  finding.set_step(usual.step);
+  Advise(excess, finding);
+  SetSites(std::move(excess), finding);
+  finding.set_summary(fmt::format("Its peak is usually {} ({}) above that of the median rank, {}.",
+                                  Bytes(finding.bytes()),
+                                  Share(finding.bytes(), UsualPeak(&reference)), reference.rank));
+  return finding;
+}
+
+}  // namespace
+
+void FindRankImbalance(Evidence& evidence, Findings& problems) {
+  std::vector<Suspect> by_peak;
+  for (const Track* track : evidence.main_tracks()) {
+    if (track->recent().size() >= kMinSteps) by_peak.push_back({track, UsualPeak(track)});
+  }
+  if (by_peak.size() < 2) return;
+  std::ranges::stable_sort(by_peak, {}, &Suspect::size);
+  const Suspect& median = by_peak[(by_peak.size() - 1) / 2];
+  const auto enough =
+      static_cast<double>(Significant(evidence.thresholds().rank_imbalance(), median.size));
+
+  std::vector<Suspect> suspects;
+  for (const Suspect& rank : by_peak) {
+    const std::vector<Difference> differences = DifferencesOf(*rank.track, *median.track);
+    if (differences.size() < kMinSteps) continue;
+    const double usual_bytes = differences[differences.size() / 2].bytes;
+    if (usual_bytes >= enough && IsNoChance(differences, by_peak.size()))
+      suspects.push_back({rank.track, static_cast<uint64_t>(usual_bytes)});
+  }
+  ExamineLargest(
+      std::move(suspects),
+      [&](const Track& track) { return Examine(evidence, track, *median.track, problems); },
+      problems);
+}
+
+}  // namespace rankmem::diagnose

@@ -1,0 +1,158 @@
+// A rare step whose peak is far above those around it.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <set>
+
+#include "aggregator/diagnose/checks.h"
+#include "aggregator/model/words.h"
+#include "aggregator/query/attribution.h"
+
+namespace rankmem::diagnose {
+namespace {
+
+constexpr int64_t kCandidates = 256;  // the run's highest steps, on any rank
+constexpr uint64_t kNeighbours = 32;  // on either side
+constexpr size_t kMinOrdinarySteps = 5;
+constexpr size_t kStepsPerSpike = 12;  // what is more frequent is part of the job
+// In the logarithm of what varies, a spike is this many interquartile ranges above all other steps.
+constexpr double kRangesAbove = 1.5;
+
+struct Spike {
+  v1::Step step;
+  v1::Step usual;
+  uint64_t highest_ordinary_bytes = 0;
+};
+
+// `steps` are one rank's, highest first.
+std::optional<Spike> FindSpike(const std::vector<v1::Step>& steps, double ratio) {
+  if (steps.size() <= kMinOrdinarySteps) return std::nullopt;
+  const uint64_t constant_bytes = std::ranges::min(steps, {}, &v1::Step::end_bytes).end_bytes();
+  const auto log_of = [&](size_t i) {
+    const uint64_t peak_bytes = steps[i].peak_bytes();
+    return std::log(
+        static_cast<double>(std::max(peak_bytes - constant_bytes, peak_bytes / 20 + 1)));
+  };
+  const double range = log_of(steps.size() / 4) - log_of(steps.size() * 3 / 4);
+  for (size_t spikes = 1; spikes <= 1 + steps.size() / kStepsPerSpike; ++spikes) {
+    const uint64_t ordinary_bytes = steps[spikes].peak_bytes();
+    if (steps[spikes - 1].peak_bytes() >= ordinary_bytes + Significant(ratio, ordinary_bytes) &&
+        log_of(spikes - 1) - log_of(spikes) >= kRangesAbove * range) {
+      return Spike{steps[0], steps[steps.size() / 2], ordinary_bytes};
+    }
+  }
+  return std::nullopt;
+}
+
+// The rank's highest steps, and those around the very highest.
+std::vector<v1::Step> StepsAround(Evidence& evidence, const Track& track,
+                                  const std::vector<v1::Step>& highest) {
+  const uint64_t middle = highest[0].step();
+  std::map<uint64_t, v1::Step> by_number;
+  for (const v1::Step& step : highest) by_number[step.step()] = step;
+  for (store::StepRow& row :
+       evidence.Steps({.first_step = std::max(middle, kNeighbours + kFirstSteadyStep) - kNeighbours,
+                       .last_step = middle + kNeighbours,
+                       .rank = track.rank,
+                       .devices = {track.device, track.device}})) {
+    if (row.summary.finished() && row.summary.complete())
+      by_number[row.key.step] = std::move(row.summary);
+  }
+  std::vector<v1::Step> steps;
+  steps.reserve(by_number.size());
+  for (auto& [number, step] : by_number) steps.push_back(std::move(step));
+  std::ranges::stable_sort(steps, std::greater(), &v1::Step::peak_bytes);
+  return steps;
+}
+
+enum class Work : uint8_t { kTheSame, kEvaluation, kOther };
+
+// What the step did beyond the usual one.
+Work WorkOf(Evidence& evidence, const Track& track, const Spike& spike,
+            const std::vector<PeakPart>& parts) {
+  const std::optional<Segment> usual = evidence.LastSegment(track.rank, spike.usual.step());
+  const std::optional<Segment> own = evidence.LastSegment(track.rank, spike.step.step());
+  if (!usual || !own) return Work::kOther;
+  std::set<SiteId> known;
+  for (const Allocation& a : usual->allocations) known.insert(a.site);
+  uint64_t forward_bytes = 0;
+  uint64_t other_bytes = 0;
+  for (const PeakPart& part : parts) {
+    const bool forward = evidence.traits()[part.site].in_model ||
+                         part.category == Category::kActivation ||
+                         part.category == Category::kInput;
+    if (!known.contains(part.site)) (forward ? forward_bytes : other_bytes) += part.bytes;
+  }
+  if (2 * (forward_bytes + other_bytes) < spike.step.peak_bytes() - spike.usual.peak_bytes())
+    return Work::kTheSame;
+  if (other_bytes > forward_bytes) return Work::kOther;
+  const bool trains = std::ranges::any_of(own->allocations, [&](const Allocation& a) {
+    return evidence.traits()[a.site].in_backward && !known.contains(a.site);
+  });
+  return trains ? Work::kTheSame : Work::kEvaluation;
+}
+
+std::optional<v1::Finding> Examine(Evidence& evidence, const Track& track,
+                                   const std::vector<v1::Step>& highest) {
+  const std::optional<Spike> spike =
+      FindSpike(StepsAround(evidence, track, highest), evidence.thresholds().spike());
+  if (!spike) return std::nullopt;
+  const std::vector<PeakPart> parts =
+      evidence.PeakParts(track.rank, track.device, spike->step.step());
+  const Work work = WorkOf(evidence, track, *spike, parts);
+  if (work == Work::kEvaluation) return std::nullopt;
+
+  v1::Finding finding = NewFinding("spike", track.rank, track.device,
+                                   spike->step.peak_bytes() - spike->usual.peak_bytes());
+  finding.set_step(spike->step.step());
+  const std::vector<PeakPart> usual =
+      evidence.PeakParts(track.rank, track.device, spike->usual.step());
+  SetSites(query::ExcessBySite(query::GroupBySite(parts, evidence.sites()),
+                               query::GroupBySite(usual, evidence.sites())),
+           finding);
+  const bool same = work == Work::kTheSame;
+  finding.set_cause(same ? "long_batch" : "extra_work");
+  finding.set_summary(
+      fmt::format("Step {} peaked at {}, where the usual is {} and the highest ordinary step has "
+                  "{}. It ran {}.",
+                  finding.step(), Bytes(spike->step.peak_bytes()), Bytes(spike->usual.peak_bytes()),
+                  Bytes(spike->highest_ordinary_bytes),
+                  same ? "the same code on larger tensors" : "code that other steps do not"));
+  finding.set_advice(
+      same ? "Cut, drop or split the longest samples, or fill each batch to one number of tokens."
+           : "Have these lines work on the CPU, or a piece at a time. torch.distributed.checkpoint "
+             "saves shards without gathering them.");
+  return finding;
+}
+
+}  // namespace
+
+void FindSpikes(Evidence& evidence, Findings& problems) {
+  if (evidence.main_tracks().empty()) return;
+  const DeviceRange devices =
+      evidence.main_tracks()[0]->device == kCpu ? DeviceRange{kCpu, kCpu} : kAllGpus;
+  std::map<uint32_t, std::vector<v1::Step>> highest;
+  for (store::StepRow& row :
+       evidence.HighestSteps({.first_step = kFirstSteadyStep, .devices = devices}, kCandidates)) {
+    if (row.summary.complete()) highest[row.key.rank].push_back(std::move(row.summary));
+  }
+  std::vector<Suspect> suspects;
+  for (const Track* track : evidence.main_tracks()) {
+    std::vector<v1::Step>& steps = highest[track->rank];
+    std::erase_if(steps,
+                  [&](const v1::Step& step) { return step.device() != track->latest.device(); });
+    if (steps.empty() || track->recent().empty()) continue;
+    const uint64_t lowest_bytes =
+        std::ranges::min(track->recent(), {}, &Point::peak_bytes).peak_bytes;
+    if (steps[0].peak_bytes() >=
+        lowest_bytes + Significant(evidence.thresholds().spike(), lowest_bytes))
+      suspects.push_back({track, steps[0].peak_bytes() - lowest_bytes});
+  }
+  ExamineLargest(
+      std::move(suspects),
+      [&](const Track& track) { return Examine(evidence, track, highest[track.rank]); }, problems);
+}
+
+}  // namespace rankmem::diagnose

@@ -1,0 +1,168 @@
+// A checkpointed block keeps only its input, and runs again just before its backward pass. This
+// tries each family of numbered modules, such as `transformer.h.*`, and advises the best.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "aggregator/diagnose/checks.h"
+#include "aggregator/diagnose/what_if.h"
+#include "aggregator/model/parts.h"
+#include "aggregator/query/attribution.h"
+
+namespace rankmem::diagnose {
+namespace {
+
+// `layer2.0` is of the family `layer*.*`. Empty unless the path ends in a number.
+std::string FamilyOf(std::string_view path) {
+  std::string family;
+  for (const char c : path) {
+    const bool digit = c >= '0' && c <= '9';
+    if (!digit || !family.ends_with('*')) family += digit ? '*' : c;
+  }
+  return family.ends_with('*') ? family : "";
+}
+
+// By family, the block that each site of the step is in. A backward site has its forward frames.
+using Blocks = std::map<SiteId, std::string_view>;
+std::map<std::string, Blocks> FamiliesOf(const Segment& step, const SiteTable& sites) {
+  std::set<SiteId> used;
+  for (const Allocation& a : std::span(step.allocations).subspan(step.carried)) used.insert(a.site);
+  std::map<std::string, Blocks> families;
+  for (const SiteId site : used) {
+    for (SiteId frame = site; frame != 0; frame = sites[frame].parent) {
+      if (sites[frame].kind == v1::FRAME_KIND_MODULE)
+        families[FamilyOf(sites[frame].name)][site] = sites[frame].name;
+    }
+  }
+  families.erase("");
+  return families;
+}
+
+// Consecutive allocations of one block, in forward or in backward.
+struct Pass {
+  std::string_view block;
+  bool backward = false;
+  std::vector<uint32_t> allocations{};
+  size_t first = 0;  // the moment before the first of them
+  size_t end = 0;    // the moment of the next allocation that is not among them
+};
+
+class Checkpointing {
+ public:
+  Checkpointing(const Case& given, const Blocks& blocks)
+      : step_(given.highest),
+        traits_(given.evidence.traits()),
+        device_(given.track.device),
+        changed_(step_, device_) {
+    const std::vector<Pass> passes = PassesOf(blocks);
+    for (auto pass = passes.begin(); pass != passes.end(); ++pass) {
+      if (!pass->backward && !pass->block.empty()) Checkpoint(*pass, {pass + 1, passes.end()});
+    }
+  }
+
+  uint64_t SavedBytes() const { return changed_.SavedBytes(); }
+  size_t blocks() const { return blocks_.size(); }
+  const std::set<uint32_t>& dropped() const { return dropped_; }
+
+ private:
+  std::vector<Pass> PassesOf(const Blocks& blocks) const {
+    std::vector<Pass> passes;
+    for (uint32_t index = step_.carried; index < step_.allocations.size(); ++index) {
+      const Allocation& a = step_.allocations[index];
+      const SiteTraits& site = traits_[a.site];
+      // Loaders and collectives may work on other threads meanwhile.
+      if (a.device != device_ || site.communication || site.in_loader) continue;
+      const auto found = blocks.find(a.site);
+      const std::string_view block = found == blocks.end() || site.recomputing ? "" : found->second;
+      const size_t born = changed_.LifeOf(index).first;
+      if (passes.empty() || passes.back().block != block ||
+          passes.back().backward != site.in_backward) {
+        if (!passes.empty()) passes.back().end = born;
+        passes.push_back({.block = block,
+                          .backward = site.in_backward,
+                          .first = born - 1,
+                          .end = changed_.moments()});
+      }
+      passes.back().allocations.push_back(index);
+    }
+    return passes;
+  }
+
+  // What is passed on at `moment`: the largest result of the last call whose results are live.
+  std::optional<uint32_t> ResultAt(size_t moment, uint32_t before) const {
+    std::optional<uint32_t> result;
+    for (uint32_t index = before; index-- > step_.carried;) {
+      const Allocation& a = step_.allocations[index];
+      if (result && a.site != step_.allocations[*result].site) break;
+      const bool live = a.device == device_ && changed_.LifeOf(index).end > moment;
+      if (live && (!result || a.bytes > step_.allocations[*result].bytes)) result = index;
+    }
+    return result;
+  }
+
+  void Checkpoint(const Pass& forward, std::span<const Pass> later) {
+    const std::optional<uint32_t> output = ResultAt(forward.end, forward.allocations.back() + 1);
+    std::vector<uint32_t> saved;
+    std::optional<WhatIf::Life> backward;
+    for (const uint32_t index : forward.allocations) {
+      const size_t freed = changed_.LifeOf(index).end;
+      const auto user = std::ranges::find_if(
+          later, [&](const Pass& pass) { return pass.first < freed && freed <= pass.end; });
+      if (index == output || user == later.end() || !user->backward || user->block != forward.block)
+        continue;
+      saved.push_back(index);
+      if (!backward) backward = {user->first, user->end};
+      backward = {std::min(backward->first, user->first), std::max(backward->end, user->end)};
+    }
+    if (!backward) return;
+
+    blocks_.insert(forward.block);
+    uint64_t saved_bytes = 0;
+    for (const uint32_t index : saved) {
+      changed_.Remove(step_.allocations[index].bytes, {forward.end, backward->first});
+      saved_bytes += step_.allocations[index].bytes;
+      dropped_.insert(index);
+    }
+    changed_.Add(std::max(changed_.HighestOf(forward.allocations), saved_bytes) - saved_bytes,
+                 {backward->first, backward->first + 1});
+    if (const auto input = ResultAt(forward.first, forward.allocations.front());
+        input && inputs_.insert(*input).second)
+      changed_.Add(step_.allocations[*input].bytes, {changed_.LifeOf(*input).end, backward->end});
+  }
+
+  const Segment& step_;
+  const SiteTraitsTable& traits_;
+  Device device_;
+  WhatIf changed_;
+  std::set<std::string_view> blocks_;
+  std::set<uint32_t> dropped_;
+  std::set<uint32_t> inputs_;
+};
+
+}  // namespace
+
+std::optional<v1::Finding> CheckpointActivations(const Case& given) {
+  std::optional<v1::Finding> best;
+  for (const auto& [family, blocks] : FamiliesOf(given.highest, given.evidence.sites())) {
+    const Checkpointing trial(given, blocks);
+    if (trial.blocks() < 2 || (best && best->bytes() >= trial.SavedBytes())) continue;
+    best = NewFinding("activation_checkpointing", given.track.rank, given.track.device,
+                      trial.SavedBytes());
+    best->set_module(family);
+    const std::vector<PeakPart> dropped =
+        PartsWhere(given.highest, given.track.device,
+                   [&](uint32_t index) { return trial.dropped().contains(index); });
+    SetSites(query::GroupBySite(dropped, given.evidence.sites()), *best);
+    best->set_summary(fmt::format("The {} blocks {} keep their activations until backward.",
+                                  trial.blocks(), family));
+    best->set_advice(
+        fmt::format("Call each of {} through torch.utils.checkpoint.checkpoint, with "
+                    "use_reentrant=False. That costs their forward pass once more.",
+                    family));
+  }
+  return best;
+}
+
+}  // namespace rankmem::diagnose

@@ -1,0 +1,48 @@
+// DDP copies each gradient into a bucket. As views of the buckets, gradients would live only until
+// that copy is made.
+#include <fmt/format.h>
+
+#include "aggregator/diagnose/checks.h"
+#include "aggregator/diagnose/what_if.h"
+#include "aggregator/model/parts.h"
+#include "aggregator/model/words.h"
+#include "aggregator/query/attribution.h"
+
+namespace rankmem::diagnose {
+
+std::optional<v1::Finding> ViewGradientsInBuckets(const Case& given) {
+  const Segment& step = given.highest;
+  const auto is_bucket = [&](uint32_t index) {
+    const Allocation& a = step.allocations[index];
+    return given.evidence.traits()[a.site].ddp_bucket && a.category == Category::kCommunication &&
+           !a.freed;
+  };
+  const std::vector<PeakPart> buckets = PartsWhere(step, given.track.device, is_bucket);
+  uint64_t bucket_bytes = 0;
+  for (const PeakPart& part : buckets) bucket_bytes += part.bytes;
+  if (bucket_bytes == 0) return std::nullopt;
+
+  WhatIf changed(step, given.track.device);
+  std::vector<size_t> copied_at(step.allocations.size());
+  for (size_t i = step.events.size(); i-- > 0;) {
+    if (step.events[i].kind == v1::EVENT_KIND_ROLE) copied_at[step.events[i].subject] = i + 1;
+  }
+  for (uint32_t index = 0; index < step.allocations.size(); ++index) {
+    const Allocation& a = step.allocations[index];
+    if (a.device != given.track.device || a.category != Category::kGradient ||
+        given.evidence.traits()[a.site].ddp_bucket)
+      continue;
+    const WhatIf::Life life = changed.LifeOf(index);
+    changed.Remove(a.bytes, {std::max(life.first, copied_at[index]), life.end});
+  }
+
+  v1::Finding finding = NewFinding("duplicate_gradient_buckets", given.track.rank,
+                                   given.track.device, changed.SavedBytes());
+  SetSites(query::GroupBySite(buckets, given.evidence.sites()), finding);
+  finding.set_summary(fmt::format("DDP's buckets hold a second copy of the gradients, {} in all.",
+                                  Bytes(bucket_bytes)));
+  finding.set_advice("Pass gradient_as_bucket_view=True to DistributedDataParallel.");
+  return finding;
+}
+
+}  // namespace rankmem::diagnose

@@ -1,0 +1,41 @@
+// A fused optimizer needs no scratch.
+#include <fmt/format.h>
+
+#include "aggregator/diagnose/checks.h"
+#include "aggregator/diagnose/what_if.h"
+#include "aggregator/model/parts.h"
+#include "aggregator/model/words.h"
+#include "aggregator/query/attribution.h"
+
+namespace rankmem::diagnose {
+
+std::optional<v1::Finding> FuseOptimizer(const Case& given) {
+  const Segment& step = given.highest;
+  WhatIf changed(step, given.track.device);
+  const size_t peak = changed.MomentOfPeak();
+  const auto is_scratch = [&](uint32_t index) {
+    const Allocation& a = step.allocations[index];
+    return a.device == given.track.device && a.category == Category::kTemporary &&
+           given.evidence.traits()[a.site].fusable_optimizer;
+  };
+  for (uint32_t index = 0; index < step.allocations.size(); ++index) {
+    if (is_scratch(index)) changed.Remove(index);
+  }
+  const std::vector<PeakPart> at_peak = PartsWhere(step, given.track.device, [&](uint32_t index) {
+    return is_scratch(index) && changed.LifeOf(index).first <= peak &&
+           peak < changed.LifeOf(index).end;
+  });
+  uint64_t scratch_bytes = 0;
+  for (const PeakPart& part : at_peak) scratch_bytes += part.bytes;
+  if (scratch_bytes == 0) return std::nullopt;
+
+  v1::Finding finding =
+      NewFinding("optimizer_peak", given.track.rank, given.track.device, changed.SavedBytes());
+  SetSites(query::GroupBySite(at_peak, given.evidence.sites()), finding);
+  finding.set_summary(fmt::format("The peak is in the optimizer, which needs {} of scratch.",
+                                  Bytes(scratch_bytes)));
+  finding.set_advice("Pass fused=True to the optimizer, in place of any foreach.");
+  return finding;
+}
+
+}  // namespace rankmem::diagnose

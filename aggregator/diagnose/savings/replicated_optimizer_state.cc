@@ -1,0 +1,125 @@
+// Under DDP every rank has the state of all parameters. Sharded, it has that of its own share.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "aggregator/diagnose/checks.h"
+#include "aggregator/diagnose/what_if.h"
+#include "aggregator/model/parts.h"
+#include "aggregator/model/words.h"
+#include "aggregator/query/attribution.h"
+
+namespace rankmem::diagnose {
+namespace {
+
+struct Parameter {
+  uint64_t bytes = 0;
+  uint64_t state_bytes = 0;
+};
+
+struct Shard {
+  uint64_t state_bytes = 0;
+  // Adam's loop over the parameters has two tensors for one, while the last of the one before
+  // lives.
+  uint64_t loop_scratch_bytes = 0;
+  uint64_t last_bytes = 0;
+};
+
+// The most that any rank gets, as ZeroRedundancyOptimizer deals them out: the largest first, each
+// to the rank that has the least.
+Shard LargestShard(std::vector<Parameter> parameters, size_t ranks) {
+  std::ranges::sort(parameters, std::greater(), &Parameter::bytes);
+  std::vector<Shard> shards(std::min(ranks, parameters.size()));
+  Shard most;
+  for (const Parameter& parameter : parameters) {
+    Shard& shard = *std::ranges::min_element(shards, {}, &Shard::state_bytes);
+    shard.state_bytes += parameter.state_bytes;
+    most.state_bytes = std::max(most.state_bytes, shard.state_bytes);
+    most.loop_scratch_bytes =
+        std::max(most.loop_scratch_bytes,
+                 2 * parameter.bytes + std::exchange(shard.last_bytes, parameter.bytes));
+  }
+  return most;
+}
+
+// All that this rank trains, if it does so under DDP and has the state of them all.
+std::vector<Parameter> ReplicatedParameters(const Case& given) {
+  std::map<SiteId, Parameter> by_name;
+  std::set<SiteId> trained;
+  bool under_ddp = false;
+  for (const Allocation& a : given.highest.allocations) {
+    const SiteTraits& site = given.evidence.traits()[a.site];
+    if (a.device != given.track.device) continue;
+    if (site.sharded_optimizer) return {};
+    under_ddp |= site.ddp_bucket;
+    if (a.category == Category::kGradient) trained.insert(a.tensor);
+    if (a.category != Category::kOptimizerState || a.freed) continue;
+    Parameter& parameter = by_name[a.tensor];
+    parameter = {std::max(parameter.bytes, a.bytes), parameter.state_bytes + a.bytes};
+  }
+  const size_t with_state =
+      std::ranges::count_if(trained, [&](SiteId name) { return by_name.contains(name); });
+  if (!under_ddp || 10 * with_state < 9 * trained.size()) return {};
+  std::vector<Parameter> parameters;
+  parameters.reserve(by_name.size());
+  for (const auto& [name, parameter] : by_name) parameters.push_back(parameter);
+  return parameters;
+}
+
+uint64_t PredictSaving(const Case& given, double share_gone, const Shard& shard,
+                       uint64_t largest_bytes) {
+  const Segment& step = given.highest;
+  WhatIf changed(step, given.track.device);
+  std::vector<uint32_t> loop_scratch;
+  for (uint32_t index = 0; index < step.allocations.size(); ++index) {
+    const Allocation& a = step.allocations[index];
+    const SiteTraits& site = given.evidence.traits()[a.site];
+    const bool scratch = a.category == Category::kTemporary;
+    if (a.device != given.track.device) continue;
+    if (a.category == Category::kOptimizerState || (scratch && site.foreach_optimizer)) {
+      changed.Remove(static_cast<uint64_t>(share_gone * static_cast<double>(a.bytes)),
+                     changed.LifeOf(index));
+    } else if (scratch && site.fusable_optimizer) {
+      loop_scratch.push_back(index);
+    }
+  }
+  if (changed.HighestOf(loop_scratch) >= 2 * largest_bytes) {
+    for (const uint32_t index : loop_scratch) changed.Remove(index);
+    changed.Add(shard.loop_scratch_bytes, changed.LifeOf(loop_scratch.back()));
+  }
+  return changed.SavedBytes();
+}
+
+}  // namespace
+
+std::optional<v1::Finding> ShardOptimizerState(const Case& given) {
+  const uint32_t ranks = given.evidence.attempt().world_size;
+  const std::vector<Parameter> parameters = ReplicatedParameters(given);
+  uint64_t state_bytes = 0;
+  for (const Parameter& parameter : parameters) state_bytes += parameter.state_bytes;
+  if (ranks < 2 || state_bytes == 0) return std::nullopt;
+  const Shard shard = LargestShard(parameters, ranks);
+  const double share_gone =
+      1 - static_cast<double>(shard.state_bytes) / static_cast<double>(state_bytes);
+  const uint64_t largest_bytes = std::ranges::max(parameters, {}, &Parameter::bytes).bytes;
+
+  const Segment& step = given.highest;
+  v1::Finding finding =
+      NewFinding("replicated_optimizer_state", given.track.rank, given.track.device,
+                 PredictSaving(given, share_gone, shard, largest_bytes));
+  const auto is_state = [&](uint32_t index) {
+    return step.allocations[index].category == Category::kOptimizerState;
+  };
+  SetSites(
+      query::GroupBySite(PartsWhere(step, given.track.device, is_state), given.evidence.sites()),
+      finding);
+  finding.set_summary(fmt::format(
+      "Each of the {} ranks has all {} of the optimizer's state. The largest shard would be {}.",
+      ranks, Bytes(state_bytes), Bytes(shard.state_bytes)));
+  finding.set_advice("Wrap the optimizer in torch.distributed.optim.ZeroRedundancyOptimizer.");
+  return finding;
+}
+
+}  // namespace rankmem::diagnose

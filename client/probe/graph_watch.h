@@ -1,0 +1,17 @@
+// Finds out how much of the autograd graph outlives its backward pass.
+//
+// After backward a graph holds no tensors, so one that is kept, as by `total += loss`, shows in no
+// allocator. This has a weak reference to one node of each pass, which keeps nothing else alive.
+// Neither function may be called under the probe's lock.
+#pragma once
+
+#include <cstdint>
+
+namespace rankmem::probe {
+
+// The calling thread is about to run a node.
+void NoteRunningNode();
+// How many nodes have run in the passes whose graph is still alive.
+uint64_t CountKeptNodes();
+
+}  // namespace rankmem::probe

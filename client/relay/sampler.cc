@@ -1,0 +1,161 @@
+#include "client/relay/sampler.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <chrono>
+#include <condition_variable>
+#include <map>
+#include <mutex>
+#include <span>
+#include <thread>
+
+#include "client/relay/nvml.h"
+
+namespace rankmem::relay {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+// Steps that reach the relay together share a reading.
+constexpr std::chrono::milliseconds kProcessInterval{5};
+constexpr int kRestPerWork = 200;
+// So much work needs no rest, so that the first steps each have a survey.
+constexpr std::chrono::seconds kAllowance{1};
+
+struct Gpu {
+  v1::GpuReading reading;
+  uint64_t reserved_bytes = 0;
+};
+
+std::string UuidText(std::span<const uint8_t> bytes) {
+  const auto group = [&](size_t first, size_t count) {
+    return fmt::format("{:02x}", fmt::join(bytes.subspan(first, count), ""));
+  };
+  return fmt::format("{}-{}-{}-{}-{}", group(0, 4), group(4, 2), group(6, 2), group(8, 2),
+                     group(10, 6));
+}
+
+void NoteMemory(const GpuMemory& memory, uint64_t reserved_bytes, v1::GpuReading& reading) {
+  if (memory.used_bytes < reserved_bytes) return;  // the allocator has just given some back
+  reading.set_capacity_bytes(memory.capacity_bytes);
+  reading.set_outside_allocator_bytes(memory.used_bytes - reserved_bytes);
+  // A size below the allocator's is that of another process, which has our number on the host.
+  const uint64_t own_bytes = memory.process_bytes.value_or(0);
+  if (own_bytes > reserved_bytes && own_bytes <= memory.used_bytes) {
+    reading.set_other_processes_bytes(memory.used_bytes - own_bytes);
+  } else {
+    reading.clear_other_processes_bytes();
+  }
+}
+
+}  // namespace
+
+struct Sampler::Shared {
+  explicit Shared(pid_t pid) : rank(pid), surveyor(pid) {}
+
+  Gpu& GpuAt(ring::Device device) {
+    Gpu& gpu = gpus[device];
+    gpu.reading.set_index(device - 1);
+    return gpu;
+  }
+
+  // The rest is called without the mutex.
+  void Survey() {
+    std::unique_lock lock(mutex);
+    v1::HostReading fresh = host;
+    const std::map<ring::Device, Gpu> known = gpus;
+    lock.unlock();
+    surveyor.ReadWorkers(fresh);
+    surveyor.ReadLimit(fresh);
+    lock.lock();
+    host = fresh;
+    lock.unlock();
+
+    for (const auto& [device, gpu] : known) {
+      if (gpu.reading.uuid().empty()) continue;
+      const std::optional<GpuMemory> memory = ReadGpuMemory(gpu.reading.uuid(), rank);
+      const std::scoped_lock again(mutex);
+      if (memory && gpus[device].reserved_bytes == gpu.reserved_bytes)
+        NoteMemory(*memory, gpu.reserved_bytes, gpus[device].reading);
+    }
+  }
+
+  // Returns false when the thread is to end.
+  bool AwaitTurn(Clock::time_point earliest) {
+    std::unique_lock lock(mutex);
+    news.wait_until(lock, earliest, [&] { return stopping; });
+    news.wait(lock, [&] { return stopping || std::exchange(wanted, false); });
+    return !stopping;
+  }
+
+  void Run() {
+    for (auto earliest = Clock::now() - kRestPerWork * kAllowance; AwaitTurn(earliest);) {
+      const auto start = Clock::now();
+      Survey();
+      earliest = std::max(earliest, start - kRestPerWork * kAllowance) +
+                 kRestPerWork * (Clock::now() - start);
+    }
+  }
+
+  const pid_t rank;
+  HostMemory surveyor;
+
+  std::mutex mutex;  // guards the rest
+  std::condition_variable news;
+  bool wanted = false;
+  bool stopping = false;
+  v1::HostReading host;
+  std::map<ring::Device, Gpu> gpus;
+};
+
+Sampler::Sampler(pid_t rank) : host_(rank), shared_(std::make_shared<Shared>(rank)) {
+  shared_->Survey();
+  std::thread(&Shared::Run, shared_).detach();
+}
+
+Sampler::~Sampler() {
+  const std::scoped_lock lock(shared_->mutex);
+  shared_->stopping = true;
+  shared_->news.notify_one();
+}
+
+void Sampler::Note(const ring::ReadingRecord& record) {
+  using ring::Gauge;
+  if (record.gauge == Gauge::kPinnedBytes) own_.set_pinned_bytes(record.value);
+  if (record.gauge == Gauge::kGraphNodes) own_.set_graph_nodes(record.value);
+  if (record.device == ring::kCpu) return;
+
+  const std::scoped_lock lock(shared_->mutex);
+  v1::GpuReading& gpu = shared_->GpuAt(record.device).reading;
+  if (record.gauge == Gauge::kUuid) gpu.set_uuid(UuidText(record.uuid));
+  if (record.gauge == Gauge::kActiveBytes) gpu.set_active_bytes(record.value);
+  if (record.gauge == Gauge::kLargestFreeBlockBytes) gpu.set_largest_free_block_bytes(record.value);
+  if (record.gauge == Gauge::kAllocatorRetries) gpu.set_allocator_retries(record.value);
+  if (record.gauge == Gauge::kExpandableSegments) gpu.set_expandable_segments(true);
+  if (record.gauge == Gauge::kNcclBytes) gpu.set_nccl_bytes(record.value);
+  if (gpu.nccl_bytes() == 0) gpu.clear_nccl_bytes();
+}
+
+void Sampler::NoteReserved(ring::Device device, uint64_t bytes) {
+  const std::scoped_lock lock(shared_->mutex);
+  if (device != ring::kCpu) shared_->GpuAt(device).reserved_bytes = bytes;
+}
+
+v1::Readings Sampler::Read() {
+  if (const auto now = Clock::now(); now >= next_process_reading_) {
+    host_.ReadProcess(own_);
+    next_process_reading_ = now + kProcessInterval;
+  }
+  v1::Readings readings;
+  const std::scoped_lock lock(shared_->mutex);
+  *readings.mutable_host() = shared_->host;
+  readings.mutable_host()->MergeFrom(own_);
+  for (const auto& [device, gpu] : shared_->gpus) *readings.add_gpus() = gpu.reading;
+  shared_->wanted = true;
+  shared_->news.notify_one();
+  return readings;
+}
+
+}  // namespace rankmem::relay

@@ -1,0 +1,93 @@
+"""Holds the breakdown against the driver's own figures, and provokes what only a GPU can have."""
+
+import pytest
+
+from harness import MIB, python
+
+pytestmark = pytest.mark.usefixtures("gpus")
+
+# The driver is asked between steps, so the last ones wait for it.
+USAGE = """
+    import os, time
+    import rankmem, torch
+    import torch.distributed as dist
+    from reporting import report
+
+    torch.cuda.set_device(0)
+    dist.init_process_group("nccl", device_id=torch.device("cuda:0"))
+    pinned = torch.empty(2**24, dtype=torch.uint8, pin_memory=True)
+    kept = torch.empty(5_000_001, dtype=torch.uint8, device="cuda")
+    torch.empty(2**28, dtype=torch.uint8, device="cuda")
+    dist.all_reduce(kept)
+    for _ in range(20):
+        time.sleep(0.2)
+        rankmem.step()
+    report(
+        stats=dict(torch.cuda.memory_stats()),
+        free=torch.cuda.mem_get_info()[0],
+        uuid=str(torch.cuda.get_device_properties(0).uuid),
+        nccl=dist.group.WORLD._get_backend(torch.device("cuda")).memory_stats()
+        if hasattr(dist.ProcessGroupNCCL, "memory_stats") and torch.cuda.nccl.version() >= (2, 29, 7)
+        else {},
+    )
+    dist.destroy_process_group()
+"""
+
+# Of 128 blocks of 8 MiB in one segment every other one is freed, and then 16 MiB are asked for.
+PIECES = """
+    import sys
+    import rankmem, torch
+
+    torch.cuda.set_per_process_memory_fraction((2**30 + 2**21) / torch.cuda.mem_get_info()[1])
+    torch.empty(2**30, dtype=torch.uint8, device="cuda")
+    blocks = [torch.empty(2**23, dtype=torch.uint8, device="cuda") for _ in range(128)]
+    if sys.argv[1] == "fragmentation":
+        del blocks[::2]
+    rankmem.step()
+    torch.empty(2**24, dtype=torch.uint8, device="cuda")
+"""
+
+
+def test_the_breakdown_agrees_with_the_allocator_the_driver_and_nccl(workspace):
+    workspace.record_script(USAGE, ranks=1)
+    report = workspace.report()
+    usage = workspace.steps(device="cuda:0")[-1]["gpu_usage"]
+    active = usage["tensor_bytes"] + usage["rounding_bytes"]
+    assert active == report["stats"]["active_bytes.all.current"]
+    assert active + usage["free_cache_bytes"] == report["stats"]["reserved_bytes.all.current"]
+    assert 2**28 <= usage["largest_free_block_bytes"] <= usage["free_cache_bytes"]
+    assert usage["uuid"] == report["uuid"]
+    assert usage["free_bytes"] == pytest.approx(report["free"], abs=64 * MIB)
+    assert usage.get("nccl_bytes", 0) == report["nccl"].get("total", 0)
+    assert usage.get("remainder_bytes", usage.get("device_wide_bytes")) > 50 * MIB
+    assert workspace.steps()[-1]["host_usage"]["pinned_bytes"] >= 2**24
+
+
+@pytest.mark.parametrize("cause", ["fragmentation", "capacity"])
+def test_a_real_failure_has_its_cause(workspace, cause):
+    workspace.record(*python(workspace.script(PIECES), cause), status=1)
+    problem = workspace.query("diagnose", "test")["problems"][0]
+    assert (problem["kind"], problem["cause"], problem["bytes"]) == ("out_of_memory", cause, 2**24)
+
+
+def test_a_context_on_the_first_gpu_is_found(workspace, gpus):
+    if gpus < 2:
+        pytest.skip("it takes two GPUs")
+    workspace.record_script(
+        """
+        import os
+        import rankmem, torch
+
+        torch.cuda.mem_get_info()  # before set_device
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+        kept = torch.ones(2**20, device="cuda")
+        rankmem.step()
+        """,
+        ranks=2,
+    )
+    (problem,) = workspace.query("diagnose", "test")["problems"]
+    assert (problem["kind"], problem["cause"], problem["ranks"]) == (
+        "foreign_device",
+        "context",
+        [1],
+    )
