@@ -13,7 +13,7 @@ def trainer():
 
     model = setups.gpt2_model()
     report(expected=setups.sizes(model, setups.adam))
-    data = [{"input_ids": row, "labels": row} for row in torch.randint(512, (128, 64)).tolist()]
+    data = [{"input_ids": row, "labels": row} for row in torch.randint(512, (256, 64)).tolist()]
     arguments = TrainingArguments(
         "output",
         max_steps=STEPS,
