@@ -6,7 +6,7 @@ rankmem_library(model
   LINK rankmem_wire absl::flat_hash_map absl::node_hash_set)
 
 rankmem_library(replay
-  SOURCES replay/rank_sites.cc replay/replay.cc
+  SOURCES replay/rank_sites.cc replay/repeats.cc replay/replay.cc
   LINK rankmem_model)
 
 rankmem_library(categorize
@@ -19,12 +19,12 @@ rankmem_library(merge
   LINK rankmem_model)
 
 rankmem_library(store
-  SOURCES store/codec.cc store/data_directory.cc store/database.cc store/retention.cc store/runs.cc
-          store/state_codec.cc store/steps.cc store/streams.cc
+  SOURCES store/codec.cc store/data_directory.cc store/database.cc store/repeats.cc
+          store/retention.cc store/runs.cc store/state_codec.cc store/steps.cc store/streams.cc
   LINK rankmem_model SQLite3::SQLite3 zstd::libzstd_shared)
 
 rankmem_library(ingest
-  SOURCES ingest/ingestor.cc ingest/live_board.cc ingest/rank_pipeline.cc
+  SOURCES ingest/ingestor.cc ingest/journal.cc ingest/live_board.cc ingest/rank_pipeline.cc
   LINK rankmem_categorize rankmem_merge rankmem_replay rankmem_store)
 
 rankmem_library(query

@@ -36,7 +36,8 @@ rankmem_generated_library(services GRPC
   LINK rankmem_messages gRPC::grpc++)
 
 rankmem_library(wire
-  SOURCES wire/batch.cc wire/protocol.cc wire/recording.cc wire/security.cc wire/settings.cc
+  SOURCES wire/batch.cc wire/protocol.cc wire/recording.cc wire/repetition.cc
+          wire/security.cc wire/settings.cc wire/timing.cc
   LINK ZLIB::ZLIB rankmem_messages absl::status absl::statusor absl::strings fmt::fmt)
 
 rankmem_library(channel

@@ -9,13 +9,15 @@ rankmem_library(rpc
           rpc/query_service.cc rpc/server.cc rpc/status.cc
   LINK rankmem_channel rankmem_export rankmem_ingest_loop rankmem_metrics gRPC::grpc++_reflection)
 
+rankmem_library(load SOURCES load/load.cc load/player.cc load/script.cc LINK rankmem_rpc absl::random_random)
+
 rankmem_library(cli
   SOURCES cli/child.cc cli/compare.cc cli/delete.cc cli/diagnose.cc cli/diff.cc cli/export.cc
           cli/import.cc cli/local_aggregator.cc cli/output.cc cli/peak.cc cli/progress.cc
-          cli/quantities.cc cli/run.cc cli/runs.cc cli/serve.cc cli/steps.cc cli/summary.cc
-          cli/table.cc cli/text.cc cli/timeline.cc cli/trace.cc cli/tree.cc cli/usage.cc
-          cli/views.cc
-  LINK rankmem_import rankmem_relay rankmem_rpc)
+          cli/quantities.cc cli/replay.cc cli/run.cc cli/runs.cc cli/serve.cc cli/steps.cc
+          cli/summary.cc cli/table.cc cli/text.cc cli/timeline.cc cli/trace.cc cli/tree.cc
+          cli/usage.cc cli/views.cc
+  LINK rankmem_import rankmem_load rankmem_relay)
 
 rankmem_executable(rankmem SOURCES cli/main.cc LINK rankmem_cli CLI11::CLI11)
 target_compile_definitions(rankmem PRIVATE RANKMEM_VERSION="${PROJECT_VERSION}")

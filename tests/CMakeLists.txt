@@ -21,6 +21,7 @@ rankmem_test(aggregator_test
           aggregator/merge/merge_test.cc
           aggregator/query/queries_test.cc
           aggregator/replay/peaks_test.cc
+          aggregator/replay/repeats_test.cc
           aggregator/store/retention_test.cc
           aggregator/store/store_test.cc
   LINK rankmem_test_aggregator)

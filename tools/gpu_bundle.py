@@ -23,11 +23,15 @@ SOURCES = [
 
 RUN = """\
 #!/bin/sh
-# Runs the GPU tests. PYTHON names the interpreter, and arguments go to pytest.
+# Runs the GPU tests, with arguments for pytest; `run bench` measures the overhead instead.
+# PYTHON names the interpreter.
 set -eu
 cd "$(dirname "$0")"
 export RANKMEM_EXECUTABLE="$PWD/bin/rankmem" PYTHONPATH="$PWD/client/python:$PWD/tests"
 "${PYTHON:-python3}" -m rankmem._build
+if [ "${1-}" = bench ]; then
+  exec "${PYTHON:-python3}" -m benchmarks.overhead --device cuda --only step_time --only peers
+fi
 exec "${PYTHON:-python3}" -m pytest -c /dev/null --rootdir . -v -ra tests/gpu "$@"
 """
 

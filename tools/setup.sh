@@ -3,8 +3,8 @@
 # RANKMEM_TOOLCHAIN=apt or conda overrides the choice of where the system packages come from.
 
 apt_packages=(
-  ca-certificates ccache cmake g++ git libabsl-dev libcli11-dev libcurl4-openssl-dev libfmt-dev
-  libgmock-dev libgrpc++-dev libgtest-dev libprotobuf-dev libsimdjson-dev libspdlog-dev
+  ca-certificates ccache cmake g++ git haproxy libabsl-dev libcli11-dev libcurl4-openssl-dev
+  libfmt-dev libgmock-dev libgrpc++-dev libgtest-dev libprotobuf-dev libsimdjson-dev libspdlog-dev
   libsqlite3-dev libzstd-dev ninja-build openssl pkg-config prometheus prometheus-cpp-dev
   protobuf-compiler protobuf-compiler-grpc python3-dev python3-venv zlib1g-dev
 )

@@ -110,6 +110,7 @@ void SummarizeDevice(const Segment& segment, const SiteTraitsTable& traits, Devi
   const auto found = segment.devices.find(device);
   const DeviceFacts facts = found == segment.devices.end() ? DeviceFacts{} : found->second;
   const Level level = FollowLevel(segment, traits, device, facts);
+  summary.events_to_peak = level.events_to_peak;
   summary.parts = PartsAfter(segment, level.events_to_peak, device);
   Breakdown at_peak;
   for (const PeakPart& part : summary.parts) at_peak[part.category] += part.bytes;

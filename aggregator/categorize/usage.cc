@@ -9,6 +9,7 @@ void DescribeHost(const v1::HostReading& host, uint64_t tensor_bytes, v1::HostUs
   usage.set_tensor_bytes(tensor_bytes);
   usage.set_workers(host.workers());
   usage.set_cgroup_limit(host.cgroup_limit());
+  usage.set_surveys(host.surveys());
   usage.set_graph_nodes(host.graph_nodes());
   if (host.has_pinned_bytes()) usage.set_pinned_bytes(host.pinned_bytes());
   if (host.has_process_bytes()) usage.set_process_bytes(host.process_bytes());

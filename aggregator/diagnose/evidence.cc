@@ -32,6 +32,7 @@ Point PointOf(const v1::Step& step) {
           .reserved_bytes = step.reserved_bytes(),
           .allocator_retries = step.gpu_usage().allocator_retries(),
           .workers_bytes = step.host_usage().workers_bytes(),
+          .surveys = step.host_usage().surveys(),
           .anonymous_bytes = step.host_usage().anonymous_bytes(),
           .graph_nodes = step.host_usage().graph_nodes()};
 }

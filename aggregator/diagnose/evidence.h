@@ -26,6 +26,7 @@ struct Point {
   uint64_t reserved_bytes = 0;
   uint64_t allocator_retries = 0;
   uint64_t workers_bytes = 0;
+  uint64_t surveys = 0;
   uint64_t anonymous_bytes = 0;
   uint64_t graph_nodes = 0;
 };

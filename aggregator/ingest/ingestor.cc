@@ -17,6 +17,9 @@ bool IsPlausibleTime(int64_t time_ns) {
   return -kLimit < time_ns && time_ns < kLimit;
 }
 
+// Keeps all ranks together to about 4,000 messages a second.
+uint32_t FlushIntervalMs(size_t ranks) { return std::min<size_t>(ranks / 4, 1000); }
+
 absl::Status Check(const v1::Hello& hello) {
   if (hello.protocol_version() == 0 || hello.protocol_version() > wire::kProtocolVersion) {
     return absl::FailedPreconditionError(
@@ -62,7 +65,11 @@ absl::StatusOr<v1::IngestResponse> Ingestor::Receive(Link& link, const v1::Inges
     pipeline.clock().AddSample(request.sent_ns(), received_ns);
   }
   for (const v1::Batch& batch : request.batches()) {
-    const absl::Status status = Write([&] { return pipeline.Apply(batch, received_ns); });
+    if (const std::string& bytes = batch.repetition().pattern(); !bytes.empty()) {
+      RANKMEM_ASSIGN_OR_RETURN(link.pattern_, wire::Pattern::Check(bytes));
+    }
+    const absl::Status status =
+        Write([&] { return pipeline.Apply(batch, link.pattern_, received_ns); });
     if (absl::IsInvalidArgument(status)) stream->fault = status;
     RANKMEM_RETURN_IF_ERROR(status);
   }
@@ -70,6 +77,7 @@ absl::StatusOr<v1::IngestResponse> Ingestor::Receive(Link& link, const v1::Inges
   response.set_acknowledged(pipeline.sequence());
   // Only in answer to a batch: one with a checkpoint may be next in line.
   response.set_send_checkpoint(!request.batches().empty() && pipeline.needs_checkpoint());
+  response.set_flush_interval_ms(FlushIntervalMs(streams_.size()));
   response.set_trace_steps(std::exchange(stream->steps_to_trace, 0));
   return response;
 }
@@ -165,7 +173,7 @@ absl::Status Ingestor::Connect(Link& link, const v1::Hello& hello, int64_t now_n
 absl::StatusOr<std::unique_ptr<RankPipeline>> Ingestor::MakePipeline(const v1::Hello& hello,
                                                                      int64_t now_ns) {
   RANKMEM_ASSIGN_OR_RETURN(store::Enrolment enrolment, store::Enrol(db_, hello, now_ns));
-  RANKMEM_RETURN_IF_ERROR(RecallPeaks(enrolment));
+  RecallPeaks(enrolment);
   std::shared_ptr<RunSites> sites = run_sites_[hello.run()].lock();
   if (!sites) {
     RANKMEM_ASSIGN_OR_RETURN(SiteTable stored, store::ReadSites(db_, enrolment.attempt.run));
@@ -181,19 +189,11 @@ absl::StatusOr<std::unique_ptr<RankPipeline>> Ingestor::MakePipeline(const v1::H
   return pipeline;
 }
 
-absl::Status Ingestor::RecallPeaks(const store::Enrolment& enrolment) {
-  if (enrolment.rank.sequence == 0 || enrolment.rank.description.has_provenance())
-    return absl::OkStatus();
-  const uint32_t rank = enrolment.rank.description.rank();
-  for (const DeviceRange devices : {DeviceRange{kCpu, kCpu}, kAllGpus}) {
-    RANKMEM_ASSIGN_OR_RETURN(
-        const auto highest,
-        store::FindHighestStep(
-            db_, {.attempt = enrolment.attempt.id, .rank = rank, .devices = devices}));
-    if (highest)
-      board_.NoteOldPeak(enrolment.attempt, rank, highest->device, highest->summary.peak_bytes());
-  }
-  return absl::OkStatus();
+void Ingestor::RecallPeaks(const store::Enrolment& enrolment) {
+  const auto& [attempt, row] = enrolment;
+  if (row.sequence == 0 || row.description.has_provenance()) return;
+  board_.NoteOldPeak(attempt, row.description.rank(), kCpu, row.cpu_peak_bytes);
+  board_.NoteOldPeak(attempt, row.description.rank(), row.gpu_of_peak, row.gpu_peak_bytes);
 }
 
 void Ingestor::Disconnect(Link& link, int64_t now_ns) {

@@ -29,6 +29,7 @@ class Ingestor {
     friend class Ingestor;
     uint64_t stream_ = 0;
     uint64_t epoch_ = 0;
+    std::shared_ptr<const wire::Pattern> pattern_;
   };
 
   Ingestor(store::Database& db, LiveBoard& board, store::Retention retention = {})
@@ -50,6 +51,8 @@ class Ingestor {
   // Call about once a second. It stores long steps, and thins the history.
   void Tick(int64_t now_ns);
 
+  size_t connected_ranks() const { return streams_.size(); }
+
   // If this fails, all since the last commit is undone, and every link has to connect anew.
   absl::Status Commit(int64_t now_ns);
 
@@ -65,7 +68,7 @@ class Ingestor {
   absl::Status Connect(Link& link, const v1::Hello& hello, int64_t now_ns);
   absl::StatusOr<std::unique_ptr<RankPipeline>> MakePipeline(const v1::Hello& hello,
                                                              int64_t now_ns);
-  absl::Status RecallPeaks(const store::Enrolment& enrolment);
+  void RecallPeaks(const store::Enrolment& enrolment);
   Stream* Find(const Link& link);
   // Runs `write` in the open transaction, and remembers a failure of the store for Commit.
   absl::Status Write(absl::FunctionRef<absl::Status()> write);

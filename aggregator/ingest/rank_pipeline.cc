@@ -4,32 +4,26 @@
 #include <utility>
 
 #include "aggregator/categorize/summarize.h"
+#include "aggregator/categorize/usage.h"
 #include "aggregator/model/status_macros.h"
+#include "aggregator/store/repeats.h"
 #include "aggregator/store/retention.h"
 #include "aggregator/store/streams.h"
 
 namespace rankmem {
-namespace {
-
-// The state is saved when the journal has outgrown it by this factor, which bounds both the share
-// of the saving in the work and the time that resuming takes.
-constexpr size_t kJournalPerState = 16;
-constexpr size_t kMinJournalBytes = size_t{256} << 10U;
-
-}  // namespace
 
 RankPipeline::RankPipeline(store::Database& db, LiveBoard& board, store::Enrolment enrolment,
-                           v1::Hello hello, std::shared_ptr<RunSites> sites,
+                           const v1::Hello& hello, std::shared_ptr<RunSites> sites,
                            std::shared_ptr<ClockOffset> clock)
     : db_(db),
       board_(board),
-      hello_(std::move(hello)),
       attempt_(std::move(enrolment.attempt)),
       row_(std::move(enrolment.rank)),
       sites_(std::move(sites)),
       clock_(std::move(clock)),
       replay_(
-          RankSites(sites_->table, {hello_.library_paths().begin(), hello_.library_paths().end()})),
+          RankSites(sites_->table, {hello.library_paths().begin(), hello.library_paths().end()})),
+      journal_(db, attempt_.id, hello),
       has_steps_(row_.steps > 0) {
   identity_.set_attempt(attempt_.number);
   identity_.set_rank(rank());
@@ -45,12 +39,23 @@ absl::Status RankPipeline::Resume() {
   categorizer_ = Categorizer(std::move(saved->state.lessons));
   step_ = std::move(saved->state.step);
   segments_ = saved->state.segments;
-  for (const v1::Batch& batch : saved->journal) {
-    RANKMEM_RETURN_IF_ERROR(replay_.Apply(
-        batch, [&](Segment& segment) { return CloseSegment(segment, std::nullopt); }));
-  }
+  repeats_.set_pattern(wire::Pattern::Check(std::move(saved->state.pattern)).value_or(nullptr));
+  for (const store::JournalEntry& entry : saved->journal) RANKMEM_RETURN_IF_ERROR(Redo(entry));
   open_step_changed_ = !saved->journal.empty();
   has_steps_ |= replay_.has_open_segment();
+  return absl::OkStatus();
+}
+
+absl::Status RankPipeline::Redo(const store::JournalEntry& entry) {
+  std::shared_ptr<const wire::Pattern> pattern = repeats_.pattern();
+  if (const std::string& bytes = entry.batch.repetition().pattern(); !bytes.empty()) {
+    RANKMEM_ASSIGN_OR_RETURN(pattern, wire::Pattern::Check(bytes));
+  }
+  RANKMEM_RETURN_IF_ERROR(repeats_.Apply(
+      entry.batch, pattern, [&](Segment& segment) { return CloseSegment(segment, std::nullopt); },
+      [](const RepeatedStep&) { return absl::OkStatus(); }));
+  if (entry.skipped.steps() > 0) replay_.Skip(entry.skipped);
+  repeats_.ForgetOriginal();  // its detail may be gone by now
   return absl::OkStatus();
 }
 
@@ -58,18 +63,23 @@ void RankPipeline::SetConnected(bool connected, int64_t now_ns) {
   if (!imported()) board_.SetConnected(attempt_, rank(), connected, now_ns);
 }
 
-absl::Status RankPipeline::Apply(const v1::Batch& batch, int64_t now_ns) {
+absl::Status RankPipeline::Apply(const v1::Batch& batch,
+                                 const std::shared_ptr<const wire::Pattern>& pattern,
+                                 int64_t now_ns) {
   if (batch.sequence() <= row_.sequence) return absl::OkStatus();
   if (ended()) return absl::InvalidArgumentError("a batch came after the stream's last");
   if (batch.sequence() > store::kLastStep)
     return absl::InvalidArgumentError("a batch has an absurd number");
   if (last_stored_ns_ == 0) last_stored_ns_ = now_ns;
   if (row_.sequence > 0 && batch.sequence() != row_.sequence + 1) {
+    repeats_.Flush().IgnoreError();
     replay_.NoteMissingBatches();
-    state_bytes_ = 0;
+    journal_.Break();
   }
-  absl::Status status = Follow(batch, now_ns);
+  const bool new_pattern = batch.has_repetition() && pattern != repeats_.pattern();
+  absl::Status status = Follow(batch, pattern, now_ns);
   if (absl::IsInvalidArgument(status)) {
+    repeats_.Flush().IgnoreError();
     replay_.NoteMissingBatches();
     row_.description.set_ending(v1::ENDING_REFUSED);
   } else {
@@ -84,7 +94,7 @@ absl::Status RankPipeline::Apply(const v1::Batch& batch, int64_t now_ns) {
     RANKMEM_RETURN_IF_ERROR(StoreOpenStep(now_ns));
     RANKMEM_RETURN_IF_ERROR(store::ForgetStream(db_, row_.stream));
   } else if (!imported()) {
-    RANKMEM_RETURN_IF_ERROR(Journal(batch));
+    RANKMEM_RETURN_IF_ERROR(Remember(batch, new_pattern));
   }
   RANKMEM_RETURN_IF_ERROR(store::WriteRank(db_, row_));
   return status;
@@ -106,10 +116,13 @@ absl::Status RankPipeline::NoteSilence(int64_t now_ns) {
   return store::WriteRank(db_, row_);
 }
 
-absl::Status RankPipeline::Follow(const v1::Batch& batch, int64_t now_ns) {
+absl::Status RankPipeline::Follow(const v1::Batch& batch,
+                                  const std::shared_ptr<const wire::Pattern>& pattern,
+                                  int64_t now_ns) {
   const Replay::Counts before = replay_.counts();
-  RANKMEM_RETURN_IF_ERROR(
-      replay_.Apply(batch, [&](Segment& segment) { return CloseSegment(segment, now_ns); }));
+  RANKMEM_RETURN_IF_ERROR(repeats_.Apply(
+      batch, pattern, [&](Segment& segment) { return CloseSegment(segment, now_ns); },
+      [&](const RepeatedStep& repeat) { return StoreRepeat(repeat, now_ns); }));
   v1::Rank& totals = row_.description;
   totals.set_lost_events(totals.lost_events() + replay_.counts().lost_events - before.lost_events);
   totals.set_unmatched_frees(totals.unmatched_frees() + replay_.counts().unmatched_frees -
@@ -117,38 +130,37 @@ absl::Status RankPipeline::Follow(const v1::Batch& batch, int64_t now_ns) {
   if (imported()) return absl::OkStatus();
 
   const bool goes_on = replay_.following() && batch.ending() == v1::ENDING_UNSPECIFIED;
-  const int64_t age_ns = now_ns - clock_->offset_ns() - replay_.open_segment().end_ns;
-  board_.NoteBatch(attempt_, rank(), batch.events().kinds_size(), totals.lost_events(),
+  const int64_t age_ns = now_ns - clock_->offset_ns() - repeats_.end_ns();
+  const size_t events = batch.events().kinds_size() + batch.repetition().timing().deltas().size();
+  board_.NoteBatch(attempt_, rank(), events, totals.lost_events(),
                    goes_on ? std::max<int64_t>(age_ns, 0) : 0);
   return absl::OkStatus();
 }
 
-absl::Status RankPipeline::Journal(const v1::Batch& batch) {
-  if (state_bytes_ == 0 ||
-      journal_bytes_ > std::max(kMinJournalBytes, kJournalPerState * state_bytes_)) {
+absl::Status RankPipeline::Remember(const v1::Batch& batch, bool new_pattern) {
+  const std::optional<store::v1::SkippedSteps> skipped = std::exchange(skipped_, std::nullopt);
+  // Saving would have to replay what is held back.
+  const bool save = repeats_.holds_events() ? !journal_.has_state() : journal_.wants_state();
+  if (save || (skipped && !journal_.is_short())) {
     RANKMEM_RETURN_IF_ERROR(SaveState());
-    // An entry that changes nothing marks the stream as one whose open step is not stored.
-    v1::Batch mark;
-    mark.set_sequence(batch.sequence());
-    RANKMEM_ASSIGN_OR_RETURN(journal_bytes_, store::AppendToJournal(db_, row_.stream, mark));
-    return absl::OkStatus();
+    return journal_.Mark(batch.sequence());
   }
-  RANKMEM_ASSIGN_OR_RETURN(const size_t bytes, store::AppendToJournal(db_, row_.stream, batch));
-  journal_bytes_ += bytes;
-  return absl::OkStatus();
+  if (skipped) return journal_.Skip(batch, replay_.open_segment().readings, *skipped);
+  if (!new_pattern) return journal_.Append(batch, repeats_.holds_events());
+  v1::Batch with_pattern = batch;
+  with_pattern.mutable_repetition()->set_pattern(repeats_.pattern()->bytes());
+  return journal_.Append(with_pattern, /*held=*/false);
 }
 
 absl::Status RankPipeline::SaveState() {
+  repeats_.Flush().IgnoreError();
   RANKMEM_RETURN_IF_ERROR(StoreSites());
-  RANKMEM_ASSIGN_OR_RETURN(
-      state_bytes_, store::WriteState(db_, attempt_.id, hello_,
-                                      {replay_.Save(), categorizer_.lessons(), step_, segments_}));
-  journal_bytes_ = 0;
-  return absl::OkStatus();
+  return journal_.Save({replay_.Save(), categorizer_.lessons(), step_, segments_,
+                        repeats_.pattern() ? repeats_.pattern()->bytes() : ""});
 }
 
 absl::Status RankPipeline::Suspend(int64_t now_ns) {
-  const bool has_journal = open_step_changed_ || journal_bytes_ > 0;
+  const bool has_journal = open_step_changed_ || !journal_.empty();
   RANKMEM_RETURN_IF_ERROR(StoreOpenStep(now_ns));
   return has_journal && !ended() ? SaveState() : absl::OkStatus();
 }
@@ -161,6 +173,7 @@ absl::Status RankPipeline::StoreSites() {
 absl::Status RankPipeline::StoreOpenStep(int64_t now_ns) {
   if (!std::exchange(open_step_changed_, false) || !replay_.has_open_segment())
     return absl::OkStatus();
+  repeats_.Flush().IgnoreError();
   // On copies, so that the final figures do not depend on when somebody looked.
   Segment segment = replay_.open_segment();
   Categorizer categorizer = categorizer_;
@@ -189,7 +202,8 @@ absl::Status RankPipeline::CloseSegment(Segment& segment, std::optional<int64_t>
   }
   ++segments_;
   if (segment.ends_step) {
-    step_.clear();
+    last_step_ = std::exchange(step_, {});
+    for (auto& [device, summary] : last_step_) summary.parts = {};
     segments_ = 0;
   }
   return absl::OkStatus();
@@ -209,11 +223,38 @@ absl::Status RankPipeline::Store(const Segment& segment, const StepSummary& step
       *row_.description.mutable_failed_allocation() = summary.step.failed_allocation();
     uint64_t& peak_bytes = device == kCpu ? row_.cpu_peak_bytes : row_.gpu_peak_bytes;
     notable |= summary.step.peak_bytes() > peak_bytes || summary.step.has_failed_allocation();
+    if (device != kCpu && summary.step.peak_bytes() > peak_bytes) row_.gpu_of_peak = device;
     peak_bytes = std::max(peak_bytes, summary.step.peak_bytes());
   }
   last_stored_ns_ = now_ns;
   return notable ? store::MarkNotable(db_, attempt_.id, segment.step, segment.traced)
                  : absl::OkStatus();
+}
+
+absl::Status RankPipeline::StoreRepeat(const RepeatedStep& repeat, int64_t now_ns) {
+  if (std::exchange(stored_original_, repeat.original) != repeat.original)
+    RANKMEM_RETURN_IF_ERROR(store::WriteOriginal(db_, KeyOf(repeat.original), repeat.layout));
+  RANKMEM_RETURN_IF_ERROR(
+      store::WriteRepeat(db_, KeyOf(repeat.step), repeat.start_ns, repeat.timing));
+
+  const int64_t offset_ns = clock_->offset_ns();
+  for (auto& [device, summary] : last_step_) {
+    v1::Step& step = summary.step;
+    step.set_step(repeat.step);
+    step.set_start_time_ns(repeat.start_ns + offset_ns);
+    step.set_peak_time_ns(repeat.TimeAfter(summary.events_to_peak) + offset_ns);
+    step.set_end_time_ns(repeat.skipped.end_ns() + offset_ns);
+    step.clear_host_usage();
+    step.clear_gpu_usage();
+    AddUsage(replay_.open_segment(), device, step);
+    RANKMEM_RETURN_IF_ERROR(store::WriteStep(db_, {KeyOf(repeat.step), device, offset_ns, step}));
+  }
+  if (!imported())
+    board_.NoteSegment(attempt_, rank(), last_step_, last_step_, /*closed=*/true, now_ns);
+  row_.steps = repeat.step + 1;
+  last_stored_ns_ = now_ns;
+  skipped_ = repeat.skipped;
+  return absl::OkStatus();
 }
 
 absl::Status RankPipeline::MarkLostSteps(uint64_t up_to, int64_t time_ns) {

@@ -3,9 +3,10 @@
 #include <memory>
 
 #include "aggregator/categorize/categorizer.h"
+#include "aggregator/ingest/journal.h"
 #include "aggregator/ingest/live_board.h"
 #include "aggregator/merge/clock_offset.h"
-#include "aggregator/replay/replay.h"
+#include "aggregator/replay/repeats.h"
 #include "aggregator/store/runs.h"
 #include "aggregator/store/steps.h"
 
@@ -30,15 +31,17 @@ class RankPipeline {
   // A longer gap in a rank's steps is not filled with placeholders.
   static constexpr uint64_t kMaxLostSteps = 100'000;
 
-  RankPipeline(store::Database& db, LiveBoard& board, store::Enrolment enrolment, v1::Hello hello,
-               std::shared_ptr<RunSites> sites, std::shared_ptr<ClockOffset> clock);
+  RankPipeline(store::Database& db, LiveBoard& board, store::Enrolment enrolment,
+               const v1::Hello& hello, std::shared_ptr<RunSites> sites,
+               std::shared_ptr<ClockOffset> clock);
 
   // Takes up where the stream's last pipeline was. Call it first.
   absl::Status Resume();
 
   // Ignores a batch that it has had already. An InvalidArgumentError is the rank's fault, and the
-  // stream's end; any other is the store's.
-  absl::Status Apply(const v1::Batch& batch, int64_t now_ns);
+  // stream's end; any other is the store's. `pattern` is that of the batch's connection, or null.
+  absl::Status Apply(const v1::Batch& batch, const std::shared_ptr<const wire::Pattern>& pattern,
+                     int64_t now_ns);
 
   // Stores the step in progress as far as it has come, if that is further than the last time.
   absl::Status StoreOpenStep(int64_t now_ns);
@@ -63,8 +66,10 @@ class RankPipeline {
   bool imported() const { return identity_.has_provenance(); }
 
   void NoteEnding(const v1::Batch& batch, int64_t now_ns);
-  absl::Status Follow(const v1::Batch& batch, int64_t now_ns);
-  absl::Status Journal(const v1::Batch& batch);
+  absl::Status Redo(const store::JournalEntry& entry);
+  absl::Status Follow(const v1::Batch& batch, const std::shared_ptr<const wire::Pattern>& pattern,
+                      int64_t now_ns);
+  absl::Status Remember(const v1::Batch& batch, bool new_pattern);
   absl::Status SaveState();
   absl::Status StoreSites();
 
@@ -73,18 +78,20 @@ class RankPipeline {
   // Without a time, it repeats what an earlier pipeline has stored already.
   absl::Status CloseSegment(Segment& segment, std::optional<int64_t> now_ns);
   absl::Status Store(const Segment& segment, const StepSummary& step, int64_t now_ns);
+  absl::Status StoreRepeat(const RepeatedStep& repeat, int64_t now_ns);
   absl::Status MarkLostSteps(uint64_t up_to, int64_t time_ns);
   store::StepKey KeyOf(uint64_t step) const { return {attempt_.id, step, rank()}; }
 
   store::Database& db_;
   LiveBoard& board_;
-  const v1::Hello hello_;
   store::Attempt attempt_;
   store::RankRow row_;
   v1::Step identity_;
   std::shared_ptr<RunSites> sites_;
   std::shared_ptr<ClockOffset> clock_;
   Replay replay_;
+  Repeats repeats_{replay_};
+  Journal journal_;
   Categorizer categorizer_;
 
   // The closed segments of the step in progress.
@@ -94,8 +101,9 @@ class RankPipeline {
   bool open_step_changed_ = false;
   int64_t last_stored_ns_ = 0;
 
-  size_t state_bytes_ = 0;  // 0 while the store has no state that the journal could follow
-  size_t journal_bytes_ = 0;
+  StepSummary last_step_;  // the figures of the last finished one, for those that repeat it
+  std::optional<uint64_t> stored_original_;
+  std::optional<store::v1::SkippedSteps> skipped_;  // by the batch in hand
 };
 
 }  // namespace rankmem

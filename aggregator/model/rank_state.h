@@ -45,6 +45,7 @@ struct RankState {
   // The closed segments of the step in progress.
   StepSummary step;
   uint32_t segments = 0;
+  std::string pattern{};  // see wire::Pattern
 };
 
 }  // namespace rankmem

@@ -32,6 +32,8 @@ struct Allocation {
   bool from_gradient = false;
   bool used_later = false;    // by an operator, in a later step than its own
   uint8_t unused_traces = 0;  // how many such steps were traced and did not use it
+
+  bool operator==(const Allocation&) const = default;
 };
 
 struct Event {
@@ -39,7 +41,7 @@ struct Event {
   // An index into Segment::allocations; or a site, see below.
   uint32_t subject = 0;
   uint16_t thread = 0;
-  // A v1::EventKind: ALLOCATE, ADOPT, FREE, READ, WRITE, a gradient's ROLE, or one about a site.
+  // A v1::EventKind: ALLOCATE, ADOPT, FREE, READ, WRITE, ROLE, or one about a site.
   uint8_t kind = 0;
 
   bool adds() const { return kind == v1::EVENT_KIND_ALLOCATE || kind == v1::EVENT_KIND_ADOPT; }

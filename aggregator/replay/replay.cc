@@ -42,13 +42,36 @@ absl::Status Replay::Apply(const v1::Batch& batch, Sink sink) {
   for (wire::EventReader reader(batch.events(), next_allocation_); !reader.done();) {
     RANKMEM_RETURN_IF_ERROR(Apply(reader.Next(), sink));
   }
-  if (batch.lost_events() > 0) open_.complete = false;
+  if (!batch.events().kinds().empty()) at_step_start_ = wire::EndsStep(batch.events());
+  if (batch.lost_events() > 0) open_.complete = at_step_start_ = false;
   return absl::OkStatus();
 }
 
 void Replay::NoteMissingBatches() {
   if (following()) footing_ = Footing::kLost;
-  open_.complete = false;
+  open_.complete = at_step_start_ = false;
+}
+
+void Replay::Skip(const store::v1::SkippedSteps& skipped) {
+  const uint64_t allocations = skipped.steps() * skipped.allocations_per_step();
+  for (size_t index = skipped.lasting(); index < open_.allocations.size(); ++index)
+    open_.allocations[index].id += allocations;
+  next_allocation_ += allocations;
+  open_.step += skipped.steps();
+  open_.start_ns = open_.end_ns = skipped.end_ns();
+}
+
+void Replay::Shrink() {
+  open_.allocations.shrink_to_fit();
+  open_.events.shrink_to_fit();
+}
+
+bool Replay::IsLogged(int kind) {
+  constexpr std::array kUnlogged = {v1::EVENT_KIND_RESTORE,       v1::EVENT_KIND_END_STEP,
+                                    v1::EVENT_KIND_SWITCH_THREAD, v1::EVENT_KIND_RESERVED,
+                                    v1::EVENT_KIND_ALLOCATED,     v1::EVENT_KIND_UNMATCHED_FREE,
+                                    v1::EVENT_KIND_CATEGORY,      v1::EVENT_KIND_DEVICE_FREE};
+  return std::ranges::count(kUnlogged, kind) == 0;
 }
 
 void Replay::Restore(ReplayState state) {
@@ -81,6 +104,7 @@ absl::Status Replay::Restart(const v1::Checkpoint& checkpoint, Sink sink) {
   next_allocation_ = checkpoint.next_allocation();
   sites_.Reset({});
   footing_ = Footing::kFollowing;
+  at_step_start_ = false;
   return absl::OkStatus();
 }
 
@@ -172,7 +196,7 @@ absl::Status Replay::Touch(const wire::Event& event, SiteId site) {
     if (event.value > v1::Role_MAX) return Malformed(event, "states an unknown role");
     allocation->role = static_cast<v1::Role>(event.value);
     allocation->tensor = site;
-    if (allocation->role == v1::ROLE_GRADIENT && index >= open_.carried) Log(event.kind, index);
+    Log(event.kind, index);
   } else if (event.kind == v1::EVENT_KIND_CATEGORY) {
     if (event.value >= kCategories.size()) return Malformed(event, "states an unknown category");
     allocation->given = kCategories[event.value];

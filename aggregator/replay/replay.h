@@ -8,6 +8,7 @@
 #include "aggregator/model/rank_state.h"
 #include "aggregator/replay/rank_sites.h"
 #include "proto/wire/batch.h"
+#include "rankmem/store/v1/store.pb.h"
 
 namespace rankmem {
 
@@ -31,6 +32,17 @@ class Replay {
   // Marks the open segment, and waits for a checkpoint.
   void NoteMissingBatches();
 
+  // Moves on by whole steps that leave the live allocations as they were, but for their ids.
+  // Precondition: at_step_start().
+  void Skip(const store::v1::SkippedSteps& skipped);
+  // Gives back the memory that the last step's events took.
+  void Shrink();
+  // Whether an event of this kind becomes one of the segment's.
+  static bool IsLogged(int kind);
+
+  bool at_step_start() const { return at_step_start_; }
+  uint64_t next_allocation() const { return next_allocation_; }
+  uint16_t thread() const { return thread_; }
   bool following() const { return footing_ == Footing::kFollowing; }
   bool has_open_segment() const { return footing_ != Footing::kNone; }
   // The events since the last segment closed.
@@ -63,6 +75,7 @@ class Replay {
   Segment open_;
   uint64_t next_allocation_ = 0;
   uint16_t thread_ = 0;
+  bool at_step_start_ = false;  // the last event has ended a step
   Counts counts_;
 };
 

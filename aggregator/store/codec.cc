@@ -115,11 +115,17 @@ std::string EncodeSegment(const Segment& segment) {
     message.add_devices(allocation.device);
     message.add_marks(MarksOf(allocation));
   }
+  const auto in_microseconds = [&](const Event& event) {
+    return (event.time_ns - segment.start_ns) % 1000 == 0;
+  };
+  const bool coarse = std::ranges::all_of(segment.events, in_microseconds);
+  message.set_time_unit_ns(coarse ? 1000 : 1);
   int64_t time_ns = segment.start_ns;
   int64_t subject = 0;
   for (const Event& event : segment.events) {
     message.add_kinds(static_cast<rankmem::v1::EventKind>(event.kind));
-    message.add_time_deltas_ns(event.time_ns - std::exchange(time_ns, event.time_ns));
+    const int64_t delta_ns = event.time_ns - std::exchange(time_ns, event.time_ns);
+    message.add_time_deltas(coarse ? delta_ns / 1000 : delta_ns);
     message.add_threads(event.thread);
     message.add_subject_deltas(event.subject - std::exchange(subject, event.subject));
   }
@@ -133,7 +139,7 @@ absl::StatusOr<Segment> DecodeSegment(std::string_view bytes, SiteId site_count)
   if (!Fits(message.devices(), message.sizes_size(), kLastDevice + 1) ||
       message.marks_size() != message.sizes_size() ||
       std::cmp_greater(message.carried(), message.sizes_size()) ||
-      message.time_deltas_ns_size() != events || message.threads_size() != events ||
+      message.time_deltas_size() != events || message.threads_size() != events ||
       message.subject_deltas_size() != events) {
     return Damaged();
   }
@@ -149,7 +155,7 @@ absl::StatusOr<Segment> DecodeSegment(std::string_view bytes, SiteId site_count)
   uint64_t time_ns = segment.start_ns;
   uint32_t subject = 0;
   for (int row = 0; row < events; ++row) {
-    time_ns += message.time_deltas_ns(row);
+    time_ns += message.time_deltas(row) * message.time_unit_ns();
     subject += message.subject_deltas(row);
     const Event event{static_cast<int64_t>(time_ns), subject,
                       static_cast<uint16_t>(message.threads(row)),

@@ -23,11 +23,26 @@
 namespace rankmem::store {
 namespace {
 
-constexpr int kMaxRoundsPerCall = 256;
+#define NO_ORIGINAL                                                                             \
+  " AND NOT EXISTS (SELECT 1 FROM originals WHERE (attempt, rank, step) = (t.attempt, t.rank, " \
+  "t.step))"
 
+constexpr int kMaxRoundsPerCall = 256;
+// An original is needed while it is its rank's last, or has repeats.
+constexpr const char* kForgetOriginals =
+    "DELETE FROM originals AS t WHERE EXISTS (SELECT 1 FROM originals WHERE attempt = t.attempt "
+    "AND rank = t.rank "
+    "AND step > t.step AND NOT EXISTS (SELECT 1 FROM repeats WHERE attempt = t.attempt AND step > "
+    "t.step AND step < originals.step AND rank = t.rank))";
 constexpr std::array kLeastWorthFirst = {
-    THIN("segments", ORDINARY), THIN("peaks", ORDINARY), THIN("segments", DISPENSABLE),
-    THIN("peaks", DISPENSABLE),
+    THIN("repeats", ORDINARY),
+    kForgetOriginals,
+    THIN("segments", ORDINARY NO_ORIGINAL),
+    THIN("peaks", ORDINARY NO_ORIGINAL),
+    THIN("repeats", DISPENSABLE),
+    kForgetOriginals,
+    THIN("segments", DISPENSABLE NO_ORIGINAL),
+    THIN("peaks", DISPENSABLE NO_ORIGINAL),
     "DELETE FROM notable_steps AS t WHERE NOT EXISTS (SELECT 1 FROM peaks WHERE attempt = "
     "t.attempt AND step = t.step)"};
 
@@ -52,7 +67,8 @@ absl::Status DeleteAttempt(Database& db, int64_t attempt) {
   for (const char* sql :
        {"DELETE FROM journal WHERE stream IN (SELECT stream FROM streams WHERE attempt = ?)",
         "DELETE FROM streams WHERE attempt = ?", "DELETE FROM segments WHERE attempt = ?",
-        "DELETE FROM peaks WHERE attempt = ?", "DELETE FROM notable_steps WHERE attempt = ?",
+        "DELETE FROM peaks WHERE attempt = ?", "DELETE FROM repeats WHERE attempt = ?",
+        "DELETE FROM originals WHERE attempt = ?", "DELETE FROM notable_steps WHERE attempt = ?",
         "DELETE FROM steps WHERE attempt = ?", "DELETE FROM ranks WHERE attempt = ?",
         "DELETE FROM attempts WHERE id = ?"}) {
     RANKMEM_RETURN_IF_ERROR(db.Run(sql, {attempt}));

@@ -7,10 +7,9 @@
 #define SELECT_ATTEMPTS                                                             \
   "SELECT attempts.id, run, name, number, world_size, start_time_ns FROM attempts " \
   "JOIN runs ON runs.id = run "
-#define SELECT_RANKS                                                                           \
-  "SELECT attempt, stream, clock, sequence, steps, cpu_peak_bytes, gpu_peak_bytes, heard_ns, " \
-  "description "                                                                               \
-  "FROM ranks "
+#define SELECT_RANKS                                                                              \
+  "SELECT attempt, stream, clock, sequence, steps, cpu_peak_bytes, gpu_peak_bytes, gpu_of_peak, " \
+  "heard_ns, description FROM ranks "
 
 namespace rankmem::store {
 namespace {
@@ -39,6 +38,7 @@ absl::StatusOr<std::vector<RankRow>> SelectRanks(Database& db, const char* sql,
                      row.Number<uint64_t>(),
                      row.Number<uint64_t>(),
                      row.Number<uint64_t>(),
+                     row.Number<Device>(),
                      row.Number(),
                      {}});
     sound &= ranks.back().description.ParseFromString(row.Text());
@@ -102,10 +102,14 @@ absl::StatusOr<Enrolment> Enrol(Database& db, const rankmem::v1::Hello& hello, i
 }
 
 absl::Status WriteRank(Database& db, const RankRow& rank) {
-  return db.Run("INSERT OR REPLACE INTO ranks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                {rank.attempt, rank.description.rank(), rank.stream, rank.clock, rank.sequence,
-                 rank.steps, rank.cpu_peak_bytes, rank.gpu_peak_bytes, rank.heard_ns,
-                 Blob{rank.description.SerializeAsString()}});
+  return db.Run(
+      "INSERT INTO ranks VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11) ON CONFLICT "
+      "(attempt, rank) DO UPDATE SET "
+      "(sequence, steps, cpu_peak_bytes, gpu_peak_bytes, gpu_of_peak, heard_ns, description) = "
+      "(?5, ?6, ?7, ?8, ?9, ?10, ?11)",
+      {rank.attempt, rank.description.rank(), rank.stream, rank.clock, rank.sequence, rank.steps,
+       rank.cpu_peak_bytes, rank.gpu_peak_bytes, rank.gpu_of_peak, rank.heard_ns,
+       Blob{rank.description.SerializeAsString()}});
 }
 
 absl::StatusOr<std::optional<Attempt>> FindAttempt(Database& db, const std::string& run,

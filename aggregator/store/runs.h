@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "aggregator/model/device.h"
 #include "aggregator/model/site_table.h"
 #include "aggregator/store/database.h"
 #include "rankmem/v1/figures.pb.h"
@@ -28,6 +29,7 @@ struct RankRow {
   uint64_t steps = 0;
   uint64_t cpu_peak_bytes = 0;
   uint64_t gpu_peak_bytes = 0;
+  Device gpu_of_peak = kCpu;
   int64_t heard_ns = 0;
   rankmem::v1::Rank description;
 };

@@ -28,6 +28,7 @@ CREATE TABLE ranks (
   steps INTEGER NOT NULL,           -- the number of the first step that is not finished
   cpu_peak_bytes INTEGER NOT NULL,
   gpu_peak_bytes INTEGER NOT NULL,
+  gpu_of_peak INTEGER NOT NULL,     -- a device, as in `steps`
   heard_ns INTEGER NOT NULL,        -- when the last batch came
   description BLOB NOT NULL,        -- rankmem.v1.Rank
   PRIMARY KEY (attempt, rank)
@@ -57,7 +58,6 @@ CREATE TABLE steps (
   summary BLOB NOT NULL,            -- rankmem.v1.Step
   PRIMARY KEY (attempt, step, rank, device)
 ) WITHOUT ROWID;
-CREATE INDEX steps_by_rank ON steps (attempt, rank, step, device);
 CREATE INDEX steps_by_peak ON steps (attempt, peak_bytes DESC, step, rank, device);
 
 CREATE TABLE peaks (
@@ -76,6 +76,24 @@ CREATE TABLE segments (
   number INTEGER NOT NULL,          -- within the step
   detail BLOB NOT NULL,             -- rankmem.store.v1.SegmentDetail, in zstd
   PRIMARY KEY (attempt, step, rank, number)
+);
+
+-- A step that repeats its rank's last original has that one's peak and segment, at its own times.
+CREATE TABLE originals (
+  attempt INTEGER NOT NULL,
+  rank INTEGER NOT NULL,
+  step INTEGER NOT NULL,
+  layout BLOB NOT NULL,             -- rankmem.store.v1.Original
+  PRIMARY KEY (attempt, rank, step)
+) WITHOUT ROWID;
+
+CREATE TABLE repeats (
+  attempt INTEGER NOT NULL,
+  step INTEGER NOT NULL,
+  rank INTEGER NOT NULL,
+  start_ns INTEGER NOT NULL,
+  timing BLOB NOT NULL,             -- rankmem.v1.Timing
+  PRIMARY KEY (attempt, step, rank)
 );
 
 -- Traced steps, record peaks and failures, whose detail lasts longer.
@@ -97,6 +115,7 @@ CREATE TABLE streams (
 CREATE TABLE journal (
   stream INTEGER NOT NULL,
   sequence INTEGER NOT NULL,
+  skipped BLOB NOT NULL,            -- rankmem.store.v1.SkippedSteps, which end with the batch
   batch BLOB NOT NULL,              -- rankmem.v1.Batch, since the state
   PRIMARY KEY (stream, sequence)
 );

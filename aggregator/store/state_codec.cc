@@ -103,6 +103,7 @@ std::string EncodeState(const RankState& state) {
     row.set_op(lesson.op);
   }
   message.set_segments(state.segments);
+  message.set_pattern(state.pattern);
   for (const auto& [device, summary] : state.step) {
     v1::StepSoFar& row = (*message.mutable_step_so_far())[device];
     *row.mutable_summary() = summary.step;
@@ -133,6 +134,7 @@ std::optional<RankState> DecodeState(std::string_view bytes, SiteId site_count) 
     state.lessons[site] = {CategoryAt(row.category()), row.op()};
   }
   state.segments = message.segments();
+  state.pattern = message.pattern();
   for (const auto& [device, row] : message.step_so_far()) {
     absl::StatusOr<std::vector<PeakPart>> parts = DecodeParts(row.parts(), site_count);
     if (!parts.ok()) return std::nullopt;

@@ -6,13 +6,23 @@
 
 #include "aggregator/model/status_macros.h"
 #include "aggregator/store/codec.h"
+#include "aggregator/store/repeats.h"
 
-// Every query takes the same parameters. Each names the index that keeps it from slowing down as
-// the run grows.
-#define SELECT_STEPS(index, rest)                                                  \
-  "SELECT attempt, step, rank, device, clock_offset_ns, summary FROM steps " index \
-  " WHERE attempt = ?1 AND step BETWEEN ?2 AND ?3 AND device BETWEEN ?5 AND ?6 "   \
+// Every query takes the same parameters, and none slows down as the run grows beyond its range.
+#define SELECT_STEPS(from, rest)                                                 \
+  "SELECT attempt, step, rank, device, clock_offset_ns, summary FROM " from      \
+  " WHERE attempt = ?1 AND step BETWEEN ?2 AND ?3 AND device BETWEEN ?5 AND ?6 " \
   "AND (step > ?2 OR (rank, device) >= (?7, ?8)) " rest " LIMIT ?9"
+// One rank's rows, by hopping from step to step. An index by rank would have every step of a large
+// job change a page for each rank.
+#define SELECT_STEPS_OF_RANK(order)                                                              \
+  "WITH RECURSIVE numbers (n) AS (SELECT (SELECT min(step) FROM steps WHERE attempt = ?1 AND "   \
+  "step >= ?2) "                                                                                 \
+  "UNION ALL SELECT (SELECT min(step) FROM steps WHERE attempt = ?1 AND step > n) FROM numbers " \
+  "WHERE n < ?3) "                                                                               \
+  "SELECT attempt, step, rank, device, clock_offset_ns, summary FROM numbers CROSS JOIN steps "  \
+  "WHERE attempt = ?1 AND step = n AND n <= ?3 AND rank = ?4 AND +device BETWEEN ?5 AND ?6 "     \
+  "AND (n > ?2 OR (+rank, +device) >= (?7, ?8)) " order " LIMIT ?9"
 
 namespace rankmem::store {
 namespace {
@@ -40,15 +50,45 @@ absl::StatusOr<std::vector<StepRow>> Select(Database& db, const char* sql, const
 }
 
 const char* HighestStepQuery(const StepFilter& filter) {
-  if (filter.first_step == filter.last_step) {
-    return filter.rank ? SELECT_STEPS("INDEXED BY steps_by_rank",
-                                      "AND rank = ?4 ORDER BY peak_bytes DESC, device")
-                       : SELECT_STEPS("", "ORDER BY +peak_bytes DESC, rank, device");
-  }
-  return filter.rank ? SELECT_STEPS("INDEXED BY steps_by_rank",
-                                    "AND rank = ?4 ORDER BY peak_bytes DESC, step, device")
-                     : SELECT_STEPS("INDEXED BY steps_by_peak",
-                                    "ORDER BY peak_bytes DESC, step, rank, device");
+  if (filter.rank) return SELECT_STEPS_OF_RANK("ORDER BY +peak_bytes DESC, step, device");
+  return filter.first_step == filter.last_step
+             ? SELECT_STEPS("steps", "ORDER BY +peak_bytes DESC, rank, device")
+             : SELECT_STEPS("steps INDEXED BY steps_by_peak",
+                            "ORDER BY peak_bytes DESC, step, rank, device");
+}
+
+absl::StatusOr<std::vector<PeakPart>> ReadOwnPeak(Database& db, const StepKey& key, Device device,
+                                                  SiteId site_count) {
+  absl::StatusOr<std::vector<PeakPart>> parts = std::vector<PeakPart>();
+  RANKMEM_RETURN_IF_ERROR(
+      db.Each("SELECT parts FROM peaks WHERE attempt = ? AND step = ? AND rank = ? AND device = ?",
+              {key.attempt, key.step, key.rank, device},
+              [&](Row row) { parts = DecodeParts(row.Bytes(), site_count); }));
+  return parts;
+}
+
+absl::StatusOr<std::vector<Segment>> ReadOwnSegments(Database& db, const StepKey& key,
+                                                     SiteId site_count) {
+  std::vector<Segment> segments;
+  absl::Status status;
+  size_t events = 0;
+  RANKMEM_RETURN_IF_ERROR(db.Each(
+      "SELECT detail FROM segments WHERE attempt = ? AND step = ? AND rank = ? ORDER BY number",
+      {key.attempt, key.step, key.rank}, [&](Row row) {
+        if (events > kMaxEventsInAQuery) {
+          status =
+              absl::ResourceExhaustedError(fmt::format("step {} has more events than one query may "
+                                                       "read ({}); call rankmem.step() more often",
+                                                       key.step, kMaxEventsInAQuery));
+          return;
+        }
+        absl::StatusOr<Segment> segment = DecodeSegment(row.Bytes(), site_count);
+        if (segment.ok()) events += segment->events.size() + segment->carried;
+        status.Update(segment.status());
+        if (segment.ok()) segments.push_back(*std::move(segment));
+      }));
+  RANKMEM_RETURN_IF_ERROR(status);
+  return segments;
 }
 
 }  // namespace
@@ -61,10 +101,10 @@ absl::Status WriteStep(Database& db, const StepRow& row) {
 
 absl::StatusOr<std::vector<StepRow>> ReadSteps(Database& db, const StepFilter& filter,
                                                int64_t limit) {
-  const char* sql =
-      filter.rank ? SELECT_STEPS("INDEXED BY steps_by_rank", "AND rank = ?4 ORDER BY step, device")
-                  : SELECT_STEPS("", "ORDER BY step, rank, device");
-  return Select(db, sql, filter, limit);
+  return Select(
+      db,
+      filter.rank ? SELECT_STEPS_OF_RANK("") : SELECT_STEPS("steps", "ORDER BY step, rank, device"),
+      filter, limit);
 }
 
 absl::StatusOr<std::vector<StepRow>> ReadHighestSteps(Database& db, const StepFilter& filter,
@@ -85,12 +125,8 @@ absl::Status WritePeak(Database& db, const StepKey& key, Device device,
 
 absl::StatusOr<std::vector<PeakPart>> ReadPeak(Database& db, const StepKey& key, Device device,
                                                SiteId site_count) {
-  absl::StatusOr<std::vector<PeakPart>> parts = std::vector<PeakPart>();
-  RANKMEM_RETURN_IF_ERROR(
-      db.Each("SELECT parts FROM peaks WHERE attempt = ? AND step = ? AND rank = ? AND device = ?",
-              {key.attempt, key.step, key.rank, device},
-              [&](Row row) { parts = DecodeParts(row.Bytes(), site_count); }));
-  return parts;
+  RANKMEM_ASSIGN_OR_RETURN(const std::optional<Repeat> repeat, ReadRepeat(db, key));
+  return ReadOwnPeak(db, repeat ? repeat->original : key, device, site_count);
 }
 
 absl::Status WriteSegment(Database& db, const StepKey& key, uint32_t number,
@@ -101,34 +137,24 @@ absl::Status WriteSegment(Database& db, const StepKey& key, uint32_t number,
 
 absl::StatusOr<std::vector<Segment>> ReadSegments(Database& db, const StepKey& key,
                                                   SiteId site_count) {
-  std::vector<Segment> segments;
-  absl::Status status;
-  size_t events = 0;
-  RANKMEM_RETURN_IF_ERROR(db.Each(
-      "SELECT detail FROM segments WHERE attempt = ? AND step = ? AND rank = ? ORDER BY number",
-      {key.attempt, key.step, key.rank}, [&](Row row) {
-        if (events > kMaxEventsInAQuery) {
-          status =
-              absl::ResourceExhaustedError(fmt::format("step {} has more events than one query may "
-                                                       "read ({}); call rankmem.step() more often",
-                                                       key.step, kMaxEventsInAQuery));
-          return;
-        }
-        absl::StatusOr<Segment> segment = DecodeSegment(row.Bytes(), site_count);
-        if (segment.ok()) events += segment->events.size() + segment->carried;
-        status.Update(segment.status());
-        if (segment.ok()) segments.emplace_back(*std::move(segment)).step = key.step;
-      }));
-  RANKMEM_RETURN_IF_ERROR(status);
+  RANKMEM_ASSIGN_OR_RETURN(const std::optional<Repeat> repeat, ReadRepeat(db, key));
+  RANKMEM_ASSIGN_OR_RETURN(auto segments,
+                           ReadOwnSegments(db, repeat ? repeat->original : key, site_count));
+  for (Segment& segment : segments) {
+    segment.step = key.step;
+    if (repeat) RANKMEM_RETURN_IF_ERROR(repeat->Retime(segment));
+  }
   return segments;
 }
 
 absl::StatusOr<int64_t> CountStepsWithoutSegments(Database& db, const StepFilter& filter) {
   return db.Number(
-      "SELECT count(DISTINCT step) FROM steps AS s WHERE attempt = ? AND step BETWEEN ? AND ? AND "
-      "rank BETWEEN ? AND ? "
-      "AND NOT EXISTS (SELECT 1 FROM segments WHERE attempt = s.attempt AND step = s.step AND rank "
-      "= s.rank)",
+      "SELECT count(DISTINCT step) FROM steps AS s "
+      "WHERE attempt = ? AND step BETWEEN ? AND ? AND rank BETWEEN ? AND ? "
+      "AND NOT EXISTS (SELECT 1 FROM segments WHERE (attempt, step, rank) = (s.attempt, s.step, "
+      "s.rank)) "
+      "AND NOT EXISTS (SELECT 1 FROM repeats WHERE (attempt, step, rank) = (s.attempt, s.step, "
+      "s.rank))",
       {filter.attempt, filter.first_step, filter.last_step, filter.rank.value_or(0),
        filter.rank.value_or(UINT32_MAX)});
 }

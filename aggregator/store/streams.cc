@@ -19,8 +19,17 @@ absl::StatusOr<size_t> AppendToJournal(Database& db, uint64_t stream,
                                        const rankmem::v1::Batch& batch) {
   const std::string bytes = batch.SerializeAsString();
   RANKMEM_RETURN_IF_ERROR(
-      db.Run("INSERT INTO journal VALUES (?, ?, ?)", {stream, batch.sequence(), Blob{bytes}}));
+      db.Run("INSERT INTO journal VALUES (?, ?, x'', ?)", {stream, batch.sequence(), Blob{bytes}}));
   return bytes.size();
+}
+
+absl::Status SkipInJournal(Database& db, uint64_t stream, uint64_t since,
+                           const JournalEntry& entry) {
+  RANKMEM_RETURN_IF_ERROR(
+      db.Run("DELETE FROM journal WHERE stream = ? AND sequence > ?", {stream, since}));
+  return db.Run("INSERT INTO journal VALUES (?, ?, ?, ?)",
+                {stream, entry.batch.sequence(), Blob{entry.skipped.SerializeAsString()},
+                 Blob{entry.batch.SerializeAsString()}});
 }
 
 absl::Status ForgetStream(Database& db, uint64_t stream) {
@@ -33,11 +42,15 @@ absl::StatusOr<std::optional<SavedStream>> ReadStream(Database& db, uint64_t str
   std::optional<RankState> state;
   RANKMEM_RETURN_IF_ERROR(db.Each("SELECT state FROM streams WHERE stream = ?", {stream},
                                   [&](Row row) { state = DecodeState(row.Bytes(), site_count); }));
-  std::vector<rankmem::v1::Batch> journal;
+  std::vector<JournalEntry> journal;
   bool sound = true;
-  RANKMEM_RETURN_IF_ERROR(
-      db.Each("SELECT batch FROM journal WHERE stream = ? ORDER BY sequence", {stream},
-              [&](Row row) { sound &= journal.emplace_back().ParseFromString(row.Text()); }));
+  RANKMEM_RETURN_IF_ERROR(db.Each(
+      "SELECT skipped, batch FROM journal WHERE stream = ? ORDER BY sequence", {stream},
+      [&](Row row) {
+        JournalEntry& entry = journal.emplace_back();
+        sound &=
+            entry.skipped.ParseFromString(row.Text()) && entry.batch.ParseFromString(row.Text());
+      }));
   if (!state || !sound) return std::nullopt;
   return SavedStream{*std::move(state), std::move(journal)};
 }

@@ -7,8 +7,14 @@
 
 #include "aggregator/model/rank_state.h"
 #include "aggregator/store/database.h"
+#include "rankmem/store/v1/store.pb.h"
 
 namespace rankmem::store {
+
+struct JournalEntry {
+  rankmem::v1::Batch batch;
+  v1::SkippedSteps skipped{};  // they end with the batch, which then has only their readings
+};
 
 // Empties the stream's journal, and returns the state's size. Its sites must have been written.
 absl::StatusOr<size_t> WriteState(Database& db, int64_t attempt, const rankmem::v1::Hello& hello,
@@ -16,11 +22,14 @@ absl::StatusOr<size_t> WriteState(Database& db, int64_t attempt, const rankmem::
 // Returns the batch's size. Precondition: the stream has a state.
 absl::StatusOr<size_t> AppendToJournal(Database& db, uint64_t stream,
                                        const rankmem::v1::Batch& batch);
+// Replaces the entries after the batch `since` with one for the steps that have been skipped since.
+absl::Status SkipInJournal(Database& db, uint64_t stream, uint64_t since,
+                           const JournalEntry& entry);
 absl::Status ForgetStream(Database& db, uint64_t stream);
 
 struct SavedStream {
   RankState state;
-  std::vector<rankmem::v1::Batch> journal;
+  std::vector<JournalEntry> journal;
 };
 
 // Nothing if the stream has no state, or a damaged one.

@@ -66,6 +66,8 @@ class Observer {
   // Asks the interpreter for a scan when a model next allocates.
   void WantScan() { scan_wanted_ = interpreter_ != nullptr; }
 
+  // At the end of a step: whether a scan could find new roles, or a trace would rest on them.
+  bool needs_scan() const { return tracing() || recorder_.needs_scan(); }
   // True once: for the caller that is to adopt what the CUDA allocator holds.
   bool ClaimCuda() { return !std::exchange(cuda_claimed_, true); }
 

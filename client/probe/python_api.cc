@@ -68,6 +68,12 @@ void rankmem_end_scan() {
   Observe([](Observer& observer, ThreadScopes&) { observer.recorder().EndScan(); });
 }
 
+bool rankmem_needs_scan() {
+  bool needed = false;
+  Observe([&](Observer& observer, ThreadScopes&) { needed = observer.needs_scan(); });
+  return needed;
+}
+
 void rankmem_want_scan() {
   Observe([](Observer& observer, ThreadScopes&) { observer.WantScan(); });
 }

@@ -31,6 +31,10 @@ void Recorder::Free(const void* address, CallId call, bool by_collector) {
   Write({.kind = call != 0 && call == live.call ? Kind::kFreeInCall : later,
          .time_ns = NowNs(),
          .allocation = live.id});
+  if (live.unexplained) scan_need_.NoteExplained();
+  if (live.role == Role::kParameter || live.role == Role::kOptimizerState ||
+      live.role == Role::kBuffer)
+    scan_need_.NoteRoleFreed();
   if (live.foreign) foreign_.erase(address);
   live_.erase(found);
 }
@@ -63,6 +67,10 @@ void Recorder::EndScan() {
     if (!std::exchange(adopted, false)) gone.push_back(address);
   }
   for (const void* address : gone) Free(address, 0);
+  for (auto& [address, live] : live_) {
+    if (std::exchange(live.unexplained, false)) scan_need_.NotePassedOver(live.site);
+  }
+  scan_need_.EndScan();
 }
 
 void Recorder::Insert(const Block& block, Kind kind, Live live) {
@@ -71,6 +79,7 @@ void Recorder::Insert(const Block& block, Kind kind, Live live) {
   live.id = next_id_++;
   live.bytes = block.bytes;
   live.device = block.device;
+  live.unexplained = scan_need_.NoteBirth(live.site);
   live_.emplace(block.address, live);
   Write({.kind = kind,
          .device = live.device,
@@ -80,13 +89,15 @@ void Recorder::Insert(const Block& block, Kind kind, Live live) {
          .bytes = live.bytes});
 }
 
-void Recorder::StateRole(const void* address, Role role, ring::SiteId tensor) {
+void Recorder::StateRole(const void* address, Role role, ring::SiteId tensor, bool by_scan) {
   const auto found = live_.find(address);
   if (found == live_.end()) return;
   Live& live = found->second;
   const bool outranks = live.role == Role::kNone || role < live.role;
   const bool names = role == live.role && live.tensor == 0 && tensor != 0;
   if (!outranks && !names) return;
+  if (by_scan && outranks) scan_need_.NoteRoleFromScan(live.site);
+  if (role != Role::kLeaf && std::exchange(live.unexplained, false)) scan_need_.NoteExplained();
   live.role = role;
   live.tensor = tensor;
   WriteRole(live);

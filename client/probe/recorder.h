@@ -8,6 +8,7 @@
 
 #include "client/probe/dictionary.h"
 #include "client/probe/outbox.h"
+#include "client/probe/scan_need.h"
 
 namespace rankmem::probe {
 
@@ -44,9 +45,11 @@ class Recorder {
   // see it freed either, it is `foreign` and lasts until a scan no longer adopts it.
   void Adopt(const Block& block, bool foreign, ring::SiteId site = 0);
   void EndScan();
+  // No hook sees foreign memory go, so that always needs one.
+  bool needs_scan() const { return scan_need_.any() || !foreign_.empty(); }
 
   // Does nothing if the memory is not counted, or has a role that outranks this one.
-  void StateRole(const void* address, ring::Role role, ring::SiteId tensor);
+  void StateRole(const void* address, ring::Role role, ring::SiteId tensor, bool by_scan = false);
   void RetractRole(const void* address, ring::Role role);
   // The role of counted memory and the name of its tensor; else kNone and 0.
   std::pair<ring::Role, ring::SiteId> RoleOf(const void* address) const;
@@ -81,6 +84,7 @@ class Recorder {
     ring::Role role = ring::Role::kNone;
     ring::Device device = ring::kCpu;
     bool foreign = false;
+    bool unexplained = false;  // see ScanNeed
   };
 
   void Insert(const Block& block, ring::Kind kind, Live live);
@@ -95,6 +99,7 @@ class Recorder {
   size_t definitions_written_ = 0;
   ska::flat_hash_map<const void*, Live> live_;
   std::map<const void*, bool> foreign_;  // true: adopted in this scan
+  ScanNeed scan_need_;
   std::map<ring::Device, uint64_t> reserved_bytes_;
   uint64_t next_id_ = 0;
   uint64_t step_ = 0;

@@ -18,7 +18,7 @@ void StateRole(Recorder& recorder, const c10::TensorImpl& tensor, ring::Role rol
       if (foreign && role == ring::Role::kNone) continue;
       recorder.Adopt({data.get(), storage->nbytes()}, foreign);
     }
-    if (role != ring::Role::kNone) recorder.StateRole(data.get(), role, name);
+    if (role != ring::Role::kNone) recorder.StateRole(data.get(), role, name, /*by_scan=*/true);
   }
 }
 

@@ -15,10 +15,13 @@ namespace rankmem::relay {
 // step has the readings, and so has one now and then in a long step.
 class Batcher {
  public:
+  // In microseconds, nearly every event's time takes one byte.
+  static constexpr uint32_t kTimeUnitNs = 1000;
+
   using Sink = std::function<void(v1::Batch)>;
 
   Batcher(uint64_t first_sequence, Sampler& sampler, Sink sink)
-      : sampler_(sampler), sink_(std::move(sink)), writer_(first_sequence) {}
+      : sampler_(sampler), sink_(std::move(sink)), writer_(first_sequence, kTimeUnitNs) {}
 
   void Add(const ring::Record& record);
   // Hands over the current batch, unless it is empty.

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "client/ring/ring.h"
+#include "proto/wire/settings.h"
 
 namespace rankmem::relay {
 
@@ -11,6 +12,7 @@ constexpr int64_t kHeartbeatIntervalNs = 1'000'000'000;
 Connection::Connection(v1::IngestService::Stub& stub, const wire::Target& target,
                        const v1::Hello& hello, SendQueue& queue, OnResponse on_response)
     : queue_(queue), on_response_(std::move(on_response)) {
+  if (wire::Setting("RANKMEM_REPEATS") != "off") shortener_.emplace();
   wire::AddMetadata(context_, target, hello.run());
   stub.async()->Ingest(&context_, this);
   *request_.mutable_hello() = hello;
@@ -32,16 +34,21 @@ void Connection::Send() {
   if (PrepareRequest()) StartWrite(&request_);
 }
 
+void Connection::TakeNext() {
+  if (next_) return;
+  next_ = queue_.After(sent_);
+  if (!next_) return;
+  sent_ = next_->sequence();
+  if (shortener_) shortener_->Shorten(*next_);
+}
+
 bool Connection::PrepareRequest() {
   const absl::MutexLock lock(&mutex_);
   if (writing_ || closed_ || !answered_) return false;
   request_.clear_hello();
   request_.clear_batches();
   size_t bytes = 0;
-  while (const std::optional<v1::Batch> batch = queue_.After(sent_)) {
-    if (!wire::AddIfRoom(request_, bytes, *batch)) break;
-    sent_ = batch->sequence();
-  }
+  for (TakeNext(); next_ && wire::AddIfRoom(request_, bytes, *next_); TakeNext()) next_.reset();
   if (request_.batches().empty() && ring::NowNs() - request_.sent_ns() < kHeartbeatIntervalNs)
     return false;
   request_.set_sent_ns(ring::NowNs());

@@ -10,6 +10,7 @@
 
 #include "client/relay/send_queue.h"
 #include "proto/wire/channel.h"
+#include "proto/wire/repetition.h"
 #include "rankmem/v1/ingest.grpc.pb.h"
 
 namespace rankmem::relay {
@@ -40,6 +41,7 @@ class Connection : public grpc::ClientBidiReactor<v1::IngestRequest, v1::IngestR
   void OnWriteDone(bool ok) override;
   void OnReadDone(bool ok) override;
   void OnDone(const grpc::Status& status) override;
+  void TakeNext() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Fills `request_` and returns true if the caller is to write it.
   bool PrepareRequest();
 
@@ -56,6 +58,9 @@ class Connection : public grpc::ClientBidiReactor<v1::IngestRequest, v1::IngestR
   bool writing_ ABSL_GUARDED_BY(mutex_) = true;
   bool closed_ ABSL_GUARDED_BY(mutex_) = false;
   uint64_t sent_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::optional<wire::Shortener> shortener_ ABSL_GUARDED_BY(mutex_);
+  std::optional<v1::Batch> next_
+      ABSL_GUARDED_BY(mutex_);  // shortened, and left for the next message
 };
 
 }  // namespace rankmem::relay

@@ -107,6 +107,7 @@ std::unique_ptr<Destination> ChooseDestination(const RelayOptions& options,
   if (address.empty()) address = wire::Setting("RANKMEM_AGGREGATOR");
   const auto on_response = [&mailbox](const v1::IngestResponse& response) {
     if (response.send_checkpoint()) mailbox.checkpoint_wanted = true;
+    mailbox.flush_interval_ms = response.flush_interval_ms();
     if (response.trace_steps() > 0) mailbox.steps_to_trace = response.trace_steps();
   };
   return std::make_unique<Uplink>(
@@ -142,7 +143,12 @@ void Relay(ring::Ring& ring, pid_t rank_pid, Destination& destination) {
     mailbox.last_sequence = batch.sequence();
     destination.Send(batch);
   });
+  int64_t flushed_ns = 0;
   for (int interval_ms = 1; !RankEndsWithin(interval_ms);) {
+    // An aggregator of many ranks wants fewer messages. Meanwhile the records wait in the ring.
+    const bool due = ring::NowNs() - flushed_ns >= int64_t{1'000'000} * mailbox.flush_interval_ms;
+    if (!due && ring.unread() < ring.capacity() / 8) continue;
+    flushed_ns = ring::NowNs();
     const size_t moved =
         destination.has_room() ? MoveRecords(ring, batcher) + MoveRecords(ring, batcher) : 0;
     interval_ms = IntervalAfter(batcher.steps(), moved, ring);

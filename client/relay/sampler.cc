@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <chrono>
 #include <condition_variable>
+#include <ctime>
 #include <map>
 #include <mutex>
 #include <span>
@@ -22,12 +23,18 @@ using Clock = std::chrono::steady_clock;
 constexpr std::chrono::milliseconds kProcessInterval{5};
 constexpr int kRestPerWork = 200;
 // So much work needs no rest, so that the first steps each have a survey.
-constexpr std::chrono::seconds kAllowance{1};
+constexpr std::chrono::seconds kAllowance{2};
 
 struct Gpu {
   v1::GpuReading reading;
   uint64_t reserved_bytes = 0;
 };
+
+std::chrono::nanoseconds CpuTimeOfThread() {
+  timespec time{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+}
 
 std::string UuidText(std::span<const uint8_t> bytes) {
   const auto group = [&](size_t first, size_t count) {
@@ -69,6 +76,7 @@ struct Sampler::Shared {
     lock.unlock();
     surveyor.ReadWorkers(fresh);
     surveyor.ReadLimit(fresh);
+    fresh.set_surveys(fresh.surveys() + 1);
     lock.lock();
     host = fresh;
     lock.unlock();
@@ -93,9 +101,10 @@ struct Sampler::Shared {
   void Run() {
     for (auto earliest = Clock::now() - kRestPerWork * kAllowance; AwaitTurn(earliest);) {
       const auto start = Clock::now();
+      const auto work_before = CpuTimeOfThread();
       Survey();
       earliest = std::max(earliest, start - kRestPerWork * kAllowance) +
-                 kRestPerWork * (Clock::now() - start);
+                 kRestPerWork * (CpuTimeOfThread() - work_before);
     }
   }
 

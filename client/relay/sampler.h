@@ -14,7 +14,7 @@ namespace rankmem::relay {
 // Keeps the latest readings of one rank: the probe's, the kernel's and the driver's.
 //
 // Workers, limits and GPUs can take long to read, and a driver can hang, so a thread of its own
-// surveys those after each Read, within half a percent of its time. Nothing ever
+// surveys those after each Read, within half a percent of a core. Nothing ever
 // waits for that thread. The functions are for one other.
 class Sampler {
  public:

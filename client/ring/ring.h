@@ -28,6 +28,7 @@ struct Mailbox {
   std::atomic<uint64_t> stream_id{0};  // 0 has the next relay begin a stream of its own
   std::atomic<uint64_t> last_sequence{0};
   std::atomic<uint64_t> unconfirmed_events{0};
+  std::atomic<uint32_t> flush_interval_ms{0};  // as the aggregator has asked
 };
 
 // A queue of records in anonymous shared memory, with one writer and one reader in different
@@ -66,6 +67,7 @@ class Ring {
   // For the reader: the oldest unread records that are contiguous. They stay until consumed.
   std::span<const Record> Peek() const;
   void Consume(size_t count);
+  size_t unread() const { return header_->written - header_->read; }
 
  private:
   struct Header {

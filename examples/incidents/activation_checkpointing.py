@@ -1,7 +1,7 @@
 """The batch is large, and each of four blocks keeps its activations until backward."""
 
 import torch
-from job import FIXED, STEPS, WIDTH, join, network, update
+from job import FIXED, WIDTH, join, network, update
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.checkpoint import checkpoint
 
@@ -20,5 +20,5 @@ class Model(torch.nn.Module):
 join()
 model = DistributedDataParallel(Model())
 optimizer = torch.optim.AdamW(model.parameters())
-for _ in range(STEPS):
+for _ in range(6):
     update(model(torch.randn(1024, WIDTH)).square().mean(), optimizer)

@@ -3,7 +3,7 @@
 import io
 
 import torch
-from job import FIXED, STEPS, WIDTH, join, network, update
+from job import FIXED, WIDTH, join, network, update
 from torch.nn.parallel import DistributedDataParallel
 
 join()
@@ -16,5 +16,5 @@ checkpoint = torch.load(file)  # here
 model.load_state_dict(checkpoint)
 if FIXED:
     del checkpoint
-for _ in range(STEPS):
+for _ in range(6):
     update(model(torch.randn(64, WIDTH)).square().mean(), optimizer)

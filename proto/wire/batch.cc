@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <span>
 #include <utility>
 
 namespace rankmem::wire {
@@ -10,17 +11,15 @@ namespace {
 constexpr size_t kMaxBatchWeight = size_t{2} << 20U;
 constexpr size_t kRowWeight = 48;
 
-// The columns that one kind of event uses.
-struct Layout {
-  bool new_allocation = false;
-  bool allocation = false;
-  bool size = false;
-  bool site = false;
-  bool device = false;
-  bool value = false;
-};
+bool HaveEqualLengths(const v1::SiteColumns& sites) {
+  const int rows = sites.parents_size();
+  return sites.kinds_size() == rows && sites.names_size() == rows && sites.files_size() == rows &&
+         sites.lines_size() == rows && sites.columns_size() == rows;
+}
 
-constexpr auto kLayouts = [] {
+}  // namespace
+
+constinit const std::array<Layout, v1::EventKind_ARRAYSIZE> kLayouts = [] {
   std::array<Layout, v1::EventKind_ARRAYSIZE> of;
   of[v1::EVENT_KIND_ALLOCATE] = of[v1::EVENT_KIND_ADOPT] = {
       .new_allocation = true, .size = true, .site = true, .device = true};
@@ -38,18 +37,11 @@ constexpr auto kLayouts = [] {
   return of;
 }();
 
-bool HaveEqualLengths(const v1::SiteColumns& sites) {
-  const int rows = sites.parents_size();
-  return sites.kinds_size() == rows && sites.names_size() == rows && sites.files_size() == rows &&
-         sites.lines_size() == rows && sites.columns_size() == rows;
-}
-
-}  // namespace
-
 void BatchWriter::Restart(const v1::Checkpoint& checkpoint) {
   *batch_.mutable_checkpoint() = checkpoint;
   next_allocation_ = checkpoint.next_allocation();
-  time_ns_ = checkpoint.time_ns();
+  time_ns_ = checkpoint.time_ns() - checkpoint.time_ns() % time_unit_ns_;
+  batch_.mutable_checkpoint()->set_time_ns(time_ns_);
   weight_ += kRowWeight;
 }
 
@@ -71,10 +63,14 @@ void BatchWriter::AddSite(const SiteRow& site) {
 
 void BatchWriter::AddEvent(const Event& event) {
   v1::EventColumns& columns = *batch_.mutable_events();
-  if (columns.kinds().empty()) columns.set_base_time_ns(time_ns_);
-  const int64_t time_ns = std::max(event.time_ns, time_ns_);
+  if (columns.kinds().empty()) {
+    columns.set_base_time_ns(time_ns_);
+    columns.set_time_unit_ns(time_unit_ns_);
+  }
+  const int64_t delta = (std::max(event.time_ns, time_ns_) - time_ns_) / time_unit_ns_;
+  time_ns_ += delta * time_unit_ns_;
   columns.add_kinds(event.kind);
-  columns.add_time_deltas_ns(time_ns - std::exchange(time_ns_, time_ns));
+  columns.add_time_deltas(delta);
 
   const Layout& layout = kLayouts[event.kind];
   if (layout.new_allocation) ++next_allocation_;
@@ -108,15 +104,14 @@ bool AddIfRoom(v1::IngestRequest& request, size_t& request_bytes, const v1::Batc
   return true;
 }
 
-absl::Status CheckColumns(const v1::Batch& batch) {
-  const v1::EventColumns& events = batch.events();
+Rows RowsIn(const v1::EventColumns& columns) {
+  return {columns.kinds_size(), columns.allocations_size(), columns.sizes_size(),
+          columns.sites_size(), columns.devices_size(),     columns.values_size()};
+}
+
+Rows RowsOfFirst(const v1::EventColumns& columns, int events) {
   std::array<int, v1::EventKind_ARRAYSIZE> counts{};
-  for (const int kind : events.kinds()) {
-    if (kind <= v1::EVENT_KIND_UNSPECIFIED || kind > v1::EventKind_MAX) {
-      return absl::InvalidArgumentError("unknown kind of event " + std::to_string(kind));
-    }
-    ++counts[kind];
-  }
+  for (const int kind : std::span(columns.kinds().data(), events)) ++counts[kind];
   const auto rows = [&](bool Layout::* column) {
     int total = 0;
     for (size_t kind = 0; kind < counts.size(); ++kind) {
@@ -124,29 +119,44 @@ absl::Status CheckColumns(const v1::Batch& batch) {
     }
     return total;
   };
-  const bool consistent =
-      HaveEqualLengths(batch.sites()) && events.time_deltas_ns_size() == events.kinds_size() &&
-      events.allocations_size() == rows(&Layout::allocation) &&
-      events.sizes_size() == rows(&Layout::size) && events.sites_size() == rows(&Layout::site) &&
-      events.devices_size() == rows(&Layout::device) &&
-      events.values_size() == rows(&Layout::value);
+  return {events,
+          rows(&Layout::allocation),
+          rows(&Layout::size),
+          rows(&Layout::site),
+          rows(&Layout::device),
+          rows(&Layout::value)};
+}
+
+bool EndsStep(const v1::EventColumns& columns) {
+  return !columns.kinds().empty() &&
+         columns.kinds(columns.kinds_size() - 1) == v1::EVENT_KIND_END_STEP;
+}
+
+absl::Status CheckColumns(const v1::Batch& batch) {
+  const v1::EventColumns& events = batch.events();
+  for (const int kind : events.kinds()) {
+    if (kind <= v1::EVENT_KIND_UNSPECIFIED || kind > v1::EventKind_MAX) {
+      return absl::InvalidArgumentError("unknown kind of event " + std::to_string(kind));
+    }
+  }
+  const bool consistent = HaveEqualLengths(batch.sites()) &&
+                          events.time_deltas_size() == events.kinds_size() &&
+                          RowsIn(events) == RowsOfFirst(events, events.kinds_size());
   return consistent ? absl::OkStatus()
                     : absl::InvalidArgumentError("the lengths of the batch's columns disagree");
 }
 
-Event EventReader::Next() {
-  time_ns_ += columns_.time_deltas_ns(row_);
-  Event event{.kind = columns_.kinds(row_++), .time_ns = static_cast<int64_t>(time_ns_)};
-  const Layout& layout = kLayouts[event.kind];
-  if (layout.new_allocation) event.allocation = next_allocation_++;
-  if (layout.allocation) {
-    event.allocation = next_allocation_ - columns_.allocations(allocation_row_++);
-  }
-  if (layout.size) event.bytes = columns_.sizes(size_row_++);
-  if (layout.site) event.site = columns_.sites(site_row_++);
-  if (layout.device) event.device = columns_.devices(device_row_++);
-  if (layout.value) event.value = columns_.values(value_row_++);
-  return event;
-}
+EventReader::EventReader(const v1::EventColumns& columns, uint64_t next_allocation)
+    : next_allocation_(next_allocation),
+      time_ns_(columns.base_time_ns()),
+      time_unit_ns_(std::max(columns.time_unit_ns(), 1U)),
+      kind_(columns.kinds().data()),
+      end_(kind_ + columns.kinds_size()),
+      time_delta_(columns.time_deltas().data()),
+      allocation_(columns.allocations().data()),
+      size_(columns.sizes().data()),
+      site_(columns.sites().data()),
+      device_(columns.devices().data()),
+      value_(columns.values().data()) {}
 
 }  // namespace rankmem::wire

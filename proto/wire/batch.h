@@ -3,6 +3,7 @@
 
 #include <absl/status/status.h>
 
+#include <array>
 #include <cstdint>
 #include <string>
 
@@ -36,7 +37,9 @@ struct SiteRow {
 // Builds the numbered batches of one stream.
 class BatchWriter {
  public:
-  explicit BatchWriter(uint64_t first_sequence = 1) : sequence_(first_sequence - 1) {}
+  // Times are rounded down to `time_unit_ns`.
+  explicit BatchWriter(uint64_t first_sequence = 1, uint32_t time_unit_ns = 1)
+      : sequence_(first_sequence - 1), time_unit_ns_(time_unit_ns) {}
 
   // Precondition: the batch is empty.
   void Restart(const v1::Checkpoint& checkpoint);
@@ -57,6 +60,7 @@ class BatchWriter {
   size_t weight_ = 0;  // an upper bound of the encoded size
   bool step_ended_ = false;
   uint64_t sequence_;
+  uint32_t time_unit_ns_;
   uint64_t next_allocation_ = 0;
   int64_t time_ns_ = 0;
 };
@@ -64,28 +68,70 @@ class BatchWriter {
 // Adds `batch` unless the request is full. One batch always fits.
 bool AddIfRoom(v1::IngestRequest& request, size_t& request_bytes, const v1::Batch& batch);
 
+// How many rows some events take of each column.
+struct Rows {
+  int events = 0;
+  int allocations = 0;
+  int sizes = 0;
+  int sites = 0;
+  int devices = 0;
+  int values = 0;
+
+  bool operator==(const Rows&) const = default;
+};
+Rows RowsIn(const v1::EventColumns& columns);
+// Those of the first `events`. Precondition: their kinds are known.
+Rows RowsOfFirst(const v1::EventColumns& columns, int events);
+
+bool EndsStep(const v1::EventColumns& columns);
+
 // Checks that every kind is known and that the columns have the lengths that the kinds imply.
 absl::Status CheckColumns(const v1::Batch& batch);
+
+// The columns that one kind of event uses.
+struct Layout {
+  bool new_allocation = false;
+  bool allocation = false;
+  bool size = false;
+  bool site = false;
+  bool device = false;
+  bool value = false;
+};
+extern const std::array<Layout, v1::EventKind_ARRAYSIZE> kLayouts;
 
 // Walks over the events of a batch that has passed CheckColumns, and must not outlive it.
 class EventReader {
  public:
-  EventReader(const v1::EventColumns& columns, uint64_t next_allocation)
-      : columns_(columns), next_allocation_(next_allocation), time_ns_(columns.base_time_ns()) {}
+  EventReader(const v1::EventColumns& columns, uint64_t next_allocation);
 
-  bool done() const { return row_ == columns_.kinds_size(); }
-  Event Next();
+  bool done() const { return kind_ == end_; }
+
+  Event Next() {
+    time_ns_ += *time_delta_++ * time_unit_ns_;
+    Event event{.kind = static_cast<v1::EventKind>(*kind_++),
+                .time_ns = static_cast<int64_t>(time_ns_)};
+    const Layout& layout = kLayouts[event.kind];
+    if (layout.new_allocation) event.allocation = next_allocation_++;
+    if (layout.allocation) event.allocation = next_allocation_ - *allocation_++;
+    if (layout.size) event.bytes = *size_++;
+    if (layout.site) event.site = *site_++;
+    if (layout.device) event.device = *device_++;
+    if (layout.value) event.value = *value_++;
+    return event;
+  }
 
  private:
-  const v1::EventColumns& columns_;
   uint64_t next_allocation_;
   uint64_t time_ns_;  // unsigned, so that absurd deltas wrap around harmlessly
-  int row_ = 0;
-  int allocation_row_ = 0;
-  int size_row_ = 0;
-  int site_row_ = 0;
-  int device_row_ = 0;
-  int value_row_ = 0;
+  uint64_t time_unit_ns_;
+  const int* kind_;
+  const int* end_;
+  const uint64_t* time_delta_;
+  const uint64_t* allocation_;
+  const uint64_t* size_;
+  const uint32_t* site_;
+  const uint32_t* device_;
+  const uint32_t* value_;
 };
 
 }  // namespace rankmem::wire

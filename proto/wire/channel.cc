@@ -15,6 +15,8 @@ std::shared_ptr<grpc::Channel> Connect(const Target& target) {
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, static_cast<int>(kKeepaliveInterval.count()));
   arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 200);
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 2000);
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);  // each channel has its own connection
+  arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);  // which would keep a copy of what is sent
   arguments.SetMaxReceiveMessageSize(64 * 1024 * 1024);
   const ClientSecurity& security = target.security;
   const auto credentials =

@@ -38,6 +38,7 @@ struct ServeOptions {
   std::string max_size{};
   std::string max_age{};
   std::vector<std::string> thresholds{};
+  std::optional<size_t> metrics_ranks{};
 };
 
 struct RunOptions {
@@ -62,6 +63,18 @@ struct DiffOptions {
   std::string fail_above;  // a Threshold, or empty
 };
 
+struct ReplayOptions {
+  std::string recording;
+  std::string aggregator;
+  std::string run;
+  uint32_t ranks = 1;
+  double pace = 0;  // steps a second
+  std::optional<uint64_t> steps;
+  std::string duration;
+  std::string timeout = "1h";
+  bool vary = false;
+};
+
 absl::Status Serve(const ServeOptions& options);
 // Returns the command's exit status.
 absl::StatusOr<int> Run(const RunOptions& options);
@@ -78,6 +91,7 @@ absl::Status Timeline(const Query& query, std::optional<uint32_t> points);
 absl::Status Tree(const Query& query, const TreeOptions& options);
 absl::Status Trace(const Query& query, uint32_t steps);
 absl::Status Diff(const Query& query, const DiffOptions& options, size_t top);
+absl::Status ReplayRecording(const ReplayOptions& options);
 absl::Status Delete(const Query& query);
 absl::Status Import(const Query& query, const std::vector<std::string>& paths);
 absl::Status Export(const Query& query, const std::string& format, const std::string& path);

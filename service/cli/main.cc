@@ -43,6 +43,7 @@ class CommandLine {
     AddImport();
     AddExport();
     AddDelete();
+    AddReplay();
     AddRelay();
   }
 
@@ -145,6 +146,8 @@ class CommandLine {
         ->type_name("TIME")
         ->check(CheckBy(ParseAge));
 
+    AddNumber(command, "--metrics-ranks", serve_.metrics_ranks,
+              "Only so many of a run's fullest ranks have series of their own; by default 128");
     AddThresholds(command, serve_.thresholds);
     rpc::SecurityOptions& security = serve_.security;
     AddPath(command, "--ingest-token-file", security.ingest_token,
@@ -300,6 +303,39 @@ class CommandLine {
     command.add_option("RUN", query_.run, "The run's name")->required()->type_name("");
   }
 
+  void AddReplay() {
+    CLI::App& command =
+        AddCommand("replay", "Send a recording as many ranks, to size an aggregator",
+                   Plain([this] { return ReplayRecording(replay_); }));
+    AddPath(command, "RECORDING_DIR", replay_.recording, "From `rankmem run --record`")
+        ->required()
+        ->type_name("");
+    AddAddress(command, "--aggregator", replay_.aggregator, "On loopback")->required();
+    command.add_option("--run", replay_.run, "The run's name")
+        ->required()
+        ->type_name("NAME")
+        ->check(CheckNotEmpty);
+    AddNumber(command, "--ranks", replay_.ranks, "They take the recorded ones in turn")
+        ->required()
+        ->check(CLI::Range(1, 65'536).description(""));
+    command
+        .add_option("--pace", replay_.pace,
+                    "Steps a second; by default as fast as they are accepted")
+        ->type_name("RATE")
+        ->check(CLI::Range(1e-3, 1e6).description(""));
+    AddNumber(command, "--steps", replay_.steps, "So many, by repeating the last steady one");
+    command
+        .add_option("--duration", replay_.duration, "Likewise, for so long after all have joined")
+        ->type_name("TIME")
+        ->check(CheckBy(ParseAge));
+    command.add_option("--timeout", replay_.timeout, "Give up after this")
+        ->type_name("TIME")
+        ->capture_default_str()
+        ->check(CheckBy(ParseAge));
+    command.add_flag("--vary", replay_.vary,
+                     "Change the sizes by rank and step, so that nothing repeats");
+  }
+
   // What a probe starts. Its flags are not for users.
   void AddRelay() {
     CLI::App& command =
@@ -322,6 +358,7 @@ class CommandLine {
 
   RunOptions run_;
   ServeOptions serve_{"", wire::kDefaultAggregator, "127.0.0.1:9460"};
+  ReplayOptions replay_;
   relay::RelayOptions relay_;
   Query query_;
   std::optional<double> min_excess_ratio_;

@@ -4,6 +4,7 @@
 
 #include "aggregator/model/status_macros.h"
 #include "service/cli/local_aggregator.h"
+#include "service/cli/open_files.h"
 #include "service/cli/output.h"
 #include "service/cli/quantities.h"
 #include "service/rpc/server.h"
@@ -18,15 +19,17 @@ absl::Status Serve(const ServeOptions& options) {
   sigaddset(&stop, SIGTERM);
   pthread_sigmask(SIG_BLOCK, &stop, nullptr);
   std::signal(SIGXFSZ, SIG_IGN);  // a limit on files is then an error like a full disk
+  AllowManyOpenFiles();
   spdlog::set_pattern("%Y-%m-%d %T %l: %v");
   spdlog::set_level(spdlog::level::info);
 
   const std::filesystem::path directory = DataDirectory(options.data_directory);
   RANKMEM_ASSIGN_OR_RETURN(const auto retention, RetentionFrom(options.max_size, options.max_age));
   RANKMEM_ASSIGN_OR_RETURN(const auto thresholds, ThresholdsFrom(options.thresholds));
-  RANKMEM_ASSIGN_OR_RETURN(const auto server,
-                           rpc::Server::Start({directory, options.listen, options.metrics_listen,
-                                               options.security, retention, thresholds}));
+  RANKMEM_ASSIGN_OR_RETURN(
+      const auto server,
+      rpc::Server::Start({directory, options.listen, options.metrics_listen, options.security,
+                          retention, thresholds, options.metrics_ranks}));
   spdlog::info("storing runs in {}", wire::Printable(directory.string()));
   spdlog::info("serving metrics at http://{}/metrics", server->metrics_address());
   spdlog::info("listening on {}", server->address());

@@ -21,9 +21,8 @@ struct Metric {
 constexpr Metric kAttempt{"rankmem_attempt", "How often the run has been started again."};
 constexpr Metric kWorldSize{"rankmem_world_size", "How many ranks the job has."};
 constexpr Metric kConnectedRanks{"rankmem_connected_ranks", "How many ranks are connected."};
-constexpr Metric kOmittedRanks{
-    "rankmem_omitted_ranks",
-    "How many ranks are left out, since the run has reached its limit of series."};
+constexpr Metric kOmittedRanks{"rankmem_omitted_ranks",
+                               "How many ranks have no series of their own."};
 constexpr Metric kSpread{"rankmem_step_peak_spread_bytes",
                          "The highest minus the lowest of the ranks' last step peaks."};
 
@@ -33,6 +32,17 @@ constexpr Metric kSavingBytes{"rankmem_saving_bytes",
                               "By how much the best saving of a kind would lower the peak."};
 constexpr Metric kStepsLeft{"rankmem_steps_left",
                             "In how many steps what grows will reach the limit."};
+constexpr Metric kRunEvents{"rankmem_run_events_total", "Events received from all ranks.",
+                            MetricType::Counter};
+constexpr Metric kRunLostEvents{"rankmem_run_lost_events_total", "Events lost by all ranks.",
+                                MetricType::Counter};
+// By run and statistic.
+constexpr Metric kRanksStepPeak{"rankmem_ranks_step_peak_bytes", "The ranks' last step peaks."};
+constexpr Metric kRanksRecentPeak{"rankmem_ranks_recent_peak_bytes",
+                                  "The ranks' peaks of the last two minutes."};
+constexpr Metric kRanksHeadroom{"rankmem_ranks_headroom_bytes", "The ranks' headroom."};
+constexpr Metric kRanksIngestLag{"rankmem_ranks_ingest_lag_seconds",
+                                 "The connected ranks' ingest lag."};
 // By rank.
 constexpr Metric kStepNumber{"rankmem_step_number", "The number of the last finished step."};
 constexpr Metric kStepDuration{"rankmem_step_duration_seconds", "How long that step took."};
@@ -149,44 +159,100 @@ void AddRank(Scrape& scrape, const Labels& labels, const LiveBoard::RankView& ra
   }
 }
 
-// Each rank counts with its fullest device in `devices`.
-void AddSpread(Scrape& scrape, const Labels& labels, const LiveBoard::RunView& run,
-               DeviceRange devices) {
-  std::map<uint32_t, uint64_t> peaks;
-  for (const auto& [number, rank] : run.ranks) {
-    for (const auto& [device, view] : rank.devices) {
-      if (!devices.contains(device) || !view.last_step) continue;
-      peaks[number] = std::max(peaks[number], view.last_step->peak_bytes());
-    }
+template <typename Number>
+void AddStatistics(Scrape& scrape, const Metric& metric, const Labels& labels,
+                   std::vector<Number> values) {
+  if (values.empty()) return;
+  std::ranges::sort(values);
+  scrape.Add(metric, With(labels, "statistic", "min"), values.front());
+  scrape.Add(metric, With(labels, "statistic", "median"), values[(values.size() - 1) / 2]);
+  scrape.Add(metric, With(labels, "statistic", "max"), values.back());
+}
+
+// Null if the rank has none of `devices`.
+const LiveBoard::DeviceView* FullestOf(const LiveBoard::RankView& rank, DeviceRange devices) {
+  const LiveBoard::DeviceView* fullest = nullptr;
+  for (const auto& [device, view] : rank.devices) {
+    if (devices.contains(device) &&
+        (!fullest || view.recent_peak_bytes > fullest->recent_peak_bytes))
+      fullest = &view;
   }
-  if (peaks.empty()) return;
-  const auto [least, most] =
-      std::ranges::minmax_element(peaks, {}, [](const auto& peak) { return peak.second; });
-  scrape.Add(kSpread, labels, most->second - least->second);
+  return fullest;
+}
+
+// Each rank counts with its fullest device in `devices`.
+void AddAcrossRanks(Scrape& scrape, const Labels& labels, const LiveBoard::RunView& run,
+                    DeviceRange devices) {
+  std::vector<uint64_t> step_peaks;
+  std::vector<uint64_t> recent_peaks;
+  std::vector<uint64_t> headrooms;
+  for (const auto& [number, rank] : run.ranks) {
+    const LiveBoard::DeviceView* view = FullestOf(rank, devices);
+    if (view) recent_peaks.push_back(view->recent_peak_bytes);
+    if (!view || !view->last_step) continue;
+    step_peaks.push_back(view->last_step->peak_bytes());
+    if (const std::optional<uint64_t> bytes = HeadroomOf(*view->last_step))
+      headrooms.push_back(*bytes);
+  }
+  if (!step_peaks.empty())
+    scrape.Add(kSpread, labels, std::ranges::max(step_peaks) - std::ranges::min(step_peaks));
+  AddStatistics(scrape, kRanksStepPeak, labels, std::move(step_peaks));
+  AddStatistics(scrape, kRanksRecentPeak, labels, std::move(recent_peaks));
+  AddStatistics(scrape, kRanksHeadroom, labels, std::move(headrooms));
+}
+
+void AddRun(Scrape& scrape, const Labels& labels, const LiveBoard::RunView& run) {
+  uint64_t events = 0;
+  uint64_t lost_events = 0;
+  std::vector<double> lags;
+  for (const auto& [number, rank] : run.ranks) {
+    events += rank.events;
+    lost_events += rank.lost_events;
+    if (rank.connected) lags.push_back(Seconds(rank.lag_ns));
+  }
+  scrape.Add(kAttempt, labels, run.attempt);
+  scrape.Add(kWorldSize, labels, run.world_size);
+  scrape.Add(kConnectedRanks, labels, lags.size());
+  scrape.Add(kRunEvents, labels, events);
+  scrape.Add(kRunLostEvents, labels, lost_events);
+  AddStatistics(scrape, kRanksIngestLag, labels, std::move(lags));
+  if (run.findings) AddFindings(scrape, labels, *run.findings);
+  AddAcrossRanks(scrape, With(labels, "device_type", "cpu"), run, {kCpu, kCpu});
+  AddAcrossRanks(scrape, With(labels, "device_type", "cuda"), run, kAllGpus);
+}
+
+// By their GPUs if they have any. Equal ones keep their order, so that their series stay.
+std::vector<uint32_t> FullestFirst(const LiveBoard::RunView& run) {
+  std::vector<std::pair<std::pair<uint64_t, uint64_t>, uint32_t>> by_peaks;
+  for (const auto& [number, rank] : run.ranks) {
+    const LiveBoard::DeviceView* gpu = FullestOf(rank, kAllGpus);
+    const LiveBoard::DeviceView* cpu = gpu ? nullptr : FullestOf(rank, {kCpu, kCpu});
+    by_peaks.push_back(
+        {{gpu ? gpu->recent_peak_bytes : 0, cpu ? cpu->recent_peak_bytes : 0}, number});
+  }
+  std::ranges::stable_sort(by_peaks, std::greater(), [](const auto& rank) { return rank.first; });
+  std::vector<uint32_t> numbers;
+  numbers.reserve(by_peaks.size());
+  for (const auto& [peaks, number] : by_peaks) numbers.push_back(number);
+  return numbers;
 }
 
 }  // namespace
 
 std::vector<prometheus::MetricFamily> Describe(
-    const std::map<std::string, LiveBoard::RunView>& runs, size_t max_series) {
+    const std::map<std::string, LiveBoard::RunView>& runs, Limits limits) {
   Scrape scrape;
   for (const auto& [name, run] : runs) {
     const Labels labels = {{"run", name}};
-    scrape.Add(kAttempt, labels, run.attempt);
-    scrape.Add(kWorldSize, labels, run.world_size);
-    scrape.Add(kConnectedRanks, labels, std::ranges::count_if(run.ranks, [](const auto& rank) {
-                 return rank.second.connected;
-               }));
-    if (run.findings) AddFindings(scrape, labels, *run.findings);
-    AddSpread(scrape, With(labels, "device_type", "cpu"), run, {kCpu, kCpu});
-    AddSpread(scrape, With(labels, "device_type", "cuda"), run, kAllGpus);
-    const size_t limit = scrape.size() + max_series / runs.size();
-    size_t omitted = run.ranks.size();
-    for (auto rank = run.ranks.begin(); rank != run.ranks.end() && scrape.size() < limit;
-         ++rank, --omitted) {
-      AddRank(scrape, With(labels, "rank", std::to_string(rank->first)), rank->second);
+    AddRun(scrape, labels, run);
+    const size_t max_size = scrape.size() + limits.series / runs.size();
+    size_t shown = 0;
+    for (const uint32_t rank : FullestFirst(run)) {
+      if (shown == limits.ranks || scrape.size() >= max_size) break;
+      AddRank(scrape, With(labels, "rank", std::to_string(rank)), run.ranks.at(rank));
+      ++shown;
     }
-    scrape.Add(kOmittedRanks, labels, omitted);
+    scrape.Add(kOmittedRanks, labels, run.ranks.size() - shown);
   }
   return scrape.Take();
 }

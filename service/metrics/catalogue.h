@@ -10,9 +10,14 @@
 
 namespace rankmem::metrics {
 
+struct Limits {
+  size_t ranks = 128;       // of a run that has more, only so many of the fullest have series
+  size_t series = 500'000;  // which the runs share equally
+};
+
 // Every metric that rankmem exports, for the runs of one reading of the board. Each is listed in
-// docs/metrics.md. A figure that is not known has no series. The runs share `max_series` equally.
+// docs/metrics.md. A figure that is not known has no series.
 std::vector<prometheus::MetricFamily> Describe(
-    const std::map<std::string, LiveBoard::RunView>& runs, size_t max_series = 500'000);
+    const std::map<std::string, LiveBoard::RunView>& runs, Limits limits);
 
 }  // namespace rankmem::metrics

@@ -10,31 +10,33 @@ namespace {
 
 class Collector final : public prometheus::Collectable {
  public:
-  explicit Collector(const LiveBoard& board) : board_(board) {}
+  Collector(const LiveBoard& board, Limits limits) : board_(board), limits_(limits) {}
 
   std::vector<prometheus::MetricFamily> Collect() const override {
-    return Describe(board_.Read(absl::GetCurrentTimeNanos()));
+    return Describe(board_.Read(absl::GetCurrentTimeNanos()), limits_);
   }
 
  private:
   const LiveBoard& board_;
+  Limits limits_;
 };
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Endpoint>> Endpoint::Start(const std::string& address,
-                                                          const LiveBoard& board,
+                                                          const LiveBoard& board, Limits limits,
                                                           const Accepts& accepts) {
   try {
-    return std::make_unique<Endpoint>(address, board, accepts);
+    return std::make_unique<Endpoint>(address, board, limits, accepts);
   } catch (const std::exception& error) {
     return absl::UnavailableError(fmt::format(
         "cannot serve metrics on {}: {}; choose another --metrics-listen", address, error.what()));
   }
 }
 
-Endpoint::Endpoint(const std::string& address, const LiveBoard& board, const Accepts& accepts)
-    : collector_(std::make_shared<Collector>(board)), exposer_(address) {
+Endpoint::Endpoint(const std::string& address, const LiveBoard& board, Limits limits,
+                   const Accepts& accepts)
+    : collector_(std::make_shared<Collector>(board, limits)), exposer_(address) {
   if (accepts) {
     exposer_.RegisterAuth([accepts](const std::string& /*user*/,
                                     const std::string& password) { return accepts(password); },

@@ -9,6 +9,7 @@
 #include <string>
 
 #include "aggregator/ingest/live_board.h"
+#include "service/metrics/catalogue.h"
 
 namespace rankmem::metrics {
 
@@ -20,10 +21,11 @@ class Endpoint {
 
   // `address` is HOST:PORT. The board must outlive the endpoint.
   static absl::StatusOr<std::unique_ptr<Endpoint>> Start(const std::string& address,
-                                                         const LiveBoard& board,
+                                                         const LiveBoard& board, Limits limits,
                                                          const Accepts& accepts);
 
-  Endpoint(const std::string& address, const LiveBoard& board, const Accepts& accepts);  // throws
+  Endpoint(const std::string& address, const LiveBoard& board, Limits limits,
+           const Accepts& accepts);  // throws
 
   int port() const { return exposer_.GetListeningPorts().at(0); }
 

@@ -6,8 +6,16 @@
 #include <utility>
 
 namespace rankmem::rpc {
+namespace {
 
 constexpr absl::Duration kTickInterval = absl::Seconds(1);
+
+// A commit writes whole pages, so many ranks are cheaper if their messages wait for each other.
+std::chrono::microseconds LingerFor(size_t ranks) {
+  return std::chrono::microseconds(std::min<size_t>(25 * ranks, 100'000));
+}
+
+}  // namespace
 
 IngestLoop::IngestLoop(store::Database& db, LiveBoard& board, store::Retention retention)
     : ingestor_(db, board, retention), thread_(&IngestLoop::Run, this) {}
@@ -40,6 +48,7 @@ void IngestLoop::Run() {
   absl::Status last_failure;
   ingestor_.Recover(absl::ToUnixNanos(last_tick));
   for (std::vector<Task> tasks; Take(tasks);) {
+    const auto start = std::chrono::steady_clock::now();
     for (const Task& task : tasks) task.work(ingestor_);
     const absl::Time now = absl::Now();
     if (absl::AbsDuration(now - last_tick) >= kTickInterval) {
@@ -50,6 +59,7 @@ void IngestLoop::Run() {
       spdlog::error("cannot store what the ranks send: {}", std::string(committed.message()));
     }
     for (const Task& task : tasks) task.then(committed);
+    std::this_thread::sleep_until(start + LingerFor(ingestor_.connected_ranks()));
   }
 }
 

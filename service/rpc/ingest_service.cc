@@ -66,6 +66,7 @@ class RankCall final : public grpc::ServerBidiReactor<v1::IngestRequest, v1::Ing
       Finish(ToGrpc(answer_.status()));
     } else {
       if (request_.has_hello()) spdlog::info("{} has connected", name_);
+      v1::IngestRequest().Swap(&request_);  // Clear would keep the memory of the largest message
       StartWrite(&*answer_);
     }
   }

@@ -105,8 +105,11 @@ absl::Status Server::ServeMetrics(const ServerOptions& options) {
       return gate.Accepts(wire::Purpose::kMetrics, password);
     };
   }
-  RANKMEM_ASSIGN_OR_RETURN(parts_->metrics,
-                           metrics::Endpoint::Start(address.ToString(), parts_->board, accepts));
+  metrics::Limits limits;
+  limits.ranks = options.metrics_ranks.value_or(limits.ranks);
+  RANKMEM_ASSIGN_OR_RETURN(
+      parts_->metrics,
+      metrics::Endpoint::Start(address.ToString(), parts_->board, limits, accepts));
   parts_->watcher.emplace(options.data_directory, parts_->board, options.thresholds);
   address.port = parts_->metrics->port();
   metrics_address_ = address.ToString();

@@ -4,6 +4,7 @@
 
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "aggregator/store/retention.h"
@@ -18,7 +19,8 @@ struct ServerOptions {
   std::string metrics_listen;  // likewise; empty for no metrics
   SecurityOptions security{};
   store::Retention retention{};
-  v1::Thresholds thresholds{};  // for the findings among the metrics
+  v1::Thresholds thresholds{};            // for the findings among the metrics
+  std::optional<size_t> metrics_ranks{};  // see metrics::Limits
 };
 
 // A running aggregator: the store, the gRPC services and the metrics endpoint.

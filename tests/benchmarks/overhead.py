@@ -1,92 +1,186 @@
-"""Measures what rankmem adds to a step's time, on this machine.
+"""Measures what rankmem and its peers cost a training process, on this machine.
 
-Three processes train the same model: one recorded, one plain, and a second plain one as the control
-that shows the noise. They take turns, in a new random order each round.
+Each tool has a process of its own. They take short turns, in a new random order each round, and a
+second plain process is the control that shows the noise. rankmem sends to a live aggregator.
 """
 
 import argparse
+import contextlib
 import os
 import random
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
+from pathlib import Path
 
-WORKLOADS = {
-    "dispatch-bound": {"width": 16, "tokens": 8, "steps": 40},
-    "compute-bound": {"width": 256, "tokens": 256, "steps": 2},
-}
+from benchmarks.processes import cpu_seconds, megabytes
+from harness import EXECUTABLE, TESTS, Workspace, processes_with, python, reserve_address, wait_for
 
-
-def train(device, width, tokens, steps):
-    """Answers each line of standard input with the seconds that one step takes."""
-    import torch
-
-    torch.set_num_threads(1)
-    layers = [
-        torch.nn.TransformerEncoderLayer(width, 2, 4 * width, 0, batch_first=True) for _ in range(6)
-    ]
-    model = torch.nn.Sequential(*layers).to(device)
-    optimizer = torch.optim.AdamW(model.parameters())
-    for _ in sys.stdin:
-        start = time.perf_counter()
-        for _ in range(steps):
-            optimizer.zero_grad()
-            loss = model(torch.randn(2, tokens, width, device=device)).square().mean()
-            loss.backward()
-            optimizer.step()
-        loss.item()
-        print((time.perf_counter() - start) / steps, flush=True)
+WORKLOAD = TESTS / "benchmarks/workload.py"
+# The steps in a turn, and the rounds. The first has two of the traces that come each 1,000 steps.
+TURNS = {"dispatch-bound": (5, 420), "compute-bound": (1, 100)}
+PEERS = os.environ.get("RANKMEM_PEERS")  # the folder that TraceML and stormlog are installed in
+SLOW_ROUNDS = 4
+START_UP = """
+    import time, rankmem, torch
+    start = time.perf_counter()
+    rankmem.start()
+    print(time.perf_counter() - start)
+"""
 
 
-def time_a_turn(worker):
-    print(file=worker.stdin, flush=True)
-    return float(worker.stdout.readline())
+class Worker:
+    def __init__(self, workspace, shape, tool, device="cpu"):
+        self.run = f"{workspace.folder.name}-{time.monotonic_ns()}"
+        command = python(WORKLOAD, shape, tool, device)
+        if tool == "rankmem":
+            command = [
+                EXECUTABLE,
+                "run",
+                "--run",
+                self.run,
+                "--aggregator",
+                workspace.aggregator.address,
+                "--",
+                *command,
+            ]
+        if tool == "TraceML":
+            ports = (
+                f"--{name}-port={reserve_address().split(':')[1]}"
+                for name in ("aggregator", "master")
+            )
+            command = ["traceml", "run", *ports, WORKLOAD, "--args", shape, tool, device]
+        variables = {"PYTHONPATH": PEERS} if tool in ("TraceML", "stormlog") else {}
+        self.process = workspace.start(*command, env=variables, stderr=subprocess.DEVNULL)
+
+    def take_turn(self, count):
+        print(count, file=self.process.stdin, flush=True)
+        return next(
+            float(line.split()[1]) for line in self.process.stdout if line.startswith("seconds ")
+        )
+
+    def pid_of(self, argument):
+        """That of the rank's own process, or of its relay."""
+        marker = f"RANKMEM_RUN={self.run}\0".encode()
+        return next(
+            int(folder.name)
+            for folder in processes_with(argument)
+            if marker in (folder / "environ").read_bytes()
+        )
 
 
-def measure(workload, device, rounds, data_directory):
-    command = [sys.executable, __file__, "--worker", workload, "--device", device]
-    rankmem = [
-        os.environ.get("RANKMEM_EXECUTABLE", "rankmem"),
-        "run",
-        "--data-dir",
-        data_directory,
-        "--",
-    ]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-    workers = {
-        name: subprocess.Popen([*prefix, *command], text=True, **pipes)
-        for name, prefix in [("plain", []), ("control", []), ("rankmem", rankmem)]
-    }
-    seconds = {name: [] for name in workers}
-    for _ in range(2 + rounds):
-        for name in random.sample(list(workers), len(workers)):
-            seconds[name].append(time_a_turn(workers[name]))
+def take_turns(workers, count, rounds):
+    """The seconds of each tool in each round."""
     for worker in workers.values():
-        worker.communicate()
+        for _ in range(6 // min(count, 3)):
+            worker.take_turn(count)
+    seconds = {tool: [] for tool in workers}
+    for _ in range(rounds):
+        for tool in random.sample(list(workers), len(workers)):
+            seconds[tool].append(workers[tool].take_turn(count))
+    return seconds
 
-    def extra(name):
-        ratios = [own / plain for own, plain in zip(seconds[name], seconds["plain"], strict=True)]
-        return f"{statistics.median(ratios[2:]) - 1:+.1%}"  # the first two rounds warm up
 
-    step_ms = 1000 * statistics.median(seconds["plain"])
-    print(f"{workload:<16}{step_ms:>8.1f} ms{extra('rankmem'):>10}{extra('control'):>10}")
+@contextlib.contextmanager
+def workers_for(workspace, shape, tools, device="cpu"):
+    workers = {tool: Worker(workspace, shape, tool, device) for tool in ["plain", *tools]}
+    yield workers
+    for worker in workers.values():
+        worker.process.communicate()
+
+
+def check_nothing_was_lost(workspace):
+    assert all(
+        run["lost_events"] == 0
+        for run in workspace.query("runs", "--aggregator", workspace.aggregator.address)["runs"]
+    )
+
+
+def compare(workspace, shape, tools, rounds, device):
+    steps = TURNS[shape][0]
+    with workers_for(workspace, shape, tools, device) as workers:
+        seconds = take_turns(workers, steps, rounds)
+    plain = seconds.pop("plain")
+    print(
+        f"{shape}, {1000 * statistics.median(plain) / steps:.1f} ms a step: in all; in the median round"
+    )
+    for tool, own in seconds.items():
+        median = statistics.median(a / b for a, b in zip(own, plain, strict=True))
+        print(f"  {tool:<28}{sum(own) / sum(plain) - 1:>+10.1%}{median - 1:>+10.1%}", flush=True)
+
+
+def step_time(workspace, device):
+    for shape, (_, rounds) in TURNS.items():
+        compare(workspace, shape, ["control", "rankmem"], rounds, device)
+
+
+def peers(workspace, device):
+    light = ["_record_memory_history"] if device != "cpu" else []
+    if PEERS:
+        light += ["TraceML", "stormlog"]
+    for shape, (_, rounds) in TURNS.items():
+        compare(workspace, shape, ["control", *light], rounds // 4, device)
+        compare(
+            workspace,
+            shape,
+            ["torch.profiler", "torch.profiler, categories", "MemTracker"],
+            SLOW_ROUNDS,
+            device,
+        )
+
+
+def probe_time(workspace, _device):
+    count = 20_000
+    with workers_for(workspace, "allocations", ["control", "rankmem"]) as workers:
+        seconds = take_turns(workers, count, 200)
+    for tool in ("rankmem", "control"):
+        extra = statistics.median(
+            a - b for a, b in zip(seconds[tool], seconds["plain"], strict=True)
+        )
+        print(f"an allocation and its free, {tool}: {1e9 * extra / count:+.0f} ns")
+
+
+def footprint(workspace, _device):
+    with workers_for(workspace, "dispatch-bound", ["rankmem"]) as workers:
+        recorded = workers["rankmem"]
+        take_turns(workers, 100, 3)  # enough to have used the whole ring
+        wait_for(lambda: workspace.steps(recorded.run)[400:])
+        events = 2 * workspace.steps(recorded.run)[-1]["allocations"]
+        relay = recorded.pid_of("relay")
+        cpu_before, start = cpu_seconds(relay), time.monotonic()
+        for step in range(round(20 * 20_000 / events)):
+            time.sleep(max(start + step * events / 20_000 - time.monotonic(), 0))
+            recorded.take_turn(1)
+        share = (cpu_seconds(relay) - cpu_before) / (time.monotonic() - start)
+        added = megabytes(recorded.pid_of(str(WORKLOAD))) - megabytes(workers["plain"].process.pid)
+        print(f"{events // 2} allocations a step")
+        print(
+            f"memory: {added:.1f} MB more in the rank, and {megabytes(relay):.1f} MB in its relay"
+        )
+        print(f"the relay at 20,000 events a second: {share:.1%} of a core")
+
+
+def start_up(workspace, _device):
+    variables = {"RANKMEM_AGGREGATOR": workspace.aggregator.address}
+    script = workspace.script(START_UP)
+    seconds = [float(workspace.execute(*python(script), env=variables).stdout) for _ in range(5)]
+    print(f"start-up: {1000 * statistics.median(seconds):.0f} ms")
 
 
 def main():
+    parts = {part.__name__: part for part in (step_time, probe_time, footprint, start_up, peers)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--rounds", type=int, default=30)
-    parser.add_argument("--worker", help=argparse.SUPPRESS)
+    parser.add_argument("--only", action="append", choices=parts)
     arguments = parser.parse_args()
-    if arguments.worker:
-        train(arguments.device, **WORKLOADS[arguments.worker])
-        return
-    print(f"{'workload':<16}{'plain step':>11}{'rankmem':>10}{'control':>10}")
-    with tempfile.TemporaryDirectory() as data_directory:
-        for workload in WORKLOADS:
-            measure(workload, arguments.device, arguments.rounds, data_directory)
+    for name in arguments.only or parts:
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            contextlib.closing(Workspace(Path(folder))) as workspace,
+        ):
+            parts[name](workspace, arguments.device)
+            check_nothing_was_lost(workspace)
 
 
 if __name__ == "__main__":

@@ -1,11 +1,11 @@
 """Runs a million small steps, and shows the memory of the rank, its relay and the aggregator."""
 
 import contextlib
-import re
 import sys
 import tempfile
 from pathlib import Path
 
+from benchmarks.processes import megabytes
 from harness import Workspace, processes_with, python, wait_for
 
 STEPS = int(sys.argv[1]) if len(sys.argv) > 1 else 1_000_000
@@ -27,10 +27,6 @@ SCRIPT = """
 """
 
 
-def resident(pid):
-    return int(re.search(r"VmRSS:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1000
-
-
 def soak(workspace):
     name = workspace.folder.name
     aggregator = workspace.serve("--max-size", "200MB")
@@ -45,7 +41,7 @@ def soak(workspace):
             600,
         )
         (relay,) = processes_with(f"--run={name}")
-        sizes = [resident(pid) for pid in (rank.pid, relay.name, aggregator.process.pid)]
+        sizes = [megabytes(pid) for pid in (rank.pid, relay.name, aggregator.process.pid)]
         sizes.append(sum(file.stat().st_size for file in workspace.data.iterdir()) / 1e6)
         print(
             "{:>9}{:>7.1f} MB{:>7.1f} MB{:>9.1f} MB{:>7.0f} MB{:>6}".format(

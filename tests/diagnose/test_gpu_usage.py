@@ -117,7 +117,7 @@ def test_without_nvml_its_figures_are_not_known(workspace):
 def test_communicators_that_share_their_buffers_count_once_and_unready_ones_are_not_asked(
     workspace,
 ):
-    # One with a child and a grandchild, an equal one of its own, another GPU's, and one in progress.
+    # One with a child and a grandchild, an equal one, another GPU's, and one in progress.
     fields = ["0 30 0 0", "0 30 0 1", "0 30 0 2", "0 30 0 0", "1 7 0 0", "0 5 7 0"]
     rank = Rank(workspace, *TRAINING, *(f"communicator {line}" for line in fields))
     assert rank.usage()["nccl_bytes"] == 60

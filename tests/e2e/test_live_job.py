@@ -3,7 +3,6 @@
 import importlib
 import json
 import re
-import urllib.parse
 
 import grpc
 import pytest
@@ -13,7 +12,8 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
     ProtoReflectionDescriptorDatabase,
 )
 
-from harness import EXECUTABLE, MIB, ROOT, get, parse_response, python, wait_for
+from harness import EXECUTABLE, MIB, ROOT, parse_response, python, wait_for
+from prometheus import Prometheus
 
 RUN = 'a "live" run\\\n✓'
 LAST_STEP = 5
@@ -98,26 +98,7 @@ def call(shared_workspace, channel):
 
 @pytest.fixture(scope="module")
 def promql(shared_workspace, aggregator):
-    scrape = {"job_name": "rankmem", "static_configs": [{"targets": [aggregator.metrics_address]}]}
-    settings = {"global": {"scrape_interval": "1s"}, "scrape_configs": [scrape]}
-    (shared_workspace.folder / "prometheus.yml").write_text(json.dumps(settings))
-    log = shared_workspace.folder / "prometheus.log"
-    with log.open("w") as stream:
-        flags = [
-            "--config.file=prometheus.yml",
-            "--storage.tsdb.path=tsdb",
-            "--web.listen-address=127.0.0.1:0",
-        ]
-        shared_workspace.start("prometheus", *flags, stderr=stream)
-    wait_for(lambda: "ready to receive" in log.read_text())
-    address = wait_for(lambda: re.search(r"Listening on.* address=(\S+)", log.read_text()))[1]
-
-    def promql(query, label="rank"):
-        reply = json.loads(get(f"http://{address}/api/v1/query?query={urllib.parse.quote(query)}"))
-        return {row["metric"].get(label): float(row["value"][1]) for row in reply["data"]["result"]}
-
-    wait_for(lambda: promql("rankmem_step_number"))
-    return promql
+    return Prometheus(shared_workspace, aggregator.metrics_address).ask
 
 
 def test_promql_gives_the_same_figures_as_grpc(promql, call):

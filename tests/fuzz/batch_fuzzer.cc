@@ -5,7 +5,7 @@
 #include "aggregator/categorize/categorizer.h"
 #include "aggregator/categorize/summarize.h"
 #include "aggregator/merge/timeline.h"
-#include "aggregator/replay/replay.h"
+#include "aggregator/replay/repeats.h"
 #include "aggregator/store/codec.h"
 #include "aggregator/store/state_codec.h"
 
@@ -36,9 +36,18 @@ void Follow(const v1::IngestRequest& request) {
     timeline.Write(3, response);
     return absl::OkStatus();
   };
+  const auto check_times = [](const RepeatedStep& step) {
+    Require(step.start_ns <= step.TimeAfter(1) && step.TimeAfter(1) <= step.skipped.end_ns());
+    return absl::OkStatus();
+  };
+  Repeats repeats(replay);
+  std::shared_ptr<const wire::Pattern> pattern;
   for (const v1::Batch& batch : request.batches()) {
-    if (!replay.Apply(batch, analyse).ok()) return;
+    if (const std::string& bytes = batch.repetition().pattern(); !bytes.empty())
+      pattern = wire::Pattern::Check(bytes).value_or(nullptr);
+    if (!repeats.Apply(batch, pattern, analyse, check_times).ok()) return;
   }
+  if (!repeats.Flush().ok()) return;
   Require(store::DecodeState(store::EncodeState({replay.Save(), categorizer.lessons(), {}, 0}),
                              sites.size())
               .has_value());

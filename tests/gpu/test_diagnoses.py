@@ -22,13 +22,15 @@ USAGE = """
     for _ in range(20):
         time.sleep(0.2)
         rankmem.step()
+    nccl = None  # where torch cannot tell
+    backend = dist.group.WORLD._get_backend(torch.device("cuda"))
+    if hasattr(backend, "memory_stats") and torch.cuda.nccl.version() >= (2, 29, 7):
+        nccl = backend.memory_stats()["total"]
     report(
         stats=dict(torch.cuda.memory_stats()),
         free=torch.cuda.mem_get_info()[0],
         uuid=str(torch.cuda.get_device_properties(0).uuid),
-        nccl=dist.group.WORLD._get_backend(torch.device("cuda")).memory_stats()
-        if hasattr(dist.ProcessGroupNCCL, "memory_stats") and torch.cuda.nccl.version() >= (2, 29, 7)
-        else {},
+        nccl=nccl,
     )
     dist.destroy_process_group()
 """
@@ -58,7 +60,7 @@ def test_the_breakdown_agrees_with_the_allocator_the_driver_and_nccl(workspace):
     assert 2**28 <= usage["largest_free_block_bytes"] <= usage["free_cache_bytes"]
     assert usage["uuid"] == report["uuid"]
     assert usage["free_bytes"] == pytest.approx(report["free"], abs=64 * MIB)
-    assert usage.get("nccl_bytes", 0) == report["nccl"].get("total", 0)
+    assert report["nccl"] in (None, usage.get("nccl_bytes", 0))
     assert usage.get("remainder_bytes", usage.get("device_wide_bytes")) > 50 * MIB
     assert workspace.steps()[-1]["host_usage"]["pinned_bytes"] >= 2**24
 

@@ -1,4 +1,4 @@
-"""Two ranks train for 40 steps with the habit named first, which looks like a problem and is none."""
+"""Two ranks train with the habit named first, which looks like a problem and is none."""
 
 import collections
 import gc

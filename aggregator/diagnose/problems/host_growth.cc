@@ -11,7 +11,7 @@
 namespace rankmem::diagnose {
 namespace {
 
-// Workers are read less often than there are steps, and run ahead of an epoch's last ones.
+// Host memory grows by fits, and workers run ahead of an epoch's last steps.
 constexpr double kPatience = 0.5;
 
 uint64_t EnoughFor(const Evidence& evidence, const Track& track) {
@@ -24,7 +24,9 @@ uint64_t EnoughFor(const Evidence& evidence, const Track& track) {
 // Workers that are started anew for each epoch begin small again. Of their lives, the latest counts
 // that is long enough to tell.
 std::optional<Growth> GrowthOfWorkers(const Evidence& evidence, const Track& track) {
-  const std::vector<Level> levels = LevelsOf(track.steady(), &Point::workers_bytes);
+  std::vector<Point> fresh;
+  std::ranges::unique_copy(track.steady(), std::back_inserter(fresh), {}, &Point::surveys);
+  const std::vector<Level> levels = LevelsOf<Point>(fresh, &Point::workers_bytes);
   const GrowthRule rule{evidence.thresholds().growth_steps(), kPatience};
   for (auto end = levels.end(); end != levels.begin();) {
     auto first = end - 1;

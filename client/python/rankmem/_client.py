@@ -112,6 +112,8 @@ class Client:
 
     def on_module(self, module: Module, child: Module | None = None) -> None:
         is_new = self._registry.modules.add(module)
+        if self._recording:
+            self._recording.roles.note_registration()
         if self._recording and (is_new or child is not None):
             self._recording.roles.note_new_module()
             self._want_scan(self._recording)
@@ -119,6 +121,7 @@ class Client:
     def on_optimizer(self, optimizer: Optimizer) -> None:
         self._registry.optimizers.add(optimizer)
         if recording := self._recording:
+            recording.roles.note_registration()
             self._want_scan(recording)
             if recording.early_scans < _MAX_EARLY_SCANS_PER_STEP:
                 self._scan_early()
@@ -224,7 +227,7 @@ class Client:
         if (recording := self._recording) is None:
             return
         try:
-            recording.roles.scan()
+            recording.roles.scan_if_needed()
             recording.gauges.read()
         finally:
             recording.early_scans = 0

@@ -58,6 +58,7 @@ class Probe:
         self.end_step: Callable[[], None] = bind(slow, "end_step", None)
         self.attach_cuda: Callable[[], None] = bind(slow, "attach_cuda", None)
         self.want_scan: Callable[[], None] = bind(quick, "want_scan", None)
+        self.needs_scan: Callable[[], bool] = bind(quick, "needs_scan", c_bool)
         self.end_scan: Callable[[], None] = bind(quick, "end_scan", None)
         self.nodes_run: Callable[[], int] = bind(quick, "nodes_run", c_uint64)
         self.in_node: Callable[[], bool] = bind(quick, "in_node", c_bool)

@@ -32,6 +32,10 @@ class IdentitySet(Generic[T]):
         self._members[id(member)] = weakref.ref(member, self._deaths.append)
         return True
 
+    @property
+    def has_deaths(self) -> bool:
+        return bool(self._deaths)
+
     def prune(self) -> bool:
         """Forgets the dead. Returns whether there were any."""
         if not self._deaths:

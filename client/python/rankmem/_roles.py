@@ -14,6 +14,8 @@ from rankmem._probe import Probe, Role
 from rankmem._registry import Registry
 
 _MAX_NESTING = 4
+# For what gets a role with no allocation and no registration, as by `optimizer.state[p] = old`.
+_MAX_STEPS_WITHOUT_SCAN = 64
 
 
 class _Facts:
@@ -74,9 +76,19 @@ class RoleScanner:
         self._owners: list[_Owner] = []
         self.paths: dict[int, str] = {}  # by id, as of the last scan
         self._paths_are_stale = True
+        self._steps_to_skip = 0
 
     def note_new_module(self) -> None:
         self._paths_are_stale = True
+
+    def note_registration(self) -> None:
+        self._steps_to_skip = 0
+
+    def scan_if_needed(self) -> None:
+        """For the end of a step."""
+        self._steps_to_skip -= 1
+        if self._steps_to_skip < 0 or self._registry.modules.has_deaths or self._probe.needs_scan():
+            self.scan()
 
     def scan(self) -> None:
         """States every role. Foreign memory that has none any more stops being counted."""
@@ -89,6 +101,7 @@ class RoleScanner:
                 _add_optimizer(facts, optimizer, names)
             facts.state(self._probe)
         self._probe.end_scan()
+        self._steps_to_skip = _MAX_STEPS_WITHOUT_SCAN
 
     def scan_optimizer(self, optimizer: Optimizer) -> None:
         with torch._C.DisableTorchFunction():

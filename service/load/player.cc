@@ -1,0 +1,144 @@
+#include "service/load/player.h"
+
+#include "proto/wire/batch.h"
+#include "service/rpc/status.h"
+
+namespace rankmem::load {
+
+Player::Player(const Plan& plan, const Script& script, v1::Hello hello, double phase,
+               grpc::CompletionQueue& queue, Tally& tally)
+    : plan_(plan),
+      script_(script),
+      hello_(std::move(hello)),
+      phase_(phase),
+      queue_(queue),
+      tally_(tally) {}
+
+void Player::Tick(int64_t now_ns) {
+  if (state_ == State::kAway && now_ns >= next_try_ns_) Connect();
+  if (state_ == State::kReady) SendWhatIsDue(now_ns);
+}
+
+void Player::Cancel() {
+  if (context_) context_->TryCancel();
+}
+
+void Player::Connect() {
+  if (!stub_) stub_ = v1::IngestService::NewStub(wire::Connect(plan_.target));
+  call_.reset();
+  context_ = std::make_unique<grpc::ClientContext>();
+  wire::AddMetadata(*context_, plan_.target, hello_.run());
+  pattern_ = nullptr;
+  broken_ = ended_ = false;
+  state_ = State::kStarting;
+  pending_ = 1;
+  call_ = stub_->AsyncIngest(context_.get(), &queue_, this);
+}
+
+void Player::Exchange(int64_t now_ns) {
+  // Without a pace the events run ahead of the clock, which then must not be compared.
+  if (plan_.step_interval_ns > 0) request_.set_sent_ns(now_ns);
+  state_ = State::kWaiting;
+  pending_ = 2;
+  call_->Write(request_, this);
+  call_->Read(&response_, this);
+  v1::IngestRequest().Swap(&request_);  // it is serialized, and thousands of them would add up
+}
+
+void Player::OnCompletion(bool ok, int64_t now_ns) {
+  broken_ |= !ok;
+  if (--pending_ > 0) return;
+  if (state_ == State::kFinishing) {
+    TakeStatus(now_ns);
+  } else if (broken_) {
+    state_ = State::kFinishing;
+    pending_ = 1;
+    call_->Finish(&status_, this);
+  } else if (state_ == State::kStarting) {
+    *request_.mutable_hello() = hello_;
+    Exchange(now_ns);
+  } else {
+    TakeAnswer(now_ns);
+  }
+}
+
+void Player::TakeStatus(int64_t now_ns) {
+  constexpr int64_t kRetryNs = 500'000'000;
+  const bool passing = status_.error_code() == grpc::UNAVAILABLE ||
+                       status_.error_code() == grpc::CANCELLED || status_.ok();
+  if (answered_ && passing) {
+    state_ = State::kAway;
+    next_try_ns_ = now_ns + static_cast<int64_t>(kRetryNs * (1 + phase_));
+    return;
+  }
+  failure_ = rpc::ExplainFailure(plan_.target.address, status_);
+  state_ = State::kDone;
+}
+
+void Player::TakeAnswer(int64_t now_ns) {
+  answered_ = true;
+  for (next_ = response_.acknowledged(); counted_ < std::min(next_, sent_); ++counted_) {
+    const uint64_t step = script_.StepAt(counted_);
+    tally_.events += script_.At(counted_).events;
+    tally_.steps += script_.Has(counted_ + 1) ? script_.StepAt(counted_ + 1) - step : 0;
+    if (paced_from_ns_ > 0)
+      tally_.longest_lag_ns = std::max(tally_.longest_lag_ns, now_ns - DueNs(step));
+  }
+  state_ = ended_ ? State::kDone : State::kReady;
+  if (ended_) {
+    Cancel();
+    return;
+  }
+  if (plan_.step_interval_ns > 0 && paced_from_ns_ == 0 && joined()) {
+    const int64_t interval_ns = plan_.step_interval_ns;
+    paced_from_ns_ = (now_ns / interval_ns + 1) * interval_ns +
+                     static_cast<int64_t>(phase_ * static_cast<double>(interval_ns));
+  }
+  SendWhatIsDue(now_ns);
+}
+
+int64_t Player::DueNs(uint64_t step) const {
+  return paced_from_ns_ +
+         static_cast<int64_t>(step - std::min(step, kFirstSteps)) * plan_.step_interval_ns;
+}
+
+void Player::SendWhatIsDue(int64_t now_ns) {
+  size_t bytes = 0;
+  while (!ended_ && AddNext(now_ns, bytes)) {
+  }
+  if (request_.batches().empty()) return;
+  tally_.bytes += request_.ByteSizeLong();
+  Exchange(now_ns);
+}
+
+bool Player::AddNext(int64_t now_ns, size_t& bytes) {
+  const uint64_t index = next_ + request_.batches_size();
+  const bool more = script_.Has(index) && script_.StepAt(index) < plan_.steps;
+  const bool paced = more && plan_.step_interval_ns > 0 && script_.StepAt(index) >= kFirstSteps;
+  if (paced && paced_from_ns_ == 0) return false;
+  const int64_t due_ns = paced ? DueNs(script_.StepAt(index)) : now_ns;
+  if (!more || due_ns > stop_ns_) {
+    v1::Batch& last = *request_.add_batches();
+    last.set_sequence(index + 1);
+    last.set_ending(v1::ENDING_STOPPED);
+    ended_ = true;
+    return false;
+  }
+  if (due_ns > now_ns) return false;
+
+  const Script::Line& line = script_.At(index);
+  const int64_t length_ns = line.end_ns - line.start_ns;
+  const int64_t start_ns =
+      clock_ns_ == 0 || paced ? std::max(due_ns - length_ns, clock_ns_) / 1000 * 1000 : clock_ns_;
+  v1::Batch batch = script_.Write(index, hello_.rank(), start_ns - line.start_ns);
+  if (line.pattern && line.pattern.get() != pattern_)
+    batch.mutable_repetition()->set_pattern(*line.pattern);
+  if (!wire::AddIfRoom(request_, bytes, batch)) return false;
+  if (line.pattern) pattern_ = line.pattern.get();
+  clock_ns_ = start_ns + length_ns;
+  sent_ = index + 1;
+  ended_ = batch.ending() != v1::ENDING_UNSPECIFIED;
+  return true;
+}
+
+}  // namespace rankmem::load
