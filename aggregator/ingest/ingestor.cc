@@ -51,7 +51,8 @@ absl::Status Check(const v1::Hello& hello) {
 }  // namespace
 
 absl::StatusOr<v1::IngestResponse> Ingestor::Receive(Link& link, const v1::IngestRequest& request,
-                                                     int64_t received_ns) {
+                                                     int64_t received_ns,
+                                                     std::optional<int64_t> now_ns) {
   if (request.has_hello() != (link.stream_ == 0)) {
     return absl::InvalidArgumentError("a stream's first message must be a Hello, and no other");
   }
@@ -66,10 +67,10 @@ absl::StatusOr<v1::IngestResponse> Ingestor::Receive(Link& link, const v1::Inges
   }
   for (const v1::Batch& batch : request.batches()) {
     if (const std::string& bytes = batch.repetition().pattern(); !bytes.empty()) {
-      RANKMEM_ASSIGN_OR_RETURN(link.pattern_, wire::Pattern::Check(bytes));
+      RANKMEM_ASSIGN_OR_RETURN(link.pattern_, SharePattern(bytes));
     }
     const absl::Status status =
-        Write([&] { return pipeline.Apply(batch, link.pattern_, received_ns); });
+        Write([&] { return pipeline.Apply(batch, link.pattern_, now_ns.value_or(received_ns)); });
     if (absl::IsInvalidArgument(status)) stream->fault = status;
     RANKMEM_RETURN_IF_ERROR(status);
   }
@@ -221,6 +222,7 @@ void Ingestor::Tick(int64_t now_ns) {
   const auto unused = [](const auto& entry) { return entry.second.expired(); };
   absl::erase_if(run_sites_, unused);
   absl::erase_if(clocks_, unused);
+  absl::erase_if(patterns_, unused);
   board_.Prune(now_ns);
 }
 
@@ -234,6 +236,16 @@ absl::Status Ingestor::Commit(int64_t now_ns) {
   streams_.clear();
   ++epoch_;
   return std::exchange(store_failure_, absl::OkStatus());
+}
+
+absl::StatusOr<std::shared_ptr<const wire::Pattern>> Ingestor::SharePattern(
+    const std::string& bytes) {
+  std::weak_ptr<const wire::Pattern>& known = patterns_[std::hash<std::string>()(bytes)];
+  std::shared_ptr<const wire::Pattern> pattern = known.lock();
+  if (pattern && pattern->bytes() == bytes) return pattern;
+  RANKMEM_ASSIGN_OR_RETURN(pattern, wire::Pattern::Check(bytes));
+  known = pattern;
+  return pattern;
 }
 
 Ingestor::Stream* Ingestor::Find(const Link& link) {

@@ -38,9 +38,10 @@ class Ingestor {
   // Stores the open steps that a crash has left in the journal, whose ranks may never come back.
   void Recover(int64_t now_ns);
 
-  // After an error, the connection is to be closed.
+  // After an error, the connection is to be closed. `now_ns` is for a message that has had to wait.
   absl::StatusOr<v1::IngestResponse> Receive(Link& link, const v1::IngestRequest& request,
-                                             int64_t received_ns);
+                                             int64_t received_ns,
+                                             std::optional<int64_t> now_ns = std::nullopt);
   void Disconnect(Link& link, int64_t now_ns);
 
   // Passes the request on with the next answer to each of the run's ranks.
@@ -69,6 +70,8 @@ class Ingestor {
   absl::StatusOr<std::unique_ptr<RankPipeline>> MakePipeline(const v1::Hello& hello,
                                                              int64_t now_ns);
   void RecallPeaks(const store::Enrolment& enrolment);
+  // The ranks of a job mostly have the same one.
+  absl::StatusOr<std::shared_ptr<const wire::Pattern>> SharePattern(const std::string& bytes);
   Stream* Find(const Link& link);
   // Runs `write` in the open transaction, and remembers a failure of the store for Commit.
   absl::Status Write(absl::FunctionRef<absl::Status()> write);
@@ -79,6 +82,7 @@ class Ingestor {
   absl::flat_hash_map<uint64_t, Stream> streams_;                        // those that are connected
   absl::flat_hash_map<std::string, std::weak_ptr<RunSites>> run_sites_;  // by name
   absl::flat_hash_map<std::string, std::weak_ptr<ClockOffset>> clocks_;
+  absl::flat_hash_map<size_t, std::weak_ptr<const wire::Pattern>> patterns_;  // by their hash
   absl::Status store_failure_;
   uint64_t epoch_ = 1;  // counts the failed commits
 };

@@ -8,7 +8,7 @@ namespace rankmem {
 
 bool Journal::wants_state() const {
   constexpr size_t kJournalPerState = 16;
-  constexpr size_t kMinBytes = size_t{256} << 10U;
+  constexpr size_t kMinBytes = size_t{1} << 20U;
   return !has_state() || bytes_ > std::max(kMinBytes, kJournalPerState * state_bytes_);
 }
 

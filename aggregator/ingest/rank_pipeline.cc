@@ -203,7 +203,7 @@ absl::Status RankPipeline::CloseSegment(Segment& segment, std::optional<int64_t>
   ++segments_;
   if (segment.ends_step) {
     last_step_ = std::exchange(step_, {});
-    for (auto& [device, summary] : last_step_) summary.parts = {};
+    for (auto& [device, summary] : last_step_) summary.parts = std::vector<PeakPart>();
     segments_ = 0;
   }
   return absl::OkStatus();

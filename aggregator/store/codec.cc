@@ -6,6 +6,7 @@
 #include <memory>
 #include <utility>
 
+#include "proto/wire/packed.h"
 #include "rankmem/store/v1/store.pb.h"
 
 namespace rankmem::store {
@@ -29,13 +30,13 @@ bool HasSoundRows(const Message& message, SiteId site_count) {
          Fits(message.categories(), rows, kCategories.size());
 }
 
-template <typename Item, typename Message>
-void AddRow(const Item& item, Message& message) {
-  message.add_sizes(item.bytes);
-  message.add_sites(item.site);
-  message.add_tensors(item.tensor);
-  message.add_operators(item.op);
-  message.add_categories(static_cast<uint32_t>(item.category));
+template <typename Message, typename Item>
+void AppendRows(std::string& bytes, const std::vector<Item>& items) {
+  wire::AppendColumn(bytes, Message::kSizesFieldNumber, items, &Item::bytes);
+  wire::AppendColumn(bytes, Message::kSitesFieldNumber, items, &Item::site);
+  wire::AppendColumn(bytes, Message::kTensorsFieldNumber, items, &Item::tensor);
+  wire::AppendColumn(bytes, Message::kOperatorsFieldNumber, items, &Item::op);
+  wire::AppendColumn(bytes, Message::kCategoriesFieldNumber, items, &Item::category);
 }
 
 template <typename Item, typename Message>
@@ -59,20 +60,23 @@ void Mark(Allocation& a, uint32_t marks) {
   a.unused_traces = marks >> 2U;
 }
 
+std::string Pack(const std::string& plain) {
+  thread_local const std::unique_ptr<ZSTD_CCtx, decltype(&ZSTD_freeCCtx)> context(ZSTD_createCCtx(),
+                                                                                  ZSTD_freeCCtx);
+  ZSTD_CCtx_setParameter(context.get(), ZSTD_c_compressionLevel, 1);
+  ZSTD_CCtx_setParameter(context.get(), ZSTD_c_checksumFlag, 1);
+  std::string packed(ZSTD_compressBound(plain.size()), '\0');
+  packed.resize(
+      ZSTD_compress2(context.get(), packed.data(), packed.size(), plain.data(), plain.size()));
+  return packed;
+}
+
 absl::Status Damaged() { return absl::DataLossError("the stored detail of this step is damaged"); }
 
 }  // namespace
 
 std::string Compress(const google::protobuf::MessageLite& message) {
-  thread_local const std::unique_ptr<ZSTD_CCtx, decltype(&ZSTD_freeCCtx)> context(ZSTD_createCCtx(),
-                                                                                  ZSTD_freeCCtx);
-  ZSTD_CCtx_setParameter(context.get(), ZSTD_c_compressionLevel, 1);
-  ZSTD_CCtx_setParameter(context.get(), ZSTD_c_checksumFlag, 1);
-  const std::string plain = message.SerializeAsString();
-  std::string packed(ZSTD_compressBound(plain.size()), '\0');
-  packed.resize(
-      ZSTD_compress2(context.get(), packed.data(), packed.size(), plain.data(), plain.size()));
-  return packed;
+  return Pack(message.SerializeAsString());
 }
 
 bool Decompress(std::string_view packed, google::protobuf::MessageLite& message) {
@@ -84,12 +88,10 @@ bool Decompress(std::string_view packed, google::protobuf::MessageLite& message)
 }
 
 std::string EncodeParts(const std::vector<PeakPart>& parts) {
-  v1::PeakParts message;
-  for (const PeakPart& part : parts) {
-    AddRow(part, message);
-    message.add_counts(part.count);
-  }
-  return Compress(message);
+  std::string bytes;
+  AppendRows<v1::PeakParts>(bytes, parts);
+  wire::AppendColumn(bytes, v1::PeakParts::kCountsFieldNumber, parts, &PeakPart::count);
+  return Pack(bytes);
 }
 
 absl::StatusOr<std::vector<PeakPart>> DecodeParts(std::string_view bytes, SiteId site_count) {
@@ -106,30 +108,36 @@ absl::StatusOr<std::vector<PeakPart>> DecodeParts(std::string_view bytes, SiteId
 }
 
 std::string EncodeSegment(const Segment& segment) {
-  v1::SegmentDetail message;
-  message.set_start_ns(segment.start_ns);
-  message.set_end_ns(segment.end_ns);
-  message.set_carried(segment.carried);
-  for (const Allocation& allocation : segment.allocations) {
-    AddRow(allocation, message);
-    message.add_devices(allocation.device);
-    message.add_marks(MarksOf(allocation));
-  }
-  const auto in_microseconds = [&](const Event& event) {
+  using Detail = v1::SegmentDetail;
+  const bool in_microseconds = std::ranges::all_of(segment.events, [&](const Event& event) {
     return (event.time_ns - segment.start_ns) % 1000 == 0;
-  };
-  const bool coarse = std::ranges::all_of(segment.events, in_microseconds);
-  message.set_time_unit_ns(coarse ? 1000 : 1);
-  int64_t time_ns = segment.start_ns;
-  int64_t subject = 0;
-  for (const Event& event : segment.events) {
-    message.add_kinds(static_cast<rankmem::v1::EventKind>(event.kind));
-    const int64_t delta_ns = event.time_ns - std::exchange(time_ns, event.time_ns);
-    message.add_time_deltas(coarse ? delta_ns / 1000 : delta_ns);
-    message.add_threads(event.thread);
-    message.add_subject_deltas(event.subject - std::exchange(subject, event.subject));
-  }
-  return Compress(message);
+  });
+  Detail head;
+  head.set_start_ns(segment.start_ns);
+  head.set_end_ns(segment.end_ns);
+  head.set_carried(segment.carried);
+  head.set_time_unit_ns(in_microseconds ? 1000 : 1);
+  std::string bytes = head.SerializeAsString();
+  bytes.reserve(12 * segment.allocations.size() + 6 * segment.events.size());
+
+  AppendRows<Detail>(bytes, segment.allocations);
+  wire::AppendColumn(bytes, Detail::kDevicesFieldNumber, segment.allocations, &Allocation::device);
+  wire::AppendColumn(bytes, Detail::kMarksFieldNumber, segment.allocations,
+                     [](const Allocation& a) { return MarksOf(a); });
+  wire::AppendColumn(bytes, Detail::kKindsFieldNumber, segment.events, &Event::kind);
+  wire::AppendColumn(bytes, Detail::kThreadsFieldNumber, segment.events, &Event::thread);
+  wire::AppendColumn(bytes, Detail::kTimeDeltasFieldNumber, segment.events,
+                     [&, time_ns = segment.start_ns](const Event& event) mutable {
+                       const uint64_t delta_ns =
+                           event.time_ns - std::exchange(time_ns, event.time_ns);
+                       return in_microseconds ? delta_ns / 1000 : delta_ns;
+                     });
+  wire::AppendColumn(bytes, Detail::kSubjectDeltasFieldNumber, segment.events,
+                     [subject = int64_t{0}](const Event& event) mutable {
+                       const int64_t delta = event.subject - std::exchange(subject, event.subject);
+                       return delta < 0 ? -2 * delta - 1 : 2 * delta;  // a sint64
+                     });
+  return Pack(bytes);
 }
 
 absl::StatusOr<Segment> DecodeSegment(std::string_view bytes, SiteId site_count) {

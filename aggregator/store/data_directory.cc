@@ -67,8 +67,10 @@ absl::StatusOr<std::unique_ptr<WritableStore>> WritableStore::Open(
   RANKMEM_ASSIGN_OR_RETURN(const int64_t version, VersionOf(database, directory));
   // Readers then never wait for the writer, and a commit survives the death of the process.
   RANKMEM_RETURN_IF_ERROR(
-      database.Script("PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL; "
-                      "PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 16000000"));
+      database.Script("PRAGMA cache_size = -16000; PRAGMA auto_vacuum = "
+                      "INCREMENTAL; PRAGMA journal_mode = WAL; "
+                      "PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 16000000; PRAGMA "
+                      "wal_autocheckpoint = 3500"));
   if (version == 0) {
     RANKMEM_RETURN_IF_ERROR(database.Script(
         fmt::format("BEGIN; {} PRAGMA user_version = {}; COMMIT", kSchema, kStoreVersion).c_str()));

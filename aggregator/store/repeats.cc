@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "aggregator/model/status_macros.h"
+#include "aggregator/store/codec.h"
 #include "proto/wire/timing.h"
 
 namespace rankmem::store {
@@ -20,7 +21,7 @@ absl::Status WriteOriginal(Database& db, const StepKey& key, const v1::Original&
 absl::Status WriteRepeat(Database& db, const StepKey& key, int64_t start_ns,
                          const rankmem::v1::Timing& timing) {
   return db.Run("INSERT OR REPLACE INTO repeats VALUES (?, ?, ?, ?, ?)",
-                {key.attempt, key.step, key.rank, start_ns, Blob{timing.SerializeAsString()}});
+                {key.attempt, key.step, key.rank, start_ns, Blob{Compress(timing)}});
 }
 
 absl::StatusOr<std::optional<Repeat>> ReadRepeat(Database& db, const StepKey& key) {
@@ -32,8 +33,8 @@ absl::StatusOr<std::optional<Repeat>> ReadRepeat(Database& db, const StepKey& ke
       "o.step = (SELECT max(step) FROM originals WHERE attempt = ?1 AND rank = ?3 AND step < ?2)",
       {key.attempt, key.step, key.rank}, [&](Row row) {
         repeat = {{key.attempt, row.Number<uint64_t>(), key.rank}, row.Number()};
-        sound = repeat->timing.ParseFromString(row.Text()) &&
-                repeat->layout.ParseFromString(row.Text());
+        sound =
+            Decompress(row.Bytes(), repeat->timing) && repeat->layout.ParseFromString(row.Text());
       }));
   if (!sound) return Damaged();
   return repeat;

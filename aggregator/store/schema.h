@@ -92,7 +92,7 @@ CREATE TABLE repeats (
   step INTEGER NOT NULL,
   rank INTEGER NOT NULL,
   start_ns INTEGER NOT NULL,
-  timing BLOB NOT NULL,             -- rankmem.v1.Timing
+  timing BLOB NOT NULL,             -- rankmem.v1.Timing, in zstd
   PRIMARY KEY (attempt, step, rank)
 );
 

@@ -2,8 +2,40 @@
 
 #include "aggregator/model/status_macros.h"
 #include "aggregator/store/state_codec.h"
+#include "proto/wire/batch.h"
+#include "proto/wire/packed.h"
 
 namespace rankmem::store {
+namespace {
+
+// The usual batch is nearly all columns, for which there is a faster way.
+std::string Serialize(const rankmem::v1::Batch& batch) {
+  using Columns = rankmem::v1::EventColumns;
+  if (!wire::HasOnlyEvents(batch)) return batch.SerializeAsString();
+  const Columns& events = batch.events();
+  Columns times;
+  times.set_base_time_ns(events.base_time_ns());
+  times.set_time_unit_ns(events.time_unit_ns());
+  std::string columns = times.SerializeAsString();
+  wire::AppendColumn(columns, Columns::kKindsFieldNumber, events.kinds(), std::identity());
+  wire::AppendColumn(columns, Columns::kTimeDeltasFieldNumber, events.time_deltas(),
+                     std::identity());
+  wire::AppendColumn(columns, Columns::kAllocationsFieldNumber, events.allocations(),
+                     std::identity());
+  wire::AppendColumn(columns, Columns::kSizesFieldNumber, events.sizes(), std::identity());
+  wire::AppendColumn(columns, Columns::kSitesFieldNumber, events.sites(), std::identity());
+  wire::AppendColumn(columns, Columns::kDevicesFieldNumber, events.devices(), std::identity());
+  wire::AppendColumn(columns, Columns::kValuesFieldNumber, events.values(), std::identity());
+
+  rankmem::v1::Batch rest;
+  rest.set_sequence(batch.sequence());
+  if (batch.has_readings()) *rest.mutable_readings() = batch.readings();
+  std::string bytes = rest.SerializeAsString();
+  wire::AppendField(bytes, rankmem::v1::Batch::kEventsFieldNumber, columns);
+  return bytes;
+}
+
+}  // namespace
 
 absl::StatusOr<size_t> WriteState(Database& db, int64_t attempt, const rankmem::v1::Hello& hello,
                                   const RankState& state) {
@@ -17,7 +49,7 @@ absl::StatusOr<size_t> WriteState(Database& db, int64_t attempt, const rankmem::
 
 absl::StatusOr<size_t> AppendToJournal(Database& db, uint64_t stream,
                                        const rankmem::v1::Batch& batch) {
-  const std::string bytes = batch.SerializeAsString();
+  const std::string bytes = Serialize(batch);
   RANKMEM_RETURN_IF_ERROR(
       db.Run("INSERT INTO journal VALUES (?, ?, x'', ?)", {stream, batch.sequence(), Blob{bytes}}));
   return bytes.size();

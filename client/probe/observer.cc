@@ -130,7 +130,7 @@ void Observer::BeginOperator(ThreadScopes& thread, ScopeHandle handle, std::stri
   recorder_.BeginOperator({.site = opened.site, .thread = thread.index});
   for (const Operand& operand : nested ? std::span<const Operand>() : operands) {
     if (operand.node && IsFromEarlierStep(*operand.node, thread))
-      thread.operators.back().sequence_before = NextNodeNumber().sequence;
+      thread.operators.back().sequence_before = NextSequence();
     if (operand.leaf) recorder_.StateRole(operand.address, ring::Role::kLeaf, 0);
     recorder_.Access(operand.address, operand.written ? ring::Kind::kWrite : ring::Kind::kRead);
   }
@@ -145,7 +145,7 @@ void Observer::EndOperator(ThreadScopes& thread, ScopeHandle handle) {
   auto& open = thread.operators;
   const auto ended = std::ranges::find(open, handle, &ThreadScopes::Operator::handle);
   for (auto inner = ended; inner != open.end(); ++inner) {
-    if (inner->sequence_before && inner->sequence_before != NextNodeNumber().sequence)
+    if (inner->sequence_before && inner->sequence_before != NextSequence())
       recorder_.ExtendGraph(inner->site);
     if (inner->site != 0) recorder_.EndOperator(thread.index);
   }
@@ -159,7 +159,7 @@ void Observer::StartTracing(const Schedule& schedule) {
 
 void Observer::EndStep(ThreadScopes& thread) {
   recorder_.EndStep();
-  thread.first_sequence_of_step = NextNodeNumber().sequence;
+  thread.first_sequence_of_step = NextSequence();
   for (ThreadScopes& each : threads_) each.half_seen_caller.reset();
   policy_.Request(mailbox_.steps_to_trace.exchange(0));
   policy_.BeginStep(recorder_.step());

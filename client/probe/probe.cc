@@ -16,6 +16,7 @@
 #include "client/probe/graph_watch.h"
 #include "client/probe/relay_process.h"
 #include "client/probe/scope_hooks.h"
+#include "client/probe/spin_lock.h"
 
 namespace rankmem::probe {
 namespace {
@@ -37,7 +38,7 @@ struct Recording {
 };
 
 // None of these has a destructor, since tensors are freed until the process is gone.
-std::mutex probe_mutex;
+SpinLock probe_mutex;
 std::atomic<Recording*> recording = nullptr;  // changed and followed only under the mutex
 uint64_t generation = 0;                      // counts the recordings
 

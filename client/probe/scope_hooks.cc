@@ -154,6 +154,8 @@ bool InGraphTask() { return torch::autograd::get_current_graph_task_id() != -1; 
 
 bool GradModeIsOn() { return c10::GradMode::is_enabled(); }
 
+uint64_t NextSequence() { return at::sequence_number::peek(); }
+
 NodeNumber NextNodeNumber() {
   return {at::RecordFunction::currentThreadId(), at::sequence_number::peek()};
 }

@@ -61,10 +61,9 @@ SiteFinder::Found SiteFinder::Find(ThreadScopes& thread) {
 
 void SiteFinder::Stamp(ThreadScopes& thread, ring::SiteId site) {
   // An operator makes its node before it allocates its result.
-  const NodeNumber next = NextNodeNumber();
-  if (std::exchange(thread.stamped_sequence, next.sequence) != next.sequence) {
-    forward_sites_.Stamp({next.thread, next.sequence - 1}, site);
-  }
+  const uint64_t sequence = NextSequence();
+  if (std::exchange(thread.stamped_sequence, sequence) != sequence)
+    forward_sites_.Stamp({NextNodeNumber().thread, sequence - 1}, site);
 }
 
 CallId SiteFinder::CurrentCall(ThreadScopes& thread) {
@@ -88,7 +87,12 @@ void SiteFinder::NameModules(ska::flat_hash_map<const void*, ring::TextId> names
 
 ring::SiteId SiteFinder::SiteOfNode(ThreadScopes::Node& node) {
   if (!node.site) {
-    node.site = dictionary_.Site(forward_sites_.Find(node.number), FrameKind::kBackward, node.name);
+    const ring::SiteId forward = forward_sites_.Find(node.number);
+    if (forward >= last_nodes_.size()) last_nodes_.resize(forward + 1);
+    auto& [name, site] = last_nodes_[forward];
+    if (std::exchange(name, node.name) != node.name || site == 0)
+      site = dictionary_.Site(forward, FrameKind::kBackward, node.name);
+    node.site = site;
   }
   return *node.site;
 }

@@ -15,6 +15,7 @@ namespace rankmem::probe {
 bool InGraphTask();
 bool GradModeIsOn();
 NodeNumber NextNodeNumber();
+uint64_t NextSequence();  // that of NextNodeNumber
 
 // Names the place that the calling thread is at. The usual case costs one walk over the Python
 // frames and one look-up of their hash.
@@ -53,6 +54,8 @@ class SiteFinder {
   ska::flat_hash_map<uint64_t, ring::SiteId> sites_by_hash_;
   ska::flat_hash_map<const void*, ring::TextId> module_names_;
   ForwardSites forward_sites_;
+  // By forward site, its last node's name and site: a fraction of the dictionary's size.
+  std::vector<std::pair<ring::TextId, ring::SiteId>> last_nodes_;
   CallId last_call_ = 0;
 };
 

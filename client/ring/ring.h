@@ -53,6 +53,7 @@ class Ring {
   bool Push(const Record& record) {
     const uint64_t written = header_->written.load(std::memory_order_relaxed);
     if (written - read_seen_ == capacity_ && size() == capacity_) return false;
+    __builtin_prefetch(&slots_[(written + 8) & (capacity_ - 1)], /*write=*/1);
     slots_[written & (capacity_ - 1)] = record;
     header_->written.store(written + 1, std::memory_order_release);  // acquired by Peek
     return true;

@@ -132,6 +132,12 @@ bool EndsStep(const v1::EventColumns& columns) {
          columns.kinds(columns.kinds_size() - 1) == v1::EVENT_KIND_END_STEP;
 }
 
+bool HasOnlyEvents(const v1::Batch& batch) {
+  return !batch.events().kinds().empty() && !batch.has_checkpoint() && batch.texts().empty() &&
+         batch.sites().parents().empty() && batch.ending() == v1::ENDING_UNSPECIFIED &&
+         batch.lost_events() == 0;
+}
+
 absl::Status CheckColumns(const v1::Batch& batch) {
   const v1::EventColumns& events = batch.events();
   for (const int kind : events.kinds()) {

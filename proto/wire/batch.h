@@ -84,6 +84,8 @@ Rows RowsIn(const v1::EventColumns& columns);
 Rows RowsOfFirst(const v1::EventColumns& columns, int events);
 
 bool EndsStep(const v1::EventColumns& columns);
+// It has events, and otherwise only its number and perhaps readings.
+bool HasOnlyEvents(const v1::Batch& batch);
 
 // Checks that every kind is known and that the columns have the lengths that the kinds imply.
 absl::Status CheckColumns(const v1::Batch& batch);

@@ -32,11 +32,6 @@ bool AreEqual(const v1::EventColumns& a, v1::EventColumns& b) {
   return RowsIn(a) == RowsIn(b) && IsStretchOf(a, b, {});
 }
 
-bool HasOnlyEvents(const v1::Batch& batch) {
-  return !batch.events().kinds().empty() && !batch.has_checkpoint() && batch.texts().empty() &&
-         batch.sites().parents().empty() && batch.ending() == v1::ENDING_UNSPECIFIED;
-}
-
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<const Pattern>> Pattern::Check(std::string bytes) {

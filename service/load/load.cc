@@ -11,7 +11,7 @@
 namespace rankmem::load {
 namespace {
 
-constexpr size_t kMaxJoining = 8;
+constexpr size_t kMaxJoining = 24;
 constexpr int64_t kTickNs = 10'000'000;
 constexpr uint32_t kRanksOnAHost = 8;
 

@@ -35,7 +35,7 @@ class RankCall final : public grpc::ServerBidiReactor<v1::IngestRequest, v1::Ing
     }
     loop_.Post(
         [this, received_ns = absl::GetCurrentTimeNanos()](Ingestor& ingestor) {
-          answer_ = ingestor.Receive(link_, request_, received_ns);
+          answer_ = ingestor.Receive(link_, request_, received_ns, absl::GetCurrentTimeNanos());
         },
         [this](const absl::Status& committed) { Answer(committed); });
   }

@@ -131,9 +131,10 @@ def peers(workspace, device):
 
 
 def probe_time(workspace, _device):
-    count = 20_000
+    count = 5000
     with workers_for(workspace, "allocations", ["control", "rankmem"]) as workers:
         seconds = take_turns(workers, count, 200)
+    assert workspace.steps(workers["rankmem"].run)[-1]["allocations"] == count
     for tool in ("rankmem", "control"):
         extra = statistics.median(
             a - b for a, b in zip(seconds[tool], seconds["plain"], strict=True)

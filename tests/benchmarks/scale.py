@@ -26,7 +26,7 @@ TRAINING = """
         model(torch.randn(2, 8, 16)).square().mean().backward()
         optimizer.step()
 """
-LAYERS = 20  # which makes 10,000 events a step
+LAYERS = 21  # which makes 10,000 events a step
 
 
 def record(workspace, layers=LAYERS):
@@ -92,7 +92,7 @@ def events_in(report):
 
 
 def throughput(workspace, _arguments):
-    seconds, report, _ = cost_of(workspace, 8, 2000, LAYERS)
+    seconds, report, _ = cost_of(workspace, 8, 1000, LAYERS)
     print(
         f"{report}\nThat is {events_in(report) / seconds / 1e6:.1f} million events per CPU second."
     )
@@ -119,6 +119,12 @@ def gauge(scrape, name):
     return float(found[1]) if found else 0
 
 
+def lag_of(scrape, statistic):
+    return float(
+        re.search(rf'rankmem_ranks_ingest_lag_seconds{{.*"{statistic}"}} (\S+)', scrape)[1]
+    )
+
+
 def wait_until_all_have_joined(aggregator, process, ranks):
     def joined():
         assert process.poll() is None, process.communicate()[1]
@@ -133,39 +139,32 @@ def percentiles(seconds):
     return f"median {1000 * statistics.median(seconds):.0f} ms, p99 {1000 * statistics.quantiles(seconds, n=100, method='inclusive')[98]:.0f} ms"
 
 
-def many_ranks(workspace, arguments):
-    aggregator = workspace.serve()
-    flags = [f"--ranks={arguments.ranks}", "--pace=1", f"--duration={arguments.seconds}s"]
-    process = replay(workspace, aggregator, record(workspace), *flags)
-    wait_until_all_have_joined(aggregator, process, arguments.ranks)
+def watch(aggregator, process, seconds):
     pids = (aggregator.process.pid, process.pid)
     cpu_before, start = [cpu_seconds(pid) for pid in pids], time.monotonic()
-    comparisons, scrapes = [], []
+    comparisons, scrapes, lags = [], [], []
     with comparer(aggregator) as compare:
-        while time.monotonic() - start < arguments.seconds - 10:
+        while time.monotonic() - start < seconds:
             comparisons.append(timed(compare))
-            scrapes.append(timed(aggregator.scrape))
+            scrapes.append(timed(lambda: lags.append(lag_of(aggregator.scrape(), "max"))))
             time.sleep(1)
     shares = [
         (cpu_seconds(pid) - before) / (time.monotonic() - start)
         for pid, before in zip(pids, cpu_before, strict=True)
     ]
-    print(finish(process))
-    print(f"lost events: {gauge(aggregator.scrape(), 'rankmem_run_lost_events_total'):.0f}")
+    lost = gauge(aggregator.scrape(), "rankmem_run_lost_events_total")
+    print(
+        f"{lost:.0f} events lost; the highest lag of any rank in any scrape was {max(lags):.2f} s"
+    )
     print(
         "aggregator: {:.0f} MB at most, and {:.0%} of a core; replay: {:.0%}".format(
             megabytes(pids[0], "VmHWM"), *shares
         )
     )
-    print(f"CompareRanks: {percentiles(comparisons)}; scrape: {percentiles(scrapes)}")
-    print(f"store: {sum(file.stat().st_size for file in workspace.data.iterdir()) / 1e9:.1f} GB")
+    print(f"CompareRanks: {percentiles(comparisons)}; scrape: {percentiles(scrapes)}", flush=True)
 
 
-def restart(workspace, arguments):
-    aggregator = workspace.serve(listen=reserve_address())
-    flags = [f"--ranks={arguments.ranks}", "--pace=1", "--duration=600s"]
-    process = replay(workspace, aggregator, record(workspace), *flags)
-    wait_until_all_have_joined(aggregator, process, arguments.ranks)
+def restart(workspace, aggregator, ranks):
     aggregator.process.kill()
     aggregator.process.wait()
     start = time.monotonic()
@@ -174,26 +173,42 @@ def restart(workspace, arguments):
     def caught_up():
         time.sleep(0.5)
         scrape = aggregator.scrape()
-        lag = re.search(r'rankmem_ranks_ingest_lag_seconds{.*"max"} (\S+)', scrape)
-        least = re.search(r'rankmem_ranks_ingest_lag_seconds{.*"min"} (\S+)', scrape)
-        return (
-            gauge(scrape, "rankmem_connected_ranks") == arguments.ranks
-            and float(least[1]) > 0
-            and float(lag[1]) < 2
-        )
+        connected = gauge(scrape, "rankmem_connected_ranks")
+        return connected == ranks and lag_of(scrape, "min") > 0 and lag_of(scrape, "max") < 2
 
     wait_for(caught_up, 500)
     print(
-        f"{arguments.ranks} ranks have caught up {time.monotonic() - start:.0f} s after a SIGKILL; "
-        f"aggregator: {megabytes(aggregator.process.pid, 'VmHWM'):.0f} MB at most"
+        f"after a SIGKILL, all have caught up in {time.monotonic() - start:.0f} s, with {megabytes(aggregator.process.pid, 'VmHWM'):.0f} MB at most"
     )
 
 
+def many_ranks(workspace, arguments):
+    aggregator = workspace.serve(listen=reserve_address())
+    flags = [
+        f"--ranks={arguments.ranks}",
+        f"--pace={arguments.pace}",
+        f"--duration={arguments.seconds + 600}s",
+    ]
+    recording = record(workspace, arguments.layers)
+    start = time.monotonic()
+    process = replay(workspace, aggregator, recording, *flags)
+    wait_until_all_have_joined(aggregator, process, arguments.ranks)
+    print(f"{arguments.ranks} ranks have joined in {time.monotonic() - start:.0f} s", flush=True)
+    watch(aggregator, process, arguments.seconds)
+    print(
+        f"store: {sum(file.stat().st_size for file in workspace.data.iterdir()) / 1e9:.1f} GB",
+        flush=True,
+    )
+    restart(workspace, aggregator, arguments.ranks)
+
+
 def main():
-    parts = {part.__name__: part for part in (throughput, growth, many_ranks, restart)}
+    parts = {part.__name__: part for part in (throughput, growth, many_ranks)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", action="append", choices=parts)
     parser.add_argument("--ranks", type=int, default=4096)
+    parser.add_argument("--pace", default="1", help="steps a second")
+    parser.add_argument("--layers", type=int, default=LAYERS)
     parser.add_argument("--seconds", type=int, default=300)
     arguments = parser.parse_args()
     for name in arguments.only or parts:

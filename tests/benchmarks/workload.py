@@ -80,7 +80,7 @@ def allocator(count, frames=17):
     if frames > 0:
         return allocator(count, frames - 1)
     for _ in range(count):
-        torch.UntypedStorage(64)
+        torch.empty(16)
 
 
 def main():

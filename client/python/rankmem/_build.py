@@ -100,7 +100,8 @@ def _compile(flags: TorchFlags, library: Path) -> None:
     python_include = Path(sysconfig.get_path("include"))
     if not (python_include / "Python.h").exists():
         raise BuildError(f"Python's headers are not in {python_include}. Install python3-dev")
-    options = ["-std=c++20", "-O2", "-w", "-fPIC", "-fvisibility=hidden", f"-I{_SOURCE_ROOT}"]
+    options = ["-std=c++20", "-O3", "-w", "-fPIC", "-fno-plt", "-fvisibility=hidden"]
+    options.append(f"-I{_SOURCE_ROOT}")
     options += [f"-D{definition}" for definition in flags.definitions]
     options += [f"-I{path}" for path in (*flags.includes, *flags.cuda_includes, python_include)]
     log = library.with_suffix(".log")
