@@ -28,8 +28,9 @@ rankmem_test(aggregator_test
 
 # All that has threads and no gRPC, whose locks ThreadSanitizer cannot see.
 rankmem_test(threads_test
-  SOURCES client/relay/send_queue_test.cc client/ring/ring_test.cc service/ingest_loop_test.cc
-  LINK rankmem_ingest_loop rankmem_ring rankmem_send_queue rankmem_test_aggregator)
+  SOURCES client/relay/sampler_test.cc client/relay/send_queue_test.cc client/ring/ring_test.cc
+          service/ingest_loop_test.cc
+  LINK rankmem_ingest_loop rankmem_ring rankmem_sampler rankmem_send_queue rankmem_test_aggregator)
 
 rankmem_test(transport_test
   SOURCES client/relay/host_memory_test.cc client/relay/identity_test.cc proto/wire_test.cc

@@ -20,10 +20,22 @@ build_with() {
 # The system's Protobuf does not mark its containers for ASan.
 export ASAN_OPTIONS=detect_container_overflow=0
 
+# A relay has no standard error, so reports go to files.
+sanitize_processes() {
+  local reports=$PWD/build/asan/reports
+  rm -rf "$reports" && mkdir "$reports"
+  python -m rankmem._build
+  RANKMEM_EXECUTABLE=$PWD/build/asan/bin/rankmem ASAN_OPTIONS=$ASAN_OPTIONS:log_path=$reports/asan \
+    UBSAN_OPTIONS=log_path=$reports/ubsan \
+    pytest --numprocesses 2 --dist loadgroup tests/faults tests/e2e/test_replay.py
+  ! grep -r "" "$reports"
+}
+
 sanitize() {
   local test
-  build_with asan address,undefined,fuzzer-no-link aggregator_test threads_test transport_test
+  build_with asan address,undefined aggregator_test threads_test transport_test rankmem
   for test in aggregator threads transport; do "build/asan/bin/${test}_test" --gtest_brief=1; done
+  sanitize_processes
   build_with tsan thread threads_test
   build/tsan/bin/threads_test --gtest_brief=1
 }
@@ -31,10 +43,10 @@ sanitize() {
 # All kinds run side by side. What they find is left in build/fuzz.
 fuzz() {
   local kind fuzzer pids=() status=0
-  build_with asan address,undefined,fuzzer-no-link batch_fuzzer file_fuzzer
+  build_with fuzzers address,undefined,fuzzer-no-link batch_fuzzer file_fuzzer
   python tests/fuzz/seeds.py build/fuzz
   for kind in batch recording pickle timeline chrome; do
-    fuzzer=build/asan/bin/$([[ $kind == batch ]] && echo batch || echo file)_fuzzer
+    fuzzer=build/fuzzers/bin/$([[ $kind == batch ]] && echo batch || echo file)_fuzzer
     "$fuzzer" -max_total_time="${1-600}" -timeout=30 -print_final_stats=1 \
       -artifact_prefix="build/fuzz/$kind-" "build/fuzz/$kind" 2>"build/fuzz/$kind.log" &
     pids+=($!)

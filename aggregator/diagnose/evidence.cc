@@ -1,6 +1,7 @@
 #include "aggregator/diagnose/evidence.h"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <set>
 
@@ -18,8 +19,12 @@ std::set<uint64_t> SampleOfSteps(uint64_t last) {
   const uint64_t first_recent = last - std::min(last, kStepsInHalfASample);
   for (uint64_t step = first_recent; step <= last; ++step) steps.insert(step);
   const double stride = std::max(static_cast<double>(first_recent) / kStepsInHalfASample, 1.0);
-  for (uint64_t i = 0; i < kStepsInHalfASample; ++i)
-    steps.insert(std::min(static_cast<uint64_t>(static_cast<double>(i) * stride), last));
+  // Each at another place within its stride, or they could all meet one phase of an epoch.
+  constexpr double kGoldenRatio = 0.618034;
+  for (uint64_t i = 0; i < kStepsInHalfASample; ++i) {
+    const auto number = static_cast<double>(i);
+    steps.insert(std::min(static_cast<uint64_t>((number + std::fmod(number * kGoldenRatio, 1)) * stride), last));
+  }
   return steps;
 }
 

@@ -159,6 +159,7 @@ absl::Status Ingestor::Connect(Link& link, const v1::Hello& hello, int64_t now_n
     RANKMEM_RETURN_IF_ERROR(CheckRoom(hello));
     RANKMEM_RETURN_IF_ERROR(Write([&]() -> absl::Status {
       RANKMEM_ASSIGN_OR_RETURN(auto pipeline, MakePipeline(hello, now_ns));
+      RANKMEM_RETURN_IF_ERROR(pipeline->NoteSilence(0));
       streams_[hello.stream_id()].pipeline = std::move(pipeline);
       return absl::OkStatus();
     }));
@@ -214,7 +215,7 @@ void Ingestor::Tick(int64_t now_ns) {
   for (const auto& [id, stream] : streams_) {
     RankPipeline& pipeline = *stream.pipeline;
     live.insert(pipeline.attempt().id);
-    if (now_ns - pipeline.last_stored_ns() >= kOpenStepIntervalNs) {
+    if (!pipeline.is_between_steps() && now_ns - pipeline.last_stored_ns() >= kOpenStepIntervalNs) {
       Write([&] { return pipeline.StoreOpenStep(now_ns); }).IgnoreError();
     }
   }

@@ -102,7 +102,6 @@ absl::Status RankPipeline::Apply(const v1::Batch& batch,
 
 void RankPipeline::NoteEnding(const v1::Batch& batch, int64_t now_ns) {
   v1::Rank& rank = row_.description;
-  rank.clear_end_time_ns();
   if (batch.ending() == v1::ENDING_UNSPECIFIED) return;
   const bool plausible = batch.end_ns() > 0 && batch.end_ns() < INT64_MAX / 2;
   rank.set_ending(batch.ending());
@@ -110,9 +109,9 @@ void RankPipeline::NoteEnding(const v1::Batch& batch, int64_t now_ns) {
   if (batch.has_signal()) rank.set_signal(batch.signal());
 }
 
-absl::Status RankPipeline::NoteSilence(int64_t now_ns) {
-  if (ended()) return absl::OkStatus();
-  row_.description.set_end_time_ns(now_ns);
+absl::Status RankPipeline::NoteSilence(int64_t since_ns) {
+  if (ended() || row_.description.end_time_ns() == since_ns) return absl::OkStatus();
+  row_.description.set_end_time_ns(since_ns);
   return store::WriteRank(db_, row_);
 }
 
@@ -174,6 +173,7 @@ absl::Status RankPipeline::StoreOpenStep(int64_t now_ns) {
   if (!std::exchange(open_step_changed_, false) || !replay_.has_open_segment())
     return absl::OkStatus();
   repeats_.Flush().IgnoreError();
+  repeats_.ForgetOriginal();  // what is stored here has to be replaced
   // On copies, so that the final figures do not depend on when somebody looked.
   Segment segment = replay_.open_segment();
   Categorizer categorizer = categorizer_;

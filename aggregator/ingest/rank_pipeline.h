@@ -48,8 +48,8 @@ class RankPipeline {
   // Does that, and leaves nothing in the journal. The pipeline can go on, or be dropped.
   absl::Status Suspend(int64_t now_ns);
 
-  // Stores that the connection was lost, until the next batch.
-  absl::Status NoteSilence(int64_t now_ns);
+  // Stores when the connection was lost; 0 once it is back.
+  absl::Status NoteSilence(int64_t since_ns);
   void SetConnected(bool connected, int64_t now_ns);
 
   const store::Attempt& attempt() const { return attempt_; }
@@ -59,6 +59,7 @@ class RankPipeline {
   uint64_t sequence() const { return row_.sequence; }
   bool ended() const { return row_.description.ending() != v1::ENDING_UNSPECIFIED; }
   bool needs_checkpoint() const { return !replay_.following() && row_.sequence > 0 && !ended(); }
+  bool is_between_steps() const { return replay_.at_step_start() && !repeats_.holds_events(); }
   int64_t last_stored_ns() const { return last_stored_ns_; }
 
  private:

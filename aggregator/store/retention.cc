@@ -27,6 +27,8 @@ namespace {
   " AND NOT EXISTS (SELECT 1 FROM originals WHERE (attempt, rank, step) = (t.attempt, t.rank, " \
   "t.step))"
 
+#define NOT_RECENT "step + 64 < (SELECT steps FROM ranks WHERE attempt = t.attempt AND rank = t.rank) AND "
+
 constexpr int kMaxRoundsPerCall = 256;
 // An original is needed while it is its rank's last, or has repeats.
 constexpr const char* kForgetOriginals =
@@ -35,7 +37,7 @@ constexpr const char* kForgetOriginals =
     "AND step > t.step AND NOT EXISTS (SELECT 1 FROM repeats WHERE attempt = t.attempt AND step > "
     "t.step AND step < originals.step AND rank = t.rank))";
 constexpr std::array kLeastWorthFirst = {
-    THIN("repeats", ORDINARY),
+    THIN("repeats", NOT_RECENT ORDINARY),
     kForgetOriginals,
     THIN("segments", ORDINARY NO_ORIGINAL),
     THIN("peaks", ORDINARY NO_ORIGINAL),

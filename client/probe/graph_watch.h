@@ -1,7 +1,7 @@
 // Finds out how much of the autograd graph outlives its backward pass.
 //
 // After backward a graph holds no tensors, so one that is kept, as by `total += loss`, shows in no
-// allocator. This has a weak reference to one node of each pass, which keeps nothing else alive.
+// allocator. This has weak references to the first nodes of each pass, which keep nothing alive.
 // Neither function may be called under the probe's lock.
 #pragma once
 

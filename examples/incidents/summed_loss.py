@@ -10,5 +10,5 @@ optimizer = torch.optim.AdamW(model.parameters())
 total = torch.zeros(())
 for _ in range(STEPS):
     loss = model(torch.randn(64, WIDTH)).square().mean()
-    update(loss, optimizer)
+    update(loss / 4, optimizer)
     total += loss  # here

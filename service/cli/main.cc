@@ -1,5 +1,6 @@
 // The command line: every command and flag, and nothing of what they do.
 
+#include <absl/synchronization/mutex.h>
 #include <spdlog/sinks/stdout_sinks.h>
 #include <spdlog/spdlog.h>
 
@@ -378,6 +379,8 @@ class CommandLine {
 }  // namespace rankmem::cli
 
 int main(int argc, char** argv) try {
+  // Debian builds Abseil with a check for deadlocks, which slows every lock in gRPC.
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   spdlog::set_default_logger(spdlog::stderr_logger_mt("rankmem"));
   spdlog::set_pattern("rankmem: %v");
   spdlog::set_level(spdlog::level::warn);

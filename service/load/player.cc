@@ -29,7 +29,7 @@ void Player::Connect() {
   context_ = std::make_unique<grpc::ClientContext>();
   wire::AddMetadata(*context_, plan_.target, hello_.run());
   pattern_ = nullptr;
-  broken_ = ended_ = false;
+  broken_ = false;
   state_ = State::kStarting;
   pending_ = 1;
   call_ = stub_->AsyncIngest(context_.get(), &queue_, this);
@@ -84,8 +84,10 @@ void Player::TakeAnswer(int64_t now_ns) {
     if (paced_from_ns_ > 0)
       tally_.longest_lag_ns = std::max(tally_.longest_lag_ns, now_ns - DueNs(step));
   }
-  state_ = ended_ ? State::kDone : State::kReady;
-  if (ended_) {
+  state_ = State::kReady;
+  if (last_sequence_ > next_) last_sequence_ = 0;  // it was lost with the call
+  if (last_sequence_ > 0) {
+    state_ = State::kDone;
     Cancel();
     return;
   }
@@ -104,7 +106,7 @@ int64_t Player::DueNs(uint64_t step) const {
 
 void Player::SendWhatIsDue(int64_t now_ns) {
   size_t bytes = 0;
-  while (!ended_ && AddNext(now_ns, bytes)) {
+  while (last_sequence_ == 0 && AddNext(now_ns, bytes)) {
   }
   if (request_.batches().empty()) return;
   tally_.bytes += request_.ByteSizeLong();
@@ -121,7 +123,7 @@ bool Player::AddNext(int64_t now_ns, size_t& bytes) {
     v1::Batch& last = *request_.add_batches();
     last.set_sequence(index + 1);
     last.set_ending(v1::ENDING_STOPPED);
-    ended_ = true;
+    last_sequence_ = index + 1;
     return false;
   }
   if (due_ns > now_ns) return false;
@@ -137,7 +139,7 @@ bool Player::AddNext(int64_t now_ns, size_t& bytes) {
   if (line.pattern) pattern_ = line.pattern.get();
   clock_ns_ = start_ns + length_ns;
   sent_ = index + 1;
-  ended_ = batch.ending() != v1::ENDING_UNSPECIFIED;
+  if (batch.ending() != v1::ENDING_UNSPECIFIED) last_sequence_ = index + 1;
   return true;
 }
 

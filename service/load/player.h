@@ -81,7 +81,7 @@ class Player {
   int pending_ = 0;  // operations
   bool broken_ = false;
   bool answered_ = false;  // ever
-  bool ended_ = false;     // the last batch is under way, or stored
+  uint64_t last_sequence_ = 0;  // of the batch that ends the stream, once that is sent
   int64_t next_try_ns_ = 0;
 
   const std::string* pattern_ = nullptr;  // the connection's

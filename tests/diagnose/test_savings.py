@@ -7,7 +7,7 @@ from diagnose.predictions import check_prediction
 from harness import TESTS
 
 PROGRAM = TESTS / "programs/advised.py"
-BLOCKS = {"transformer": "layers.*", "gpt2": "transformer.h.*", "resnet": "*.*"}
+BLOCKS = {"accumulated": "layers.*", "transformer": "layers.*", "gpt2": "transformer.h.*", "resnet": "*.*"}
 
 
 @pytest.mark.parametrize("model", BLOCKS)

@@ -40,6 +40,18 @@ def transformer():
     return LanguageModel(), lambda model: model(torch.randint(2000, (8 if large_batch else 1, 48)))
 
 
+def accumulated():
+    """Two batches to a step, of which only the second is synchronised."""
+    model, loss_of = transformer()
+
+    def loss(parallel):
+        with parallel.no_sync():
+            loss_of(parallel).backward()
+        return loss_of(parallel)
+
+    return model, loss
+
+
 def gpt2():
     from transformers import GPT2Config, GPT2LMHeadModel
 

@@ -27,11 +27,11 @@ std::vector<Point> Incidents(const Track& track, double ratio) {
   for (size_t i = 1; i < points.size(); ++i) {
     const Point& before = points[i - 1];
     const Point& point = points[i];
+    if (point.step != before.step + 1) continue;  // one in between may have needed more
     const uint64_t held_bytes = before.reserved_bytes;
     const bool would_have_fitted = held_bytes >= point.peak_bytes + Significant(ratio, held_bytes);
     // On a device that is mostly empty, a larger reserve does no harm.
-    const bool grew =
-        point.reserved_bytes > held_bytes && 2 * point.reserved_bytes > gpu.capacity_bytes();
+    const bool grew = gpu.has_capacity_bytes() && point.reserved_bytes > held_bytes && 2 * point.reserved_bytes > gpu.capacity_bytes();
     if (would_have_fitted && (grew || point.allocator_retries > before.allocator_retries))
       incidents.push_back(point);
   }

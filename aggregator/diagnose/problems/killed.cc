@@ -16,6 +16,9 @@ namespace {
 // A rank that is out of reach for longer than this, while others are not, has gone with its relay.
 constexpr int64_t kSilenceNs = 10'000'000'000;
 
+// How long torchrun, Slurm and Kubernetes wait between SIGTERM and SIGKILL.
+constexpr int64_t kGraceNs = 30'000'000'000;
+
 bool WasAskedToStop(const v1::Rank& rank) {
   return rank.signal() == SIGTERM || rank.signal() == SIGINT || rank.signal() == SIGHUP;
 }
@@ -37,7 +40,9 @@ bool FollowsFrom(const v1::Rank& rank, const store::RankRow& row) {
       other.has_failed_allocation() && other.failed_allocation().step() == row.steps;
   // NCCL's watchdog aborts a rank whose peers have gone.
   if (!rank.has_signal() || rank.signal() == SIGABRT || ran_out) return true;
-  return WasAskedToStop(other) && rank.end_time_ns() - other.end_time_ns() > kSilenceNs;
+  const int64_t later_ns = rank.end_time_ns() - other.end_time_ns();
+  const bool after_grace = later_ns > kGraceNs - kSilenceNs / 2 && later_ns < kGraceNs + kSilenceNs;
+  return after_grace || (WasAskedToStop(other) && later_ns > kSilenceNs);
 }
 
 std::string HowOf(const v1::Rank& rank) {

@@ -46,9 +46,8 @@ std::optional<Spike> FindSpike(const std::vector<v1::Step>& steps, double ratio)
   return std::nullopt;
 }
 
-// The rank's highest steps, and those around the very highest.
-std::vector<v1::Step> StepsAround(Evidence& evidence, const Track& track,
-                                  const std::vector<v1::Step>& highest) {
+// `highest`, and the steps around the first of those.
+std::vector<v1::Step> StepsAround(Evidence& evidence, const Track& track, std::span<const v1::Step> highest) {
   const uint64_t middle = highest[0].step();
   std::map<uint64_t, v1::Step> by_number;
   for (const v1::Step& step : highest) by_number[step.step()] = step;
@@ -69,12 +68,11 @@ std::vector<v1::Step> StepsAround(Evidence& evidence, const Track& track,
 
 enum class Work : uint8_t { kTheSame, kEvaluation, kOther };
 
-// What the step did beyond the usual one.
-Work WorkOf(Evidence& evidence, const Track& track, const Spike& spike,
-            const std::vector<PeakPart>& parts) {
+// What the step did beyond the usual one. Nothing if their events have been thinned out.
+std::optional<Work> WorkOf(Evidence& evidence, const Track& track, const Spike& spike, const std::vector<PeakPart>& parts) {
   const std::optional<Segment> usual = evidence.LastSegment(track.rank, spike.usual.step());
   const std::optional<Segment> own = evidence.LastSegment(track.rank, spike.step.step());
-  if (!usual || !own) return Work::kOther;
+  if (!usual || !own) return std::nullopt;
   std::set<SiteId> known;
   for (const Allocation& a : usual->allocations) known.insert(a.site);
   uint64_t forward_bytes = 0;
@@ -96,13 +94,15 @@ Work WorkOf(Evidence& evidence, const Track& track, const Spike& spike,
 
 std::optional<v1::Finding> Examine(Evidence& evidence, const Track& track,
                                    const std::vector<v1::Step>& highest) {
-  const std::optional<Spike> spike =
-      FindSpike(StepsAround(evidence, track, highest), evidence.thresholds().spike());
+  const double ratio = evidence.thresholds().spike();
+  std::optional<Spike> spike = FindSpike(StepsAround(evidence, track, std::span(highest).first(1)), ratio);
   if (!spike) return std::nullopt;
-  const std::vector<PeakPart> parts =
-      evidence.PeakParts(track.rank, track.device, spike->step.step());
-  const Work work = WorkOf(evidence, track, *spike, parts);
-  if (work == Work::kEvaluation) return std::nullopt;
+  if (!evidence.LastSegment(track.rank, spike->usual.step())) spike->usual = track.latest;
+  const std::vector<PeakPart> parts = evidence.PeakParts(track.rank, track.device, spike->step.step());
+  const std::optional<Work> work = WorkOf(evidence, track, *spike, parts);
+  if (!work || work == Work::kEvaluation || spike->usual.peak_bytes() >= spike->step.peak_bytes()) return std::nullopt;
+  // The longest of a million batches is far above its neighbours, though not above the next longest.
+  if (work == Work::kTheSame && !FindSpike(StepsAround(evidence, track, highest), ratio)) return std::nullopt;
 
   v1::Finding finding = NewFinding("spike", track.rank, track.device,
                                    spike->step.peak_bytes() - spike->usual.peak_bytes());

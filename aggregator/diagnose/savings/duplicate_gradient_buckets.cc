@@ -9,6 +9,21 @@
 #include "aggregator/query/attribution.h"
 
 namespace rankmem::diagnose {
+namespace {
+
+// The moments at which the step's backward passes begin.
+std::vector<size_t> BackwardStarts(const Case& given, const WhatIf& step) {
+  std::vector<size_t> starts;
+  bool in_backward = false;
+  for (uint32_t index = given.highest.carried; index < given.highest.allocations.size(); ++index) {
+    const SiteTraits& site = given.evidence.traits()[given.highest.allocations[index].site];
+    if (site.in_backward && !in_backward) starts.push_back(step.LifeOf(index).first);
+    if (site.in_backward || site.in_model) in_backward = site.in_backward;
+  }
+  return starts;
+}
+
+}  // namespace
 
 std::optional<v1::Finding> ViewGradientsInBuckets(const Case& given) {
   const Segment& step = given.highest;
@@ -23,9 +38,13 @@ std::optional<v1::Finding> ViewGradientsInBuckets(const Case& given) {
   if (bucket_bytes == 0) return std::nullopt;
 
   WhatIf changed(step, given.track.device);
+  // Several passes are taken to be under no_sync(). The copy is then made as far into the last
+  // as the gradient was into the first.
+  const std::vector<size_t> starts = BackwardStarts(given, changed);
+  const size_t delay = starts.empty() ? 0 : starts.back() - starts.front();
   std::vector<size_t> copied_at(step.allocations.size());
   for (size_t i = step.events.size(); i-- > 0;) {
-    if (step.events[i].kind == v1::EVENT_KIND_ROLE) copied_at[step.events[i].subject] = i + 1;
+    if (step.events[i].kind == v1::EVENT_KIND_ROLE) copied_at[step.events[i].subject] = i + 1 + delay;
   }
   for (uint32_t index = 0; index < step.allocations.size(); ++index) {
     const Allocation& a = step.allocations[index];

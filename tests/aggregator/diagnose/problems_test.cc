@@ -95,6 +95,34 @@ TEST_F(ProblemsTest, ASlowLeakAndAnOldSpikeAreFoundInALongRun) {
   EXPECT_EQ(found_.problems(1).step(), 1234);
 }
 
+TEST_F(ProblemsTest, AListThatIsEmptiedEachEpochIsNoLeakWhateverTheRunsLength) {
+  ScriptedRank rank;
+  const uint32_t line = rank.Line("train.py", 7);
+  std::vector<ScriptedRank::Id> kept;
+  for (int step = 0; step < 3232; ++step) {
+    if (step % 100 == 0) {
+      for (const ScriptedRank::Id id : std::exchange(kept, {})) rank.Free(id);
+    }
+    kept.push_back(rank.Allocate(kMiB, line, kGpu));
+    Step(rank, 500 * kMiB);
+  }
+  Play(rank);
+  EXPECT_THAT(Problems(), IsEmpty());
+}
+
+TEST_F(ProblemsTest, ACheckpointIsASpikeHoweverOftenItHasBeenSaved) {
+  ScriptedRank rank;
+  const uint32_t batch = rank.Line("train.py", 7);
+  const uint32_t save = rank.Line("train.py", 9);
+  for (int step = 1; step <= 4000; ++step) {
+    if (step % 50 == 0) rank.Free(rank.Allocate(300 * kMiB, save, kGpu));
+    Step(rank, 100 * kMiB, batch);
+  }
+  Play(rank);
+  EXPECT_THAT(Problems(), ElementsAre("spike 0"));
+  EXPECT_EQ(found_.problems(0).cause(), "extra_work");
+}
+
 TEST_F(ProblemsTest, RandomLengthsAreSeldomTakenForAProblem) {
   std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): the test is to repeat
   int alarms = 0;
@@ -182,8 +210,9 @@ TEST_F(ProblemsTest, WithoutSignalsTheFirstToVanishIsTheKilledOne) {
 
 TEST_F(ProblemsTest, RanksThatALauncherStopsAfterAnErrorAreNotKilled) {
   PlayEnding(0, v1::ENDING_STOPPED, 5, std::nullopt);
-  PlayEnding(1, v1::ENDING_VANISHED, 6, SIGTERM);
   PlayEnding(2, v1::ENDING_VANISHED, 36, SIGKILL);
+  EXPECT_THAT(Problems(), IsEmpty());
+  PlayEnding(1, v1::ENDING_VANISHED, 6, SIGTERM);
   EXPECT_THAT(Problems(), IsEmpty());
 }
 
@@ -201,6 +230,9 @@ TEST_F(ProblemsTest, ARankThatGoesWithItsRelayIsKilledOnceTheOthersHaveOutlivedI
   now_ns_ = 600 * kSecond;
   PlayEnding(0, v1::ENDING_VANISHED, 600, SIGABRT);
   EXPECT_THAT(Problems(), ElementsAre("killed 2"));
+  Ingestor::Link link;
+  ASSERT_TRUE(Greet(link, silent.hello).ok());
+  EXPECT_THAT(Problems(), ElementsAre("killed 0"));
 }
 
 }  // namespace

@@ -63,6 +63,27 @@ TEST_F(RecorderTest, ARoleIsWrittenOnlyWhenItIsNews) {
   EXPECT_THAT(ReadKinds(), ElementsAre(Kind::kAllocate, Kind::kRole, Kind::kRole));
 }
 
+TEST_F(RecorderTest, OnlyWhatCouldHaveARoleCallsForAScan) {
+  constexpr ring::SiteId kLoss = 1;
+  constexpr ring::SiteId kState = 2;
+  const Block other{&memory_[8], 8};
+  recorder_.Allocate(block_, {.site = kLoss});
+  recorder_.Allocate(other, {.site = kState});
+  EXPECT_TRUE(recorder_.needs_scan());
+  recorder_.StateRole(other.address, Role::kOptimizerState, 0, /*by_scan=*/true);
+  recorder_.EndScan();
+
+  recorder_.Free(block_.address, 0);
+  recorder_.Allocate(block_, {.site = kLoss});
+  EXPECT_FALSE(recorder_.needs_scan());
+  recorder_.Allocate({&memory_[16], 8}, {.site = kState});
+  EXPECT_TRUE(recorder_.needs_scan());
+  recorder_.Free(&memory_[16], 0);
+  EXPECT_FALSE(recorder_.needs_scan());
+  recorder_.Free(other.address, 0);
+  EXPECT_TRUE(recorder_.needs_scan());
+}
+
 TEST_F(RecorderTest, AFreeOfUnknownMemoryIsOnlyCounted) {
   recorder_.Free(block_.address, 0);
   EXPECT_THAT(ReadKinds(), ElementsAre(Kind::kUnmatchedFree));
