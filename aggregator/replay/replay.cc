@@ -172,6 +172,8 @@ absl::Status Replay::Add(const wire::Event& event, SiteId site) {
                      fmt::format("exceeds the limit of {} live allocations", kMaxLiveAllocations));
   }
   if (event.kind == v1::EVENT_KIND_RESTORE) {
+    // The roles within a checkpoint are old news.
+    std::erase_if(open_.events, [](const Event& e) { return e.kind == v1::EVENT_KIND_ROLE; });
     const bool in_order = allocations.empty() || allocations.back().id < event.allocation;
     if (!open_.events.empty() || !in_order || event.allocation >= next_allocation_) {
       return Malformed(event, "is out of order");
