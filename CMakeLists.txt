@@ -1,5 +1,7 @@
 cmake_minimum_required(VERSION 3.22)
-project(rankmem VERSION 0.1.0 LANGUAGES C CXX)
+file(STRINGS client/python/rankmem/__init__.py version REGEX "^__version__")
+string(REGEX MATCH "[0-9.]+" version "${version}")
+project(rankmem VERSION ${version} LANGUAGES C CXX)
 
 option(RANKMEM_CLIENT "Build the probe and the C++ client, against the torch of Python_EXECUTABLE" ON)
 option(RANKMEM_TESTS "Build the tests and the examples" ${PROJECT_IS_TOP_LEVEL})
@@ -26,6 +28,7 @@ add_subdirectory(proto)
 add_subdirectory(client)
 add_subdirectory(aggregator)
 add_subdirectory(service)
+include(Install)
 
 if(RANKMEM_TESTS)
   enable_testing()

@@ -23,15 +23,20 @@ rankmem_library(store
           store/retention.cc store/runs.cc store/state_codec.cc store/steps.cc store/streams.cc
   LINK rankmem_model SQLite3::SQLite3 zstd::libzstd_shared)
 
+# Every event passes through these.
+foreach(stage model replay categorize store)
+  target_compile_options(rankmem_${stage} PRIVATE $<$<CONFIG:Release>:-O3>)
+endforeach()
+
 rankmem_library(ingest
   SOURCES ingest/ingestor.cc ingest/journal.cc ingest/live_board.cc ingest/rank_pipeline.cc
   LINK rankmem_categorize rankmem_merge rankmem_replay rankmem_store)
 
 rankmem_library(query
   SOURCES query/aligned_step.cc query/attribution.cc query/compare_ranks.cc query/compare_runs.cc
-          query/event_tree.cc query/explain_peak.cc query/get_timeline.cc query/get_tree.cc
-          query/lists.cc query/selection.cc
-  LINK rankmem_merge rankmem_store)
+          query/event_tree.cc query/explain_peak.cc query/get_heat_map.cc query/get_timeline.cc
+          query/get_tree.cc query/lists.cc query/selection.cc
+  LINK rankmem_categorize rankmem_merge rankmem_store)
 
 rankmem_library(diagnose
   SOURCES diagnose/diagnose.cc diagnose/evidence.cc diagnose/findings.cc diagnose/growth.cc
@@ -44,7 +49,7 @@ rankmem_library(diagnose
           diagnose/savings/activation_checkpointing.cc diagnose/savings/duplicate_gradient_buckets.cc
           diagnose/savings/idle_memory.cc diagnose/savings/optimizer_peak.cc
           diagnose/savings/replicated_optimizer_state.cc
-  LINK rankmem_categorize rankmem_query)
+  LINK rankmem_query)
 
 rankmem_library(import
   SOURCES formats/import/capture.cc formats/import/chrome_trace.cc formats/import/file.cc

@@ -1,5 +1,5 @@
 rankmem_library(metrics
-  SOURCES metrics/catalogue.cc metrics/endpoint.cc metrics/watcher.cc
+  SOURCES metrics/catalogue.cc metrics/endpoint.cc metrics/vitals.cc metrics/watcher.cc
   LINK rankmem_diagnose rankmem_ingest prometheus-cpp::pull absl::time)
 
 rankmem_library(ingest_loop SOURCES rpc/ingest_loop.cc LINK rankmem_ingest absl::time spdlog::spdlog)
@@ -12,16 +12,12 @@ rankmem_library(rpc
 rankmem_library(load SOURCES load/load.cc load/player.cc load/script.cc LINK rankmem_rpc absl::random_random)
 
 rankmem_library(cli
-  SOURCES cli/child.cc cli/compare.cc cli/delete.cc cli/diagnose.cc cli/diff.cc cli/export.cc
-          cli/import.cc cli/local_aggregator.cc cli/output.cc cli/peak.cc cli/progress.cc
-          cli/quantities.cc cli/replay.cc cli/run.cc cli/runs.cc cli/serve.cc cli/steps.cc
-          cli/summary.cc cli/table.cc cli/text.cc cli/timeline.cc cli/trace.cc cli/tree.cc
-          cli/usage.cc cli/views.cc
+  SOURCES cli/child.cc cli/compare.cc cli/delete.cc cli/diagnose.cc cli/diff.cc cli/doctor.cc
+          cli/export.cc cli/import.cc cli/local_aggregator.cc cli/output.cc cli/output_file.cc
+          cli/peak.cc cli/progress.cc cli/quantities.cc cli/replay.cc cli/report.cc cli/run.cc
+          cli/runs.cc cli/screen.cc cli/serve.cc cli/steps.cc cli/summary.cc cli/table.cc cli/text.cc
+          cli/timeline.cc cli/top.cc cli/top_view.cc cli/trace.cc cli/tree.cc cli/usage.cc cli/views.cc
   LINK rankmem_import rankmem_load rankmem_relay)
 
 rankmem_executable(rankmem SOURCES cli/main.cc LINK rankmem_cli CLI11::CLI11)
 target_compile_definitions(rankmem PRIVATE RANKMEM_VERSION="${PROJECT_VERSION}")
-
-# `rankmem run` finds the Python package, with the probe's source, relative to the executable.
-file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/share/rankmem)
-file(CREATE_LINK ${PROJECT_SOURCE_DIR}/client ${PROJECT_BINARY_DIR}/share/rankmem/client SYMBOLIC)

@@ -27,9 +27,13 @@ class Prometheus:
         )[1]
         wait_for(lambda: self.ask("up", "instance") == dict.fromkeys(targets, 1))
 
-    def ask(self, query, label="rank"):
-        """The query's values, by that label."""
+    def rows(self, query):
+        """The labels and the value of each series."""
         reply = json.loads(
             get(f"http://{self.address}/api/v1/query?query={urllib.parse.quote(query)}")
         )
-        return {row["metric"].get(label): float(row["value"][1]) for row in reply["data"]["result"]}
+        return [(row["metric"], float(row["value"][1])) for row in reply["data"]["result"]]
+
+    def ask(self, query, label="rank"):
+        """The query's values, by that label."""
+        return {labels.get(label): value for labels, value in self.rows(query)}

@@ -4,11 +4,11 @@ The executable comes with every library that it needs, down to the loader, so th
 may be older than this machine's. The probe comes as source, and is compiled there.
 """
 
-import re
 import shutil
-import subprocess
 import sys
 from pathlib import Path
+
+from libraries import libraries_of
 
 ROOT = Path(__file__).resolve().parents[1]
 MAX_BYTES = 50_000_000
@@ -42,11 +42,6 @@ WRAPPER = """\
 lib="$(dirname "$0")/../lib"
 exec "$lib/{loader}" --library-path "$lib" "$lib/rankmem" "$@"
 """
-
-
-def libraries_of(executable: Path) -> list[Path]:
-    listing = subprocess.run(["ldd", executable], check=True, capture_output=True, text=True).stdout
-    return [Path(path) for path in re.findall(r"(/\S+) \(0x", listing)]
 
 
 def write_script(path: Path, text: str) -> None:

@@ -2,25 +2,7 @@
 # Sourced by ./dev. Installs whatever is missing, configures the build, and puts the tools on PATH.
 # RANKMEM_TOOLCHAIN=apt or conda overrides the choice of where the system packages come from.
 
-apt_packages=(
-  ca-certificates ccache cmake g++ git haproxy libabsl-dev libcli11-dev libcurl4-openssl-dev
-  libfmt-dev libgmock-dev libgrpc++-dev libgtest-dev libprotobuf-dev libsimdjson-dev libspdlog-dev
-  libsqlite3-dev libzstd-dev ninja-build openssl pkg-config prometheus prometheus-cpp-dev
-  protobuf-compiler protobuf-compiler-grpc python3-dev python3-venv zlib1g-dev
-)
-conda_packages=(
-  c-compiler ccache cli11 cmake cxx-compiler fmt gmock gtest libabseil libgrpc libprotobuf libsqlite
-  ninja pkg-config prometheus prometheus-cpp 'python=3.12' simdjson 'spdlog>=1.12' zlib zstd
-)
-
-say() { echo "dev: $*" >&2; }
-
-missing_apt_packages() {
-  local package
-  for package in "${apt_packages[@]}"; do
-    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || echo "$package"
-  done
-}
+source tools/packages.sh
 
 find_python() {
   local python
@@ -33,35 +15,33 @@ find_python() {
   return 1
 }
 
-# Fails where apt cannot provide everything: without root, or on a system older than Debian 12.
-use_apt() {
+# Fails where apt cannot provide all of its arguments: without root, or on a system before Debian 12.
+apt_install() {
   command -v apt-get >/dev/null || return 1
-  local missing as_root=()
-  mapfile -t missing < <(missing_apt_packages)
-  if ((${#missing[@]} > 0)); then
-    if ((EUID != 0)); then
-      as_root=(sudo)
-      sudo -n true 2>/dev/null || { [[ -t 0 ]] && sudo -v 2>/dev/null; } || return 1
-    fi
-    say "installing with apt: ${missing[*]}"
-    "${as_root[@]}" apt-get update -qq || return 1
-    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
-      apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null || return 1
+  local package missing=() as_root=()
+  for package; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
+  done
+  ((${#missing[@]} > 0)) || return 0
+  if ((EUID != 0)); then
+    as_root=(sudo)
+    sudo -n true 2>/dev/null || { [[ -t 0 ]] && sudo -v 2>/dev/null; } || return 1
   fi
-  find_python >/dev/null
+  say "installing with apt: ${missing[*]}"
+  "${as_root[@]}" apt-get update -qq || return 1
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
+use_apt() { apt_install "${apt_packages[@]}" && find_python >/dev/null; }
+
 use_conda() {
-  local prefix=$PWD/.toolchain conda
-  if [[ $(cat "$prefix/packages" 2>/dev/null) != "${conda_packages[*]}" ]]; then
-    conda=$(command -v micromamba || command -v mamba || command -v conda) || return 1
-    say "installing from conda-forge into .toolchain"
-    rm -rf "$prefix" .venv build
-    "$conda" create -q -y -p "$prefix" --override-channels -c conda-forge "${conda_packages[@]}" || return 1
-    echo "${conda_packages[*]}" >"$prefix/packages"
+  local prefix=$PWD/.toolchain
+  if ! has_conda_environment "$prefix" "${conda_packages[@]}"; then
+    make_conda_environment "$prefix" "${conda_packages[@]}" || return 1
+    rm -rf .venv build
   fi
-  export PATH=$prefix/bin:$PATH CMAKE_PREFIX_PATH=$prefix
-  export CC=$prefix/bin/cc CXX=$prefix/bin/c++ LDFLAGS=-Wl,-rpath,$prefix/lib
+  enter_conda_environment "$prefix"
 }
 
 set_up_toolchain() {

@@ -2,24 +2,12 @@
 
 #include <algorithm>
 #include <array>
+#include "aggregator/categorize/phases.h"
 #include "aggregator/categorize/usage.h"
 #include "aggregator/model/parts.h"
 
 namespace rankmem {
 namespace {
-
-enum Phase : uint8_t { kDataLoading, kForward, kBackward, kOptimizer, kOther, kPhaseCount };
-
-// `before` is the last phase that was certain. An input that is made after the model has begun to
-// run, such as a loss's shifted labels, is part of forward.
-Phase PhaseOf(const Allocation& allocation, const SiteTraits& site, Phase before) {
-  if (site.in_optimizer) return kOptimizer;
-  if (site.in_backward) return kBackward;
-  if (site.in_loader) return kDataLoading;
-  if (site.in_model || allocation.category == Category::kActivation) return kForward;
-  if (allocation.category != Category::kInput) return kOther;
-  return before == kForward ? kForward : kDataLoading;
-}
 
 // The running total of one device.
 struct Level {
@@ -40,7 +28,7 @@ Level FollowLevel(const Segment& segment, const SiteTraitsTable& traits, Device 
       level.bytes += segment.allocations[index].bytes;
   }
   level.peak_bytes = level.bytes_at_failure = level.bytes;
-  Phase last_phase = kOther;
+  PhaseFollower phases;
   for (size_t i = 0; i < segment.events.size(); ++i) {
     const Event& event = segment.events[i];
     if (!event.adds() && !event.frees()) continue;
@@ -51,9 +39,7 @@ Level FollowLevel(const Segment& segment, const SiteTraitsTable& traits, Device 
     if (event.frees()) continue;
 
     const SiteTraits& site = traits[allocation.site];
-    const Phase phase = PhaseOf(allocation, site, last_phase);
-    if (phase != kOther && !site.in_loader) last_phase = phase;  // a loader may have its own thread
-    uint64_t& phase_peak = level.phase_peaks[phase];
+    uint64_t& phase_peak = level.phase_peaks[phases.Next(allocation, site)];
     phase_peak = std::max(phase_peak, level.bytes);
     level.allocations += event.kind == v1::EVENT_KIND_ALLOCATE ? 1 : 0;
     level.exact &= !site.allocator_total;

@@ -23,7 +23,8 @@ std::set<uint64_t> SampleOfSteps(uint64_t last) {
   constexpr double kGoldenRatio = 0.618034;
   for (uint64_t i = 0; i < kStepsInHalfASample; ++i) {
     const auto number = static_cast<double>(i);
-    steps.insert(std::min(static_cast<uint64_t>((number + std::fmod(number * kGoldenRatio, 1)) * stride), last));
+    steps.insert(std::min(
+        static_cast<uint64_t>((number + std::fmod(number * kGoldenRatio, 1)) * stride), last));
   }
   return steps;
 }

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <iterator>
+#include <utility>
 
+#include "aggregator/categorize/phases.h"
 #include "aggregator/model/status_macros.h"
 #include "aggregator/query/aligned_step.h"
 #include "aggregator/query/queries.h"
@@ -52,6 +54,43 @@ absl::StatusOr<Cover> CoverWindow(store::Database& db, const AlignedStep::Rank& 
   return cover;
 }
 
+// When each phase of the rank's step begins.
+absl::StatusOr<std::vector<std::pair<Phase, int64_t>>> PhaseStarts(store::Database& db,
+                                                                   const Selection& selection,
+                                                                   const AlignedStep::Rank& rank) {
+  RANKMEM_ASSIGN_OR_RETURN(const SiteTable sites, store::ReadSites(db, selection.attempt.run));
+  RANKMEM_ASSIGN_OR_RETURN(const auto segments, store::ReadSegments(db, rank.key, sites.size()));
+  SiteTraitsTable traits(sites);
+  traits.Update();
+  PhaseFollower phases;
+  std::vector<std::pair<Phase, int64_t>> starts;
+  for (const Segment& segment : segments) {
+    for (const Event& event : segment.events) {
+      if (!event.adds()) continue;
+      const Allocation& allocation = segment.allocations[event.subject];
+      if (!selection.devices.contains(allocation.device)) continue;
+      const Phase phase = phases.Next(allocation, traits[allocation.site]);
+      if (starts.empty() || starts.back().first != phase)
+        starts.emplace_back(phase, event.time_ns + rank.clock_offset_ns);
+    }
+  }
+  return starts;
+}
+
+void AddPhases(const std::vector<std::pair<Phase, int64_t>>& starts, uint32_t max_points,
+               v1::GetTimelineResponse& response) {
+  const int64_t shortest_ns = (response.end_time_ns() - response.start_time_ns()) / max_points;
+  Phase shown = kPhaseCount;
+  for (size_t i = 0; i < starts.size(); ++i) {
+    const auto [phase, start_ns] = starts[i];
+    const int64_t end_ns = i + 1 < starts.size() ? starts[i + 1].second : response.end_time_ns();
+    if (end_ns - start_ns < shortest_ns || std::exchange(shown, phase) == phase) continue;
+    v1::PhaseSpan& span = *response.add_phases();
+    span.set_phase(std::string(PhasesOf({})[phase].first));
+    span.set_start_time_ns(start_ns);
+  }
+}
+
 }  // namespace
 
 absl::StatusOr<v1::GetTimelineResponse> GetTimeline(store::Database& db,
@@ -81,9 +120,13 @@ absl::StatusOr<v1::GetTimelineResponse> GetTimeline(store::Database& db,
     timeline.AddRank(rank.key.rank, rank.host, cover.segments, rank.clock_offset_ns);
     if (!cover.whole) response.set_complete(false);
   }
-  timeline.Write(
-      request.max_points() == 0 ? kDefaultPoints : std::min(request.max_points(), kMaxPoints),
-      response);
+  const uint32_t points =
+      request.max_points() == 0 ? kDefaultPoints : std::min(request.max_points(), kMaxPoints);
+  timeline.Write(points, response);
+  if (wanted.rank && !highest.summary.has_provenance()) {
+    RANKMEM_ASSIGN_OR_RETURN(const auto starts, PhaseStarts(db, selection, step.ranks.front()));
+    AddPhases(starts, points, response);
+  }
   return response;
 }
 

@@ -18,6 +18,9 @@ absl::StatusOr<v1::ListStepsResponse> ListSteps(store::Database& db,
 absl::StatusOr<v1::CompareRanksResponse> CompareRanks(store::Database& db,
                                                       const v1::CompareRanksRequest& request);
 
+absl::StatusOr<v1::GetHeatMapResponse> GetHeatMap(store::Database& db,
+                                                  const v1::GetHeatMapRequest& request);
+
 absl::StatusOr<v1::GetTimelineResponse> GetTimeline(store::Database& db,
                                                     const v1::GetTimelineRequest& request);
 

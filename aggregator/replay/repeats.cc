@@ -12,7 +12,8 @@ namespace {
 absl::Status CheckRepetition(const v1::Batch& batch, const wire::Pattern* pattern) {
   const v1::Repetition& repetition = batch.repetition();
   const size_t events = repetition.timing().deltas().size();
-  const bool alone = batch.texts().empty() && batch.sites().parents().empty() && !batch.has_checkpoint() && !batch.has_events() &&
+  const bool alone = batch.texts().empty() && batch.sites().parents().empty() &&
+                     !batch.has_checkpoint() && !batch.has_events() &&
                      batch.ending() == v1::ENDING_UNSPECIFIED && batch.lost_events() == 0;
   if (alone && pattern && events > 0 && repetition.first() + events <= pattern->events())
     return absl::OkStatus();

@@ -60,11 +60,14 @@ void Mark(Allocation& a, uint32_t marks) {
   a.unused_traces = marks >> 2U;
 }
 
-std::string Pack(const std::string& plain) {
+std::string Pack(const std::string& plain, Content content = Content::kRepetitive) {
   thread_local const std::unique_ptr<ZSTD_CCtx, decltype(&ZSTD_freeCCtx)> context(ZSTD_createCCtx(),
                                                                                   ZSTD_freeCCtx);
   ZSTD_CCtx_setParameter(context.get(), ZSTD_c_compressionLevel, 1);
   ZSTD_CCtx_setParameter(context.get(), ZSTD_c_checksumFlag, 1);
+  // In noise, looking for matches takes most of the time and gains nothing. 0 is the level's own.
+  ZSTD_CCtx_setParameter(context.get(), ZSTD_c_minMatch, content == Content::kNoisy ? 7 : 0);
+  ZSTD_CCtx_setParameter(context.get(), ZSTD_c_hashLog, content == Content::kNoisy ? 6 : 0);
   std::string packed(ZSTD_compressBound(plain.size()), '\0');
   packed.resize(
       ZSTD_compress2(context.get(), packed.data(), packed.size(), plain.data(), plain.size()));
@@ -75,8 +78,8 @@ absl::Status Damaged() { return absl::DataLossError("the stored detail of this s
 
 }  // namespace
 
-std::string Compress(const google::protobuf::MessageLite& message) {
-  return Pack(message.SerializeAsString());
+std::string Compress(const google::protobuf::MessageLite& message, Content content) {
+  return Pack(message.SerializeAsString(), content);
 }
 
 bool Decompress(std::string_view packed, google::protobuf::MessageLite& message) {

@@ -12,8 +12,11 @@
 
 namespace rankmem::store {
 
+enum class Content : uint8_t { kRepetitive, kNoisy };
+
 // A message in zstd, with a checksum.
-std::string Compress(const google::protobuf::MessageLite& message);
+std::string Compress(const google::protobuf::MessageLite& message,
+                     Content content = Content::kRepetitive);
 bool Decompress(std::string_view packed, google::protobuf::MessageLite& message);
 
 // Decoding fails on damaged bytes, which includes a site that is not below `site_count`.

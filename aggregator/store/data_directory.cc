@@ -39,9 +39,7 @@ absl::StatusOr<int64_t> VersionOf(Database& database, const std::filesystem::pat
 
 std::filesystem::path DefaultDataDirectory() {
   if (auto chosen = wire::Setting("RANKMEM_DATA_DIR"); !chosen.empty()) return chosen;
-  if (const std::filesystem::path data = wire::Setting("XDG_DATA_HOME"); !data.empty())
-    return data / "rankmem";
-  return std::filesystem::path(wire::Setting("HOME")) / ".local/share/rankmem";
+  return wire::UserFolder("XDG_DATA_HOME", ".local/share");
 }
 
 absl::StatusOr<std::unique_ptr<WritableStore>> WritableStore::Open(
@@ -66,11 +64,11 @@ absl::StatusOr<std::unique_ptr<WritableStore>> WritableStore::Open(
   RANKMEM_ASSIGN_OR_RETURN(Database database, Database::Open(directory / kStoreFile, true));
   RANKMEM_ASSIGN_OR_RETURN(const int64_t version, VersionOf(database, directory));
   // Readers then never wait for the writer, and a commit survives the death of the process.
-  RANKMEM_RETURN_IF_ERROR(
-      database.Script("PRAGMA cache_size = -16000; PRAGMA auto_vacuum = "
-                      "INCREMENTAL; PRAGMA journal_mode = WAL; "
-                      "PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 16000000; PRAGMA "
-                      "wal_autocheckpoint = 3500"));
+  // Large pages hold a step's rows whole, and take fewer system calls.
+  RANKMEM_RETURN_IF_ERROR(database.Script(R"sql(
+      PRAGMA page_size = 16384; PRAGMA cache_size = -16000; PRAGMA auto_vacuum = INCREMENTAL;
+      PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;
+      PRAGMA journal_size_limit = 16000000; PRAGMA wal_autocheckpoint = 900)sql"));
   if (version == 0) {
     RANKMEM_RETURN_IF_ERROR(database.Script(
         fmt::format("BEGIN; {} PRAGMA user_version = {}; COMMIT", kSchema, kStoreVersion).c_str()));

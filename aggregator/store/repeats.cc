@@ -20,8 +20,9 @@ absl::Status WriteOriginal(Database& db, const StepKey& key, const v1::Original&
 
 absl::Status WriteRepeat(Database& db, const StepKey& key, int64_t start_ns,
                          const rankmem::v1::Timing& timing) {
-  return db.Run("INSERT OR REPLACE INTO repeats VALUES (?, ?, ?, ?, ?)",
-                {key.attempt, key.step, key.rank, start_ns, Blob{Compress(timing)}});
+  return db.Run(
+      "INSERT OR REPLACE INTO repeats VALUES (?, ?, ?, ?, ?)",
+      {key.attempt, key.step, key.rank, start_ns, Blob{Compress(timing, Content::kNoisy)}});
 }
 
 absl::StatusOr<std::optional<Repeat>> ReadRepeat(Database& db, const StepKey& key) {

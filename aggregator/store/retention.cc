@@ -27,7 +27,8 @@ namespace {
   " AND NOT EXISTS (SELECT 1 FROM originals WHERE (attempt, rank, step) = (t.attempt, t.rank, " \
   "t.step))"
 
-#define NOT_RECENT "step + 64 < (SELECT steps FROM ranks WHERE attempt = t.attempt AND rank = t.rank) AND "
+#define NOT_RECENT \
+  "step + 64 < (SELECT steps FROM ranks WHERE attempt = t.attempt AND rank = t.rank) AND "
 
 constexpr int kMaxRoundsPerCall = 256;
 // An original is needed while it is its rank's last, or has repeats.

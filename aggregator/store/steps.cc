@@ -23,6 +23,9 @@
   "SELECT attempt, step, rank, device, clock_offset_ns, summary FROM numbers CROSS JOIN steps "  \
   "WHERE attempt = ?1 AND step = n AND n <= ?3 AND rank = ?4 AND +device BETWEEN ?5 AND ?6 "     \
   "AND (n > ?2 OR (+rank, +device) >= (?7, ?8)) " order " LIMIT ?9"
+#define SELECT_PEAKS(from)                           \
+  "SELECT step, rank, device, peak_bytes FROM " from \
+  " WHERE attempt = ? AND step BETWEEN ? AND ? AND device BETWEEN ? AND ?"
 
 namespace rankmem::store {
 namespace {
@@ -115,6 +118,31 @@ absl::StatusOr<std::vector<StepRow>> ReadHighestSteps(Database& db, const StepFi
 absl::StatusOr<std::optional<StepRow>> FindHighestStep(Database& db, const StepFilter& filter) {
   RANKMEM_ASSIGN_OR_RETURN(std::vector<StepRow> rows, ReadHighestSteps(db, filter, 1));
   return rows.empty() ? std::nullopt : std::optional(std::move(rows[0]));
+}
+
+absl::StatusOr<std::optional<std::pair<uint64_t, uint64_t>>> FindStepRange(
+    Database& db, const StepFilter& filter) {
+  std::optional<std::pair<uint64_t, uint64_t>> range;
+  RANKMEM_RETURN_IF_ERROR(db.Each(
+      "SELECT step, (SELECT max(step) FROM steps WHERE attempt = ?1 AND step <= ?3) FROM steps "
+      "WHERE attempt = ?1 AND step BETWEEN ?2 AND ?3 ORDER BY step LIMIT 1",
+      {filter.attempt, std::min(filter.first_step, kLastStep),
+       std::min(filter.last_step, kLastStep)},
+      [&](Row row) { range = {row.Number<uint64_t>(), row.Number<uint64_t>()}; }));
+  return range;
+}
+
+absl::Status VisitPeaks(Database& db, const StepFilter& filter,
+                        absl::FunctionRef<void(const PeakRow&)> visit) {
+  // The index is a tenth of the table's size, but cannot be read in part.
+  const bool whole_run = filter.first_step == 0 && filter.last_step >= kLastStep;
+  return db.Each(whole_run ? SELECT_PEAKS("steps INDEXED BY steps_by_peak") : SELECT_PEAKS("steps"),
+                 {filter.attempt, std::min(filter.first_step, kLastStep),
+                  std::min(filter.last_step, kLastStep), filter.devices.first, filter.devices.last},
+                 [&](Row row) {
+                   visit({row.Number<uint64_t>(), row.Number<uint32_t>(), row.Number<Device>(),
+                          row.Number<uint64_t>()});
+                 });
 }
 
 absl::Status WritePeak(Database& db, const StepKey& key, Device device,

@@ -3,6 +3,7 @@
 
 #include <limits>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "aggregator/model/segment.h"
@@ -47,6 +48,21 @@ absl::StatusOr<std::vector<StepRow>> ReadSteps(Database& db, const StepFilter& f
 absl::StatusOr<std::vector<StepRow>> ReadHighestSteps(Database& db, const StepFilter& filter,
                                                       int64_t limit);
 absl::StatusOr<std::optional<StepRow>> FindHighestStep(Database& db, const StepFilter& filter);
+
+// The first and the last step that any rank and device has within the filter's steps.
+absl::StatusOr<std::optional<std::pair<uint64_t, uint64_t>>> FindStepRange(
+    Database& db, const StepFilter& filter);
+
+struct PeakRow {
+  uint64_t step = 0;
+  uint32_t rank = 0;
+  Device device = kCpu;
+  uint64_t bytes = 0;
+};
+
+// Of all ranks, in any order. It decodes no summary, and holds nothing.
+absl::Status VisitPeaks(Database& db, const StepFilter& filter,
+                        absl::FunctionRef<void(const PeakRow&)> visit);
 
 absl::Status WritePeak(Database& db, const StepKey& key, Device device,
                        const std::vector<PeakPart>& parts);

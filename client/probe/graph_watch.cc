@@ -50,7 +50,8 @@ std::vector<Pass>& LivePasses() {
   const uint64_t nodes = uncounted_nodes.exchange(0);
   if (!Passes().empty()) Passes().back().nodes += nodes;
   std::erase_if(Passes(), [](const Pass& pass) {
-    return std::ranges::all_of(pass.first_nodes, [](const WeakNode& node) { return node.expired(); });
+    return std::ranges::all_of(pass.first_nodes,
+                               [](const WeakNode& node) { return node.expired(); });
   });
   nodes_to_watch = 0;
   return Passes();
@@ -72,7 +73,8 @@ void WatchCurrentNode(int task) {
   if (nodes_to_watch-- <= 0) return;
   const NodeOwner node = torch::autograd::get_current_node();
   // Only torch's own nodes: the last reference to one that is written in Python takes the GIL.
-  if (!dynamic_cast<const torch::autograd::TraceableFunction*>(node.get()) || node->sequence_nr() < first_new_sequence)
+  if (!dynamic_cast<const torch::autograd::TraceableFunction*>(node.get()) ||
+      node->sequence_nr() < first_new_sequence)
     return;
   Passes().back().first_nodes.emplace_back(node);
   next_sequence = std::max(next_sequence, node->sequence_nr() + 1);

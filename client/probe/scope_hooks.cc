@@ -29,7 +29,7 @@ Context OnAnnotationBegin(const at::RecordFunction& scope) {
   return nullptr;
 }
 
-void OnAnnotationEnd(const at::RecordFunction& scope, at::ObserverContext* /*unused*/) {
+void OnAnnotationEnd(const at::RecordFunction& scope) {
   Observe([&](Observer& observer, ThreadScopes&) { observer.EndAnnotation(&scope); });
 }
 
@@ -59,7 +59,7 @@ void NoteAccumulatedGradient() {
   });
 }
 
-void OnNodeEnd(const at::RecordFunction& scope, at::ObserverContext* /*unused*/) {
+void OnNodeEnd(const at::RecordFunction& scope) {
   if (scope.seqNr() < 0) NoteAccumulatedGradient();
   Observe([&](Observer&, ThreadScopes& thread) { Observer::EndNode(thread, &scope); });
 }
@@ -115,39 +115,40 @@ void OnOperatorEnd(const at::RecordFunction& scope, at::ObserverContext* /*unuse
   Observe([&](Observer& observer, ThreadScopes& thread) { observer.EndOperator(thread, &scope); });
 }
 
-at::CallbackHandle AddCallback(at::RecordScope scope,
-                               at::RecordFunctionCallback::StartCallback begin,
-                               at::RecordFunctionCallback::EndCallback end, bool inputs = false) {
-  return at::addGlobalCallback(
-      at::RecordFunctionCallback(begin, end).scopes({scope}).needsInputs(inputs));
+// torch goes through all callbacks, disabled ones too, twice for each autograd node. So these two
+// scopes share one, and that of the operators exists only while it is needed.
+Context OnScopeBegin(const at::RecordFunction& scope) {
+  return scope.scope() == at::RecordScope::USER_SCOPE ? OnAnnotationBegin(scope)
+                                                      : OnNodeBegin(scope);
 }
 
-at::CallbackHandle names_callback = at::INVALID_CALLBACK_HANDLE;
-at::CallbackHandle operands_callback = at::INVALID_CALLBACK_HANDLE;
-OperatorDetail operator_detail = OperatorDetail::kNone;  // guarded by the probe's lock
-
-at::CallbackHandle CallbackFor(OperatorDetail detail) {
-  return detail == OperatorDetail::kNames ? names_callback : operands_callback;
+void OnScopeEnd(const at::RecordFunction& scope, at::ObserverContext* /*unused*/) {
+  scope.scope() == at::RecordScope::USER_SCOPE ? OnAnnotationEnd(scope) : OnNodeEnd(scope);
 }
+
+// Guarded by the probe's lock.
+OperatorDetail operator_detail = OperatorDetail::kNone;
+at::CallbackHandle operator_callback = at::INVALID_CALLBACK_HANDLE;
 
 }  // namespace
 
 void InstallScopeHooks() {
-  using at::RecordScope;
-  AddCallback(RecordScope::USER_SCOPE, OnAnnotationBegin, OnAnnotationEnd);
-  AddCallback(RecordScope::BACKWARD_FUNCTION, OnNodeBegin, OnNodeEnd);
-  names_callback = AddCallback(RecordScope::FUNCTION, OnOperatorBegin<false>, OnOperatorEnd);
-  operands_callback =
-      AddCallback(RecordScope::FUNCTION, OnOperatorBegin<true>, OnOperatorEnd, true);
-  at::disableCallback(names_callback);
-  at::disableCallback(operands_callback);
+  at::addGlobalCallback(
+      at::RecordFunctionCallback(OnScopeBegin, OnScopeEnd)
+          .scopes({at::RecordScope::USER_SCOPE, at::RecordScope::BACKWARD_FUNCTION}));
 }
 
 void SetOperatorDetail(OperatorDetail detail) {
   if (detail == operator_detail) return;
-  if (operator_detail != OperatorDetail::kNone) at::disableCallback(CallbackFor(operator_detail));
-  if (detail != OperatorDetail::kNone) at::reenableCallback(CallbackFor(detail));
-  operator_detail = detail;
+  if (std::exchange(operator_detail, detail) != OperatorDetail::kNone)
+    at::removeCallback(operator_callback);
+  if (detail == OperatorDetail::kNone) return;
+  const bool operands = detail == OperatorDetail::kOperands;
+  operator_callback = at::addGlobalCallback(
+      at::RecordFunctionCallback(operands ? OnOperatorBegin<true> : OnOperatorBegin<false>,
+                                 OnOperatorEnd)
+          .scopes({at::RecordScope::FUNCTION})
+          .needsInputs(operands));
 }
 
 bool InGraphTask() { return torch::autograd::get_current_graph_task_id() != -1; }

@@ -17,11 +17,6 @@ namespace fs = std::filesystem;
 
 constexpr std::chrono::days kKeptInCache{30};
 
-fs::path UserCache() {
-  const fs::path chosen = wire::Setting("XDG_CACHE_HOME");
-  return (chosen.empty() ? fs::path(wire::Setting("HOME")) / ".cache" : chosen) / "rankmem";
-}
-
 // A job that is always run without an aggregator must not fill the user's home.
 void RemoveOldRecordings(const fs::path& root) {
   std::error_code ignored;
@@ -40,7 +35,8 @@ void RemoveOldRecordings(const fs::path& root) {
 
 fs::path FolderFor(const std::string& run) {
   fs::path root = wire::Setting("RANKMEM_SPOOL_DIR");
-  if (root.empty()) RemoveOldRecordings(root = UserCache() / "unsent");
+  if (root.empty())
+    RemoveOldRecordings(root = wire::UserFolder("XDG_CACHE_HOME", ".cache") / "unsent");
   std::error_code ignored;
   return fs::absolute(root / ("run-" + wire::PercentEncode(run.substr(0, 80))), ignored);
 }

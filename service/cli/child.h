@@ -21,6 +21,9 @@ class Child {
   int Run(const std::vector<std::string>& command,
           const std::map<std::string, std::string>& variables, absl::FunctionRef<void()> meanwhile);
 
+  // For a program that goes on after the command.
+  void ReleaseSignals() const { pthread_sigmask(SIG_SETMASK, &original_mask_, nullptr); }
+
   bool started() const { return pid_ > 0; }
 
  private:

@@ -75,12 +75,27 @@ struct ReplayOptions {
   bool vary = false;
 };
 
+struct TopOptions {
+  bool once = false;
+  double interval_seconds = 1;
+};
+
+struct DoctorOptions {
+  std::string aggregator;
+  std::string python;
+  bool build_probe = false;
+};
+
 absl::Status Serve(const ServeOptions& options);
 // Returns the command's exit status.
 absl::StatusOr<int> Run(const RunOptions& options);
+// Returns 1 if something keeps rankmem from working.
+absl::StatusOr<int> Doctor(const DoctorOptions& options);
 
 absl::Status ListRuns(const Query& query);
-absl::Status ListSteps(const Query& query);
+absl::Status ListSteps(const Query& query, uint64_t first_step);
+absl::Status ShowTop(const Query& query, const TopOptions& options);
+absl::Status Report(const Query& query, const std::string& path);
 absl::Status Compare(const Query& query, std::optional<double> min_excess_ratio);
 // `by` is category, site, module or op. A table has `top` rows at most.
 absl::Status Peak(const Query& query, const std::string& by, size_t top);

@@ -14,14 +14,7 @@ namespace {
 constexpr size_t kSitesOfAProblem = 5;
 
 std::string FindingView(const v1::Finding& finding, const char* title, size_t top) {
-  const std::string ranks =
-      Ranges({finding.ranks().data(), static_cast<size_t>(finding.ranks_size())});
-  std::string text =
-      "\n" +
-      Paragraph(fmt::format("{}: {} on {} {} ({}){}", title, finding.kind(),
-                            finding.ranks_size() == 1 ? "rank" : "ranks", ranks, finding.device(),
-                            finding.bytes() == 0 ? "" : ", " + Bytes(finding.bytes())),
-                0);
+  std::string text = "\n" + Paragraph(fmt::format("{}: {}", title, Headline(finding)), 0);
   text += Paragraph(finding.summary(), 2) + Paragraph("Advice: " + finding.advice(), 2);
   if (top == 0 || finding.sites().empty()) return text;
   uint64_t bytes = 0;
@@ -30,6 +23,13 @@ std::string FindingView(const v1::Finding& finding, const char* title, size_t to
 }
 
 }  // namespace
+
+std::string Headline(const v1::Finding& finding) {
+  return fmt::format("{} on {} {} ({}){}", finding.kind(),
+                     finding.ranks_size() == 1 ? "rank" : "ranks",
+                     Ranges({finding.ranks().data(), static_cast<size_t>(finding.ranks_size())}),
+                     finding.device(), finding.bytes() == 0 ? "" : ", " + Bytes(finding.bytes()));
+}
 
 std::string DiagnosisView(const v1::DiagnoseResponse& diagnosis, size_t sites_of_a_saving) {
   std::string text;

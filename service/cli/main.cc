@@ -35,6 +35,8 @@ class CommandLine {
     AddLists();
     AddCompare();
     AddDiagnose();
+    AddReport();
+    AddTop();
     AddPeak();
     AddUsage();
     AddTimeline();
@@ -45,6 +47,7 @@ class CommandLine {
     AddExport();
     AddDelete();
     AddReplay();
+    AddDoctor();
     AddRelay();
   }
 
@@ -169,9 +172,10 @@ class CommandLine {
   void AddLists() {
     AddQuery("runs", "List the runs", [this] { return ListRuns(query_); });
     CLI::App& steps = AddRunQuery("steps", "List a run's steps, with their peaks by category",
-                                  [this] { return ListSteps(query_); });
+                                  [this] { return ListSteps(query_, first_step_); });
     AddNumber(steps, "--rank", query_.rank, "Only this rank's");
-    AddNumber(steps, "--step", query_.step, "Only this step");
+    AddNumber(steps, "--step", query_.step, "Only this step")
+        ->excludes(AddNumber(steps, "--first-step", first_step_, "Only from this step on"));
   }
 
   void AddStepChoice(CLI::App& command) {
@@ -194,6 +198,43 @@ class CommandLine {
                                     [this] { return Diagnose(query_, thresholds_); });
     command.remove_option(command.get_option("--device"));
     AddThresholds(command, thresholds_);
+  }
+
+  void AddReport() {
+    CLI::App& command = AddRunQuery("report", "Write one offline HTML page about a run",
+                                    [this] { return Report(query_, output_); });
+    command.remove_option(command.get_option("--json"));
+    AddPath(command, "-o,--output", output_, "Such as report.html; - is standard output")
+        ->required();
+    AddNumber(command, "--rank", query_.rank,
+              "Open at this one; by default the one with the highest peak");
+    AddStepChoice(command);
+  }
+
+  void AddTop() {
+    CLI::App& command = AddQuery("top", "Watch a run's ranks and findings in the terminal",
+                                 [this] { return ShowTop(query_, top_options_); });
+    command.remove_option(command.get_option("--json"));
+    command.add_option("RUN", query_.run, "By default the newest that is live")->type_name("");
+    command.add_option("--device", query_.device, "cpu, cuda or cuda:N")->type_name("DEVICE");
+    command.add_option("--interval", top_options_.interval_seconds, "Between two looks")
+        ->type_name("SECONDS")
+        ->capture_default_str()
+        ->check(CLI::Range(0.1, 3600.0).description(""));
+    command.add_flag("--once", top_options_.once, "Print one look and exit, as into a pipe");
+    command.footer("q quits. NO_COLOR turns the bars into letters.");
+  }
+
+  void AddDoctor() {
+    CLI::App& command =
+        AddCommand("doctor", "Check that rankmem can work here, and say how to fix what cannot",
+                   [this] { return Doctor(doctor_); });
+    AddAddress(command, "--aggregator", doctor_.aggregator,
+               "Try this one; by default RANKMEM_AGGREGATOR");
+    AddPath(command, "--python", doctor_.python,
+            "The job's; by default the one beside rankmem, or python3");
+    command.add_flag("--build-probe", doctor_.build_probe,
+                     "Compile the probe now, as for an image without a compiler");
   }
 
   void AddUsage() {
@@ -367,6 +408,9 @@ class CommandLine {
   std::string by_;
   size_t top_ = 15;
   std::optional<uint32_t> points_;
+  uint64_t first_step_ = 0;
+  TopOptions top_options_;
+  DoctorOptions doctor_;
   TreeOptions tree_;
   uint32_t steps_ = 1;
   DiffOptions diff_;

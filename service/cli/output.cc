@@ -40,14 +40,20 @@ absl::Status Print(const std::string& text) {
   return absl::InternalError(fmt::format("cannot write the output: {}", std::strerror(errno)));
 }
 
-absl::Status PrintJson(const google::protobuf::Message& message) {
+absl::StatusOr<std::string> ToJson(const google::protobuf::Message& message, bool indented) {
   google::protobuf::util::JsonPrintOptions options;
-  options.add_whitespace = true;
+  options.add_whitespace = indented;
   options.preserve_proto_field_names = true;
   PrintZerosToo(options);
   std::string json;
   const auto status = google::protobuf::util::MessageToJsonString(message, &json, options);
-  return status.ok() ? Print(json) : absl::InternalError(status.ToString());
+  if (!status.ok()) return absl::InternalError(status.ToString());
+  return json;
+}
+
+absl::Status PrintJson(const google::protobuf::Message& message) {
+  const absl::StatusOr<std::string> json = ToJson(message, /*indented=*/true);
+  return json.ok() ? Print(*json) : json.status();
 }
 
 }  // namespace rankmem::cli

@@ -33,6 +33,8 @@ Request RequestFor(const Query& query) {
   return request;
 }
 
+absl::StatusOr<std::string> ToJson(const google::protobuf::Message& message, bool indented);
+
 // These write to standard output, and fail if that does not take it all.
 absl::Status Print(const std::string& text);
 absl::Status PrintJson(const google::protobuf::Message& message);

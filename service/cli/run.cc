@@ -12,6 +12,7 @@
 #include "client/relay/relay.h"
 #include "proto/wire/settings.h"
 #include "service/cli/child.h"
+#include "service/cli/installation.h"
 #include "service/cli/local_aggregator.h"
 #include "service/cli/output.h"
 #include "service/cli/quantities.h"
@@ -69,19 +70,9 @@ std::string NameFor(const RunOptions& options) {
 
 // The variables that make every Python of the job record, once it imports torch.
 absl::StatusOr<std::map<std::string, std::string>> Injection() {
-  std::error_code error;
-  const fs::path executable = fs::read_symlink("/proc/self/exe", error);
-  const fs::path expected =
-      executable.parent_path().parent_path() / "share/rankmem/client/python/rankmem/_inject";
-  const std::string folder = fs::canonical(expected, error);
-  if (error) {
-    return absl::NotFoundError(
-        fmt::format("{} is missing; install rankmem again", expected.string()));
-  }
-  const std::string python_path = wire::Setting("PYTHONPATH");
-  std::map<std::string, std::string> variables = {
-      {"PYTHONPATH", python_path.empty() ? folder : folder + ":" + python_path}};
-  if (wire::Setting("RANKMEM_EXECUTABLE").empty()) variables["RANKMEM_EXECUTABLE"] = executable;
+  RANKMEM_ASSIGN_OR_RETURN(const fs::path folder, Installed("client/python/rankmem/_inject"));
+  std::map<std::string, std::string> variables = {{"PYTHONPATH", PythonPathWith(folder)}};
+  if (wire::Setting("RANKMEM_EXECUTABLE").empty()) variables["RANKMEM_EXECUTABLE"] = Executable();
   return variables;
 }
 

@@ -1,3 +1,4 @@
+#include <malloc.h>
 #include <spdlog/spdlog.h>
 
 #include <csignal>
@@ -10,6 +11,19 @@
 #include "service/rpc/server.h"
 
 namespace rankmem::cli {
+namespace {
+
+// Each step takes and frees some megabytes. By default, glibc would fetch those from the kernel
+// anew, and tidy up its small blocks before each.
+void TuneMalloc() {
+#ifdef __GLIBC__
+  mallopt(M_MMAP_THRESHOLD, 4 << 20);
+  mallopt(M_TRIM_THRESHOLD, 32 << 20);
+  mallopt(M_MXFAST, 0);
+#endif
+}
+
+}  // namespace
 
 absl::Status Serve(const ServeOptions& options) {
   // Before any thread starts, so that all inherit the mask and only sigwait sees the signals.
@@ -20,6 +34,7 @@ absl::Status Serve(const ServeOptions& options) {
   pthread_sigmask(SIG_BLOCK, &stop, nullptr);
   std::signal(SIGXFSZ, SIG_IGN);  // a limit on files is then an error like a full disk
   AllowManyOpenFiles();
+  TuneMalloc();
   spdlog::set_pattern("%Y-%m-%d %T %l: %v");
   spdlog::set_level(spdlog::level::info);
 

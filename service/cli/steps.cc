@@ -5,8 +5,9 @@
 
 namespace rankmem::cli {
 
-absl::Status ListSteps(const Query& query) {
+absl::Status ListSteps(const Query& query, uint64_t first_step) {
   auto request = RequestFor<v1::ListStepsRequest>(query);
+  request.set_first_step(first_step);
   if (query.step) {
     request.set_first_step(*query.step);
     request.set_last_step(*query.step);

@@ -6,17 +6,9 @@
 #include <algorithm>
 
 #include "proto/wire/protocol.h"
+#include "service/cli/text.h"
 
 namespace rankmem::cli {
-namespace {
-
-// fmt knows how wide a character is, and tells by the padding that it adds.
-size_t WidthOf(const std::string& text) {
-  const size_t room = 2 * text.size();
-  return room - (fmt::formatted_size("{:<{}}", text, room) - text.size());
-}
-
-}  // namespace
 
 void Table::AddRow(std::vector<std::string> cells) {
   cells.resize(columns_.size());

@@ -47,4 +47,21 @@ std::string Paragraph(const std::string& text, size_t indent) {
   return lines + '\n';
 }
 
+// fmt knows how wide a character is, and tells by the padding that it adds.
+size_t WidthOf(std::string_view text) {
+  const size_t room = 2 * text.size();
+  return room - (fmt::formatted_size("{:<{}}", text, room) - text.size());
+}
+
+std::string Clip(const std::string& text, size_t width) {
+  std::string line = wire::Printable(text);
+  if (WidthOf(line) <= width) return line;
+  const auto continues_character = [](unsigned char byte) { return byte >> 6U == 2; };
+  while (!line.empty() && WidthOf(line) >= width) {
+    while (continues_character(line.back())) line.pop_back();
+    line.pop_back();
+  }
+  return width == 0 ? "" : line + "…";
+}
+
 }  // namespace rankmem::cli

@@ -17,5 +17,9 @@ std::string Date(int64_t unix_ns);
 std::string Place(std::string_view file, uint32_t line);
 // `text` in printable lines that fit a terminal, each indented.
 std::string Paragraph(const std::string& text, size_t indent);
+// In a terminal's columns.
+size_t WidthOf(std::string_view text);
+// `text`, printable, and cut off with an ellipsis if it is wider.
+std::string Clip(const std::string& text, size_t width);
 
 }  // namespace rankmem::cli

@@ -34,6 +34,9 @@ std::string ProvenanceView(const v1::Step& step);
 // Empty if `failure` is.
 std::string FailureView(uint32_t rank, const v1::FailedAllocation& failure);
 
+// Such as `leak on rank 0 (cpu), 88.0 MiB`; no line of its own.
+std::string Headline(const v1::Finding& finding);
+
 // The problems, and then the savings.
 std::string DiagnosisView(const v1::DiagnoseResponse& diagnosis, size_t sites_of_a_saving);
 

@@ -80,7 +80,7 @@ class Player {
   State state_ = State::kAway;
   int pending_ = 0;  // operations
   bool broken_ = false;
-  bool answered_ = false;  // ever
+  bool answered_ = false;       // ever
   uint64_t last_sequence_ = 0;  // of the batch that ends the stream, once that is sent
   int64_t next_try_ns_ = 0;
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <utility>
+
 #include "aggregator/model/usage_parts.h"
 
 namespace rankmem::metrics {
@@ -16,6 +17,13 @@ struct Metric {
   const char* help;
   MetricType type = MetricType::Gauge;
 };
+
+// Of the aggregator.
+constexpr Metric kStoreBytes{"rankmem_store_bytes", "The size of the data directory's files."};
+constexpr Metric kDiskFree{"rankmem_disk_free_bytes", "What is free on the data directory's disk."};
+constexpr Metric kCpuSeconds{"process_cpu_seconds_total",
+                             "The CPU time that the aggregator has used.", MetricType::Counter};
+constexpr Metric kResident{"process_resident_memory_bytes", "The aggregator's resident memory."};
 
 // By run.
 constexpr Metric kAttempt{"rankmem_attempt", "How often the run has been started again."};
@@ -240,8 +248,12 @@ std::vector<uint32_t> FullestFirst(const LiveBoard::RunView& run) {
 }  // namespace
 
 std::vector<prometheus::MetricFamily> Describe(
-    const std::map<std::string, LiveBoard::RunView>& runs, Limits limits) {
+    const std::map<std::string, LiveBoard::RunView>& runs, const Vitals& vitals, Limits limits) {
   Scrape scrape;
+  scrape.Add(kStoreBytes, {}, vitals.store_bytes);
+  if (vitals.disk_free_bytes) scrape.Add(kDiskFree, {}, *vitals.disk_free_bytes);
+  scrape.Add(kCpuSeconds, {}, vitals.cpu_seconds);
+  if (vitals.resident_bytes) scrape.Add(kResident, {}, *vitals.resident_bytes);
   for (const auto& [name, run] : runs) {
     const Labels labels = {{"run", name}};
     AddRun(scrape, labels, run);

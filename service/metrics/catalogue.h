@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "aggregator/ingest/live_board.h"
+#include "service/metrics/vitals.h"
 
 namespace rankmem::metrics {
 
@@ -18,6 +19,6 @@ struct Limits {
 // Every metric that rankmem exports, for the runs of one reading of the board. Each is listed in
 // docs/metrics.md. A figure that is not known has no series.
 std::vector<prometheus::MetricFamily> Describe(
-    const std::map<std::string, LiveBoard::RunView>& runs, Limits limits);
+    const std::map<std::string, LiveBoard::RunView>& runs, const Vitals& vitals, Limits limits);
 
 }  // namespace rankmem::metrics

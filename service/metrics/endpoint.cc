@@ -1,42 +1,37 @@
 #include "service/metrics/endpoint.h"
 
-#include <absl/time/clock.h>
 #include <fmt/format.h>
 
-#include "service/metrics/catalogue.h"
+#include <utility>
 
 namespace rankmem::metrics {
 namespace {
 
 class Collector final : public prometheus::Collectable {
  public:
-  Collector(const LiveBoard& board, Limits limits) : board_(board), limits_(limits) {}
+  explicit Collector(Endpoint::Collect collect) : collect_(std::move(collect)) {}
 
-  std::vector<prometheus::MetricFamily> Collect() const override {
-    return Describe(board_.Read(absl::GetCurrentTimeNanos()), limits_);
-  }
+  std::vector<prometheus::MetricFamily> Collect() const override { return collect_(); }
 
  private:
-  const LiveBoard& board_;
-  Limits limits_;
+  Endpoint::Collect collect_;
 };
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Endpoint>> Endpoint::Start(const std::string& address,
-                                                          const LiveBoard& board, Limits limits,
+                                                          const Collect& collect,
                                                           const Accepts& accepts) {
   try {
-    return std::make_unique<Endpoint>(address, board, limits, accepts);
+    return std::make_unique<Endpoint>(address, collect, accepts);
   } catch (const std::exception& error) {
     return absl::UnavailableError(fmt::format(
         "cannot serve metrics on {}: {}; choose another --metrics-listen", address, error.what()));
   }
 }
 
-Endpoint::Endpoint(const std::string& address, const LiveBoard& board, Limits limits,
-                   const Accepts& accepts)
-    : collector_(std::make_shared<Collector>(board, limits)), exposer_(address) {
+Endpoint::Endpoint(const std::string& address, const Collect& collect, const Accepts& accepts)
+    : collector_(std::make_shared<Collector>(collect)), exposer_(address) {
   if (accepts) {
     exposer_.RegisterAuth([accepts](const std::string& /*user*/,
                                     const std::string& password) { return accepts(password); },

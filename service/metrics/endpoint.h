@@ -3,28 +3,29 @@
 #include <absl/status/statusor.h>
 #include <prometheus/collectable.h>
 #include <prometheus/exposer.h>
+#include <prometheus/metric_family.h>
 
 #include <functional>
 #include <memory>
 #include <string>
-
-#include "aggregator/ingest/live_board.h"
-#include "service/metrics/catalogue.h"
+#include <vector>
 
 namespace rankmem::metrics {
 
-// Serves /metrics over HTTP for as long as it lives. Each scrape builds its series from the board.
+// Serves /metrics over HTTP for as long as it lives.
 class Endpoint {
  public:
+  // Builds the series of one scrape, on any thread.
+  using Collect = std::function<std::vector<prometheus::MetricFamily>()>;
   // Judges the password of HTTP's basic authentication. If it is empty, none is asked for.
   using Accepts = std::function<bool(const std::string&)>;
 
-  // `address` is HOST:PORT. The board must outlive the endpoint.
+  // `address` is HOST:PORT.
   static absl::StatusOr<std::unique_ptr<Endpoint>> Start(const std::string& address,
-                                                         const LiveBoard& board, Limits limits,
+                                                         const Collect& collect,
                                                          const Accepts& accepts);
 
-  Endpoint(const std::string& address, const LiveBoard& board, Limits limits,
+  Endpoint(const std::string& address, const Collect& collect,
            const Accepts& accepts);  // throws
 
   int port() const { return exposer_.GetListeningPorts().at(0); }

@@ -36,6 +36,16 @@ absl::Status Upload(const wire::Target& target, const v1::Hello& hello,
               : absl::DataLossError(target.address + " ended the stream before it was stored");
 }
 
+absl::Status Knock(const wire::Target& target) {
+  const auto stub = v1::IngestService::NewStub(wire::Connect(target));
+  grpc::ClientContext context;
+  context.set_deadline(std::chrono::system_clock::now() + std::chrono::seconds(10));
+  wire::AddMetadata(context, target, "");
+  const auto call = stub->Ingest(&context);
+  call->WritesDone();
+  return ExplainFailure(target.address, call->Finish());
+}
+
 absl::StatusOr<v1::DeleteRunResponse> DeleteRun(const wire::Target& target,
                                                 const std::string& run) {
   grpc::ClientContext context;

@@ -18,6 +18,9 @@ absl::Status Upload(const wire::Target& target, const v1::Hello& hello,
                     std::span<const v1::Batch> batches,
                     absl::FunctionRef<void(double done)> progress);
 
+// Opens a stream and sends nothing, to see whether a rank would be let in.
+absl::Status Knock(const wire::Target& target);
+
 absl::StatusOr<v1::DeleteRunResponse> DeleteRun(const wire::Target& target, const std::string& run);
 
 }  // namespace rankmem::rpc

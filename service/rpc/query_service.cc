@@ -38,6 +38,12 @@ grpc::Status QueryService::CompareRanks(grpc::ServerContext* context,
   return Answer(query::CompareRanks, *context, *request, *response);
 }
 
+grpc::Status QueryService::GetHeatMap(grpc::ServerContext* context,
+                                      const v1::GetHeatMapRequest* request,
+                                      v1::GetHeatMapResponse* response) {
+  return Answer(query::GetHeatMap, *context, *request, *response);
+}
+
 grpc::Status QueryService::GetTimeline(grpc::ServerContext* context,
                                        const v1::GetTimelineRequest* request,
                                        v1::GetTimelineResponse* response) {

@@ -25,6 +25,8 @@ class QueryService final : public v1::QueryService::Service {
                          v1::ListStepsResponse* response) override;
   grpc::Status CompareRanks(grpc::ServerContext* context, const v1::CompareRanksRequest* request,
                             v1::CompareRanksResponse* response) override;
+  grpc::Status GetHeatMap(grpc::ServerContext* context, const v1::GetHeatMapRequest* request,
+                          v1::GetHeatMapResponse* response) override;
   grpc::Status GetTimeline(grpc::ServerContext* context, const v1::GetTimelineRequest* request,
                            v1::GetTimelineResponse* response) override;
   grpc::Status ExplainPeak(grpc::ServerContext* context, const v1::ExplainPeakRequest* request,

@@ -1,5 +1,6 @@
 #include "service/rpc/server.h"
 
+#include <absl/time/clock.h>
 #include <fmt/format.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/grpcpp.h>
@@ -9,6 +10,7 @@
 #include "aggregator/model/status_macros.h"
 #include "aggregator/store/data_directory.h"
 #include "proto/wire/protocol.h"
+#include "service/metrics/catalogue.h"
 #include "service/metrics/endpoint.h"
 #include "service/metrics/watcher.h"
 #include "service/rpc/address.h"
@@ -109,9 +111,12 @@ absl::Status Server::ServeMetrics(const ServerOptions& options) {
   }
   metrics::Limits limits;
   limits.ranks = options.metrics_ranks.value_or(limits.ranks);
-  RANKMEM_ASSIGN_OR_RETURN(
-      parts_->metrics,
-      metrics::Endpoint::Start(address.ToString(), parts_->board, limits, accepts));
+  const auto collect = [&board = parts_->board, directory = options.data_directory, limits] {
+    return metrics::Describe(board.Read(absl::GetCurrentTimeNanos()),
+                             metrics::ReadVitals(directory), limits);
+  };
+  RANKMEM_ASSIGN_OR_RETURN(parts_->metrics,
+                           metrics::Endpoint::Start(address.ToString(), collect, accepts));
   parts_->watcher.emplace(options.data_directory, parts_->board, options.thresholds);
   address.port = parts_->metrics->port();
   metrics_address_ = address.ToString();

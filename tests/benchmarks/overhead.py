@@ -103,7 +103,8 @@ def compare(workspace, shape, tools, rounds, device):
         seconds = take_turns(workers, steps, rounds)
     plain = seconds.pop("plain")
     print(
-        f"{shape}, {1000 * statistics.median(plain) / steps:.1f} ms a step: in all; in the median round"
+        f"{shape}, {1000 * statistics.median(plain) / steps:.1f} ms a step: "
+        "in all; in the median round"
     )
     for tool, own in seconds.items():
         median = statistics.median(a / b for a, b in zip(own, plain, strict=True))

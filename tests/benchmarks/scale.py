@@ -1,4 +1,4 @@
-"""Measures the aggregator under `rankmem replay`, which shares the machine with it. Loopback only."""
+"""Measures the aggregator under `rankmem replay`, on loopback and on the same cores."""
 
 import argparse
 import contextlib
@@ -18,7 +18,8 @@ TRAINING = """
     import sys, torch
 
     torch.set_num_threads(1)
-    layers = (torch.nn.TransformerEncoderLayer(16, 2, 64, batch_first=True) for _ in range(int(sys.argv[1])))
+    depth = int(sys.argv[1])
+    layers = (torch.nn.TransformerEncoderLayer(16, 2, 64, batch_first=True) for _ in range(depth))
     model = torch.nn.Sequential(*layers)
     optimizer = torch.optim.AdamW(model.parameters())
     for _ in range(10):
@@ -109,7 +110,8 @@ def growth(workspace, _arguments):
         seconds, report, query = cost_of(workspace, *size)
         base = base or (seconds, events_in(report))
         print(
-            f"{name:<7}{events_in(report) / base[1]:>5.1f} times the events,{seconds / base[0]:>5.1f} times the CPU; "
+            f"{name:<7}{events_in(report) / base[1]:>5.1f} times the events,"
+            f"{seconds / base[0]:>5.1f} times the CPU; "
             f"one step's comparison takes {1000 * query:.1f} ms"
         )
 
@@ -136,7 +138,8 @@ def wait_until_all_have_joined(aggregator, process, ranks):
 
 
 def percentiles(seconds):
-    return f"median {1000 * statistics.median(seconds):.0f} ms, p99 {1000 * statistics.quantiles(seconds, n=100, method='inclusive')[98]:.0f} ms"
+    worst = statistics.quantiles(seconds, n=100, method="inclusive")[98]
+    return f"median {1000 * statistics.median(seconds):.0f} ms, p99 {1000 * worst:.0f} ms"
 
 
 def watch(aggregator, process, seconds):
@@ -178,7 +181,8 @@ def restart(workspace, aggregator, ranks):
 
     wait_for(caught_up, 500)
     print(
-        f"after a SIGKILL, all have caught up in {time.monotonic() - start:.0f} s, with {megabytes(aggregator.process.pid, 'VmHWM'):.0f} MB at most"
+        f"after a SIGKILL, all have caught up in {time.monotonic() - start:.0f} s, "
+        f"with {megabytes(aggregator.process.pid, 'VmHWM'):.0f} MB at most"
     )
 
 

@@ -1,4 +1,4 @@
-"""Trains under one tool, and answers each number on standard input with the seconds that it took."""
+"""Trains under one tool, and answers each number on standard input with the time that it took."""
 
 import argparse
 import contextlib

@@ -7,8 +7,18 @@ from diagnose.predictions import check_prediction, steady_peak
 from harness import TESTS
 
 PROGRAM = TESTS / "programs/advised.py"
-BLOCKS = {"accumulated": "layers.*", "transformer": "layers.*", "gpt2": "transformer.h.*", "resnet": "*.*"}
-KINDS = ["duplicate_gradient_buckets", "optimizer_peak", "replicated_optimizer_state", "activation_checkpointing"]
+BLOCKS = {
+    "accumulated": "layers.*",
+    "transformer": "layers.*",
+    "gpt2": "transformer.h.*",
+    "resnet": "*.*",
+}
+KINDS = [
+    "duplicate_gradient_buckets",
+    "optimizer_peak",
+    "replicated_optimizer_state",
+    "activation_checkpointing",
+]
 # The peak is in the second batch's forward pass, where the first one's gradients are not yet views.
 USELESS = [("accumulated", "duplicate_gradient_buckets"), ("accumulated", "optimizer_peak")]
 USEFUL = [(model, kind) for model in BLOCKS for kind in KINDS if (model, kind) not in USELESS]

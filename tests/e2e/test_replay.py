@@ -45,7 +45,8 @@ def replay(workspace, run, *flags, **options):
 
 def skipped_steps(workspace, run):
     with contextlib.closing(sqlite3.connect(workspace.data / "rankmem.sqlite")) as store:
-        question = "SELECT count(*) FROM repeats, attempts, runs WHERE attempt = attempts.id AND run = runs.id AND name = ?"
+        question = """SELECT count(*) FROM repeats, attempts, runs
+                      WHERE attempt = attempts.id AND run = runs.id AND name = ?"""
         return store.execute(question, [run]).fetchone()[0]
 
 

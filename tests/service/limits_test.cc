@@ -42,7 +42,7 @@ TEST(SeriesLimitTest, AHugeRunTakesOnlyItsShareAndSaysHowManyRanksAreLeftOut) {
   std::map<std::string, LiveBoard::RunView> runs;
   for (uint32_t rank = 0; rank < 1000; ++rank) runs["huge"].ranks[rank];
   runs["small"].ranks[0];
-  const auto families = metrics::Describe(runs, {.series = 60});  // three for each rank
+  const auto families = metrics::Describe(runs, {}, {.series = 60});  // three for each rank
   const auto omitted =
       std::ranges::find(families, "rankmem_omitted_ranks", &prometheus::MetricFamily::name);
   EXPECT_EQ(omitted->metric.at(0).gauge.value, 990);
@@ -53,7 +53,7 @@ TEST(SeriesLimitTest, ALargeRunHasItsStatisticsAndOnlyItsFullestRanks) {
   std::map<std::string, LiveBoard::RunView> runs;
   for (uint32_t rank = 0; rank < 101; ++rank)
     runs["large"].ranks[rank].devices[1].recent_peak_bytes = (rank + 50) % 101;
-  const auto families = metrics::Describe(runs, {.ranks = 2});
+  const auto families = metrics::Describe(runs, {}, {.ranks = 2});
   const auto series_of = [&](const char* name, size_t label) {
     std::map<std::string, double> values;
     for (const auto& series :

@@ -31,7 +31,8 @@ std::vector<Point> Incidents(const Track& track, double ratio) {
     const uint64_t held_bytes = before.reserved_bytes;
     const bool would_have_fitted = held_bytes >= point.peak_bytes + Significant(ratio, held_bytes);
     // On a device that is mostly empty, a larger reserve does no harm.
-    const bool grew = gpu.has_capacity_bytes() && point.reserved_bytes > held_bytes && 2 * point.reserved_bytes > gpu.capacity_bytes();
+    const bool grew = gpu.has_capacity_bytes() && point.reserved_bytes > held_bytes &&
+                      2 * point.reserved_bytes > gpu.capacity_bytes();
     if (would_have_fitted && (grew || point.allocator_retries > before.allocator_retries))
       incidents.push_back(point);
   }

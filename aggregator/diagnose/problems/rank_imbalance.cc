@@ -59,7 +59,8 @@ void Advise(const std::vector<v1::Site>& excess, v1::Finding& finding) {
   const uint64_t trained = bytes["optimizer_state"] + bytes["gradient"] + bytes["communication"];
   const uint64_t weights = bytes["parameter"] + bytes["buffer"];
   if (excess.empty()) {
-    finding.set_advice("The lines have been thinned out; `rankmem compare` shows them for a later step.");
+    finding.set_advice(
+        "The lines have been thinned out; `rankmem compare` shows them for a later step.");
   } else if (bytes["unknown"] >= std::max(batch, trained + weights)) {
     finding.set_cause("extra_tensors");
     finding.set_advice(
@@ -90,7 +91,8 @@ std::optional<v1::Finding> Examine(Evidence& evidence, const Track& track, const
     return query::GroupBySite(evidence.PeakParts(of.rank, of.device, usual.step), evidence.sites());
   };
   const std::vector<v1::Site> usual_sites = sites_of(reference);
-  std::vector<v1::Site> excess = usual_sites.empty() ? usual_sites : query::ExcessBySite(sites_of(track), usual_sites);
+  std::vector<v1::Site> excess =
+      usual_sites.empty() ? usual_sites : query::ExcessBySite(sites_of(track), usual_sites);
   v1::Finding finding =
       NewFinding("rank_imbalance", track.rank, track.device, static_cast<uint64_t>(usual.bytes));
   if (earlier.BytesExplained("leak", track.rank, excess) > finding.bytes() / 2) return std::nullopt;

@@ -47,7 +47,8 @@ std::optional<Spike> FindSpike(const std::vector<v1::Step>& steps, double ratio)
 }
 
 // `highest`, and the steps around the first of those.
-std::vector<v1::Step> StepsAround(Evidence& evidence, const Track& track, std::span<const v1::Step> highest) {
+std::vector<v1::Step> StepsAround(Evidence& evidence, const Track& track,
+                                  std::span<const v1::Step> highest) {
   const uint64_t middle = highest[0].step();
   std::map<uint64_t, v1::Step> by_number;
   for (const v1::Step& step : highest) by_number[step.step()] = step;
@@ -69,7 +70,8 @@ std::vector<v1::Step> StepsAround(Evidence& evidence, const Track& track, std::s
 enum class Work : uint8_t { kTheSame, kEvaluation, kOther };
 
 // What the step did beyond the usual one. Nothing if their events have been thinned out.
-std::optional<Work> WorkOf(Evidence& evidence, const Track& track, const Spike& spike, const std::vector<PeakPart>& parts) {
+std::optional<Work> WorkOf(Evidence& evidence, const Track& track, const Spike& spike,
+                           const std::vector<PeakPart>& parts) {
   const std::optional<Segment> usual = evidence.LastSegment(track.rank, spike.usual.step());
   const std::optional<Segment> own = evidence.LastSegment(track.rank, spike.step.step());
   if (!usual || !own) return std::nullopt;
@@ -95,14 +97,19 @@ std::optional<Work> WorkOf(Evidence& evidence, const Track& track, const Spike& 
 std::optional<v1::Finding> Examine(Evidence& evidence, const Track& track,
                                    const std::vector<v1::Step>& highest) {
   const double ratio = evidence.thresholds().spike();
-  std::optional<Spike> spike = FindSpike(StepsAround(evidence, track, std::span(highest).first(1)), ratio);
+  std::optional<Spike> spike =
+      FindSpike(StepsAround(evidence, track, std::span(highest).first(1)), ratio);
   if (!spike) return std::nullopt;
   if (!evidence.LastSegment(track.rank, spike->usual.step())) spike->usual = track.latest;
-  const std::vector<PeakPart> parts = evidence.PeakParts(track.rank, track.device, spike->step.step());
+  const std::vector<PeakPart> parts =
+      evidence.PeakParts(track.rank, track.device, spike->step.step());
   const std::optional<Work> work = WorkOf(evidence, track, *spike, parts);
-  if (!work || work == Work::kEvaluation || spike->usual.peak_bytes() >= spike->step.peak_bytes()) return std::nullopt;
-  // The longest of a million batches is far above its neighbours, though not above the next longest.
-  if (work == Work::kTheSame && !FindSpike(StepsAround(evidence, track, highest), ratio)) return std::nullopt;
+  if (!work || work == Work::kEvaluation || spike->usual.peak_bytes() >= spike->step.peak_bytes())
+    return std::nullopt;
+  // The longest of a million batches is far above its neighbours, though not above the next
+  // longest.
+  if (work == Work::kTheSame && !FindSpike(StepsAround(evidence, track, highest), ratio))
+    return std::nullopt;
 
   v1::Finding finding = NewFinding("spike", track.rank, track.device,
                                    spike->step.peak_bytes() - spike->usual.peak_bytes());

@@ -44,7 +44,8 @@ std::optional<v1::Finding> ViewGradientsInBuckets(const Case& given) {
   const size_t delay = starts.empty() ? 0 : starts.back() - starts.front();
   std::vector<size_t> copied_at(step.allocations.size());
   for (size_t i = step.events.size(); i-- > 0;) {
-    if (step.events[i].kind == v1::EVENT_KIND_ROLE) copied_at[step.events[i].subject] = i + 1 + delay;
+    if (step.events[i].kind == v1::EVENT_KIND_ROLE)
+      copied_at[step.events[i].subject] = i + 1 + delay;
   }
   for (uint32_t index = 0; index < step.allocations.size(); ++index) {
     const Allocation& a = step.allocations[index];

@@ -14,11 +14,10 @@ from pathlib import Path
 
 import torch
 
+from rankmem._installation import SOURCE_ROOT
 from rankmem._notices import warn
 from rankmem._toolchain import TorchFlags, torch_flags
 
-# The folder that the probe's #include lines are relative to.
-_SOURCE_ROOT = Path(__file__).resolve().parents[3]
 _FOLDERS = ("client/ring", "client/probe")
 
 
@@ -26,20 +25,49 @@ class BuildError(Exception):
     """The probe cannot be built. The message says why, and what would help."""
 
 
+def cached_probe(flags: TorchFlags) -> Path | None:
+    """One with CUDA will do where CUDA's headers are gone, as in an image's last stage."""
+    names = dict.fromkeys(_name(flags, cuda) for cuda in (True, bool(flags.cuda_includes)))
+    places = (folder / name for name in names for folder in _cache_folders())
+    return next(
+        (path for path in places if os.path.exists(path) and _is_trusted(path.parent)), None
+    )
+
+
+def lacks_cuda(flags: TorchFlags, cached: Path | None) -> bool:
+    """Whether torch has CUDA, and the probe has to do without."""
+    if not torch.version.cuda or flags.cuda_includes:
+        return False
+    return cached is None or cached.name != _name(flags, with_cuda=True)
+
+
+def find_compiler() -> list[str]:
+    compiler = shlex.split(os.environ.get("CXX") or "c++")
+    if shutil.which(compiler[0]) is None:
+        raise BuildError(f"there is no C++ compiler ({compiler[0]}). Install g++, or set CXX")
+    return compiler
+
+
+def find_python_headers() -> Path:
+    folder = Path(sysconfig.get_path("include"))
+    if not (folder / "Python.h").exists():
+        raise BuildError(f"Python's headers are not in {folder}. Install python3-dev")
+    return folder
+
+
 def probe_library() -> Path:
     """Returns the compiled probe. Of processes that ask at once, one compiles and the rest wait."""
     flags = torch_flags()
-    if torch.version.cuda and not flags.cuda_includes:
+    cached = cached_probe(flags)
+    if lacks_cuda(flags, cached):
         warn("CUDA's headers were not found, so GPU memory is not recorded. Set CUDA_HOME")
-    name = f"probe-{_fingerprint(flags)}.so"
+    if cached is not None:
+        return cached
     folders = _cache_folders()
-    for folder in folders:
-        if (folder / name).exists() and _is_trusted(folder):
-            return folder / name
     writable = next((folder for folder in folders if _make_writable(folder)), None)
     if writable is None:
         raise BuildError(f"cannot write to {folders[0]}. Set RANKMEM_CACHE_DIR")
-    library = writable / name
+    library = writable / _name(flags, with_cuda=bool(flags.cuda_includes))
     with library.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not library.exists():
@@ -49,16 +77,16 @@ def probe_library() -> Path:
 
 
 def _sources(pattern: str) -> list[Path]:
-    return sorted(path for folder in _FOLDERS for path in (_SOURCE_ROOT / folder).glob(pattern))
+    return sorted(path for folder in _FOLDERS for path in (SOURCE_ROOT / folder).glob(pattern))
 
 
-def _fingerprint(flags: TorchFlags) -> str:
+def _name(flags: TorchFlags, with_cuda: bool) -> str:
     versions = (torch.__version__, torch.version.git_version, torch.version.cuda, sys.version)
-    target = (sysconfig.get_platform(), flags.definitions, bool(flags.cuda_includes))
+    target = (sysconfig.get_platform(), flags.definitions, with_cuda)
     digest = hashlib.sha256(repr((versions, target)).encode())
     for path in [*_sources("*.*"), Path(__file__)]:
         digest.update(path.read_bytes())
-    return digest.hexdigest()[:20]
+    return f"probe-{digest.hexdigest()[:20]}.so"
 
 
 def _cache_folders() -> list[Path]:
@@ -94,14 +122,9 @@ def _units(with_cuda: bool) -> list[list[Path]]:
 
 
 def _compile(flags: TorchFlags, library: Path) -> None:
-    compiler = shlex.split(os.environ.get("CXX") or "c++")
-    if shutil.which(compiler[0]) is None:
-        raise BuildError(f"there is no C++ compiler ({compiler[0]}). Install g++, or set CXX")
-    python_include = Path(sysconfig.get_path("include"))
-    if not (python_include / "Python.h").exists():
-        raise BuildError(f"Python's headers are not in {python_include}. Install python3-dev")
+    compiler, python_include = find_compiler(), find_python_headers()
     options = ["-std=c++20", "-O3", "-w", "-fPIC", "-fno-plt", "-fvisibility=hidden"]
-    options.append(f"-I{_SOURCE_ROOT}")
+    options.append(f"-I{SOURCE_ROOT}")
     options += [f"-D{definition}" for definition in flags.definitions]
     options += [f"-I{path}" for path in (*flags.includes, *flags.cuda_includes, python_include)]
     log = library.with_suffix(".log")
@@ -110,7 +133,7 @@ def _compile(flags: TorchFlags, library: Path) -> None:
 
         def compile_unit(sources: list[Path]) -> str:
             unit = Path(scratch, sources[0].name)
-            names = (source.relative_to(_SOURCE_ROOT) for source in sources)
+            names = (source.relative_to(SOURCE_ROOT) for source in sources)
             unit.write_text("".join(f'#include "{name}"\n' for name in names))
             _run([*compiler, *options, "-c", str(unit), "-o", f"{unit}.o"], log)
             return f"{unit}.o"

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import torch
 
+from rankmem._installation import executable
 from rankmem._notices import warn
 from rankmem._schedule import Schedule
 
@@ -26,7 +27,7 @@ class Options:
 def relay_command(
     options: Options, group: tuple[int, int] | None, *, late: bool, helper: bool
 ) -> list[str]:
-    command = [_executable(), "relay"]
+    command = [executable(), "relay"]
     flags = {"aggregator": options.aggregator, "run": options.run, "program": _program()}
     command += [f"--{flag}={value}" for flag, value in flags.items() if value]
     command += [f"--library-path={path}" for path in library_paths()]
@@ -54,12 +55,6 @@ def library_paths() -> list[str]:
     paths += [os.path.dirname(file) for file in (torch.__file__, __file__)]
     paths.append(os.environ.get("TORCHINDUCTOR_CACHE_DIR", ""))
     return sorted({path for path in paths if path})
-
-
-def _executable() -> str:
-    beside_python = Path(sysconfig.get_path("scripts"), "rankmem")
-    found = str(beside_python) if beside_python.exists() else "rankmem"
-    return os.environ.get("RANKMEM_EXECUTABLE") or found
 
 
 def _program() -> str:

@@ -86,7 +86,7 @@ TEST_F(RecoveryTest, AFullStoreAcknowledgesNothingAndLosesNothing) {
     rank.Allocate(1);
     rank.EndStep();
   }
-  ASSERT_TRUE(db().Script("PRAGMA max_page_count = 30").ok());
+  ASSERT_TRUE(db().Script("PRAGMA max_page_count = 1").ok());  // or as many as it has
   EXPECT_THAT(TryToPlay(rank), Fails(absl::StatusCode::kInternal, "full"));
   ASSERT_TRUE(db().Script("PRAGMA max_page_count = 100000").ok());
   Play(rank);

@@ -39,6 +39,39 @@ class QueryTest : public AggregatorTest {
   v1::ExplainPeakRequest explain_ = AboutTheRun<v1::ExplainPeakRequest>();
 };
 
+TEST_F(QueryTest, ACoarseHeatMapHidesNoPeakAndNamesItsRankAndStep) {
+  auto request = AboutTheRun<v1::GetHeatMapRequest>();
+  request.set_max_rows(2);
+  request.set_max_columns(2);
+  const auto cells = [&] {
+    std::vector<std::array<uint64_t, 3>> found;
+    const auto map = query::GetHeatMap(db(), request).value();
+    for (const v1::HeatMapCell& cell : map.cells()) {
+      EXPECT_EQ(Breakdown(cell.at_peak()).total(), cell.peak_bytes());
+      found.push_back({cell.rank(), cell.step(), cell.peak_bytes() / kMiB});
+    }
+    return found;
+  };
+  using Cell = std::array<uint64_t, 3>;
+  EXPECT_THAT(cells(), ElementsAre(Cell{0, 0, 6}, Cell{2, 1, 14}, Cell{0, 2, 6}, Cell{2, 2, 6}));
+  request.set_first_step(1);
+  request.set_last_step(1);
+  EXPECT_THAT(cells(), ElementsAre(Cell{0, 1, 6}, Cell{2, 1, 14}));
+  request.set_first_step(UINT64_MAX);
+  EXPECT_THAT(cells(), ElementsAre());
+}
+
+TEST_F(QueryTest, AHeatMapOfTooManyCellsIsRefused) {
+  ScriptedRank rank(0, 50'000);
+  rank.EndStep();
+  Play(rank);
+  auto request = AboutTheRun<v1::GetHeatMapRequest>();
+  EXPECT_EQ(query::GetHeatMap(db(), request).value().ranks_per_row(), 391);
+  request.set_max_rows(UINT32_MAX);
+  EXPECT_THAT(query::GetHeatMap(db(), request).status(),
+              Fails(StatusCode::kInvalidArgument, "max_rows"));
+}
+
 TEST_F(QueryTest, AComparisonTakesTheHighestStepAndExplainsItsOutlier) {
   const auto comparison = query::CompareRanks(db(), AboutTheRun<v1::CompareRanksRequest>()).value();
   EXPECT_EQ(comparison.step(), 1);

@@ -19,7 +19,7 @@ class RetentionTest : public AggregatorTest {
     ScriptedRank rank;
     rank.hello.set_run(name);
     for (uint64_t step = 0; step < kSteps; ++step) {
-      for (int i = 0; i < 500; ++i) rank.Free(rank.Allocate(1 + random() % 100'000));
+      for (int i = 0; i < 2000; ++i) rank.Free(rank.Allocate(1 + random() % 100'000));
       rank.Free(rank.Allocate(step == kRecord || step == kHighest ? step * 1'000'000 : 100'000));
       if (step == kTraced) rank.Free(rank.Operator(0, {}, 1));
       rank.EndStep();

@@ -6,6 +6,7 @@
 //   ACTION ADDRESS SIZE           a trace entry, named as in a snapshot file
 //   device INDEX                  that of the entries and statistics that follow
 //   statistics RESERVED ACTIVE RETRIES
+//   largest SIZE                  the largest free block
 //   communicator DEVICE BYTES STATE PARENT      for tests/doubles/nccl.cc; PARENT counts from 1
 //   step                          ends one, as the end of the input does
 
@@ -44,6 +45,11 @@ class Feeder {
         std::cin >> device_;
       } else if (word == "statistics") {
         FeedStatistics();
+      } else if (word == "largest") {
+        ring::ReadingRecord reading{.device = ring::CudaDevice(device_),
+                                    .gauge = ring::Gauge::kLargestFreeBlockBytes};
+        std::cin >> reading.value;
+        Report(reading);
       } else if (word == "communicator") {
         AddCommunicator();
       } else if (word == "step") {

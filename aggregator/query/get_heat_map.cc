@@ -1,0 +1,89 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <tuple>
+
+#include "aggregator/model/status_macros.h"
+#include "aggregator/query/queries.h"
+#include "aggregator/query/selection.h"
+
+namespace rankmem::query {
+namespace {
+
+constexpr uint32_t kDefaultRows = 128;
+constexpr uint32_t kDefaultColumns = 200;
+constexpr uint64_t kMaxCells = 40'000;  // which keeps the response below gRPC's usual 4 MiB
+
+uint64_t DivideUp(uint64_t count, uint64_t by) { return count / by + (count % by > 0 ? 1 : 0); }
+
+bool Outranks(const store::PeakRow& a, const store::PeakRow& b) {
+  return std::tie(b.bytes, a.step, a.rank, a.device) < std::tie(a.bytes, b.step, b.rank, b.device);
+}
+
+absl::Status AddCell(store::Database& db, int64_t attempt, const store::PeakRow& peak,
+                     v1::GetHeatMapResponse& response) {
+  RANKMEM_ASSIGN_OR_RETURN(const auto rows,
+                           store::ReadSteps(db, {.attempt = attempt,
+                                                 .first_step = peak.step,
+                                                 .last_step = peak.step,
+                                                 .rank = peak.rank,
+                                                 .devices = {peak.device, peak.device}}));
+  for (const store::StepRow& row : rows) {
+    v1::HeatMapCell& cell = *response.add_cells();
+    cell.set_rank(peak.rank);
+    cell.set_step(peak.step);
+    cell.set_device(row.summary.device());
+    cell.set_peak_bytes(peak.bytes);
+    *cell.mutable_at_peak() = row.summary.at_peak();
+    cell.set_complete(row.summary.complete());
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<v1::GetHeatMapResponse> GetHeatMap(store::Database& db,
+                                                  const v1::GetHeatMapRequest& request) {
+  RANKMEM_ASSIGN_OR_RETURN(const Selection selection, Select(db, WantedBy(request)));
+  const store::StepFilter filter{
+      .attempt = selection.attempt.id,
+      .first_step = request.first_step(),
+      .last_step = request.has_last_step() ? request.last_step() : store::kLastStep,
+      .devices = selection.devices};
+  RANKMEM_ASSIGN_OR_RETURN(const auto range, store::FindStepRange(db, filter));
+  const auto [first, last] = range.value_or(std::pair(filter.first_step, filter.first_step));
+  const uint64_t ranks = selection.attempt.world_size;
+  const uint64_t steps = last - first + 1;
+  const uint64_t ranks_per_row =
+      DivideUp(ranks, request.max_rows() > 0 ? request.max_rows() : kDefaultRows);
+  const uint64_t steps_per_column =
+      DivideUp(steps, request.max_columns() > 0 ? request.max_columns() : kDefaultColumns);
+  const uint64_t rows = DivideUp(ranks, ranks_per_row);
+  const uint64_t columns = DivideUp(steps, steps_per_column);
+  if (rows * columns > kMaxCells) {
+    return absl::InvalidArgumentError(
+        fmt::format("{} rows by {} columns are more than {} cells; lower max_rows or max_columns",
+                    rows, columns, kMaxCells));
+  }
+
+  v1::GetHeatMapResponse response;
+  response.set_run(request.run());
+  response.set_attempt(selection.attempt.number);
+  response.set_world_size(ranks);
+  response.set_first_step(first);
+  response.set_last_step(last);
+  response.set_ranks_per_row(ranks_per_row);
+  response.set_steps_per_column(steps_per_column);
+  std::vector<std::optional<store::PeakRow>> grid(rows * columns);
+  RANKMEM_RETURN_IF_ERROR(store::VisitPeaks(db, filter, [&](const store::PeakRow& peak) {
+    auto& cell = grid.at((peak.step - response.first_step()) / steps_per_column * rows +
+                         peak.rank / ranks_per_row);
+    if (!cell || Outranks(peak, *cell)) cell = peak;
+  }));
+  for (const auto& cell : grid) {
+    if (cell) RANKMEM_RETURN_IF_ERROR(AddCell(db, selection.attempt.id, *cell, response));
+  }
+  return response;
+}
+
+}  // namespace rankmem::query

@@ -1,0 +1,174 @@
+"""The checks of `rankmem doctor` that are about the job's Python. It exits with 1 if one fails."""
+
+import ctypes
+import os
+import platform
+import subprocess
+import sys
+from collections.abc import Iterator
+from typing import Literal
+
+# A failure keeps rankmem from working. A note says what it will not know.
+Finding = tuple[Literal["ok", "note", "FAIL"], str, str]
+
+_PYTHONS = ((3, 11), (3, 14))
+_OLDEST_TORCH = (2, 8)
+_NCCL_WITH_STATISTICS = (2, 29, 7)
+_CXX20 = "#include <ranges>\n#include <span>\nstatic_assert(std::ranges::range<std::span<int>>);"
+
+
+def _compiler() -> Finding:
+    from rankmem._build import BuildError, find_compiler
+
+    try:
+        command = find_compiler()
+    except BuildError as error:
+        return "FAIL", "compiler", str(error)
+    trial = [*command, "-std=c++20", "-fsyntax-only", "-xc++", "-"]
+    if subprocess.run(trial, input=_CXX20, capture_output=True, text=True).returncode != 0:
+        return (
+            "FAIL",
+            "compiler",
+            f"{command[0]} lacks C++20. Install g++ 12 or conda-forge's cxx-compiler, and set CXX",
+        )
+    version = subprocess.run([*command, "--version"], capture_output=True, text=True).stdout
+    return "ok", "compiler", version.partition("\n")[0]
+
+
+def _headers(torch_includes: list[str]) -> Finding:
+    from rankmem._build import BuildError, find_python_headers
+
+    if not os.path.isdir(os.path.join(torch_includes[0], "c10")):
+        return (
+            "FAIL",
+            "headers",
+            f"torch's headers are not in {torch_includes[0]}. Install torch again",
+        )
+    try:
+        find_python_headers()
+    except BuildError as error:
+        return "FAIL", "headers", str(error)
+    return "ok", "headers", "those of Python and torch are there"
+
+
+def _probe(build: bool) -> Iterator[Finding]:
+    from rankmem._build import BuildError, cached_probe, probe_library
+    from rankmem._toolchain import torch_flags
+
+    flags = torch_flags()
+    library = cached_probe(flags)
+    tools = [_compiler(), _headers(flags.includes)]
+    for verdict, subject, text in tools:
+        needless = verdict == "FAIL" and library is not None
+        yield (
+            ("note", subject, f"not needed until torch or Python changes: {text}")
+            if needless
+            else (verdict, subject, text)
+        )
+    if library is None and (not build or any(verdict == "FAIL" for verdict, _, _ in tools)):
+        yield (
+            "note",
+            "probe",
+            "not compiled yet. The first run does that, and so does --build-probe",
+        )
+        return
+    try:
+        library = probe_library()
+        ctypes.CDLL(str(library))
+    except BuildError as error:
+        yield "FAIL", "probe", str(error)
+    except OSError as error:
+        yield "FAIL", "probe", f"{error}. Delete it, and compile it again with --build-probe"
+    else:
+        yield "ok", "probe", str(library)
+
+
+def _gpu() -> Iterator[Finding]:
+    import torch
+
+    from rankmem._build import cached_probe, lacks_cuda
+    from rankmem._toolchain import torch_flags
+
+    if not torch.version.cuda:
+        yield "note", "CUDA", "this torch has none, so only the CPU is recorded"
+        return
+    flags = torch_flags()
+    gpus = torch.cuda.device_count()
+    if lacks_cuda(flags, cached_probe(flags)):
+        yield "FAIL", "CUDA", "its headers were not found, so GPUs are not recorded. Set CUDA_HOME"
+    elif torch.cuda.get_allocator_backend() != "native":
+        yield (
+            "note",
+            "CUDA",
+            "this allocator gives only totals. Take `backend:` out of PYTORCH_CUDA_ALLOC_CONF",
+        )
+    else:
+        yield "ok", "CUDA", f"{torch.version.cuda}, with {gpus or 'no'} GPU{'s' * (gpus > 1)} here"
+    if gpus:
+        try:
+            ctypes.CDLL("libnvidia-ml.so.1")
+        except OSError:
+            yield (
+                "note",
+                "NVML",
+                "it does not load, so capacity is not known. "
+                "In a container, add `utility` to NVIDIA_DRIVER_CAPABILITIES",
+            )
+    yield _nccl()
+
+
+def _nccl() -> Finding:
+    import torch.distributed
+
+    if not (torch.distributed.is_available() and torch.distributed.is_nccl_available()):
+        return "note", "NCCL", "this torch has none"
+    version = tuple(torch.cuda.nccl.version()[:3])  # type: ignore[no-untyped-call]
+    name = ".".join(map(str, version))
+    if version < _NCCL_WITH_STATISTICS:
+        return (
+            "note",
+            "NCCL",
+            f"{name} does not tell its share of a GPU. A torch with 2.29.7 or later does",
+        )
+    if os.environ.get("NCCL_CUMEM_ENABLE") == "0":
+        return "note", "NCCL", "its share of a GPU is not known while NCCL_CUMEM_ENABLE is 0"
+    return "ok", "NCCL", name
+
+
+def _examine(build: bool) -> Iterator[Finding]:
+    python = f"{platform.python_version()} at {sys.executable}"
+    oldest, newest = _PYTHONS
+    if (
+        platform.python_implementation() != "CPython"
+        or not oldest <= sys.version_info[:2] <= newest
+    ):
+        yield (
+            "FAIL",
+            "python",
+            f"{python} is not CPython 3.11 to 3.14. Name the job's with --python",
+        )
+        return
+    yield "ok", "python", python
+    try:
+        import torch
+    except (ImportError, OSError) as error:
+        yield "FAIL", "torch", f"{error}. Install it, or name the job's Python with --python"
+        return
+    if tuple(map(int, torch.__version__.split(".")[:2])) < _OLDEST_TORCH:
+        yield "FAIL", "torch", f"{torch.__version__} is too old. Install 2.8 or later"
+        return
+    yield "ok", "torch", torch.__version__
+    yield from _probe(build)
+    yield from _gpu()
+
+
+def main() -> int:
+    failed = False
+    for verdict, subject, text in _examine(build="--build-probe" in sys.argv):
+        print(f"{verdict:<6}{subject:<12}{text}", flush=True)
+        failed |= verdict == "FAIL"
+    return int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

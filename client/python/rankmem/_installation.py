@@ -1,0 +1,27 @@
+"""Finds the parts of rankmem that are not Python. A wheel has them within the package."""
+
+import os
+import signal
+import sys
+import sysconfig
+from pathlib import Path
+
+_PACKAGE = Path(__file__).resolve().parent
+_NATIVE = _PACKAGE / "_native"
+
+# The folder that the probe's #include lines are relative to.
+SOURCE_ROOT = _NATIVE / "share/rankmem" if _NATIVE.exists() else _PACKAGE.parents[2]
+
+
+def executable() -> str:
+    places = (_NATIVE / "bin/rankmem", Path(sysconfig.get_path("scripts"), "rankmem"))
+    found = next((str(place) for place in places if place.exists()), "rankmem")
+    return os.environ.get("RANKMEM_EXECUTABLE") or found
+
+
+def main() -> None:
+    """The `rankmem` command of a wheel."""
+    # Python ignores these, which the user's job would inherit.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    os.execv(_NATIVE / "bin/rankmem", sys.argv)

@@ -1,0 +1,253 @@
+"""Asks about runs, and returns plain records. It needs neither torch nor gRPC's Python package.
+
+    from rankmem.query import Client
+
+    client = Client()
+    frame = pandas.DataFrame(client.steps("demo"))
+
+The fields have the names and meanings of `proto/rankmem/v1`. Where a call needs one rank or step
+and none is named, it takes the one with the highest peak.
+"""
+
+import dataclasses
+import json
+import os
+import subprocess
+import types
+import typing
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from rankmem._installation import executable
+
+__all__ = [
+    "Client",
+    "Comparison",
+    "Diagnosis",
+    "Finding",
+    "Outlier",
+    "Peak",
+    "QueryError",
+    "Run",
+    "Site",
+    "Spread",
+    "Step",
+]
+
+
+class QueryError(Exception):
+    """A query has failed. The message names the cause and the remedy."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run:
+    name: str
+    attempt: int
+    world_size: int
+    ranks: int
+    running_ranks: int
+    steps: int
+    peak_bytes: int
+    start_time_ns: int
+    lost_events: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step:
+    """One step of one rank on one device."""
+
+    attempt: int
+    rank: int
+    step: int
+    device: str
+    host: str
+    peak_bytes: int
+    end_bytes: int
+    reserved_bytes: int | None
+    at_peak: dict[str, int]
+    at_end: dict[str, int]
+    phase_peaks: dict[str, int]
+    complete: bool
+    finished: bool
+    start_time_ns: int
+    end_time_ns: int
+
+    def metrics(self, prefix: str = "memory/") -> dict[str, int]:
+        """The sizes in one flat dictionary, as experiment trackers take them."""
+        sizes = {
+            "peak": self.peak_bytes,
+            "end": self.end_bytes,
+            "reserved": self.reserved_bytes,
+            **self.at_peak,
+        }
+        return {f"{prefix}{name}_bytes": size for name, size in sizes.items() if size is not None}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Site:
+    bytes: int
+    category: str
+    file: str
+    line: int
+    function: str
+    module: str
+    op: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Peak:
+    step: Step
+    sites: list[Site]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spread:
+    min_bytes: int
+    median_bytes: int
+    max_bytes: int
+    spread_bytes: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outlier:
+    rank: int
+    reference_rank: int
+    excess_bytes: int
+    categories: dict[str, int]
+    sites: list[Site]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison:
+    step: int
+    ranks: list[Step]
+    spread: Spread
+    outliers: list[Outlier]
+    missing_ranks: list[int]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    kind: str
+    cause: str
+    ranks: list[int]
+    device: str
+    bytes: int
+    summary: str
+    advice: str
+    sites: list[Site]
+    step: int | None
+    bytes_per_step: int | None
+    steps_left: int | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Diagnosis:
+    problems: list[Finding]
+    savings: list[Finding]
+
+
+class Client:
+    """Asks an aggregator (HOST:PORT) or reads a data directory; with neither, the default one.
+
+    Tokens and TLS come from the same variables as for the command line. Each call starts that
+    once, and raises QueryError if it fails.
+    """
+
+    def __init__(
+        self, aggregator: str | None = None, *, data_dir: str | os.PathLike[str] | None = None
+    ) -> None:
+        if aggregator is not None and data_dir is not None:
+            raise ValueError("name an aggregator or a data_dir, not both")
+        self._source = {"aggregator": aggregator, "data_dir": data_dir and os.fspath(data_dir)}
+
+    def runs(self) -> list[Run]:
+        """Newest first."""
+        return _read(list[Run], self._ask("runs")["runs"])
+
+    def steps(
+        self,
+        run: str,
+        *,
+        rank: int | None = None,
+        first_step: int | None = None,
+        device: str | None = None,
+        attempt: int | None = None,
+    ) -> list[Step]:
+        """In the order of step, rank and device. A rank's last one is not `finished`."""
+        answer = self._ask(
+            "steps", run, rank=rank, first_step=first_step, device=device, attempt=attempt
+        )
+        return _read(list[Step], answer["steps"])
+
+    def compare(
+        self,
+        run: str,
+        *,
+        step: int | None = None,
+        device: str | None = None,
+        attempt: int | None = None,
+    ) -> Comparison:
+        """The ranks of one step, and the lines that make some stand out."""
+        return _read(
+            Comparison, self._ask("compare", run, step=step, device=device, attempt=attempt)
+        )
+
+    def peak(
+        self,
+        run: str,
+        *,
+        rank: int | None = None,
+        step: int | None = None,
+        device: str | None = None,
+        attempt: int | None = None,
+    ) -> Peak:
+        """What one peak consisted of, largest first."""
+        return _read(
+            Peak,
+            self._ask("peak", run, by="site", rank=rank, step=step, device=device, attempt=attempt),
+        )
+
+    def diagnose(self, run: str, *, attempt: int | None = None) -> Diagnosis:
+        return _read(Diagnosis, self._ask("diagnose", run, attempt=attempt))
+
+    def _ask(self, command: str, *names: str, **options: object) -> Any:
+        chosen = {
+            name: value for name, value in {**self._source, **options}.items() if value is not None
+        }
+        flags = [
+            word
+            for name, value in chosen.items()
+            for word in (f"--{name.replace('_', '-')}", str(value))
+        ]
+        words = [executable(), command, "--json", *flags, *(["--", *names] if names else [])]
+        try:
+            result = subprocess.run(words, stdin=subprocess.DEVNULL, capture_output=True)
+        except OSError as error:
+            raise QueryError(f"{error}; put rankmem on PATH, or set RANKMEM_EXECUTABLE") from error
+        if result.returncode != 0:
+            message = result.stderr.decode(errors="replace").strip().removeprefix("rankmem: ")
+            raise QueryError(message or f"rankmem ended with status {result.returncode}")
+        return json.loads(result.stdout)
+
+
+_Record = TypeVar("_Record")
+
+
+def _read(kind: type[_Record], value: Any) -> _Record:
+    return typing.cast(_Record, _convert(kind, value))
+
+
+def _convert(kind: Any, value: Any) -> Any:
+    """From Protobuf's JSON, which has 64-bit numbers as strings, and leaves out what is absent."""
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if origin is types.UnionType:
+        return None if value is None else _convert(arguments[0], value)
+    if origin is list:
+        return [_convert(arguments[0], item) for item in value]
+    if origin is dict:
+        return {name: int(size) for name, size in (value or {}).items()}
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
+        fields = dataclasses.fields(kind)
+        return kind(**{field.name: _convert(field.type, value.get(field.name)) for field in fields})
+    return kind(value)

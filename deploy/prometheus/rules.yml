@@ -1,0 +1,69 @@
+# Each alert has its section in docs/alerts.md. A run's series outlast it by five minutes, so those
+# that ask for action are only about runs that are live.
+groups:
+  - name: rankmem
+    rules:
+      - record: run:rankmem_connected_ranks:live
+        expr: sum by (run) (rankmem_connected_ranks) > 0
+      - record: run:rankmem_seconds_left:min
+        expr: min by (run) (rankmem_steps_left) * max by (run) (rankmem_step_duration_seconds)
+      - record: run:rankmem_headroom_per_limit:min
+        expr: min by (run) (rankmem_headroom_bytes / rankmem_limit_bytes)
+      - record: run:rankmem_events:rate5m
+        expr: sum by (run) (rate(rankmem_run_events_total[5m]))
+
+      - alert: RankmemOutOfMemorySoon
+        expr: run:rankmem_seconds_left:min < 3600 and run:rankmem_connected_ranks:live
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Run {{ $labels.run }} will be out of memory in {{ $value | humanizeDuration }}.
+          runbook: docs/alerts.md#rankmemoutofmemorysoon
+
+      - alert: RankmemLittleHeadroom
+        expr: run:rankmem_headroom_per_limit:min < 0.02 and run:rankmem_connected_ranks:live
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A rank of run {{ $labels.run }} has {{ $value | humanizePercentage }} of its memory to spare.
+          runbook: docs/alerts.md#rankmemlittleheadroom
+
+      - alert: RankmemLeak
+        expr: sum by (run) (rankmem_problems{kind=~"leak|host_growth"}) > 0 and run:rankmem_connected_ranks:live
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The memory of run {{ $labels.run }} grows from step to step.
+          runbook: docs/alerts.md#rankmemleak
+
+      - alert: RankmemImbalance
+        expr: sum by (run) (rankmem_problems{kind="rank_imbalance"}) > 0 and run:rankmem_connected_ranks:live
+        for: 10m
+        labels: {severity: info}
+        annotations:
+          summary: Some ranks of run {{ $labels.run }} need more memory than the others.
+          runbook: docs/alerts.md#rankmemimbalance
+
+      # Those that are not connected; or else those that are, and send nothing while others do.
+      - alert: RankmemSilentRank
+        expr: |
+          max by (run) (rankmem_world_size) - run:rankmem_connected_ranks:live > 0
+          or
+          count by (run) (rate(rankmem_events_total[5m]) == 0)
+            and run:rankmem_events:rate5m > 0 and run:rankmem_connected_ranks:live
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Nothing comes from {{ $value }} of the ranks of run {{ $labels.run }}.
+          runbook: docs/alerts.md#rankmemsilentrank
+
+      # A run may have lost some before its first scrape.
+      - alert: RankmemLostEvents
+        expr: |
+          sum by (run) (increase(rankmem_run_lost_events_total[10m])) > 0
+          or
+          sum by (run) (rankmem_run_lost_events_total unless rankmem_run_lost_events_total offset 10m) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Run {{ $labels.run }} has lost events, so some of its steps are not exact.
+          runbook: docs/alerts.md#rankmemlostevents

@@ -1,0 +1,35 @@
+// Where this executable and its files are. An installation can be moved as a whole.
+#pragma once
+
+#include <absl/status/statusor.h>
+#include <fmt/format.h>
+
+#include <filesystem>
+#include <string>
+
+#include "proto/wire/settings.h"
+
+namespace rankmem::cli {
+
+inline std::filesystem::path Executable() {
+  std::error_code ignored;
+  return std::filesystem::read_symlink("/proc/self/exe", ignored);
+}
+
+// A file or folder in share/rankmem.
+inline absl::StatusOr<std::filesystem::path> Installed(const std::filesystem::path& name) {
+  std::error_code error;
+  const auto expected = Executable().parent_path().parent_path() / "share/rankmem" / name;
+  std::filesystem::path path = std::filesystem::canonical(expected, error);
+  if (!error) return path;
+  return absl::NotFoundError(
+      fmt::format("{} is missing; install rankmem again", expected.string()));
+}
+
+// A value for PYTHONPATH that has `folder` before all that it has now.
+inline std::string PythonPathWith(const std::string& folder) {
+  const std::string others = wire::Setting("PYTHONPATH");
+  return others.empty() ? folder : folder + ":" + others;
+}
+
+}  // namespace rankmem::cli

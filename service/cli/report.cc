@@ -1,0 +1,170 @@
+// Gathers the answers that a report shows, and puts them into the page of service/report.
+
+#include <absl/strings/escaping.h>
+#include <absl/strings/str_replace.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <zlib.h>
+
+#include <fstream>
+#include <set>
+#include <sstream>
+
+#include "aggregator/model/status_macros.h"
+#include "service/cli/colours.h"
+#include "service/cli/installation.h"
+#include "service/cli/output.h"
+#include "service/cli/output_file.h"
+#include "service/cli/quantities.h"
+
+namespace rankmem::cli {
+namespace {
+
+// With the plotting library and the heat map, these keep a report below 10 MB.
+constexpr size_t kMaxDetails = 160;
+constexpr size_t kMaxDataBytes = 4'500'000;
+constexpr uint32_t kPoints = 500;
+constexpr int kExplainedOutliers = 4;
+
+using RankStep = std::pair<uint32_t, uint64_t>;
+
+absl::StatusOr<std::string> ReadAsset(const char* name) {
+  RANKMEM_ASSIGN_OR_RETURN(const auto path, Installed(std::filesystem::path("report") / name));
+  std::ostringstream text;
+  if (text << std::ifstream(path).rdbuf()) return text.str();
+  return absl::NotFoundError(fmt::format("cannot read {}; install rankmem again", path.string()));
+}
+
+// An element with a JSON object of `answers`. It is deflated and in Base64, so that nothing in it
+// can be markup.
+absl::StatusOr<std::string> Pack(
+    const std::string& id, const std::map<std::string, const google::protobuf::Message*>& answers) {
+  std::vector<std::string> members;
+  for (const auto& [name, answer] : answers) {
+    RANKMEM_ASSIGN_OR_RETURN(const std::string json, ToJson(*answer, /*indented=*/false));
+    members.push_back(fmt::format(R"("{}":{})", name, json));
+  }
+  const std::string object = fmt::format("{{{}}}", fmt::join(members, ","));
+  uLongf size = compressBound(object.size());
+  std::string packed(size, '\0');
+  if (compress(reinterpret_cast<Bytef*>(packed.data()), &size,
+               reinterpret_cast<const Bytef*>(object.data()), object.size()) != Z_OK)
+    return absl::InternalError("cannot compress the report");
+  packed.resize(size);
+  return fmt::format("<script type=\"text/plain\" id=\"{}\">{}</script>\n", id,
+                     absl::Base64Escape(packed));
+}
+
+// The peaks that a reader is likeliest to open, first to last.
+std::vector<RankStep> Interesting(const v1::Step& opening,
+                                  const v1::CompareRanksResponse& comparison,
+                                  const v1::DiagnoseResponse& diagnosis,
+                                  const v1::GetHeatMapResponse& map) {
+  std::vector<RankStep> wanted = {{opening.rank(), opening.step()}};
+  const auto usual = std::ranges::find_if(comparison.ranks(), [&](const v1::Step& rank) {
+    return rank.peak_bytes() == comparison.spread().median_bytes() && rank.rank() != opening.rank();
+  });
+  if (usual != comparison.ranks().end()) wanted.emplace_back(usual->rank(), comparison.step());
+  for (int i = 0; i < std::min(comparison.outliers_size(), kExplainedOutliers); ++i)
+    wanted.emplace_back(comparison.outliers(i).rank(), comparison.step());
+  for (const v1::Finding& problem : diagnosis.problems()) {
+    if (problem.has_step() && !problem.ranks().empty())
+      wanted.emplace_back(problem.ranks(0), problem.step());
+  }
+  // The highest cell of each column, in ever closer strides back from the last; then the rest.
+  std::map<uint64_t, const v1::HeatMapCell*> highest;
+  for (const v1::HeatMapCell& cell : map.cells()) {
+    const v1::HeatMapCell*& known =
+        highest[(map.last_step() - map.first_step()) / map.steps_per_column() -
+                (cell.step() - map.first_step()) / map.steps_per_column()];
+    if (!known || cell.peak_bytes() > known->peak_bytes()) known = &cell;
+  }
+  for (uint64_t stride = 64; stride > 0; stride /= 2) {
+    for (const auto& [distance, cell] : highest) {
+      if (distance % stride == 0) wanted.emplace_back(cell->rank(), cell->step());
+    }
+  }
+  for (const v1::HeatMapCell& cell : map.cells()) wanted.emplace_back(cell.rank(), cell.step());
+  return wanted;
+}
+
+// Empty if the step has been thinned out. Its timeline may go before its sites do.
+absl::StatusOr<std::string> PackDetail(rpc::QueryClient& client, Query query, RankStep which) {
+  std::tie(query.rank, query.step) = which;
+  const auto peak = client.Call(&Stub::ExplainPeak, RequestFor<v1::ExplainPeakRequest>(query));
+  if (absl::IsNotFound(peak.status())) return "";
+  RANKMEM_RETURN_IF_ERROR(peak.status());
+  query.device = peak->step().device() == "unknown" ? "" : peak->step().device();
+  auto request = RequestFor<v1::GetTimelineRequest>(query);
+  request.set_max_points(kPoints);
+  auto timeline = client.Call(&Stub::GetTimeline, request);
+  if (absl::IsNotFound(timeline.status()) || absl::IsResourceExhausted(timeline.status()))
+    timeline = v1::GetTimelineResponse();
+  RANKMEM_RETURN_IF_ERROR(timeline.status());
+  return Pack(fmt::format("detail-{}-{}", which.first, which.second),
+              {{"peak", &*peak}, {"timeline", &*timeline}});
+}
+
+absl::StatusOr<std::string> PackData(Query query) {
+  rpc::QueryClient client = Connect(query.source);
+  auto highest = RequestFor<v1::ExplainPeakRequest>(query);
+  highest.set_by(v1::GROUPING_CATEGORY);
+  RANKMEM_ASSIGN_OR_RETURN(const auto opening, client.Call(&Stub::ExplainPeak, highest));
+  // A live run goes on, and may even start again, while it is read.
+  query.attempt = opening.step().attempt();
+  query.step = opening.step().step();
+  RANKMEM_ASSIGN_OR_RETURN(
+      const auto comparison,
+      client.Call(&Stub::CompareRanks, RequestFor<v1::CompareRanksRequest>(query)));
+  RANKMEM_ASSIGN_OR_RETURN(
+      const auto map, client.Call(&Stub::GetHeatMap, RequestFor<v1::GetHeatMapRequest>(query)));
+  auto question = RequestFor<v1::DiagnoseRequest>(query);
+  RANKMEM_ASSIGN_OR_RETURN(*question.mutable_thresholds(), ThresholdsFrom({}));
+  RANKMEM_ASSIGN_OR_RETURN(const auto diagnosis, client.Call(&Stub::Diagnose, question));
+
+  RANKMEM_ASSIGN_OR_RETURN(std::string data, Pack("overview", {{"opening", &opening.step()},
+                                                               {"comparison", &comparison},
+                                                               {"diagnosis", &diagnosis},
+                                                               {"map", &map}}));
+  std::set<RankStep> tried;
+  for (const RankStep& which : Interesting(opening.step(), comparison, diagnosis, map)) {
+    if (!tried.insert(which).second) continue;
+    RANKMEM_ASSIGN_OR_RETURN(const std::string detail, PackDetail(client, query, which));
+    if (tried.size() > kMaxDetails ||
+        (tried.size() > 1 && data.size() + detail.size() > kMaxDataBytes))
+      break;
+    data += detail;
+  }
+  return data;
+}
+
+std::string ColourVariables() {
+  std::string css;
+  for (const Category category : kCategories)
+    css += fmt::format("--{}: #{:06x}; ", NameOf(category),
+                       kCategoryColours[static_cast<size_t>(category)]);
+  return ":root { " + css + "}\n";
+}
+
+}  // namespace
+
+absl::Status Report(const Query& query, const std::string& path) {
+  RANKMEM_ASSIGN_OR_RETURN(const std::string page, ReadAsset("page.html"));
+  RANKMEM_ASSIGN_OR_RETURN(const std::string style, ReadAsset("style.css"));
+  RANKMEM_ASSIGN_OR_RETURN(const std::string library, ReadAsset("plotly.min.js"));
+  std::string code;
+  for (const char* name : {"words.js", "charts.js", "page.js"}) {
+    RANKMEM_ASSIGN_OR_RETURN(const std::string part, ReadAsset(name));
+    code += part;
+  }
+  RANKMEM_ASSIGN_OR_RETURN(const std::string data, PackData(query));
+  OutputFile file(path);
+  RANKMEM_RETURN_IF_ERROR(
+      file.Write(absl::StrReplaceAll(page, {{"/* style */", ColourVariables() + style},
+                                            {"<!-- data -->", data},
+                                            {"/* library */", library},
+                                            {"/* code */", code}})));
+  return file.Finish(fmt::format("a report on run '{}'", query.run));
+}
+
+}  // namespace rankmem::cli

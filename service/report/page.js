@@ -1,0 +1,214 @@
+// Fills the page from the query service's answers. Users' text only ever becomes a text node.
+
+const $ = (id) => document.getElementById(id);
+
+// `name` is a tag, with a class after each dot.
+function element(name, ...children) {
+  const [tag, ...classes] = name.split(".");
+  const node = document.createElement(tag);
+  node.classList.add(...classes);
+  node.append(...children.filter(Boolean));
+  return node;
+}
+
+// Protobuf's JSON has 64-bit numbers as strings, and times need all of their bits.
+function withNumbers(value, key = "") {
+  if (typeof value === "string") {
+    if (key.endsWith("_ns")) return BigInt(value);
+    return /bytes|step/.test(key) ? Number(value) : value;
+  }
+  if (typeof value !== "object") return value;
+  const ofCategories = key === "at_peak" || key === "categories";
+  for (const name in value) value[name] = withNumbers(value[name], ofCategories ? "bytes" : name);
+  return value;
+}
+
+// Null if the report has no such part.
+async function unpack(id) {
+  if (!$(id)) return null;
+  const packed = Uint8Array.from(atob($(id).textContent), (letter) => letter.charCodeAt(0));
+  const stream = new Blob([packed]).stream().pipeThrough(new DecompressionStream("deflate"));
+  return withNumbers(await new Response(stream).json());
+}
+
+const detailId = (peak) => `detail-${peak.rank}-${peak.step}`;
+const nameOf = (peak) => `rank ${peak.rank}, step ${peak.step}`;
+
+const { opening, comparison, diagnosis, map } = await unpack("overview");
+// Every peak whose categories are known, by its name.
+const peaks = new Map([...map.cells, ...comparison.ranks, opening].map((peak) => [nameOf(peak), peak]));
+
+function categoryLabel(category) {
+  const swatch = element("span.swatch");
+  swatch.style.background = colour(category);
+  return element("span.category", swatch, category);
+}
+
+function placeLabel(site) {
+  return Object.assign(element("code", place(site)), { title: site.file });
+}
+
+function showHeader() {
+  const run = map.run + (map.attempt > 0 ? `, attempt ${map.attempt}` : "");
+  document.title = `${run} · rankmem`;
+  $("run").textContent = run;
+  const totals = {
+    "highest peak": bytes(Math.max(opening.peak_bytes, ...map.cells.map((cell) => cell.peak_bytes))),
+    [`spread in step ${comparison.step}`]: bytes(comparison.spread.spread_bytes),
+    ranks: map.world_size.toLocaleString("en"),
+    steps: diagnosis.steps.toLocaleString("en"),
+    problems: String(diagnosis.problems.length),
+  };
+  for (const [name, value] of Object.entries(totals)) {
+    $("totals").append(element("div", element("dt", name), element("dd", value)));
+  }
+}
+
+function sitesTable(sites) {
+  return element("table", ...sites.slice(0, 5).map((site) => element("tr",
+    element("td.number", bytes(site.bytes)),
+    element("td", site.category && categoryLabel(site.category)),
+    element("td", placeLabel(site)),
+    element("td.note", [site.module, site.op].filter(Boolean).join(" · ")))));
+}
+
+function findingCard(finding, sort) {
+  const title = element("h3",
+    element("span.kind", finding.kind),
+    element("span.note", `${ranks(finding.ranks)} · ${finding.device}`),
+    element("span.size", finding.bytes > 0 && (sort === "saving" ? "saves " : "") + bytes(finding.bytes)));
+  const summary = element("p", finding.summary);
+  const sites = sitesTable(finding.sites);
+  if (sort === "saving") {
+    const reason = element("details", element("summary", "Why"), summary, sites);
+    return element("article.card.finding.saving", title, element("p", finding.advice), reason);
+  }
+  const peak = { rank: finding.ranks[0], step: finding.step };
+  const link = $(detailId(peak)) && element("button", `Open ${nameOf(peak)}`);
+  link?.addEventListener("click", () => reveal(peak));
+  const advice = element("p", element("b", "Advice: "), finding.advice);
+  return element("article.card.finding.problem", title, summary, advice, sites, link);
+}
+
+function showFindings() {
+  $("findings").append(
+    ...diagnosis.problems.map((finding) => findingCard(finding, "problem")),
+    ...(diagnosis.problems.length > 0 ? [] : [element("p.card.finding.healthy", "No problem was found.")]),
+    ...diagnosis.savings.map((finding) => findingCard(finding, "saving")));
+}
+
+function howToGet(what, peak) {
+  const flags = `--rank ${peak.rank} --step ${peak.step}`;
+  return [`This file lacks ${what} of this step. Unless that has been thinned out, `,
+    element("code", `rankmem report RUN ${flags}`), " has it."];
+}
+
+function showStep(peak, timeline) {
+  $("step-title").textContent = `Rank ${peak.rank}, step ${peak.step}: ${bytes(peak.peak_bytes)} on ${peak.device}`;
+  const used = Object.entries(peak.at_peak).filter(([category, size]) =>
+    size > 0 || timeline?.points.some((point) => point.categories[category] > 0));
+  $("legend").replaceChildren(...used.map(([category, size]) =>
+    element("li", categoryLabel(category), size > 0 && element("b", bytes(size)))));
+
+  const remarks = ["The figures are those at the peak. "];
+  const { failed_allocation: failure, provenance } = peak;
+  if (!peak.complete) remarks.push("Events were lost, so they are not exact. ");
+  if (failure) remarks.push(`A request for ${bytes(failure.bytes)} failed at ${place(failure)}. `);
+  if (provenance?.not_known.length) remarks.push(`The imported file lacks: ${provenance.not_known.join(", ")}. `);
+  $("timeline").hidden = !timeline?.points.length;
+  $("step-note").replaceChildren(...remarks, ...($("timeline").hidden ? howToGet("the timeline", peak) : []));
+  return $("timeline").hidden || drawTimeline($("timeline"), timeline);
+}
+
+function showFlameGraph(peak, explanation) {
+  $("flame").hidden = !explanation;
+  $("flame-note").replaceChildren(
+    ...(explanation ? [`Of ${nameOf(peak)}. Click to zoom.`] : howToGet("the lines", peak)));
+  return explanation && drawFlameGraph($("flame"), explanation);
+}
+
+function showSides(one, other) {
+  const sides = [one, other].filter(Boolean);
+  const most = Math.max(1, ...sides.flatMap((peak) => Object.values(peak.at_peak)));
+  const row = (tag, label, sizeOf, category) => element(tag, element("td", label),
+    ...sides.flatMap((peak) => {
+      const bar = category && element("div");
+      if (bar) bar.style.cssText = `width: ${(100 * sizeOf(peak)) / most}%; background: ${colour(category)}`;
+      return [element("td.number", bytes(sizeOf(peak))), element("td.bar", bar)];
+    }),
+    element("td.number", other && change(sizeOf(one) - sizeOf(other))));
+  $("sides").replaceChildren(
+    element("tr", element("th"),
+      ...sides.flatMap((peak) => [element("th.number", `rank ${peak.rank}`), element("th.bar")]),
+      element("th.number", other && "difference")),
+    ...Object.keys(one.at_peak)
+      .filter((category) => sides.some((peak) => peak.at_peak[category] > 0))
+      .map((category) => row("tr", categoryLabel(category), (peak) => peak.at_peak[category], category)),
+    row("tr.total", "peak", (peak) => peak.peak_bytes));
+}
+
+// The lines at which two peaks differ most.
+function showExcess(details) {
+  const lines = new Map();
+  details.forEach((detail, side) => {
+    for (const site of details.every(Boolean) ? detail.peak.sites : []) {
+      const key = JSON.stringify([site.file, site.line, site.category]);
+      lines.set(key, { site, size: (lines.get(key)?.size ?? 0) + (side === 0 ? site.bytes : -site.bytes) });
+    }
+  });
+  const rows = [...lines.values()]
+    .filter(({ size }) => size !== 0)
+    .sort((a, b) => Math.abs(b.size) - Math.abs(a.size))
+    .slice(0, 8)
+    .map(({ site, size }) => element("tr",
+      element("td.number", change(size)), element("td", categoryLabel(site.category)), element("td", placeLabel(site))));
+  $("excess").hidden = rows.length === 0;
+  $("excess").replaceChildren(
+    element("tr", element("th.number", "difference"), element("th", "category"), element("th", "line")), ...rows);
+}
+
+// Offers the other ranks of the step or, where the heat map joins steps, of its column.
+function showComparison(peak, detail) {
+  const all = [...peaks.values()].filter((other) => other.rank !== peak.rank);
+  const ofStep = all.filter((other) => other.step === peak.step);
+  const others = ofStep.length > 0 ? ofStep : all.filter((other) => columnOf(map, other) === columnOf(map, peak));
+  const explained = others.filter((other) => $(detailId(other)));
+  const bySize = (explained.length > 0 ? explained : [...others]).sort((a, b) => a.peak_bytes - b.peak_bytes);
+  const usual = bySize[Math.floor((bySize.length - 1) / 2)];
+  const select = $("other");
+  select.parentNode.hidden = others.length === 0;
+  select.replaceChildren(...others.sort((a, b) => a.rank - b.rank).map((other) =>
+    new Option(`${nameOf(other)}: ${bytes(other.peak_bytes)}`, nameOf(other), false, other === usual)));
+  select.onchange = async () => {
+    const other = peaks.get(select.value);
+    const otherDetail = other && (await unpack(detailId(other)));
+    showSides(peak, other);
+    showExcess([detail, otherDetail]);
+  };
+  return select.onchange();
+}
+
+async function open(wanted) {
+  const detail = await unpack(detailId(wanted));
+  const peak = detail?.peak.step ?? wanted;
+  await Promise.all([
+    showStep(peak, detail?.timeline),
+    markCell($("map"), map, peak),
+    showComparison(peak, detail),
+    showFlameGraph(peak, detail?.peak),
+  ]);
+  document.body.dataset.shown = nameOf(peak);
+}
+
+async function reveal(peak) {
+  await open(peak);
+  $("step").scrollIntoView({ behavior: "smooth", block: "nearest" });
+}
+
+showHeader();
+showFindings();
+const shared = map.ranks_per_row * map.steps_per_column > 1;
+$("map-note").textContent = `Click a cell to open its step.${
+  shared ? ` Each is the highest of ${count(map.ranks_per_row, "rank")} and ${count(map.steps_per_column, "step")}.` : ""}`;
+await drawHeatMap($("map"), map, reveal);
+await open(opening);
