@@ -2,6 +2,7 @@
 #SBATCH --nodes=2
 #SBATCH --ntasks-per-node=1
 #SBATCH --gpus-per-node=8
+#SBATCH --exclusive
 #
 # Trains on several nodes, with an aggregator on the first for the length of the job:
 #
@@ -25,7 +26,7 @@ aggregator=$!
 trap 'kill "$aggregator" 2>/dev/null || true' EXIT
 
 # Compiles the probe once, in the shared home. Training goes on even if this finds fault.
-rankmem doctor --build-probe --aggregator "$head:$port" || true
+rankmem doctor --build-probe || true
 
 status=0
 srun rankmem run --run "$run" --aggregator "$head:$port" -- \

@@ -14,12 +14,15 @@ from grafana_foundation_sdk.models.heatmap import HeatmapColorMode
 COLOURS = Path(__file__).resolve().parents[1] / "service/cli/colours.h"
 SOURCE = model.DataSourceRef(type_val="prometheus", uid="${source}")
 
-RUN = 'run="$run"'
+# By itself, Grafana escapes no quotes. Here only a backtick could end the string, and `variable`
+# offers no name that has one.
+RUN = "run=~`${run:regex}`"
 DEVICES = f'{RUN}, device=~"$device"'
 RANKS = f'{DEVICES}, rank=~"$rank"'
 INSTANCES = 'instance=~"$instance"'
 # Only the series of the fullest of the chosen ranks and devices, so that its parts add up.
-OF_FULLEST = f"and on (instance, rank, device) topk(1, rankmem_step_peak_bytes{{{RANKS}}} @ end())"
+HIGHEST = f"max_over_time(rankmem_step_peak_bytes{{{RANKS}}}[$__range] @ end())"
+OF_FULLEST = f"and on (instance, rank, device) topk(1, {HIGHEST})"
 
 
 def described(panel: Any, title: str, about: str, unit: str, queries: dict[str, str]) -> Any:
@@ -70,7 +73,7 @@ def stack(title: str, about: str, label: str, series: str) -> Any:
 def categories() -> Any:
     panel = stack(
         "Categories at the peak",
-        "Of the chosen rank that is fullest at the end.",
+        "Of the chosen rank that has the highest peak.",
         "category",
         f"rankmem_step_peak_category_bytes{{{RANKS}}}",
     )
@@ -107,6 +110,7 @@ def variable(label: str, series: str, *, several: bool = True) -> dashboard.Quer
     choice.refresh(model.VariableRefresh.ON_TIME_RANGE_CHANGED).sort(
         model.VariableSort.NUMERICAL_ASC
     )
+    choice.regex("/^[^`]*$/")
     if several:
         everything = model.VariableOption(text="All", value="$__all")
         choice.multi(True).include_all(True).all_value(".*").current(everything)
@@ -133,7 +137,6 @@ def page(
 
 
 def all_runs() -> dashboard.Dashboard:
-    runs = 'run=~"$run"'
     to_run = dashboard.DashboardLink("Open this run").url(
         "/d/rankmem-run?var-run=${__field.labels.run:percentencode}&${__url_time_range}"
     )
@@ -151,47 +154,47 @@ def all_runs() -> dashboard.Dashboard:
                 "Live runs",
                 "Those with a connected rank.",
                 "none",
-                f"sum(rankmem_connected_ranks{{{runs}}} > bool 0)",
+                f"sum(rankmem_connected_ranks{{{RUN}}} > bool 0)",
             ).span(8),
             figure(
                 "Connected ranks",
                 "Of all chosen runs.",
                 "none",
-                f"sum(rankmem_connected_ranks{{{runs}}})",
+                f"sum(rankmem_connected_ranks{{{RUN}}})",
             ).span(8),
             figure(
                 "Problems",
                 "`rankmem diagnose RUN` names their lines.",
                 "none",
-                f"sum(rankmem_problems{{{runs}}})",
+                f"sum(rankmem_problems{{{RUN}}})",
                 alarming=True,
             ).span(8),
             by_run(
                 "Peak",
                 "Of each run's fullest rank.",
                 "bytes",
-                f'rankmem_ranks_recent_peak_bytes{{{runs}, statistic="max"}}',
+                f'rankmem_ranks_recent_peak_bytes{{{RUN}, statistic="max"}}',
                 by_type,
             ),
             by_run(
                 "Headroom",
                 "Of the rank that has the least.",
                 "bytes",
-                f'rankmem_ranks_headroom_bytes{{{runs}, statistic="min"}}',
+                f'rankmem_ranks_headroom_bytes{{{RUN}, statistic="min"}}',
                 by_type,
             ),
             by_run(
                 "Spread",
                 "The highest rank's peak minus the lowest's.",
                 "bytes",
-                f"rankmem_step_peak_spread_bytes{{{runs}}}",
+                f"rankmem_step_peak_spread_bytes{{{RUN}}}",
                 by_type,
             ),
             by_run(
                 "Problems by kind",
                 "See docs/diagnose.md.",
                 "none",
-                f"rankmem_problems{{{runs}}} > 0",
+                f"rankmem_problems{{{RUN}}} > 0",
                 "{{run}}: {{kind}}",
             ),
         ],

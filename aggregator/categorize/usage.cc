@@ -85,9 +85,8 @@ void AddUsage(const Segment& segment, Device device, v1::Step& step) {
     return;
   }
   const auto& gpus = segment.readings.gpus();
-  const auto gpu = std::find_if(gpus.begin(), gpus.end(), [&](const v1::GpuReading& reading) {
-    return reading.index() + 1 == device;
-  });
+  const auto gpu = std::ranges::find_if(
+      gpus, [&](const v1::GpuReading& reading) { return reading.index() + 1 == device; });
   if (gpu == gpus.end()) return;
   const auto facts = segment.devices.find(device);
   DescribeGpu(*gpu, facts == segment.devices.end() ? std::nullopt : facts->second.reserved_bytes,

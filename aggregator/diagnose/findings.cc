@@ -170,8 +170,9 @@ void ExamineLargest(std::vector<Suspect> suspects,
     if (examined.size() < kMaxRanksInDetail ||
         (alike == examined.end() && examined.size() < 2 * kMaxRanksInDetail)) {
       examined.emplace_back(suspect, examine(*suspect.track));
-    } else if (alike != examined.end() && alike->second) {
-      alike->second->add_ranks(suspect.track->rank);
+    } else if (alike != examined.end()) {
+      if (std::optional<v1::Finding>& finding = alike->second)
+        finding->add_ranks(suspect.track->rank);
     }
   }
   for (auto& [suspect, finding] : examined) {

@@ -35,7 +35,7 @@ class Nccl {
     ncclResult_t state = ncclSuccess;
     int device = 0;
     // One that is still being set up, or has failed, must not be asked anything else.
-    const bool ready = get_state_ && get_device_ &&
+    const bool ready = get_state_ != nullptr && get_device_ != nullptr &&
                        get_state_(communicator, &state) == ncclSuccess && state == ncclSuccess &&
                        get_device_(communicator, &device) == ncclSuccess;
     return ready ? std::optional(device) : std::nullopt;
@@ -45,7 +45,8 @@ class Nccl {
   uint64_t BytesOf(ncclComm* communicator) const {
     const char* cumem = std::getenv("NCCL_CUMEM_ENABLE");
     uint64_t bytes = 0;
-    const bool known = get_stats_ && (!cumem || std::string_view(cumem) != "0") &&
+    const bool known = get_stats_ != nullptr &&
+                       (cumem == nullptr || std::string_view(cumem) != "0") &&
                        get_stats_(communicator, ncclStatGpuMemTotal, &bytes) == ncclSuccess;
     return known ? bytes : 0;
   }

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 
+#include <utility>
 #include <vector>
 
 namespace rankmem::relay {
@@ -50,7 +51,7 @@ class Nvml {
       return std::nullopt;
     processes.resize(count);
     for (const ProcessInfo& info : processes) {
-      if (static_cast<pid_t>(info.pid) == process && info.used != 0 && info.used != kNotAvailable)
+      if (std::cmp_equal(info.pid, process) && info.used != 0 && info.used != kNotAvailable)
         return info.used;
     }
     return std::nullopt;

@@ -39,7 +39,7 @@ enum class Kind : uint8_t {
 };
 
 // What a ReadingRecord measures. rankmem/v1/readings.proto has the same names.
-enum class Gauge : uint16_t {
+enum class Gauge : uint16_t {  // NOLINT(performance-enum-size): a record has no padding
   kPinnedBytes = 1,
   kGraphNodes = 2,
   kUuid = 3,

@@ -19,6 +19,7 @@ bool HaveEqualLengths(const v1::SiteColumns& sites) {
 
 }  // namespace
 
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): the compiler does it
 constinit const std::array<Layout, v1::EventKind_ARRAYSIZE> kLayouts = [] {
   std::array<Layout, v1::EventKind_ARRAYSIZE> of;
   of[v1::EVENT_KIND_ALLOCATE] = of[v1::EVENT_KIND_ADOPT] = {

@@ -15,7 +15,8 @@ namespace rankmem::wire {
 inline void AppendField(std::string& message, int field, std::string_view bytes) {
   using google::protobuf::io::CodedOutputStream;
   std::array<uint8_t, 16> head{};
-  uint8_t* end = CodedOutputStream::WriteVarint32ToArray(field << 3U | 2U, head.data());
+  uint8_t* end =
+      CodedOutputStream::WriteVarint32ToArray(static_cast<uint32_t>(field) << 3U | 2U, head.data());
   end = CodedOutputStream::WriteVarint64ToArray(bytes.size(), end);
   message.append(reinterpret_cast<const char*>(head.data()), end - head.data()).append(bytes);
 }
@@ -27,8 +28,8 @@ void AppendColumn(std::string& message, int field, const Items& items, NumberOf 
   constexpr size_t kMaxVarintBytes = 10;
   const size_t count = items.size();
   if (count == 0) return;
-  const auto column = std::make_unique_for_overwrite<uint8_t[]>(
-      kMaxVarintBytes * count);  // NOLINT(modernize-avoid-c-arrays)
+  // NOLINTNEXTLINE(modernize-avoid-c-arrays): a vector would zero it first
+  const auto column = std::make_unique_for_overwrite<uint8_t[]>(kMaxVarintBytes * count);
   uint8_t* end = column.get();
   for (const auto& item : items) {
     end = google::protobuf::io::CodedOutputStream::WriteVarint64ToArray(

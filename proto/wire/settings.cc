@@ -31,7 +31,9 @@ fs::path UserFolder(const std::string& xdg_variable, const fs::path& below_home)
   const fs::path chosen = Setting(xdg_variable);
   const fs::path usual = (chosen.empty() ? Setting("HOME") / below_home : chosen) / "rankmem";
   const bool usable = CanWriteOrCreate(fs::absolute(usual, ignored));
-  const fs::path own = fs::temp_directory_path(ignored) / ("rankmem-" + std::to_string(getuid()));
+  const fs::path temporary = fs::temp_directory_path(ignored);
+  const fs::path own =
+      (temporary.empty() ? "/tmp" : temporary) / ("rankmem-" + std::to_string(getuid()));
   if (!usable) mkdir(own.c_str(), 0700);
   struct stat status{};  // anyone could have made it
   const bool instead = !usable && lstat(own.c_str(), &status) == 0 && status.st_uid == getuid();

@@ -16,6 +16,11 @@ namespace {
 
 namespace fs = std::filesystem;
 
+// An older Python cannot even import the package.
+constexpr const char* kChecks = R"(import runpy, sys
+if sys.version_info < (3, 11): sys.exit(2)
+runpy.run_module("rankmem._doctor", run_name="__main__"))";
+
 // The one that rankmem was called beside, as in a virtual environment; else the one on PATH.
 std::string UsualPython() {
   const fs::path beside = fs::path(program_invocation_name).replace_filename("python3");
@@ -59,12 +64,13 @@ absl::StatusOr<int> Doctor(const DoctorOptions& options) {
   Child child;
   RANKMEM_ASSIGN_OR_RETURN(const fs::path package, Installed("client/python"));
   const std::string python = options.python.empty() ? UsualPython() : options.python;
-  std::vector<std::string> command = {python, "-m", "rankmem._doctor"};
+  std::vector<std::string> command = {python, "-c", kChecks};
   if (options.build_probe) command.emplace_back("--build-probe");
   const int status = child.Run(command, {{"PYTHONPATH", PythonPathWith(package)}}, [] {});
   if (status > 1)
     RANKMEM_RETURN_IF_ERROR(
-        Say("FAIL", "python", python + " does not run; name the job's with --python"));
+        Say("FAIL", "python",
+            python + " does not run, or is older than 3.11; name the job's with --python"));
   child.ReleaseSignals();
   RANKMEM_ASSIGN_OR_RETURN(
       const bool connects,

@@ -25,6 +25,7 @@ constexpr size_t kMaxDetails = 160;
 constexpr size_t kMaxDataBytes = 4'500'000;
 constexpr uint32_t kPoints = 500;
 constexpr int kExplainedOutliers = 4;
+constexpr int kComparedRanks = 1024;
 
 using RankStep = std::pair<uint32_t, uint64_t>;
 
@@ -88,6 +89,22 @@ std::vector<RankStep> Interesting(const v1::Step& opening,
   return wanted;
 }
 
+// Of a huge job, keeps evenly spaced ranks and the wanted ones.
+// The page shows no more of the comparison than their peaks and the spread.
+void Sample(v1::CompareRanksResponse& comparison, const std::vector<RankStep>& wanted) {
+  const uint32_t stride = (comparison.ranks_size() + kComparedRanks - 1) / kComparedRanks;
+  const std::set<RankStep> kept(wanted.begin(), wanted.end());
+  auto& ranks = *comparison.mutable_ranks();
+  ranks.erase(std::remove_if(ranks.begin(), ranks.end(),
+                             [&](const v1::Step& rank) {
+                               return rank.rank() % stride != 0 &&
+                                      !kept.contains({rank.rank(), rank.step()});
+                             }),
+              ranks.end());
+  comparison.clear_outliers();
+  comparison.clear_troubled_ranks();
+}
+
 // Empty if the step has been thinned out. Its timeline may go before its sites do.
 absl::StatusOr<std::string> PackDetail(rpc::QueryClient& client, Query query, RankStep which) {
   std::tie(query.rank, query.step) = which;
@@ -114,7 +131,7 @@ absl::StatusOr<std::string> PackData(Query query) {
   query.attempt = opening.step().attempt();
   query.step = opening.step().step();
   RANKMEM_ASSIGN_OR_RETURN(
-      const auto comparison,
+      auto comparison,
       client.Call(&Stub::CompareRanks, RequestFor<v1::CompareRanksRequest>(query)));
   RANKMEM_ASSIGN_OR_RETURN(
       const auto map, client.Call(&Stub::GetHeatMap, RequestFor<v1::GetHeatMapRequest>(query)));
@@ -122,12 +139,14 @@ absl::StatusOr<std::string> PackData(Query query) {
   RANKMEM_ASSIGN_OR_RETURN(*question.mutable_thresholds(), ThresholdsFrom({}));
   RANKMEM_ASSIGN_OR_RETURN(const auto diagnosis, client.Call(&Stub::Diagnose, question));
 
+  const std::vector<RankStep> wanted = Interesting(opening.step(), comparison, diagnosis, map);
+  Sample(comparison, wanted);
   RANKMEM_ASSIGN_OR_RETURN(std::string data, Pack("overview", {{"opening", &opening.step()},
                                                                {"comparison", &comparison},
                                                                {"diagnosis", &diagnosis},
                                                                {"map", &map}}));
   std::set<RankStep> tried;
-  for (const RankStep& which : Interesting(opening.step(), comparison, diagnosis, map)) {
+  for (const RankStep& which : wanted) {
     if (!tried.insert(which).second) continue;
     RANKMEM_ASSIGN_OR_RETURN(const std::string detail, PackDetail(client, query, which));
     if (tried.size() > kMaxDetails ||

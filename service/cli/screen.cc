@@ -62,6 +62,11 @@ void Screen::Leave() const {
   if (keyboard_) tcsetattr(STDIN_FILENO, TCSAFLUSH, &*keyboard_);
 }
 
+void Screen::Exit() const {
+  Leave();
+  _exit(0);
+}
+
 // Each line is erased before it is written: afterwards, that would take a full line's last cell.
 absl::Status Screen::Show(const std::vector<std::string>& lines) {
   return Print("\x1b[H\x1b[2K" + absl::StrJoin(lines, "\n\x1b[2K") + "\n\x1b[J");

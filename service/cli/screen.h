@@ -33,6 +33,8 @@ class Screen {
   static absl::Status Show(const std::vector<std::string>& lines);
   // Returns early when the window changes, and false when the user quits.
   bool Wait(std::chrono::milliseconds time);
+  // Gives the terminal back, and ends the process without waiting for its other threads.
+  [[noreturn]] void Exit() const;
 
  private:
   void Enter();

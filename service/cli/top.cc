@@ -2,6 +2,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <future>
 
 #include "aggregator/model/status_macros.h"
 #include "service/cli/output.h"
@@ -17,6 +18,7 @@ using Clock = std::chrono::steady_clock;
 constexpr uint64_t kRecentSteps = 96;
 constexpr uint32_t kMaxRows = 32'768;
 constexpr std::chrono::seconds kDiagnosisInterval{5};
+constexpr std::chrono::milliseconds kKeyInterval{100};  // while an answer is awaited
 
 // Without a name: the newest run that is live, or else the newest.
 absl::StatusOr<v1::Run> FindRun(rpc::QueryClient& client, const Query& query) {
@@ -117,7 +119,11 @@ absl::Status ShowTop(const Query& query, const TopOptions& options) {
   const std::chrono::milliseconds interval(static_cast<int64_t>(options.interval_seconds * 1000));
   do {
     const Canvas canvas = CanvasOfOutput();
-    auto lines = top.Look(canvas);
+    auto look = std::async(std::launch::async, [&] { return top.Look(canvas); });
+    while (look.wait_for(kKeyInterval) != std::future_status::ready) {
+      if (!screen.Wait({})) screen.Exit();
+    }
+    auto lines = look.get();
     // A job may be about to start, and an aggregator to come back.
     if (absl::IsNotFound(lines.status()) || absl::IsUnavailable(lines.status()))
       lines = std::vector{Clip("Waiting: " + std::string(lines.status().message()), canvas.width)};

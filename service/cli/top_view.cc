@@ -156,10 +156,13 @@ std::vector<std::string> TopView(const TopFrame& frame, const Canvas& canvas) {
                   Bytes(run.peak_bytes()),
                   run.lost_events() == 0 ? "" : ", " + Count(run.lost_events(), "lost event")));
   add("");
-  if (!frame.ranks.empty()) AddRanks(frame, canvas, lines);
-  if (frame.ranks.size() < run.world_size())
-    add(fmt::format("and {}: less full, or without a recent step",
-                    Count(run.world_size() - frame.ranks.size(), "more rank")));
+  if (frame.ranks.empty()) {
+    add("No rank has a recent step on such a device.");
+  } else {
+    AddRanks(frame, canvas, lines);
+    if (const size_t others = run.world_size() - frame.ranks.size(); others > 0)
+      add(fmt::format("and {}: less full, or without a recent step", Count(others, "more rank")));
+  }
   add("");
   AddLegend(frame, canvas, lines);
   add("");

@@ -72,7 +72,7 @@ function sitesTable(sites) {
     element("td.note", [site.module, site.op].filter(Boolean).join(" · ")))));
 }
 
-function findingCard(finding, sort) {
+async function findingCard(finding, sort) {
   const title = element("h3",
     element("span.kind", finding.kind),
     element("span.note", `${ranks(finding.ranks)} · ${finding.device}`),
@@ -84,21 +84,25 @@ function findingCard(finding, sort) {
     return element("article.card.finding.saving", title, element("p", finding.advice), reason);
   }
   const peak = { rank: finding.ranks[0], step: finding.step };
-  const link = $(detailId(peak)) && element("button", `Open ${nameOf(peak)}`);
+  const known = (await unpack(detailId(peak)))?.peak.step.device === finding.device;
+  const link = known ? element("button", `Open ${nameOf(peak)}`) : null;
   link?.addEventListener("click", () => reveal(peak));
   const advice = element("p", element("b", "Advice: "), finding.advice);
   return element("article.card.finding.problem", title, summary, advice, sites, link);
 }
 
-function showFindings() {
-  $("findings").append(
+async function showFindings() {
+  const cards = await Promise.all([
     ...diagnosis.problems.map((finding) => findingCard(finding, "problem")),
     ...(diagnosis.problems.length > 0 ? [] : [element("p.card.finding.healthy", "No problem was found.")]),
-    ...diagnosis.savings.map((finding) => findingCard(finding, "saving")));
+    ...diagnosis.savings.map((finding) => findingCard(finding, "saving")),
+  ]);
+  $("findings").append(...cards);
 }
 
 function howToGet(what, peak) {
-  const flags = `--rank ${peak.rank} --step ${peak.step}`;
+  const device = peak.device === "unknown" ? "" : ` --device ${peak.device}`;
+  const flags = `--attempt ${map.attempt}${device} --rank ${peak.rank} --step ${peak.step}`;
   return [`This file lacks ${what} of this step. Unless that has been thinned out, `,
     element("code", `rankmem report RUN ${flags}`), " has it."];
 }
@@ -206,7 +210,7 @@ async function reveal(peak) {
 }
 
 showHeader();
-showFindings();
+await showFindings();
 const shared = map.ranks_per_row * map.steps_per_column > 1;
 $("map-note").textContent = `Click a cell to open its step.${
   shared ? ` Each is the highest of ${count(map.ranks_per_row, "rank")} and ${count(map.steps_per_column, "step")}.` : ""}`;

@@ -18,15 +18,14 @@ QUERIES = {
     for target in panel["targets"]
 }
 OF_A_GPU = [name for name in QUERIES if "CUDA" in name]
+RUN = r"""bob's "real" (run) \1"""
 DOUBLES = PROGRAMS.parent / "doubles"
 
 
 @pytest.fixture(scope="module")
 def prometheus(shared_workspace):
     prometheus = Prometheus(shared_workspace, shared_workspace.aggregator.metrics_address)
-    forked.record(
-        shared_workspace, ROOT / "examples/incidents/kept_outputs.py", run="real", ranks=2
-    )
+    forked.record(shared_workspace, ROOT / "examples/incidents/kept_outputs.py", run=RUN, ranks=2)
     # Only a rank that is connected has a lag.
     steady = python(TESTS / "programs/steady.py", "0")
     shared_workspace.start(
@@ -68,10 +67,21 @@ def replayed(shared_workspace):
     )
 
 
-def answer(prometheus, name, run, label=None):
+def filled(query, run):
     """As Grafana would ask with that run, and all ranks, devices and instances."""
-    values = {"run": run, "rank": ".*", "device": ".*", "instance": ".*", "__rate_interval": "10s"}
-    query = re.sub(r"\$(\w+)", lambda found: values[found[1]], QUERIES[name]["expr"])
+    values = {
+        "rank": ".*",
+        "device": ".*",
+        "instance": ".*",
+        "__rate_interval": "10s",
+        "__range": "1h",
+    }
+    query = re.sub(r"\$(\w+)", lambda found: values[found[1]], query)
+    return query.replace("${run:regex}", re.sub(r"[\\^$*+?.()|[\]{}/]", r"\\\g<0>", run))
+
+
+def answer(prometheus, name, run, label=None):
+    query = filled(QUERIES[name]["expr"], run)
     rows = wait_for(lambda: prometheus.rows(query), 30)
     legend = set(re.findall(r"{{(\w+)}}", QUERIES[name]["legendFormat"]))
     assert all(legend <= labels.keys() for labels, _ in rows)
@@ -80,17 +90,17 @@ def answer(prometheus, name, run, label=None):
 
 @pytest.mark.parametrize("name", [name for name in QUERIES if name not in OF_A_GPU])
 def test_the_panel_has_data_with_the_labels_of_its_legend(prometheus, name):
-    assert all(value >= 0 for value in answer(prometheus, name, "real").values())
+    assert all(value >= 0 for value in answer(prometheus, name, RUN).values())
 
 
 def test_the_categories_are_those_of_the_fullest_ranks_last_step(shared_workspace, prometheus):
     fullest = max(
-        shared_workspace.query("compare", "real", "--step", 39)["ranks"],
+        shared_workspace.query("compare", RUN, "--step", 39)["ranks"],
         key=lambda rank: rank["peak_bytes"],
     )
     wait_for(
         lambda: (
-            answer(prometheus, "run: Categories at the peak: A", "real", "category")
+            answer(prometheus, "run: Categories at the peak: A", RUN, "category")
             == fullest["at_peak"]
         ),
         30,
@@ -116,7 +126,7 @@ def test_each_variable_has_values(prometheus):
         for variable in board["templating"]["list"][1:]:
             series, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
             assert None not in wait_for(
-                lambda query=series, by=label: prometheus.ask(query.replace("$run", "real"), by)
+                lambda query=series, by=label: prometheus.ask(filled(query, RUN), by)
             )
 
 

@@ -173,9 +173,10 @@ def test_a_run_with_more_ranks_and_steps_than_cells_keeps_its_peak(workspace, br
         )
         click_cell(page, row, 65, 50, 106)
         page.wait_for_selector("#step-note code")
-        rank, step = map(int, re.findall(r"\d+", page.inner_text("#step-note code")))
+        flags = page.inner_text("#step-note code").split()[3:]
+        rank, step = int(flags[-3]), int(flags[-1])
         assert (rank // 2, step // 2) == (row, 50)
-    with report(workspace, browser, "wide", "--rank", rank, "--step", step) as page:
+    with report(workspace, browser, "wide", *flags) as page:
         assert page.get_attribute("body", "data-shown") == f"rank {rank}, step {step}"
         assert page.is_visible("#flame")
 

@@ -26,7 +26,7 @@ def recorded(shared_workspace):
 
 
 class Terminal:
-    def __init__(self, workspace, columns, rows, **variables):
+    def __init__(self, workspace, columns, rows, *flags, **variables):
         self.outer, self.inner = pty.openpty()
         self.screen = pyte.Screen(columns, rows)
         self.stream = pyte.ByteStream(self.screen)
@@ -36,6 +36,7 @@ class Terminal:
             EXECUTABLE,
             "top",
             "--interval=0.1",
+            *flags,
             stdin=self.inner,
             stdout=self.inner,
             env=environment,
@@ -120,6 +121,15 @@ def test_it_waits_for_a_job_follows_it_and_fits_a_new_size(workspace):
     wait_for(lambda: int(terminal.shows(r"\n +0 +cpu +(\d+)")[1]) > step)
     terminal.resize(40, 8)
     terminal.shows(r"^Run 'live'.*…\n *\nrank +step +peak *\n")
+
+
+def test_it_can_be_quit_while_its_aggregator_does_not_answer(workspace):
+    workspace.aggregator.process.send_signal(signal.SIGSTOP)
+    terminal = Terminal(workspace, 80, 24, f"--aggregator={workspace.aggregator.address}")
+    wait_for(lambda: not terminal.echoes())
+    os.write(terminal.outer, b"q")
+    assert terminal.process.wait(15) == 0  # a connection is given 20 seconds
+    assert terminal.echoes()
 
 
 def test_a_mistyped_run_is_an_error_in_a_pipe(recorded):

@@ -102,7 +102,8 @@ void FindKilled(Evidence& evidence, Findings& problems) {
     last_heard_ns = std::max(last_heard_ns, row.heard_ns);
   const store::RankRow* first = nullptr;
   for (const store::RankRow& row : evidence.ranks()) {
-    const bool earlier = !first || row.description.end_time_ns() < first->description.end_time_ns();
+    const bool earlier =
+        first == nullptr || row.description.end_time_ns() < first->description.end_time_ns();
     if (earlier && HasVanished(row.description, last_heard_ns)) first = &row;
   }
   if (!first) return;

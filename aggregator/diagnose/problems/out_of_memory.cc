@@ -31,7 +31,7 @@ Scene SceneOf(Evidence& evidence, uint32_t rank, Device device, uint64_t step) {
   return {evidence.PeakParts(rank, device, step)};
 }
 
-std::string AdviceOn(Category largest, const v1::FailedAllocation& failure) {
+const char* AdviceOn(Category largest, const v1::FailedAllocation& failure) {
   if (failure.bytes() > failure.live_bytes())
     return "The request alone is larger than all that was in use: check its shape, or work on it "
            "in pieces.";
