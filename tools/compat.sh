@@ -4,6 +4,7 @@
 set -euo pipefail
 source tools/packages.sh
 
+export PIP_ROOT_USER_ACTION=ignore
 checkout=$PWD
 wheel=$(echo "$checkout"/dist/rankmem-*.whl)
 scratch=$(mktemp -d)

@@ -94,13 +94,12 @@ std::vector<RankStep> Interesting(const v1::Step& opening,
 void Sample(v1::CompareRanksResponse& comparison, const std::vector<RankStep>& wanted) {
   const uint32_t stride = (comparison.ranks_size() + kComparedRanks - 1) / kComparedRanks;
   const std::set<RankStep> kept(wanted.begin(), wanted.end());
-  auto& ranks = *comparison.mutable_ranks();
-  ranks.erase(std::remove_if(ranks.begin(), ranks.end(),
-                             [&](const v1::Step& rank) {
-                               return rank.rank() % stride != 0 &&
-                                      !kept.contains({rank.rank(), rank.step()});
-                             }),
-              ranks.end());
+  google::protobuf::RepeatedPtrField<v1::Step> sample;
+  for (const v1::Step& rank : comparison.ranks()) {
+    if (rank.rank() % stride == 0 || kept.contains({rank.rank(), rank.step()}))
+      *sample.Add() = rank;
+  }
+  comparison.mutable_ranks()->Swap(&sample);
   comparison.clear_outliers();
   comparison.clear_troubled_ranks();
 }

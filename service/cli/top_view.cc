@@ -25,10 +25,7 @@ constexpr std::string_view kLetters = "PGOBCTIAD?";  // for the categories, with
 // `count` cells in the category's colour: the nearest of the 216 that every terminal has.
 std::string Cells(Category category, size_t count, const Canvas& canvas) {
   const auto index = static_cast<size_t>(category);
-  if (!canvas.colour)
-    return std::string(
-        count,
-        kLetters[index]);  // NOLINT(modernize-return-braced-init-list): that is another string
+  if (!canvas.colour) return std::string().append(count, kLetters[index]);
   uint32_t code = 0;
   for (const uint32_t shift : {16U, 8U, 0U}) {
     const uint32_t level = kCategoryColours[index] >> shift & 0xffU;

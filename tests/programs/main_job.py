@@ -21,7 +21,7 @@ assert len(steps) == 40
 assert all(step.complete and sum(step.at_peak.values()) == step.peak_bytes for step in steps)
 assert steps[-1].at_peak["parameter"] == PARAMETER_BYTES
 (outlier,) = client.compare("main", step=39).outliers
-assert (outlier.rank, outlier.excess_bytes) == (0, PARAMETER_BYTES)
+assert (outlier.rank, outlier.excess_bytes) == (0, PARAMETER_BYTES + 8)  # the average keeps count
 (problem,) = client.diagnose("main").problems
 assert problem.kind == "rank_imbalance"
 assert "# here" in SCRIPT.read_text().splitlines()[problem.sites[0].line - 1]
