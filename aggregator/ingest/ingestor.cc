@@ -67,7 +67,7 @@ absl::StatusOr<v1::IngestResponse> Ingestor::Receive(Link& link, const v1::Inges
   }
   for (const v1::Batch& batch : request.batches()) {
     if (const std::string& bytes = batch.repetition().pattern(); !bytes.empty()) {
-      RANKMEM_ASSIGN_OR_RETURN(link.pattern_, SharePattern(bytes));
+      RANKMEM_ASSIGN_OR_RETURN(link.pattern_, patterns_.Share(bytes));
     }
     const absl::Status status =
         Write([&] { return pipeline.Apply(batch, link.pattern_, now_ns.value_or(received_ns)); });
@@ -128,14 +128,23 @@ absl::StatusOr<v1::DeleteRunResponse> Ingestor::DeleteRun(const v1::DeleteRunReq
 
 void Ingestor::Recover(int64_t now_ns) {
   Write([&]() -> absl::Status {
-    RANKMEM_ASSIGN_OR_RETURN(const auto hellos, store::InterruptedStreams(db_));
-    for (const v1::Hello& hello : hellos) {
-      RANKMEM_ASSIGN_OR_RETURN(const auto pipeline, MakePipeline(hello, now_ns));
-      RANKMEM_RETURN_IF_ERROR(pipeline->Suspend(now_ns));
-      pipeline->SetConnected(false, now_ns);
-    }
-    return absl::OkStatus();
+    RANKMEM_ASSIGN_OR_RETURN(interrupted_, store::InterruptedStreams(db_));
+    return RecoverSome(now_ns);
   }).IgnoreError();
+}
+
+absl::Status Ingestor::RecoverSome(int64_t now_ns) {
+  std::erase_if(interrupted_, [&](uint64_t stream) { return streams_.contains(stream); });
+  for (size_t count = 0; count < kRecoveriesAtOnce && !interrupted_.empty(); ++count) {
+    const uint64_t stream = interrupted_.back();
+    interrupted_.pop_back();
+    RANKMEM_ASSIGN_OR_RETURN(const auto hello, store::ReadHello(db_, stream));
+    if (!hello) continue;
+    RANKMEM_ASSIGN_OR_RETURN(const auto pipeline, MakePipeline(*hello, now_ns));
+    RANKMEM_RETURN_IF_ERROR(pipeline->Suspend(now_ns));
+    pipeline->SetConnected(false, now_ns);
+  }
+  return absl::OkStatus();
 }
 
 absl::Status Ingestor::CheckRoom(const v1::Hello& hello) const {
@@ -187,7 +196,7 @@ absl::StatusOr<std::unique_ptr<RankPipeline>> Ingestor::MakePipeline(const v1::H
   }
   auto pipeline = std::make_unique<RankPipeline>(db_, board_, std::move(enrolment), hello,
                                                  std::move(sites), std::move(clock));
-  RANKMEM_RETURN_IF_ERROR(pipeline->Resume());
+  RANKMEM_RETURN_IF_ERROR(pipeline->Resume(patterns_));
   return pipeline;
 }
 
@@ -219,11 +228,12 @@ void Ingestor::Tick(int64_t now_ns) {
       Write([&] { return pipeline.StoreOpenStep(now_ns); }).IgnoreError();
     }
   }
+  Write([&] { return RecoverSome(now_ns); }).IgnoreError();
   Write([&] { return store::Thin(db_, retention_, live, now_ns); }).IgnoreError();
   const auto unused = [](const auto& entry) { return entry.second.expired(); };
   absl::erase_if(run_sites_, unused);
   absl::erase_if(clocks_, unused);
-  absl::erase_if(patterns_, unused);
+  patterns_.Prune();
   board_.Prune(now_ns);
 }
 
@@ -237,16 +247,6 @@ absl::Status Ingestor::Commit(int64_t now_ns) {
   streams_.clear();
   ++epoch_;
   return std::exchange(store_failure_, absl::OkStatus());
-}
-
-absl::StatusOr<std::shared_ptr<const wire::Pattern>> Ingestor::SharePattern(
-    const std::string& bytes) {
-  std::weak_ptr<const wire::Pattern>& known = patterns_[std::hash<std::string>()(bytes)];
-  std::shared_ptr<const wire::Pattern> pattern = known.lock();
-  if (pattern && pattern->bytes() == bytes) return pattern;
-  RANKMEM_ASSIGN_OR_RETURN(pattern, wire::Pattern::Check(bytes));
-  known = pattern;
-  return pattern;
 }
 
 Ingestor::Stream* Ingestor::Find(const Link& link) {

@@ -5,6 +5,7 @@
 
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "aggregator/ingest/rank_pipeline.h"
 #include "aggregator/store/retention.h"
@@ -20,6 +21,7 @@ class Ingestor {
   static constexpr size_t kMaxConnectedRanks = 65'536;
   static constexpr size_t kMaxConnectedRuns = 1024;
   static constexpr uint32_t kMaxStepsToTrace = 1000;
+  static constexpr size_t kRecoveriesAtOnce = 128;
   // A step that takes longer is stored this often as far as it has come.
   static constexpr int64_t kOpenStepIntervalNs = 5'000'000'000;
 
@@ -36,6 +38,7 @@ class Ingestor {
       : db_(db), board_(board), retention_(retention) {}
 
   // Stores the open steps that a crash has left in the journal, whose ranks may never come back.
+  // Of many it leaves most to the ticks: a rank that is back by then needs none of this.
   void Recover(int64_t now_ns);
 
   // After an error, the connection is to be closed. `now_ns` is for a message that has had to wait.
@@ -49,7 +52,7 @@ class Ingestor {
 
   absl::StatusOr<v1::DeleteRunResponse> DeleteRun(const v1::DeleteRunRequest& request);
 
-  // Call about once a second. It stores long steps, and thins the history.
+  // Call about once a second. It stores long and interrupted steps, and thins the history.
   void Tick(int64_t now_ns);
 
   size_t connected_ranks() const { return streams_.size(); }
@@ -65,13 +68,12 @@ class Ingestor {
     absl::Status fault;  // the rank's
   };
 
+  absl::Status RecoverSome(int64_t now_ns);
   absl::Status CheckRoom(const v1::Hello& hello) const;
   absl::Status Connect(Link& link, const v1::Hello& hello, int64_t now_ns);
   absl::StatusOr<std::unique_ptr<RankPipeline>> MakePipeline(const v1::Hello& hello,
                                                              int64_t now_ns);
   void RecallPeaks(const store::Enrolment& enrolment);
-  // The ranks of a job mostly have the same one.
-  absl::StatusOr<std::shared_ptr<const wire::Pattern>> SharePattern(const std::string& bytes);
   Stream* Find(const Link& link);
   // Runs `write` in the open transaction, and remembers a failure of the store for Commit.
   absl::Status Write(absl::FunctionRef<absl::Status()> write);
@@ -82,7 +84,8 @@ class Ingestor {
   absl::flat_hash_map<uint64_t, Stream> streams_;                        // those that are connected
   absl::flat_hash_map<std::string, std::weak_ptr<RunSites>> run_sites_;  // by name
   absl::flat_hash_map<std::string, std::weak_ptr<ClockOffset>> clocks_;
-  absl::flat_hash_map<size_t, std::weak_ptr<const wire::Pattern>> patterns_;  // by their hash
+  PatternPool patterns_;
+  std::vector<uint64_t> interrupted_;  // the streams that are yet to be recovered
   absl::Status store_failure_;
   uint64_t epoch_ = 1;  // counts the failed commits
 };

@@ -21,6 +21,12 @@ class Journal {
   // The next batch does not follow from those before.
   void Break() { state_bytes_ = 0; }
 
+  // Adds to what an earlier pipeline has left. No step may be skipped before one is appended whole.
+  void GoOnFrom(const store::SavedStream& saved) {
+    state_bytes_ = saved.state_bytes;
+    bytes_ = saved.journal_bytes;
+  }
+
   // Empties the journal.
   absl::Status Save(const RankState& state);
   // Notes that all up to `sequence` is in the state, and that the open step is not stored yet.

@@ -32,24 +32,26 @@ RankPipeline::RankPipeline(store::Database& db, LiveBoard& board, store::Enrolme
     *identity_.mutable_provenance() = row_.description.provenance();
 }
 
-absl::Status RankPipeline::Resume() {
+absl::Status RankPipeline::Resume(PatternPool& patterns) {
   RANKMEM_ASSIGN_OR_RETURN(auto saved, store::ReadStream(db_, row_.stream, sites_->stored_count));
   if (!saved) return absl::OkStatus();
   replay_.Restore(std::move(saved->state.replay));
   categorizer_ = Categorizer(std::move(saved->state.lessons));
   step_ = std::move(saved->state.step);
   segments_ = saved->state.segments;
-  repeats_.set_pattern(wire::Pattern::Check(std::move(saved->state.pattern)).value_or(nullptr));
-  for (const store::JournalEntry& entry : saved->journal) RANKMEM_RETURN_IF_ERROR(Redo(entry));
+  repeats_.set_pattern(patterns.Share(saved->state.pattern).value_or(nullptr));
+  for (const store::JournalEntry& entry : saved->journal)
+    RANKMEM_RETURN_IF_ERROR(Redo(entry, patterns));
+  journal_.GoOnFrom(*saved);
   open_step_changed_ = !saved->journal.empty();
   has_steps_ |= replay_.has_open_segment();
   return absl::OkStatus();
 }
 
-absl::Status RankPipeline::Redo(const store::JournalEntry& entry) {
+absl::Status RankPipeline::Redo(const store::JournalEntry& entry, PatternPool& patterns) {
   std::shared_ptr<const wire::Pattern> pattern = repeats_.pattern();
   if (const std::string& bytes = entry.batch.repetition().pattern(); !bytes.empty()) {
-    RANKMEM_ASSIGN_OR_RETURN(pattern, wire::Pattern::Check(bytes));
+    RANKMEM_ASSIGN_OR_RETURN(pattern, patterns.Share(bytes));
   }
   RANKMEM_RETURN_IF_ERROR(repeats_.Apply(
       entry.batch, pattern, [&](Segment& segment) { return CloseSegment(segment, std::nullopt); },

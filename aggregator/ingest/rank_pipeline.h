@@ -5,6 +5,7 @@
 #include "aggregator/categorize/categorizer.h"
 #include "aggregator/ingest/journal.h"
 #include "aggregator/ingest/live_board.h"
+#include "aggregator/ingest/pattern_pool.h"
 #include "aggregator/merge/clock_offset.h"
 #include "aggregator/replay/repeats.h"
 #include "aggregator/store/runs.h"
@@ -36,7 +37,7 @@ class RankPipeline {
                std::shared_ptr<ClockOffset> clock);
 
   // Takes up where the stream's last pipeline was. Call it first.
-  absl::Status Resume();
+  absl::Status Resume(PatternPool& patterns);
 
   // Ignores a batch that it has had already. An InvalidArgumentError is the rank's fault, and the
   // stream's end; any other is the store's. `pattern` is that of the batch's connection, or null.
@@ -67,7 +68,7 @@ class RankPipeline {
   bool imported() const { return identity_.has_provenance(); }
 
   void NoteEnding(const v1::Batch& batch, int64_t now_ns);
-  absl::Status Redo(const store::JournalEntry& entry);
+  absl::Status Redo(const store::JournalEntry& entry, PatternPool& patterns);
   absl::Status Follow(const v1::Batch& batch, const std::shared_ptr<const wire::Pattern>& pattern,
                       int64_t now_ns);
   absl::Status Remember(const v1::Batch& batch, bool new_pattern);

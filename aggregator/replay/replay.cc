@@ -59,6 +59,7 @@ void Replay::Skip(const store::v1::SkippedSteps& skipped) {
   next_allocation_ += allocations;
   open_.step += skipped.steps();
   open_.start_ns = open_.end_ns = skipped.end_ns();
+  at_step_start_ = true;  // which a restored state does not know
 }
 
 void Replay::Shrink() {

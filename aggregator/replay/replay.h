@@ -33,7 +33,7 @@ class Replay {
   void NoteMissingBatches();
 
   // Moves on by whole steps that leave the live allocations as they were, but for their ids.
-  // Precondition: at_step_start().
+  // Precondition: the last event has ended a step.
   void Skip(const store::v1::SkippedSteps& skipped);
   // Gives back the memory that the last step's events took.
   void Shrink();

@@ -71,29 +71,41 @@ absl::Status ForgetStream(Database& db, uint64_t stream) {
 
 absl::StatusOr<std::optional<SavedStream>> ReadStream(Database& db, uint64_t stream,
                                                       SiteId site_count) {
-  std::optional<RankState> state;
-  RANKMEM_RETURN_IF_ERROR(db.Each("SELECT state FROM streams WHERE stream = ?", {stream},
-                                  [&](Row row) { state = DecodeState(row.Bytes(), site_count); }));
-  std::vector<JournalEntry> journal;
+  std::optional<SavedStream> saved;
+  RANKMEM_RETURN_IF_ERROR(
+      db.Each("SELECT state FROM streams WHERE stream = ?", {stream}, [&](Row row) {
+        const std::string_view bytes = row.Bytes();
+        if (auto state = DecodeState(bytes, site_count))
+          saved = {*std::move(state), {}, bytes.size()};
+      }));
+  if (!saved) return saved;
   bool sound = true;
   RANKMEM_RETURN_IF_ERROR(db.Each(
       "SELECT skipped, batch FROM journal WHERE stream = ? ORDER BY sequence", {stream},
       [&](Row row) {
-        JournalEntry& entry = journal.emplace_back();
+        JournalEntry& entry = saved->journal.emplace_back();
         sound &=
             entry.skipped.ParseFromString(row.Text()) && entry.batch.ParseFromString(row.Text());
+        saved->journal_bytes += entry.batch.ByteSizeLong();
       }));
-  if (!state || !sound) return std::nullopt;
-  return SavedStream{*std::move(state), std::move(journal)};
+  if (!sound) saved.reset();
+  return saved;
 }
 
-absl::StatusOr<std::vector<rankmem::v1::Hello>> InterruptedStreams(Database& db) {
-  std::vector<rankmem::v1::Hello> hellos;
-  RANKMEM_RETURN_IF_ERROR(db.Each(
-      "SELECT hello FROM streams WHERE stream IN (SELECT stream FROM journal)", {}, [&](Row row) {
-        if (!hellos.emplace_back().ParseFromString(row.Text())) hellos.pop_back();
+absl::StatusOr<std::vector<uint64_t>> InterruptedStreams(Database& db) {
+  std::vector<uint64_t> streams;
+  RANKMEM_RETURN_IF_ERROR(db.Each("SELECT DISTINCT stream FROM journal", {},
+                                  [&](Row row) { streams.push_back(row.Number<uint64_t>()); }));
+  return streams;
+}
+
+absl::StatusOr<std::optional<rankmem::v1::Hello>> ReadHello(Database& db, uint64_t stream) {
+  std::optional<rankmem::v1::Hello> hello;
+  RANKMEM_RETURN_IF_ERROR(
+      db.Each("SELECT hello FROM streams WHERE stream = ?", {stream}, [&](Row row) {
+        if (!hello.emplace().ParseFromString(row.Text())) hello.reset();
       }));
-  return hellos;
+  return hello;
 }
 
 }  // namespace rankmem::store

@@ -30,6 +30,8 @@ absl::Status ForgetStream(Database& db, uint64_t stream);
 struct SavedStream {
   RankState state;
   std::vector<JournalEntry> journal;
+  size_t state_bytes = 0;
+  size_t journal_bytes = 0;
 };
 
 // Nothing if the stream has no state, or a damaged one.
@@ -37,6 +39,8 @@ absl::StatusOr<std::optional<SavedStream>> ReadStream(Database& db, uint64_t str
                                                       SiteId site_count);
 
 // The streams whose journal is not empty, as it is only while they are connected or after a crash.
-absl::StatusOr<std::vector<rankmem::v1::Hello>> InterruptedStreams(Database& db);
+absl::StatusOr<std::vector<uint64_t>> InterruptedStreams(Database& db);
+// Nothing if the stream has ended, or its run is gone.
+absl::StatusOr<std::optional<rankmem::v1::Hello>> ReadHello(Database& db, uint64_t stream);
 
 }  // namespace rankmem::store

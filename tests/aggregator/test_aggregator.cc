@@ -18,13 +18,17 @@ AggregatorTest::~AggregatorTest() {
 }
 
 void AggregatorTest::Restart() {
+  RestartWithoutRecovery();
+  ingestor_->Recover(now_ns_);
+  EXPECT_TRUE(ingestor_->Commit(now_ns_).ok());
+}
+
+void AggregatorTest::RestartWithoutRecovery() {
   ingestor_.reset();
   store_.reset();
   store_ = store::WritableStore::Open(directory_).value();
   board_ = std::make_unique<LiveBoard>();
   ingestor_ = std::make_unique<Ingestor>(db(), *board_, retention_);
-  ingestor_->Recover(now_ns_);
-  EXPECT_TRUE(ingestor_->Commit(now_ns_).ok());
 }
 
 absl::StatusOr<v1::IngestResponse> AggregatorTest::Deliver(Ingestor::Link& link,

@@ -22,6 +22,8 @@ class AggregatorTest : public testing::Test {
 
   // As after a crash: only what is committed remains.
   void Restart();
+  // The same for a rank that comes back before it is its turn to be recovered.
+  void RestartWithoutRecovery();
 
   absl::StatusOr<v1::IngestResponse> Greet(Ingestor::Link& link, const v1::Hello& hello);
   absl::StatusOr<v1::IngestResponse> Send(Ingestor::Link& link, const v1::Batch& batch);

@@ -49,7 +49,8 @@ TEST_P(CrashTest, TheStoredStepsEqualThoseOfAnUndisturbedRun) {
   Play(rank);
   const std::vector<std::string> undisturbed = TakeStepsAndStartOver();
 
-  for (uint64_t acknowledged = 0; acknowledged < rank.batches().size(); Restart()) {
+  const auto crash = [&] { random() % 2 == 0 ? Restart() : RestartWithoutRecovery(); };
+  for (uint64_t acknowledged = 0; acknowledged < rank.batches().size(); crash()) {
     Ingestor::Link link;
     ASSERT_EQ(Greet(link, rank.hello).value().acknowledged(), acknowledged);
     for (auto left = random() % 6; left > 0 && acknowledged < rank.batches().size(); --left) {
@@ -78,6 +79,43 @@ TEST_F(RecoveryTest, WhatIsAcknowledgedIsStoredThoughRankAndAggregatorDieTogethe
   for (const v1::Batch& batch : rank.batches()) ASSERT_TRUE(Send(link, batch).ok());
   Restart();
   EXPECT_EQ(Steps().at(0).peak_bytes(), 30);
+}
+
+// Leaves more ranks in the middle of a step of 30 bytes than are recovered at once.
+class LargeRecoveryTest : public AggregatorTest {
+ protected:
+  static constexpr uint32_t kRanks = 2 * Ingestor::kRecoveriesAtOnce;
+
+  LargeRecoveryTest() {
+    for (uint32_t number = 0; number < kRanks; ++number) {
+      ScriptedRank rank(number, kRanks);
+      Ingestor::Link link;
+      EXPECT_TRUE(Greet(link, rank.hello).ok());
+      for (const uint64_t bytes : {10, 20}) {
+        rank.Allocate(bytes);
+        rank.Cut();
+        EXPECT_TRUE(Send(link, rank.batches().back()).ok());
+      }
+    }
+    Restart();
+  }
+
+  int64_t CountAfterATick(const char* sql) {
+    ingestor_->Tick(now_ns_);
+    EXPECT_TRUE(ingestor_->Commit(now_ns_).ok());
+    return db().Number(sql).value();
+  }
+};
+
+TEST_F(LargeRecoveryTest, TheTicksStoreWhatTheStartHasLeft) {
+  const char* whole = "SELECT count(*) FROM steps WHERE peak_bytes = 30";
+  EXPECT_EQ(db().Number(whole).value(), kRanks / 2);
+  EXPECT_EQ(CountAfterATick(whole), kRanks);
+}
+
+TEST_F(LargeRecoveryTest, ARunThatIsDeletedMeanwhileStaysAway) {
+  ASSERT_TRUE(ingestor_->DeleteRun(AboutTheRun<v1::DeleteRunRequest>()).ok());
+  EXPECT_EQ(CountAfterATick("SELECT count(*) FROM runs"), 0);
 }
 
 TEST_F(RecoveryTest, AFullStoreAcknowledgesNothingAndLosesNothing) {

@@ -122,8 +122,8 @@ TEST_P(SeededRepeatsTest, EveryAnswerIsTheSameWithAndWithoutThemThroughCrashesAn
   for (bool done = false; !done;) {
     Ingestor::Link link;
     done = SendShortened(rank, 20 + random() % 60, link);
-    if (random() % 2 == 0) {
-      Restart();
+    if (random() % 3 > 0) {
+      random() % 2 == 0 ? Restart() : RestartWithoutRecovery();
     } else {
       ingestor_->Disconnect(link, now_ns_);
     }
@@ -161,6 +161,23 @@ TEST_F(RepeatsTest, EqualStepsKeepTheJournalShortAndTheirOriginalOutlastsThinnin
   auto request = AboutTheRun<v1::GetTimelineRequest>();
   request.set_step(199);
   EXPECT_EQ(query::GetTimeline(db(), request).value().peak().bytes(), 500);
+}
+
+TEST_F(RepeatsTest, AfterACrashOneEqualStepIsReplayedAndTheRestAreSkipped) {
+  ScriptedRank rank;
+  WriteEqualSteps(rank, 20);
+  std::vector<v1::Batch> batches = rank.batches();
+  wire::Shortener shortener;
+  for (v1::Batch& batch : batches) shortener.Shorten(batch);
+  batches[10].mutable_repetition()->set_pattern(batches[2].repetition().pattern());
+
+  for (const size_t first : {0, 10}) {
+    RestartWithoutRecovery();
+    Ingestor::Link link;
+    ASSERT_EQ(Greet(link, rank.hello).value().acknowledged(), first);
+    for (size_t i = first; i < first + 10; ++i) ASSERT_TRUE(Send(link, batches[i]).ok());
+  }
+  EXPECT_EQ(RowsOf("SELECT count(*) FROM repeats WHERE step >= 10"), 9);
 }
 
 TEST_F(RepeatsTest, EqualEventsAreReplayedIfTheyReachAnAllocationThatStays) {
