@@ -31,6 +31,12 @@ async function unpack(id) {
   return withNumbers(await new Response(stream).json());
 }
 
+// As a file of its own, the library is compiled on another thread while the findings are shown.
+const library = new Promise((onload) => {
+  const src = URL.createObjectURL(new Blob([$("library").text], { type: "text/javascript" }));
+  document.body.append(Object.assign(element("script"), { src, onload }));
+});
+
 const detailId = (peak) => `detail-${peak.rank}-${peak.step}`;
 const nameOf = (peak) => `rank ${peak.rank}, step ${peak.step}`;
 
@@ -205,6 +211,7 @@ async function open(wanted) {
 }
 
 async function reveal(peak) {
+  await drawn;
   await open(peak);
   $("step").scrollIntoView({ behavior: "smooth", block: "nearest" });
 }
@@ -214,5 +221,4 @@ await showFindings();
 const shared = map.ranks_per_row * map.steps_per_column > 1;
 $("map-note").textContent = `Click a cell to open its step.${
   shared ? ` Each is the highest of ${count(map.ranks_per_row, "rank")} and ${count(map.steps_per_column, "step")}.` : ""}`;
-await drawHeatMap($("map"), map, reveal);
-await open(opening);
+const drawn = library.then(() => drawHeatMap($("map"), map, reveal)).then(() => open(opening));

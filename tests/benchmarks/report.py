@@ -9,7 +9,6 @@ import contextlib
 import sqlite3
 import statistics
 import tempfile
-import time
 from pathlib import Path
 
 from benchmarks.scale import finish, record, replay, timed
@@ -54,9 +53,8 @@ def main():
         times = []
         with chromium() as browser:
             for _ in range(5):
-                start = time.perf_counter()
-                with opened(browser, file):
-                    times.append(time.perf_counter() - start)
+                with opened(browser, file) as page:
+                    times.append(page.evaluate("performance.now()") / 1000)  # since the navigation
         print(f"drawn in {statistics.median(times):.2f} s; the first time in {times[0]:.2f} s")
 
 
