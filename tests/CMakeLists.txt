@@ -49,7 +49,9 @@ foreach(name batch file)
 endforeach()
 
 if(RANKMEM_CLIENT)
-  rankmem_test(probe_test SOURCES client/probe/recorder_test.cc LINK rankmem_recorder)
+  rankmem_test(probe_test
+    SOURCES client/probe/event_clock_test.cc client/probe/recorder_test.cc
+    LINK rankmem_recorder)
   if(TARGET rankmem_torch_cuda)
     rankmem_executable(feed_cuda_trace SOURCES client/probe/feed_cuda_trace.cc LINK rankmem_client)
   endif()

@@ -1,7 +1,7 @@
 include(Torch)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
-# The part that needs only a hash map from torch's headers.
+# The part that needs only a hash map and a counter from torch's headers.
 rankmem_library(recorder
   SOURCES annotation_names.cc dictionary.cc outbox.cc recorder.cc trace_policy.cc
   LINK rankmem_ring)

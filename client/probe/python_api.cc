@@ -58,6 +58,10 @@ void rankmem_name_modules(const void* const* modules, const char* const* names, 
   });
 }
 
+void* rankmem_instances_among(void* objects, void* types) {
+  return probe::InstancesAmong(objects, types);
+}
+
 uint32_t rankmem_tensor_name(const char* name) { return probe::TensorName(name); }
 
 void rankmem_state_roles(uint8_t role, const probe::TensorRole* tensors, size_t count) {

@@ -16,6 +16,7 @@
 #undef Py_BUILD_CORE
 
 #include <algorithm>
+#include <span>
 
 #include "client/probe/hash.h"
 #include "client/probe/python_interpreter.h"
@@ -168,6 +169,21 @@ class CPython final : public Interpreter {
 
 const Interpreter& PythonInterpreter(void* module_call, void* run_backward, void* scan) {
   return *new CPython(module_call, run_backward, scan);  // hooks may run until the very end
+}
+
+void* InstancesAmong(void* objects, void* types) {
+  const auto items_of = [](void* sequence) {
+    auto* object = static_cast<PyObject*>(sequence);
+    return std::span(PySequence_Fast_ITEMS(object), PySequence_Fast_GET_SIZE(object));
+  };
+  PyObject* instances = PyList_New(0);
+  for (PyObject* object : items_of(objects)) {
+    const bool wanted = std::ranges::any_of(items_of(types), [&](PyObject* type) {
+      return PyObject_TypeCheck(object, reinterpret_cast<PyTypeObject*>(type)) != 0;
+    });
+    if (instances && wanted && PyList_Append(instances, object) != 0) Py_CLEAR(instances);
+  }
+  return instances;
 }
 
 }  // namespace rankmem::probe

@@ -8,4 +8,8 @@ namespace rankmem::probe {
 // the code of `Module.__call__`, the code that enters autograd's engine, and a function that scans.
 const Interpreter& PythonInterpreter(void* module_call, void* run_backward, void* scan);
 
+// A new list of those in the list `objects` that are of one of the tuple `types`; null after an
+// error. Unlike `isinstance`, it runs no property of a proxy. It needs the GIL.
+void* InstancesAmong(void* objects, void* types);
+
 }  // namespace rankmem::probe

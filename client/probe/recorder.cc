@@ -1,11 +1,12 @@
 #include "client/probe/recorder.h"
 
+#include <c10/util/ApproximateClock.h>
+
 #include <algorithm>
 
 namespace rankmem::probe {
 
 using ring::Kind;
-using ring::NowNs;
 using ring::Role;
 
 Recorder::Recorder(ring::Ring& ring, const Dictionary& dictionary)
@@ -72,6 +73,8 @@ void Recorder::EndScan() {
   }
   scan_need_.EndScan();
 }
+
+int64_t Recorder::NowNs() { return clock_.At(c10::getApproximateTime(), ring::NowNs); }
 
 void Recorder::Insert(const Block& block, Kind kind, Live live) {
   // Foreign memory that went away since the last scan can come back at the same address.

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "client/probe/dictionary.h"
+#include "client/probe/event_clock.h"
 #include "client/probe/outbox.h"
 #include "client/probe/scan_need.h"
 
@@ -87,6 +88,7 @@ class Recorder {
     bool unexplained = false;  // see ScanNeed
   };
 
+  int64_t NowNs();
   void Insert(const Block& block, ring::Kind kind, Live live);
   void WriteRole(const Live& live);
   void SwitchTo(uint16_t thread);
@@ -95,6 +97,7 @@ class Recorder {
   void Checkpoint();
 
   Outbox outbox_;
+  EventClock clock_;
   const Dictionary& dictionary_;
   size_t definitions_written_ = 0;
   ska::flat_hash_map<const void*, Live> live_;

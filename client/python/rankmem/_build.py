@@ -27,7 +27,7 @@ class BuildError(Exception):
 
 def cached_probe(flags: TorchFlags) -> Path | None:
     """One with CUDA will do where CUDA's headers are gone, as in an image's last stage."""
-    names = dict.fromkeys(_name(flags, cuda) for cuda in (True, bool(flags.cuda_includes)))
+    names = [_name(flags, cuda) for cuda in ((True,) if flags.cuda_includes else (True, False))]
     places = (folder / name for name in names for folder in _cache_folders())
     return next(
         (path for path in places if os.path.exists(path) and _is_trusted(path.parent)), None

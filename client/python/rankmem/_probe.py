@@ -52,6 +52,9 @@ class Probe:
         self.note_collection: Callable[[str, dict[str, int]], None] = bind(
             quick, "note_collection", None, ctypes.c_wchar_p, py_object
         )
+        self.instances_among: Callable[[list[Any], tuple[type, ...]], list[Any]] = bind(
+            quick, "instances_among", py_object, py_object, py_object
+        )
         self.begin_capture: Callable[[], int] = bind(quick, "begin_capture", c_size_t)
         self.end: Callable[[], None] = bind(slow, "end", None)
         # These two take the CUDA allocator's lock, whose holder may be waiting for the GIL.

@@ -112,7 +112,7 @@ class RoleScanner:
     def adopt_what_exists(self) -> bool:
         """Finds what was made before the recording began. Returns whether there are tensors."""
         tensors = []
-        for found in _instances_of((Tensor, Module, Optimizer)):
+        for found in self._probe.instances_among(gc.get_objects(), (Tensor, Module, Optimizer)):
             kind = type(found)
             if issubclass(kind, Tensor):
                 tensors.append(found)
@@ -153,16 +153,6 @@ class RoleScanner:
                     facts.add(role, tensor, name)
                     parameter_names.setdefault(id(tensor), name)
         return parameter_names
-
-
-def _instances_of(bases: tuple[type, ...]) -> list[Any]:
-    """Goes by `type`, since `isinstance` would run the properties of proxies."""
-    kinds, pending = set(), list(bases)
-    while pending:
-        if id(kind := pending.pop()) not in kinds:
-            kinds.add(id(kind))
-            pending += type.__subclasses__(kind)
-    return [found for found in gc.get_objects() if id(type(found)) in kinds]
 
 
 def _items(mapping: Any) -> Iterable[tuple[Any, Any]]:

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+namespace rankmem::probe {
+
+// Gives times to events that are microseconds apart. Reading the system's clock for each would be
+// a quarter of the probe's cost, so after a reading it goes on by the processor's counter for a
+// moment. Whatever that counter does, a time is never further ahead than that, and never goes back.
+class EventClock {
+ public:
+  static constexpr int64_t kMomentNs = 20'000;
+  static constexpr int64_t kCalibrationNs = 100'000'000;
+
+  // `ticks` is the counter's value now.
+  int64_t At(uint64_t ticks, int64_t (*read_ns)()) {
+    const double since_ns = static_cast<double>(ticks - last_.ticks) * ns_per_tick_;
+    const bool near = since_ns > 0 && since_ns < kMomentNs;
+    const int64_t ns = near ? last_.ns + static_cast<int64_t>(since_ns) : Take({ticks, read_ns()});
+    return latest_ns_ = std::max(latest_ns_, ns);
+  }
+
+ private:
+  struct Reading {
+    uint64_t ticks = 0;
+    int64_t ns = 0;
+  };
+
+  int64_t Take(Reading reading) {
+    // A counter that has jumped seems absurdly fast, and would hold the time still.
+    constexpr double kLeastNsPerTick = 0.1;
+    last_ = reading;
+    if (reading.ns - calibrated_.ns < kCalibrationNs) return reading.ns;
+    const double rate = static_cast<double>(reading.ns - calibrated_.ns) /
+                        static_cast<double>(reading.ticks - calibrated_.ticks + 1);
+    ns_per_tick_ = calibrated_.ns > 0 && rate > kLeastNsPerTick ? rate : 0;
+    calibrated_ = reading;
+    return reading.ns;
+  }
+
+  Reading last_;
+  Reading calibrated_;
+  double ns_per_tick_ = 0;  // while it is not known, every time is read
+  int64_t latest_ns_ = 0;
+};
+
+}  // namespace rankmem::probe
