@@ -132,15 +132,20 @@ def peers(workspace, device):
 
 
 def probe_time(workspace, _device):
-    count = 5000
-    with workers_for(workspace, "allocations", ["control", "rankmem"]) as workers:
-        seconds = take_turns(workers, count, 200)
-    assert workspace.steps(workers["rankmem"].run)[-1]["allocations"] == count
-    for tool in ("rankmem", "control"):
-        extra = statistics.median(
-            a - b for a, b in zip(seconds[tool], seconds["plain"], strict=True)
+    count = 2000
+    extras = {"rankmem": [], "control": []}
+    for _ in range(7):  # equal processes differ by more than their rounds do
+        with workers_for(workspace, "allocations", extras) as workers:
+            seconds = take_turns(workers, count, 150)
+        assert workspace.steps(workers["rankmem"].run)[-1]["allocations"] == count
+        for tool, own in extras.items():
+            pairs = zip(seconds[tool], seconds["plain"], strict=True)
+            own.append(1e9 * statistics.median(a - b for a, b in pairs) / count)
+    for tool, own in extras.items():
+        print(
+            f"an allocation and its free, {tool}: {statistics.median(own):+.0f} ns, "
+            f"from {min(own):+.0f} to {max(own):+.0f}"
         )
-        print(f"an allocation and its free, {tool}: {1e9 * extra / count:+.0f} ns")
 
 
 def footprint(workspace, _device):
