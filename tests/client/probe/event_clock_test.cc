@@ -41,7 +41,7 @@ class EventClockTest : public testing::Test {
 
 TEST_F(EventClockTest, KeepsTimeWithFewReadings) {
   EXPECT_LE(WorstErrorOver(1'000'000), 1);
-  EXPECT_NEAR(readings, 1'000'000 / EventClock::kMomentNs, 3);
+  EXPECT_NEAR(readings, 1e6 / EventClock::kMomentNs, 3);
 }
 
 TEST_F(EventClockTest, ACounterThatJumpsDoesLittleHarmAndOnlyForAWhile) {
