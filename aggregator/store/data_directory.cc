@@ -17,6 +17,7 @@ namespace rankmem::store {
 namespace {
 
 constexpr const char* kStoreFile = "rankmem.sqlite";
+constexpr const char* kLogFile = "rankmem.sqlite-wal";
 constexpr const char* kLockFile = "writer.lock";
 
 // An open file description's lock: it ends with the process, and can be tested without taking it.
@@ -33,6 +34,15 @@ absl::StatusOr<int64_t> VersionOf(Database& database, const std::filesystem::pat
   return absl::FailedPreconditionError(
       fmt::format("{} has store version {}, and this rankmem reads up to {}; upgrade rankmem",
                   directory.string(), version, kStoreVersion));
+}
+
+// Even a reader has SQLite make a log. Where none is and none can be made, the one file has it all.
+Database::Mode ModeToRead(const std::filesystem::path& directory) {
+  const auto allows = [&](const char* name, int use) {
+    return access((directory / name).c_str(), use) == 0;
+  };
+  const bool writable = allows(".", W_OK) && allows(kStoreFile, W_OK);
+  return writable || allows(kLogFile, F_OK) ? Database::Mode::kExisting : Database::Mode::kFrozen;
 }
 
 }  // namespace
@@ -61,7 +71,8 @@ absl::StatusOr<std::unique_ptr<WritableStore>> WritableStore::Open(
   }
   RANKMEM_RETURN_IF_ERROR(store->Advertise(""));
 
-  RANKMEM_ASSIGN_OR_RETURN(Database database, Database::Open(directory / kStoreFile, true));
+  RANKMEM_ASSIGN_OR_RETURN(Database database,
+                           Database::Open(directory / kStoreFile, Database::Mode::kCreate));
   RANKMEM_ASSIGN_OR_RETURN(const int64_t version, VersionOf(database, directory));
   // Readers then never wait for the writer, and a commit survives the death of the process.
   // Large pages hold a step's rows whole, and take fewer system calls.
@@ -107,7 +118,8 @@ absl::StatusOr<Database> OpenSnapshot(const std::filesystem::path& directory) {
                   directory.string()));
   std::error_code error;
   if (!std::filesystem::exists(directory / kStoreFile, error) && !error) return no_store;
-  RANKMEM_ASSIGN_OR_RETURN(Database database, Database::Open(directory / kStoreFile, false));
+  RANKMEM_ASSIGN_OR_RETURN(Database database,
+                           Database::Open(directory / kStoreFile, ModeToRead(directory)));
   RANKMEM_RETURN_IF_ERROR(database.Script("PRAGMA query_only = ON; BEGIN"));
   RANKMEM_ASSIGN_OR_RETURN(const int64_t version, VersionOf(database, directory));
   if (version == 0) return no_store;

@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 #include <sqlite3.h>
 
+#include <array>
+
 #include "aggregator/model/status_macros.h"
 
 namespace rankmem::store {
@@ -28,6 +30,13 @@ struct Binder {
   }
 };
 
+std::string UriOf(const std::filesystem::path& file, Database::Mode mode) {
+  constexpr std::array kQueries = {"mode=rwc", "mode=rw", "mode=ro&immutable=1"};
+  std::string uri = "file:";
+  for (const unsigned char byte : file.native()) uri += fmt::format("%{:02x}", byte);
+  return uri + "?" + kQueries[static_cast<size_t>(mode)];
+}
+
 }  // namespace
 
 int64_t Row::NextNumber() { return sqlite3_column_int64(statement_, column_++); }
@@ -41,11 +50,11 @@ void Database::Release::operator()(sqlite3* connection) const { sqlite3_close_v2
 
 void Database::Release::operator()(sqlite3_stmt* statement) const { sqlite3_finalize(statement); }
 
-absl::StatusOr<Database> Database::Open(const std::filesystem::path& file, bool create) {
+absl::StatusOr<Database> Database::Open(const std::filesystem::path& file, Mode mode) {
   sqlite3* connection = nullptr;
-  const int flags = SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX | (create ? SQLITE_OPEN_CREATE : 0);
-  // A relative name that starts with "file:" would be read as a URI.
-  const int result = sqlite3_open_v2(("." / file).c_str(), &connection, flags, nullptr);
+  const int flags =
+      SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE | SQLITE_OPEN_URI | SQLITE_OPEN_NOMUTEX;
+  const int result = sqlite3_open_v2(UriOf(file, mode).c_str(), &connection, flags, nullptr);
   Database database(file, connection);
   if (result != SQLITE_OK) return database.LastError();
   sqlite3_busy_timeout(connection, kBusyTimeoutMs);

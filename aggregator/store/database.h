@@ -56,7 +56,13 @@ class Row {
 // A connection to SQLite, for one thread at a time.
 class Database {
  public:
-  static absl::StatusOr<Database> Open(const std::filesystem::path& file, bool create);
+  enum class Mode : uint8_t {
+    kCreate,
+    kExisting,
+    kFrozen,  // takes no lock, makes no file and ignores the write-ahead log
+  };
+
+  static absl::StatusOr<Database> Open(const std::filesystem::path& file, Mode mode);
 
   // Runs statements that have no parameters.
   absl::Status Script(const char* sql);
