@@ -4,6 +4,7 @@ string(REGEX MATCH "[0-9.]+" version "${version}")
 project(rankmem VERSION ${version} LANGUAGES C CXX)
 
 option(RANKMEM_CLIENT "Build the probe and the C++ client, against the torch of Python_EXECUTABLE" ON)
+option(RANKMEM_SIMULATOR "Build the simulated GPUs, with NVIDIA's headers from Python_EXECUTABLE" ON)
 option(RANKMEM_TESTS "Build the tests and the examples" ${PROJECT_IS_TOP_LEVEL})
 set(RANKMEM_SANITIZE "" CACHE STRING "What to pass to -fsanitize; with fuzzer-no-link, the fuzzers are built")
 option(RANKMEM_WERROR "Treat warnings as errors" OFF)

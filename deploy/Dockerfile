@@ -14,7 +14,7 @@ RUN source tools/packages.sh && apt-get update \
     && python3 -m venv /python && /python/bin/pip install --no-cache-dir plotly
 COPY . .
 RUN cmake -S . -B /objects -G Ninja -DCMAKE_BUILD_TYPE=Release -DPython_EXECUTABLE=/python/bin/python \
-      -DRANKMEM_CLIENT=OFF -DRANKMEM_TESTS=OFF \
+      -DRANKMEM_CLIENT=OFF -DRANKMEM_SIMULATOR=OFF -DRANKMEM_TESTS=OFF \
     && cmake --build /objects --parallel "$(nproc)" && cmake --install /objects --prefix /installed --strip
 
 FROM debian:12-slim

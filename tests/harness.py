@@ -111,6 +111,7 @@ class Workspace:
             "RANKMEM_SPOOL_DIR": str(folder / "spool"),
             "REPORTS": str(folder),
         }
+        self.run_flags = []  # for each `rankmem run`
         self._processes = []
 
     def close(self):
@@ -153,7 +154,15 @@ class Workspace:
         return self.execute(EXECUTABLE, *map(str, arguments), **options)
 
     def record(self, *command, run="test", **options):
-        return self.rankmem("run", "--run", run, "--", *command, **options)
+        return self.rankmem("run", "--run", run, *self.run_flags, "--", *command, **options)
+
+    def without_injection(self, *command):
+        """For `record`: a command that keeps its simulated GPUs, and is not recorded by itself."""
+        return ["env", f"PYTHONPATH={self.environment['PYTHONPATH']}", *command]
+
+    def simulate(self, gpus=1, *flags):
+        """Has `record` run its commands on simulated GPUs from now on."""
+        self.run_flags = ["--simulate-gpus", gpus, *flags]
 
     def record_script(self, source, ranks=None, **options):
         return self.record(*python(self.script(source), ranks=ranks), **options)

@@ -11,7 +11,7 @@ build_with() {
     exit 1
   }
   [[ -e build/$1/build.ninja ]] || cmake -S . -B "build/$1" -G Ninja --log-level=WARNING \
-    -DCMAKE_CXX_COMPILER="$clang" -DCMAKE_CXX_COMPILER_LAUNCHER=ccache -DRANKMEM_CLIENT=OFF \
+    -DCMAKE_CXX_COMPILER="$clang" -DCMAKE_CXX_COMPILER_LAUNCHER=ccache -DRANKMEM_CLIENT=OFF -DRANKMEM_SIMULATOR=OFF \
     -DCMAKE_CXX_FLAGS="-O1 -gline-tables-only -DNDEBUG -Wno-deprecated-declarations" \
     -DRANKMEM_SANITIZE="$2"
   cmake --build "build/$1" --parallel "$(nproc)" --target "${@:3}"

@@ -9,10 +9,13 @@ class LoadedLibrary {
  public:
   explicit LoadedLibrary(const char* name) : handle_(dlopen(name, RTLD_LAZY | RTLD_NOLOAD)) {}
 
-  // Null if the library, or this function of it, is absent.
+  // Null if the library, or this function of it, is absent. A preloaded library's function comes
+  // first, as it does for torch: the handles that torch has are that library's.
   template <typename Function>
   Function* Find(const char* name) const {
-    return handle_ ? reinterpret_cast<Function*>(dlsym(handle_, name)) : nullptr;
+    if (!handle_) return nullptr;
+    void* global = dlsym(RTLD_DEFAULT, name);
+    return reinterpret_cast<Function*>(global ? global : dlsym(handle_, name));
   }
 
  private:

@@ -41,6 +41,13 @@ struct ServeOptions {
   std::optional<size_t> metrics_ranks{};
 };
 
+struct SimulationOptions {
+  int gpus = 0;  // none are simulated
+  std::string model;
+  std::string memory;  // a size, or empty for the model's own
+  bool allow_writes = false;
+};
+
 struct RunOptions {
   Source source;
   std::string run;
@@ -48,6 +55,7 @@ struct RunOptions {
   std::string metrics_listen;
   bool insecure = false;
   std::string record_directory;
+  SimulationOptions simulation;
   std::vector<std::string> command;
 };
 

@@ -8,6 +8,9 @@
 #include <string>
 
 #include "aggregator/diagnose/thresholds.h"
+#include "client/simulator/job/settings.h"
+#include "service/cli/quantities.h"
+#include "service/cli/simulation.h"
 #include "service/rpc/address.h"
 
 namespace rankmem::cli {
@@ -67,6 +70,28 @@ inline void AddThresholds(CLI::App& command, std::vector<std::string>& settings)
       ->check([](const std::string& setting) {
         return std::string(diagnose::ParseThresholds({setting}).status().message());
       });
+}
+
+inline void AddSimulation(CLI::App& command, SimulationOptions& options) {
+  CLI::Option* count = AddNumber(command, "--simulate-gpus", options.gpus,
+                                 "Run on this many simulated GPUs, which compute nothing")
+                           ->check(CLI::Range(1, simulator::kMaxGpus).description(""));
+  options.model = simulator::kDefaultGpuModel;
+  command.add_option("--gpu", options.model, "The model to simulate: " + GpuModelNames())
+      ->type_name("NAME")
+      ->capture_default_str()
+      ->check(CheckBy(ParseGpuModel))
+      ->needs(count);
+  command
+      .add_option("--gpu-memory", options.memory,
+                  "The capacity of each simulated GPU, such as 24GiB; by default the model's")
+      ->type_name("SIZE")
+      ->check(CheckBy(ParseBytes))
+      ->needs(count);
+  command
+      .add_flag("--allow-writes", options.allow_writes,
+                "Let a simulated job write checkpoints and upload, although its weights are garbage")
+      ->needs(count);
 }
 
 inline CLI::Option* AddPath(CLI::App& command, const std::string& flag, std::string& value,

@@ -127,6 +127,7 @@ class CommandLine {
           command.add_flag("--insecure", run_.insecure, kInsecureHelp)}) {
       own->excludes(remote)->excludes(files);
     }
+    AddSimulation(command, run_.simulation);
     command.add_option("COMMAND", run_.command, "The command, after --")->required()->type_name("");
     command.positionals_at_end();
     command.footer("The exit status is the command's.");

@@ -16,6 +16,7 @@
 #include "service/cli/local_aggregator.h"
 #include "service/cli/output.h"
 #include "service/cli/quantities.h"
+#include "service/cli/simulation.h"
 #include "service/cli/summary.h"
 
 namespace rankmem::cli {
@@ -118,6 +119,10 @@ absl::StatusOr<int> Run(const RunOptions& options) {
   RANKMEM_ASSIGN_OR_RETURN(auto variables, Injection());
   std::optional<LocalAggregator> local;
   RANKMEM_RETURN_IF_ERROR(ChooseDestination(options, local, variables));
+  std::optional<Simulation> simulation;
+  if (options.simulation.gpus > 0) {
+    RANKMEM_ASSIGN_OR_RETURN(simulation, Simulation::Start(options.simulation, variables));
+  }
   const RelayLock lock;
   variables["RANKMEM_RUN"] = name;
   variables[relay::kRelayLockVariable] = lock.path();
@@ -129,6 +134,7 @@ absl::StatusOr<int> Run(const RunOptions& options) {
   };
   const int status = child.Run(options.command, variables, maintain);
   lock.WaitForRelays(maintain);
+  if (simulation && child.started()) std::fputs(simulation->Report().c_str(), stderr);
   if (!options.record_directory.empty() && child.started()) {
     spdlog::warn("to store the recording: rankmem import {} --run={}",
                  wire::ShellWord(options.record_directory), wire::ShellWord(name));

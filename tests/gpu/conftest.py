@@ -1,3 +1,5 @@
+"""Each test here runs on simulated GPUs, and on real ones where the machine has any."""
+
 import subprocess
 import sys
 
@@ -5,18 +7,19 @@ import pytest
 
 
 @pytest.fixture(scope="session")
-def gpus():
+def real_gpus():
     """How many there are. Another process asks, so that this one holds no context."""
     question = [sys.executable, "-c", "import torch; print(torch.cuda.device_count())"]
     count = int(subprocess.run(question, check=True, capture_output=True, text=True).stdout)
     if count == 0:
-        pytest.skip("there is no GPU")
+        pytest.skip("there is no real GPU")
     return count
 
 
-@pytest.fixture(params=["cpu", "cuda:0"])
-def device(request):
-    """On the CPU, a test rehearses all but the GPU's own figures."""
-    if request.param != "cpu":
-        request.getfixturevalue("gpus")
-    return request.param
+@pytest.fixture(params=["simulated", "real"])
+def gpus(request, workspace):
+    """How many GPUs the commands that the workspace records will see."""
+    if request.param == "real":
+        return request.getfixturevalue("real_gpus")
+    workspace.simulate(2)
+    return 2

@@ -4,6 +4,8 @@ import pytest
 
 from harness import MIB, TESTS, line_of, python
 
+pytestmark = pytest.mark.usefixtures("gpus")
+
 TRAINING = TESTS / "programs/device_training.py"
 
 
@@ -29,13 +31,11 @@ def test_peaks_equal_the_allocators(workspace, device):
     check_training(workspace, device)
 
 
-@pytest.mark.usefixtures("gpus")
 def test_peaks_equal_the_allocators_with_a_side_stream(workspace):
     workspace.record(*python(TRAINING, "cuda:0", "side-stream"))
     check_training(workspace, "cuda:0")
 
 
-@pytest.mark.usefixtures("gpus")
 def test_peaks_equal_the_allocators_with_expandable_segments(workspace):
     workspace.record(
         *python(TRAINING, "cuda:0"), env={"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}
@@ -76,7 +76,6 @@ def test_running_out_of_memory_in_the_first_step_is_explained(workspace, device)
     assert f"Rank 0 could not get 262144.00 GiB on {device} in step 0" in summary
 
 
-@pytest.mark.usefixtures("gpus")
 def test_a_late_start_adopts_what_the_allocator_holds(workspace):
     aggregator = workspace.serve()
     script = workspace.script(f"""
@@ -93,7 +92,6 @@ def test_a_late_start_adopts_what_the_allocator_holds(workspace):
     assert (step["peak_bytes"], step["end_bytes"]) == (5_001_001, 0)
 
 
-@pytest.mark.usefixtures("gpus")
 def test_an_allocator_without_a_trace_gives_totals_and_says_so(workspace):
     result = workspace.record(
         *python(TRAINING, "cuda:0"), env={"PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync"}
@@ -106,7 +104,6 @@ def test_an_allocator_without_a_trace_gives_totals_and_says_so(workspace):
         assert not step["complete"]
 
 
-@pytest.mark.usefixtures("gpus")
 def test_a_job_on_the_cpu_gets_no_cuda_context(workspace):
     result = workspace.record_script("""
         import rankmem, torch

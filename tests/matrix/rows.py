@@ -89,11 +89,7 @@ def record(workspace, row, run, *flags):
     """Returns the lines in which rankmem complained."""
     command = row.command(*flags)
     if row.flag == "--late-start":
-        command = [
-            "env",
-            f"PYTHONPATH={workspace.environment['PYTHONPATH']}",
-            *command,
-        ]  # no injection
+        command = workspace.without_injection(*command)
     stderr = workspace.record(*command, run=run).stderr
     return [line for line in stderr.splitlines() if line.startswith("rankmem: ")][:-1]
 

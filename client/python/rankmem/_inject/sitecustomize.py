@@ -74,4 +74,8 @@ def _run_hidden_sitecustomize() -> None:
 
 
 sys.meta_path.insert(0, _TorchImportHook())
+if os.environ.get("RANKMEM_SIMULATED_FOLDER"):
+    import rankmem_simulator
+
+    rankmem_simulator.install()
 _run_hidden_sitecustomize()

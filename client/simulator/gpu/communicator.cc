@@ -1,0 +1,96 @@
+#include "client/simulator/gpu/communicator.h"
+
+#include <unistd.h>
+
+#include <set>
+#include <utility>
+
+#include "client/simulator/gpu/devices.h"
+#include "client/simulator/job/notices.h"
+
+namespace rankmem::simulator {
+namespace {
+
+// An operation that is being captured runs only when its graph is replayed, and replays send
+// nothing here. So it posts no message, and leaves its output unknown.
+bool IsDeferredToReplay(Stream stream, Buffer output) {
+  if (CaptureId(stream) == 0) return false;
+  ForgetValues(AddressOf(output.start), output.bytes);
+  return true;
+}
+
+}  // namespace
+
+Communicator::Communicator(std::string id, int size, int rank, int device)
+    : id_(std::move(id)), rank_(rank), device_(device), peers_(size) {
+  Mailbox(MailboxName(rank, "hello"), 0)
+      .Post(std::to_string(getpid()) + " " + std::to_string(GpuOf(device)));
+}
+
+std::string Communicator::MailboxName(int sender, const std::string& purpose) const {
+  return id_ + "-" + std::to_string(sender) + "-" + purpose;
+}
+
+void Communicator::Connect() {
+  std::set<int> gpus;
+  for (int rank = 0; rank < size(); ++rank) {
+    const std::string hello = Mailbox(MailboxName(rank, "hello"), 0).Read(0).value_or("0 0");
+    const pid_t process = std::stoi(hello);
+    gpus.insert(std::stoi(hello.substr(hello.find(' '))));
+    peers_[rank] = {
+        .collectives = std::make_shared<Mailbox>(MailboxName(rank, "all"), process),
+        .incoming = std::make_shared<Mailbox>(MailboxName(rank, std::to_string(rank_)), process),
+        .outgoing = std::make_shared<Mailbox>(MailboxName(rank_, std::to_string(rank)), getpid()),
+    };
+  }
+  if (rank_ == 0 && gpus.size() < peers_.size())
+    Say("two ranks of a communicator are on one GPU, which the real NCCL refuses");
+}
+
+bool Communicator::Collect(Buffer input, Buffer output, Stream stream, Combine combine) {
+  if (IsDeferredToReplay(stream, output)) return true;
+  const uint64_t number = collectives_++;
+  if (!peers_[rank_].collectives->Post(ReadValue(AddressOf(input.start), input.bytes)))
+    return false;
+  std::vector<std::shared_ptr<Mailbox>> mailboxes;
+  for (const Peer& peer : peers_) {
+    mailboxes.push_back(peer.collectives);
+    WaitForMessage(stream, peer.collectives, number);
+  }
+  Inputs inputs = [mailboxes, number](int rank) { return mailboxes[rank]->Read(number); };
+  PromiseValue(AddressOf(output.start), output.bytes,
+               [combine = std::move(combine), inputs] { return combine(inputs); });
+  return true;
+}
+
+bool Communicator::Send(Buffer input, int peer, Stream stream) {
+  return IsDeferredToReplay(stream, {}) ||
+         peers_[peer].outgoing->Post(ReadValue(AddressOf(input.start), input.bytes));
+}
+
+void Communicator::Receive(Buffer output, int peer, Stream stream) {
+  if (IsDeferredToReplay(stream, output)) return;
+  const std::shared_ptr<Mailbox> mailbox = peers_[peer].incoming;
+  const uint64_t number = peers_[peer].received++;
+  WaitForMessage(stream, mailbox, number);
+  PromiseValue(AddressOf(output.start), output.bytes,
+               [mailbox, number] { return mailbox->Read(number); });
+}
+
+std::vector<Value> Communicator::Exchange(const std::string& message) {
+  const uint64_t number = collectives_++;
+  std::vector<Value> messages(peers_.size());
+  if (!peers_[rank_].collectives->Post(message)) return messages;
+  for (int rank = 0; rank < size(); ++rank) messages[rank] = peers_[rank].collectives->Read(number);
+  return messages;
+}
+
+void Communicator::Abandon() {
+  for (const Peer& peer : peers_) {
+    if (!peer.collectives) continue;
+    peer.collectives->Abandon();
+    peer.incoming->Abandon();
+  }
+}
+
+}  // namespace rankmem::simulator

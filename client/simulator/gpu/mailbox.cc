@@ -1,0 +1,96 @@
+#include "client/simulator/gpu/mailbox.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <chrono>
+#include <thread>
+#include <utility>
+
+#include "client/simulator/gpu/ledger.h"
+#include "client/simulator/job/notices.h"
+#include "client/simulator/job/settings.h"
+
+namespace rankmem::simulator {
+namespace {
+
+using namespace std::chrono_literals;  // NOLINT(google-build-using-namespace)
+
+struct IndexEntry {
+  uint64_t offset;
+  uint64_t bytes;  // or kUnknown
+};
+constexpr uint64_t kUnknown = UINT64_MAX;
+
+// Files are opened for each use: a job has a mailbox for each pair of ranks in each communicator.
+bool Append(const std::filesystem::path& path, const void* data, size_t bytes) {
+  const int file = open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+  const bool whole = std::cmp_equal(write(file, data, bytes), bytes);
+  close(file);
+  return whole;
+}
+
+bool ReadAt(const std::filesystem::path& path, uint64_t offset, void* data, size_t bytes) {
+  const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  const bool whole = std::cmp_equal(pread(file, data, bytes, static_cast<off_t>(offset)), bytes);
+  close(file);
+  return whole;
+}
+
+}  // namespace
+
+Mailbox::Mailbox(const std::string& name, pid_t sender)
+    : index_path_(JobSettings().folder / kMessagesFolder / (name + ".index")),
+      data_path_(JobSettings().folder / kMessagesFolder / (name + ".data")),
+      sender_(sender) {}
+
+bool Mailbox::Post(const Value& message) {
+  const IndexEntry entry{posted_bytes_, message ? message->size() : kUnknown};
+  if (message) posted_bytes_ += message->size();
+  if ((!message || Append(data_path_, message->data(), message->size())) &&
+      Append(index_path_, &entry, sizeof(entry))) {
+    return true;
+  }
+  Say("cannot write " + index_path_.string() + ". Set TMPDIR to a folder with more room");
+  return false;
+}
+
+bool Mailbox::HasArrived(uint64_t number) {
+  if (number < arrived_) return true;
+  std::error_code error;
+  const uint64_t bytes = std::filesystem::file_size(index_path_, error);
+  if (!error) arrived_ = bytes / sizeof(IndexEntry);
+  return number < arrived_;
+}
+
+bool Mailbox::Await(uint64_t number) {
+  const auto start = std::chrono::steady_clock::now();
+  bool has_spoken = false;
+  for (auto pause = 20us; !abandoned_ && !HasArrived(number); pause = std::min(2 * pause, 5000us)) {
+    if (sender_ != 0 && !IsUsingGpus(sender_) && !HasArrived(number)) {
+      Say("process " + std::to_string(sender_) + " has ended without its part in a NCCL operation");
+      Abandon();
+      return false;
+    }
+    if (std::chrono::steady_clock::now() - start > 1min && !std::exchange(has_spoken, true)) {
+      Say("a NCCL operation has waited for another rank for a minute. All ranks must belong to one "
+          "`rankmem run`, and blind reads must not lead them different ways");
+    }
+    std::this_thread::sleep_for(pause);
+  }
+  return true;
+}
+
+Value Mailbox::Read(uint64_t number) {
+  IndexEntry entry{};
+  if (!Await(number) || !ReadAt(index_path_, number * sizeof(entry), &entry, sizeof(entry)) ||
+      entry.bytes == kUnknown) {
+    return std::nullopt;
+  }
+  std::string message(entry.bytes, '\0');
+  if (!ReadAt(data_path_, entry.offset, message.data(), message.size())) return std::nullopt;
+  return message;
+}
+
+}  // namespace rankmem::simulator

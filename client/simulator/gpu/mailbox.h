@@ -1,0 +1,47 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <atomic>
+#include <cstdint>
+#include <filesystem>
+#include <string>
+
+#include "client/simulator/gpu/values.h"
+
+namespace rankmem::simulator {
+
+// A numbered sequence of messages, which one process posts and any number of others read.
+//
+// Posting never waits. Messages are appended to one file in the job's folder, and their positions
+// to another, so a message whose value is unknown takes only 16 bytes. All methods but `Post` may be
+// called from several threads at once.
+class Mailbox {
+ public:
+  // Processes that use one `name` share the mailbox. `sender` is 0 while that process is unknown.
+  Mailbox(const std::string& name, pid_t sender);
+
+  // Returns false if the job's folder cannot be written.
+  bool Post(const Value& message);
+
+  // Waits until message `number` has been posted; the first has the number 0. Returns false, and
+  // says why, if the sender has ended without posting it.
+  bool Await(uint64_t number);
+  // Waits likewise, and returns the message.
+  Value Read(uint64_t number);
+
+  // Makes every wait of this process end at once, now and from now on.
+  void Abandon() { abandoned_ = true; }
+
+ private:
+  bool HasArrived(uint64_t number);
+
+  std::filesystem::path index_path_;
+  std::filesystem::path data_path_;
+  pid_t sender_;
+  uint64_t posted_bytes_ = 0;
+  std::atomic<uint64_t> arrived_ = 0;
+  std::atomic<bool> abandoned_ = false;
+};
+
+}  // namespace rankmem::simulator

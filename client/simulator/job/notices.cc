@@ -1,0 +1,22 @@
+#include "client/simulator/job/notices.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <cstdio>
+
+#include "client/simulator/job/settings.h"
+
+namespace rankmem::simulator {
+
+void Say(const std::string& message) { dprintf(STDERR_FILENO, "rankmem: %s\n", message.c_str()); }
+
+void SayNotSimulated(const std::string& name) {
+  const std::filesystem::path marker = JobSettings().folder / kUnsimulatedFolder / name;
+  const int file = open(marker.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+  if (file < 0) return;
+  close(file);
+  Say(name + " is not simulated");
+}
+
+}  // namespace rankmem::simulator

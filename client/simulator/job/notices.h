@@ -1,0 +1,14 @@
+// What the simulator tells the user while the job runs, on standard error.
+#pragma once
+
+#include <string>
+
+namespace rankmem::simulator {
+
+void Say(const std::string& message);
+
+// Says that `name`, such as a function, is not simulated. Of all the job's processes, only the
+// first to ask says it.
+void SayNotSimulated(const std::string& name);
+
+}  // namespace rankmem::simulator

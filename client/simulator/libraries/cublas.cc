@@ -1,0 +1,30 @@
+// libcublas and libcublasLt. Their workspaces are torch's own allocations, so they take no memory.
+
+#include <cublasLt.h>
+#include <cublas_v2.h>
+
+extern "C" {
+
+// torch asks for these two modes only to put them back later.
+cublasStatus_t cublasGetMathMode(cublasHandle_t /*handle*/, cublasMath_t* mode) {
+  *mode = CUBLAS_DEFAULT_MATH;
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasGetPointerMode(cublasHandle_t /*handle*/, cublasPointerMode_t* mode) {
+  *mode = CUBLAS_POINTER_MODE_HOST;
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+// One algorithm multiplies all matrices.
+cublasStatus_t cublasLtMatmulAlgoGetHeuristic(
+    cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t /*operation*/, cublasLtMatrixLayout_t /*a*/,
+    cublasLtMatrixLayout_t /*b*/, cublasLtMatrixLayout_t /*c*/, cublasLtMatrixLayout_t /*d*/,
+    cublasLtMatmulPreference_t /*preference*/, int /*wanted*/,
+    cublasLtMatmulHeuristicResult_t* algorithms, int* count) {
+  algorithms[0] = {};
+  *count = 1;
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+}  // extern "C"
