@@ -28,15 +28,17 @@ foreach(stage model replay categorize store)
   target_compile_options(rankmem_${stage} PRIVATE $<$<CONFIG:Release>:-O3>)
 endforeach()
 
+rankmem_library(notices SOURCES notices/notices.cc LINK rankmem_store)
+
 rankmem_library(ingest
   SOURCES ingest/ingestor.cc ingest/journal.cc ingest/live_board.cc ingest/rank_pipeline.cc
-  LINK rankmem_categorize rankmem_merge rankmem_replay rankmem_store)
+  LINK rankmem_categorize rankmem_merge rankmem_notices rankmem_replay rankmem_store)
 
 rankmem_library(query
   SOURCES query/aligned_step.cc query/attribution.cc query/compare_ranks.cc query/compare_runs.cc
           query/event_tree.cc query/explain_peak.cc query/get_heat_map.cc query/get_timeline.cc
           query/get_tree.cc query/lists.cc query/selection.cc
-  LINK rankmem_categorize rankmem_merge rankmem_store)
+  LINK rankmem_categorize rankmem_merge rankmem_notices rankmem_store)
 
 rankmem_library(diagnose
   SOURCES diagnose/diagnose.cc diagnose/evidence.cc diagnose/findings.cc diagnose/growth.cc

@@ -10,8 +10,8 @@ rankmem_library(sampler
   LINK rankmem_wire Threads::Threads ${CMAKE_DL_LIBS})
 
 rankmem_library(relay
-  SOURCES relay/batcher.cc relay/connection.cc relay/destination.cc relay/identity.cc relay/relay.cc
-          relay/unsent.cc relay/uplink.cc
+  SOURCES relay/batcher.cc relay/connection.cc relay/destination.cc relay/handover.cc
+          relay/identity.cc relay/relay.cc relay/unsent.cc relay/uplink.cc
   LINK rankmem_channel rankmem_ring rankmem_sampler rankmem_send_queue absl::random_random
        absl::synchronization absl::time)
 

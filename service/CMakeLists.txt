@@ -15,8 +15,9 @@ rankmem_library(cli
   SOURCES cli/child.cc cli/compare.cc cli/delete.cc cli/diagnose.cc cli/diff.cc cli/doctor.cc
           cli/export.cc cli/import.cc cli/local_aggregator.cc cli/output.cc cli/output_file.cc
           cli/peak.cc cli/progress.cc cli/quantities.cc cli/replay.cc cli/report.cc cli/run.cc
-          cli/runs.cc cli/screen.cc cli/serve.cc cli/simulation.cc cli/steps.cc cli/summary.cc cli/table.cc cli/text.cc
-          cli/timeline.cc cli/top.cc cli/top_view.cc cli/trace.cc cli/tree.cc cli/usage.cc cli/views.cc
+          cli/runs.cc cli/screen.cc cli/serve.cc cli/simulation.cc cli/steps.cc cli/store_unsent.cc
+          cli/summary.cc cli/table.cc cli/text.cc cli/timeline.cc cli/top.cc cli/top_view.cc cli/trace.cc
+          cli/tree.cc cli/usage.cc cli/views.cc
   LINK rankmem_import rankmem_load rankmem_relay rankmem_simulated_job)
 
 rankmem_executable(rankmem SOURCES cli/main.cc LINK rankmem_cli CLI11::CLI11)

@@ -19,6 +19,7 @@ rankmem_test(aggregator_test
           aggregator/ingest/limits_test.cc
           aggregator/ingest/recovery_test.cc
           aggregator/merge/merge_test.cc
+          aggregator/notices/notices_test.cc
           aggregator/query/queries_test.cc
           aggregator/replay/peaks_test.cc
           aggregator/replay/repeats_test.cc
@@ -33,7 +34,8 @@ rankmem_test(threads_test
   LINK rankmem_ingest_loop rankmem_ring rankmem_sampler rankmem_send_queue rankmem_test_aggregator)
 
 rankmem_test(transport_test
-  SOURCES client/relay/host_memory_test.cc client/relay/identity_test.cc proto/wire_test.cc
+  SOURCES client/relay/handover_test.cc client/relay/host_memory_test.cc
+          client/relay/identity_test.cc proto/wire_test.cc
   LINK rankmem_relay)
 
 rankmem_test(service_test SOURCES service/limits_test.cc service/text_test.cc LINK rankmem_cli)

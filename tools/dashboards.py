@@ -23,6 +23,16 @@ INSTANCES = 'instance=~"$instance"'
 # Only the series of the fullest of the chosen ranks and devices, so that its parts add up.
 HIGHEST = f"max_over_time(rankmem_step_peak_bytes{{{RANKS}}}[$__range] @ end())"
 OF_FULLEST = f"and on (instance, rank, device) topk(1, {HIGHEST})"
+SIMULATED = f'rankmem_run_info{{{RUN}, simulated="true"}}'
+
+
+def titled(expression: str) -> str:
+    """Adds the label `title`: the run's name, followed by `(simulated)` if it is."""
+    marked = f'label_replace({expression} and on (run) {SIMULATED}, "title", "(simulated)", "", "")'
+    return (
+        f'label_join({marked}, "title", " ", "run", "title") or '
+        f'label_join({expression} unless on (run) {SIMULATED}, "title", "", "run")'
+    )
 
 
 def described(panel: Any, title: str, about: str, unit: str, queries: dict[str, str]) -> Any:
@@ -41,6 +51,19 @@ def figure(title: str, about: str, unit: str, expression: str, *, alarming: bool
     panel.reduce_options(common.ReduceDataOptions().calcs(["lastNotNull"]))
     panel.thresholds(dashboard.ThresholdsConfig().mode(model.ThresholdsMode.ABSOLUTE).steps(steps))
     return described(panel, title, about, unit, {title: expression})
+
+
+def kind_of_run() -> Any:
+    words = {
+        "0": model.ValueMappingResult(text="real"),
+        "1": model.ValueMappingResult(text="simulated", color="orange"),
+    }
+    return figure(
+        "Hardware",
+        "Whether the run's latest attempt is on simulated GPUs, and so raises no alert.",
+        "none",
+        f"max({SIMULATED}) or 0 * max(rankmem_world_size{{{RUN}}})",
+    ).mappings([model.ValueMap(options=words)])
 
 
 def lines(title: str, about: str, unit: str, queries: dict[str, str]) -> Any:
@@ -141,10 +164,10 @@ def all_runs() -> dashboard.Dashboard:
         "/d/rankmem-run?var-run=${__field.labels.run:percentencode}&${__url_time_range}"
     )
 
-    def by_run(title: str, about: str, unit: str, expression: str, legend: str = "{{run}}") -> Any:
-        return lines(title, about, unit, {legend: expression}).data_links([to_run])
+    def by_run(title: str, about: str, unit: str, expression: str, legend: str) -> Any:
+        return lines(title, about, unit, {legend: titled(expression)}).data_links([to_run])
 
-    by_type = "{{run}} ({{device_type}})"
+    by_type = "{{title}} ({{device_type}})"
     return page(
         "runs",
         "all runs",
@@ -155,20 +178,26 @@ def all_runs() -> dashboard.Dashboard:
                 "Those with a connected rank.",
                 "none",
                 f"sum(rankmem_connected_ranks{{{RUN}}} > bool 0)",
-            ).span(8),
+            ).span(6),
+            figure(
+                "Simulated runs",
+                "Those on simulated GPUs, which raise no alert.",
+                "none",
+                f"count({SIMULATED}) or vector(0)",
+            ).span(6),
             figure(
                 "Connected ranks",
                 "Of all chosen runs.",
                 "none",
                 f"sum(rankmem_connected_ranks{{{RUN}}})",
-            ).span(8),
+            ).span(6),
             figure(
                 "Problems",
                 "`rankmem diagnose RUN` names their lines.",
                 "none",
                 f"sum(rankmem_problems{{{RUN}}})",
                 alarming=True,
-            ).span(8),
+            ).span(6),
             by_run(
                 "Peak",
                 "Of each run's fullest rank.",
@@ -195,7 +224,7 @@ def all_runs() -> dashboard.Dashboard:
                 "See docs/diagnose.md.",
                 "none",
                 f"rankmem_problems{{{RUN}}} > 0",
-                "{{run}}: {{kind}}",
+                "{{title}}: {{kind}}",
             ),
         ],
     )
@@ -214,6 +243,7 @@ def one_run() -> dashboard.Dashboard:
         "one run",
         variables,
         [
+            kind_of_run().span(24).height(3),
             figure(
                 "Step",
                 "The last that any rank has finished.",

@@ -64,6 +64,8 @@ absl::StatusOr<v1::DiagnoseResponse> Diagnose(store::Database& db,
   RANKMEM_ASSIGN_OR_RETURN(v1::Thresholds thresholds, CompleteThresholds(request.thresholds()));
   RANKMEM_ASSIGN_OR_RETURN(query::Selection selection, query::Select(db, query::WantedBy(request)));
   RANKMEM_ASSIGN_OR_RETURN(SiteTable sites, store::ReadSites(db, selection.attempt.run));
+  v1::DiagnoseResponse response;
+  notices::Attach(selection.notices, response);
   Evidence evidence(db, std::move(selection), std::move(sites), std::move(thresholds));
 
   Findings found;
@@ -73,7 +75,6 @@ absl::StatusOr<v1::DiagnoseResponse> Diagnose(store::Database& db,
   AddStepsLeft(evidence, problems);
   RANKMEM_RETURN_IF_ERROR(evidence.status());
 
-  v1::DiagnoseResponse response;
   response.set_run(request.run());
   response.set_attempt(evidence.attempt().number);
   response.set_steps(evidence.steps());

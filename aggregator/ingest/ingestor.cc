@@ -2,9 +2,11 @@
 
 #include <fmt/format.h>
 
+#include <map>
 #include <utility>
 
 #include "aggregator/model/status_macros.h"
+#include "aggregator/notices/notices.h"
 #include "aggregator/store/streams.h"
 #include "proto/wire/protocol.h"
 
@@ -41,9 +43,11 @@ absl::Status Check(const v1::Hello& hello) {
   }
   if (hello.stream_id() == 0 || hello.host().size() > wire::kMaxNameBytes ||
       hello.provenance().ByteSizeLong() > wire::kMaxNameBytes ||
+      hello.simulated_gpu().size() > wire::kMaxNameBytes ||
+      hello.command_id().size() > wire::kMaxNameBytes ||
       !IsPlausibleTime(hello.clock_offset_ns())) {
     return absl::InvalidArgumentError(
-        "the Hello has no stream id, or an absurd host, clock or provenance");
+        "the Hello has no stream id, or an absurd host, clock, provenance, GPU or command id");
   }
   return absl::OkStatus();
 }
@@ -91,6 +95,7 @@ absl::StatusOr<v1::TraceStepsResponse> Ingestor::TraceSteps(const v1::TraceSteps
   v1::TraceStepsResponse response;
   response.set_steps(std::max(request.steps(), 1U));
   response.set_earliest_step(UINT64_MAX);
+  std::map<int64_t, store::Attempt> attempts;
   for (auto& [id, stream] : streams_) {
     const RankPipeline& pipeline = *stream.pipeline;
     if (stream.links == 0 || pipeline.ended() || pipeline.attempt().run_name != request.run())
@@ -98,6 +103,12 @@ absl::StatusOr<v1::TraceStepsResponse> Ingestor::TraceSteps(const v1::TraceSteps
     stream.steps_to_trace = response.steps();
     response.set_ranks(response.ranks() + 1);
     response.set_earliest_step(std::min(response.earliest_step(), pipeline.open_step() + 1));
+    attempts.try_emplace(pipeline.attempt().id, pipeline.attempt());
+  }
+  for (const auto& [id, attempt] : attempts) {
+    RANKMEM_ASSIGN_OR_RETURN(v1::Notices found, notices::Find(db_, attempt));
+    found.clear_not_ended();  // only a job that is running can be traced
+    notices::Attach(found, response);
   }
   if (response.ranks() > 0) return response;
   return absl::FailedPreconditionError(
@@ -117,6 +128,8 @@ absl::StatusOr<v1::DeleteRunResponse> Ingestor::DeleteRun(const v1::DeleteRunReq
         fmt::format("run '{}' has connected ranks; stop its job first", request.run()));
   }
   v1::DeleteRunResponse response;
+  // A run whose rows are damaged has no notices, and can still be deleted.
+  notices::Attach(notices::Find(db_, *latest).value_or(v1::Notices()), response);
   RANKMEM_RETURN_IF_ERROR(Write([&] {
     const absl::StatusOr<uint32_t> attempts = store::DeleteRun(db_, latest->run);
     response.set_attempts(attempts.value_or(0));
@@ -184,6 +197,8 @@ absl::Status Ingestor::Connect(Link& link, const v1::Hello& hello, int64_t now_n
 absl::StatusOr<std::unique_ptr<RankPipeline>> Ingestor::MakePipeline(const v1::Hello& hello,
                                                                      int64_t now_ns) {
   RANKMEM_ASSIGN_OR_RETURN(store::Enrolment enrolment, store::Enrol(db_, hello, now_ns));
+  if (const v1::Rank& rank = enrolment.rank.description; !rank.has_provenance())
+    board_.SetSimulated(enrolment.attempt, rank.has_simulated_gpu());
   RecallPeaks(enrolment);
   std::shared_ptr<RunSites> sites = run_sites_[hello.run()].lock();
   if (!sites) {

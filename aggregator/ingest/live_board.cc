@@ -27,6 +27,15 @@ LiveBoard::Run* LiveBoard::Find(const store::Attempt& attempt) {
   return &run;
 }
 
+void LiveBoard::SetSimulated(const store::Attempt& attempt, bool simulated) {
+  const std::scoped_lock lock(mutex_);
+  Run* run = Find(attempt);
+  if (!run || run->view.simulated == simulated) return;
+  run->view.simulated = simulated;
+  run->view.ranks.clear();
+  run->recent_peaks.clear();
+}
+
 void LiveBoard::SetConnected(const store::Attempt& attempt, uint32_t rank, bool connected,
                              int64_t now_ns) {
   const std::scoped_lock lock(mutex_);

@@ -43,10 +43,14 @@ class LiveBoard {
   struct RunView {
     uint32_t attempt = 0;
     uint32_t world_size = 0;
+    bool simulated = false;
     std::map<uint32_t, RankView> ranks;
     std::optional<Findings> findings;  // absent until the run is first diagnosed
   };
 
+  // Call it first for each attempt. The peaks of a run's simulated attempts and of its real ones do
+  // not count for each other.
+  void SetSimulated(const store::Attempt& attempt, bool simulated);
   void SetConnected(const store::Attempt& attempt, uint32_t rank, bool connected, int64_t now_ns);
   void NoteBatch(const store::Attempt& attempt, uint32_t rank, uint64_t events,
                  uint64_t lost_events, int64_t lag_ns);

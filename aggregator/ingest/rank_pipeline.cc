@@ -217,6 +217,7 @@ absl::Status RankPipeline::Store(const Segment& segment, const StepSummary& step
   RANKMEM_RETURN_IF_ERROR(StoreSites());
   const store::StepKey key = KeyOf(segment.step);
   RANKMEM_RETURN_IF_ERROR(store::WriteSegment(db_, key, segments_, segment));
+  if (!segment.complete) row_.description.set_has_incomplete_steps(true);
   bool notable = segment.traced;
   for (const auto& [device, summary] : step) {
     RANKMEM_RETURN_IF_ERROR(store::WriteStep(db_, {key, device, offset_ns, summary.step}));
@@ -261,7 +262,9 @@ absl::Status RankPipeline::StoreRepeat(const RepeatedStep& repeat, int64_t now_n
 
 absl::Status RankPipeline::MarkLostSteps(uint64_t up_to, int64_t time_ns) {
   const uint64_t first = std::exchange(row_.steps, up_to);
-  if (!std::exchange(has_steps_, true) || up_to - first > kMaxLostSteps) return absl::OkStatus();
+  if (!std::exchange(has_steps_, true)) return absl::OkStatus();
+  if (up_to > first) row_.description.set_has_incomplete_steps(true);
+  if (up_to - first > kMaxLostSteps) return absl::OkStatus();
   for (uint64_t step = first; step < up_to; ++step) {
     // The first of them may have been stored in part.
     RANKMEM_ASSIGN_OR_RETURN(std::vector<store::StepRow> rows,

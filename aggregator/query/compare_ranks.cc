@@ -85,6 +85,7 @@ absl::StatusOr<v1::CompareRanksResponse> CompareRanks(store::Database& db,
 
   v1::CompareRanksResponse response;
   response.set_run(request.run());
+  notices::Attach(selection.notices, response);
   response.set_attempt(selection.attempt.number);
   response.set_step(highest.key.step);
   std::vector<uint64_t> peaks;

@@ -17,6 +17,7 @@ struct Peak {
   v1::Step step;
   std::vector<v1::Site> sites;
   bool out_of_memory = false;
+  v1::Notices notices;
 };
 
 absl::StatusOr<Peak> FindPeak(store::Database& db, const Wanted& wanted) {
@@ -28,7 +29,7 @@ absl::StatusOr<Peak> FindPeak(store::Database& db, const Wanted& wanted) {
     return rank.description.has_failed_allocation();
   };
   return Peak{row.summary, GroupBySite(parts, sites),
-              std::ranges::any_of(selection.ranks, has_failed)};
+              std::ranges::any_of(selection.ranks, has_failed), selection.notices};
 }
 
 // Those of `peak` that `other` does not have.
@@ -108,6 +109,8 @@ absl::StatusOr<v1::CompareRunsResponse> CompareRuns(store::Database& db,
   response.set_other_run(request.other_run());
   response.set_out_of_memory(before.out_of_memory);
   response.set_other_out_of_memory(after.out_of_memory);
+  notices::Attach(before.notices, response);
+  if (!notices::List(after.notices).empty()) *response.mutable_other_notices() = after.notices;
   *response.mutable_step() = before.step;
   *response.mutable_other_step() = after.step;
   response.set_change_bytes(

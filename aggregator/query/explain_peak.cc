@@ -13,6 +13,7 @@ absl::StatusOr<v1::ExplainPeakResponse> ExplainPeak(store::Database& db,
   RANKMEM_ASSIGN_OR_RETURN(const store::StepRow row, SelectPeak(db, selection, wanted));
   v1::ExplainPeakResponse response;
   response.set_run(request.run());
+  notices::Attach(selection.notices, response);
   *response.mutable_step() = row.summary;
   if (request.by() == v1::GROUPING_CATEGORY) return response;
 

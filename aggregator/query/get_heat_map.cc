@@ -68,6 +68,7 @@ absl::StatusOr<v1::GetHeatMapResponse> GetHeatMap(store::Database& db,
 
   v1::GetHeatMapResponse response;
   response.set_run(request.run());
+  notices::Attach(selection.notices, response);
   response.set_attempt(selection.attempt.number);
   response.set_world_size(ranks);
   response.set_first_step(first);

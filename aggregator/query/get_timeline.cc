@@ -103,6 +103,7 @@ absl::StatusOr<v1::GetTimelineResponse> GetTimeline(store::Database& db,
 
   v1::GetTimelineResponse response;
   response.set_run(request.run());
+  notices::Attach(selection.notices, response);
   response.set_attempt(selection.attempt.number);
   response.set_step(highest.key.step);
   response.set_complete(step.complete && highest.summary.complete());

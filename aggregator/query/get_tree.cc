@@ -29,6 +29,7 @@ absl::StatusOr<v1::GetTreeResponse> GetTree(store::Database& db,
 
   v1::GetTreeResponse response;
   response.set_run(request.run());
+  notices::Attach(selection.notices, response);
   *response.mutable_step() = row.summary;
   RANKMEM_RETURN_IF_ERROR(CopyPage(std::move(nodes),
                                    PageSize(request.page_size(), kMaxNodesPerPage),

@@ -38,8 +38,12 @@ absl::StatusOr<v1::ListRunsResponse> ListRuns(store::Database& db,
                                               const v1::ListRunsRequest& request) {
   RANKMEM_ASSIGN_OR_RETURN(const auto before, ParsePageToken<1>(request.page_token(), {INT64_MAX}));
   const uint32_t size = PageSize(request.page_size());
-  RANKMEM_ASSIGN_OR_RETURN(std::vector<store::Attempt> attempts,
-                           store::LatestAttempts(db, static_cast<int64_t>(before[0]), size + 1));
+  const auto below = static_cast<int64_t>(before[0]);
+  RANKMEM_ASSIGN_OR_RETURN(
+      std::vector<store::Attempt> attempts,
+      request.command_id().empty()
+          ? store::LatestAttempts(db, below, size + 1)
+          : store::AttemptsOfCommand(db, request.command_id(), below, size + 1));
   v1::ListRunsResponse response;
   if (attempts.size() > size) {
     attempts.pop_back();
@@ -47,7 +51,9 @@ absl::StatusOr<v1::ListRunsResponse> ListRuns(store::Database& db,
   }
   for (const store::Attempt& attempt : attempts) {
     RANKMEM_ASSIGN_OR_RETURN(const auto ranks, store::ReadRanks(db, attempt.id));
-    *response.add_runs() = Describe(attempt, ranks);
+    RANKMEM_ASSIGN_OR_RETURN(const v1::Notices found, notices::Find(db, attempt, ranks));
+    v1::Run& run = *response.add_runs() = Describe(attempt, ranks);
+    notices::Attach(found, run);
   }
   return response;
 }
@@ -74,6 +80,7 @@ absl::StatusOr<v1::ListStepsResponse> ListSteps(store::Database& db,
   RANKMEM_ASSIGN_OR_RETURN(std::vector<store::StepRow> rows,
                            store::ReadSteps(db, filter, size + 1));
   v1::ListStepsResponse response;
+  notices::Attach(selection.notices, response);
   if (rows.size() > size) {
     const store::StepRow& next = rows.back();
     response.set_next_page_token(fmt::format("{}.{}.{}.{}", selection.attempt.number, next.key.step,

@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "aggregator/model/status_macros.h"
 
@@ -29,6 +30,14 @@ absl::Status NoSuchAttempt(store::Database& db, const Wanted& wanted) {
                   fmt::join(names, ", ")));
 }
 
+// What is asked for may be absent because steps are missing, so the error has the notices too.
+absl::Status NotInRun(std::string message, const v1::Notices& found) {
+  const char* separator = ". ";
+  for (const notices::Notice& notice : notices::List(found))
+    message += std::exchange(separator, " ") + notice.text;
+  return absl::NotFoundError(message);
+}
+
 }  // namespace
 
 absl::StatusOr<Selection> Select(store::Database& db, const Wanted& wanted) {
@@ -36,21 +45,22 @@ absl::StatusOr<Selection> Select(store::Database& db, const Wanted& wanted) {
   RANKMEM_ASSIGN_OR_RETURN(const auto attempt, store::FindAttempt(db, wanted.run, wanted.attempt));
   if (!attempt) return NoSuchAttempt(db, wanted);
   RANKMEM_ASSIGN_OR_RETURN(std::vector<store::RankRow> ranks, store::ReadRanks(db, attempt->id));
+  RANKMEM_ASSIGN_OR_RETURN(v1::Notices found, notices::Find(db, *attempt, ranks));
 
   const auto is_wanted = [&](const store::RankRow& row) {
     return !wanted.rank || row.description.rank() == *wanted.rank;
   };
   if (wanted.rank && std::ranges::none_of(ranks, is_wanted)) {
-    return absl::NotFoundError(
-        fmt::format("rank {} has not reported to run '{}', whose ranks are 0 to {}", *wanted.rank,
-                    wanted.run, attempt->world_size - 1));
+    return NotInRun(fmt::format("rank {} has not reported to run '{}', whose ranks are 0 to {}",
+                                *wanted.rank, wanted.run, attempt->world_size - 1),
+                    found);
   }
   if (wanted.device.empty()) {
     const bool has_gpu = std::ranges::any_of(
         ranks, [&](const store::RankRow& row) { return is_wanted(row) && row.gpu_peak_bytes > 0; });
     devices = has_gpu ? kAllGpus : DeviceRange{kCpu, kCpu};
   }
-  return Selection{*attempt, std::move(ranks), devices};
+  return Selection{*attempt, std::move(ranks), devices, std::move(found)};
 }
 
 absl::StatusOr<store::StepRow> SelectPeak(store::Database& db, Selection& selection,
@@ -63,11 +73,12 @@ absl::StatusOr<store::StepRow> SelectPeak(store::Database& db, Selection& select
     RANKMEM_ASSIGN_OR_RETURN(row, store::FindHighestStep(db, filter));
   }
   if (row) return *std::move(row);
-  return absl::NotFoundError(
+  return NotInRun(
       fmt::format("run '{}' has no step{}{}{}{}; `rankmem steps` lists those that it has",
                   wanted.run, wanted.step ? fmt::format(" {}", *wanted.step) : "",
                   wanted.rank ? fmt::format(" of rank {}", *wanted.rank) : "",
-                  wanted.device.empty() ? "" : " on ", wanted.device));
+                  wanted.device.empty() ? "" : " on ", wanted.device),
+      selection.notices);
 }
 
 absl::Status DetailIsGone(const store::StepRow& row) {

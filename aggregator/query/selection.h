@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "aggregator/notices/notices.h"
 #include "aggregator/store/runs.h"
 #include "aggregator/store/steps.h"
 
@@ -37,6 +38,7 @@ struct Selection {
   store::Attempt attempt;
   std::vector<store::RankRow> ranks;
   DeviceRange devices;  // those named; else the GPUs, if the run has any; else the CPU
+  v1::Notices notices;  // for the response
 };
 
 // Checks the run, the attempt, the rank and the device.

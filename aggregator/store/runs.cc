@@ -47,15 +47,22 @@ absl::StatusOr<std::vector<RankRow>> SelectRanks(Database& db, const char* sql,
   return ranks;
 }
 
+// A simulated rank must not fill a free place in a real job's attempt, nor a real one in its.
+std::string LaunchOf(const rankmem::v1::Hello& hello) {
+  if (hello.simulated_gpu().empty()) return hello.launch();
+  return fmt::format("{}/simulated/{}", hello.launch(), hello.simulated_gpu());
+}
+
 absl::StatusOr<int64_t> ChooseAttempt(Database& db, const rankmem::v1::Hello& hello,
                                       int64_t now_ns) {
   RANKMEM_RETURN_IF_ERROR(db.Run("INSERT OR IGNORE INTO runs (name) VALUES (?)", {hello.run()}));
   RANKMEM_ASSIGN_OR_RETURN(const int64_t run,
                            db.Number("SELECT id FROM runs WHERE name = ?", {hello.run()}));
+  const std::string launch = LaunchOf(hello);
   RANKMEM_ASSIGN_OR_RETURN(
       const int64_t last,
       db.Number("SELECT max(id) FROM attempts WHERE run = ? AND launch = ? AND world_size = ?",
-                {run, hello.launch(), hello.world_size()}));
+                {run, launch, hello.world_size()}));
   RANKMEM_ASSIGN_OR_RETURN(
       const int64_t taken,
       db.Number("SELECT count(*) FROM ranks WHERE attempt = ? AND rank = ?", {last, hello.rank()}));
@@ -64,7 +71,7 @@ absl::StatusOr<int64_t> ChooseAttempt(Database& db, const rankmem::v1::Hello& he
       "INSERT INTO attempts (run, number, launch, world_size, start_time_ns) "
       "SELECT ?1, coalesce(max(number) + 1, 0), ?2, ?3, ?4 FROM attempts WHERE run = ?1 "
       "RETURNING id",
-      {run, hello.launch(), hello.world_size(), now_ns});
+      {run, launch, hello.world_size(), now_ns});
 }
 
 absl::StatusOr<RankRow> FindOrAddRank(Database& db, const rankmem::v1::Hello& hello,
@@ -81,6 +88,8 @@ absl::StatusOr<RankRow> FindOrAddRank(Database& db, const rankmem::v1::Hello& he
   rank.description.set_host(hello.host());
   rank.description.set_pid(hello.pid());
   rank.description.set_late_start(hello.late_start());
+  if (!hello.simulated_gpu().empty()) rank.description.set_simulated_gpu(hello.simulated_gpu());
+  if (!hello.command_id().empty()) rank.description.set_command_id(hello.command_id());
   if (hello.has_provenance()) *rank.description.mutable_provenance() = hello.provenance();
   RANKMEM_RETURN_IF_ERROR(WriteRank(db, rank));
   return rank;
@@ -129,6 +138,19 @@ absl::StatusOr<std::vector<Attempt>> LatestAttempts(Database& db, int64_t before
                         "WHERE attempts.id IN (SELECT max(id) FROM attempts GROUP BY run) "
                         "AND attempts.id < ? ORDER BY attempts.id DESC LIMIT ?",
                         {before, limit});
+}
+
+absl::StatusOr<std::vector<Attempt>> AttemptsOfCommand(Database& db, const std::string& command_id,
+                                                       int64_t before, uint32_t limit) {
+  // A description that has the id contains the bytes of a description that has nothing else.
+  rankmem::v1::Rank only_id;
+  only_id.set_command_id(command_id);
+  return SelectAttempts(
+      db,
+      SELECT_ATTEMPTS
+      "WHERE attempts.id IN (SELECT attempt FROM ranks WHERE instr(description, ?) > 0) "
+      "AND attempts.id < ? ORDER BY attempts.id DESC LIMIT ?",
+      {Blob{only_id.SerializeAsString()}, before, limit});
 }
 
 absl::StatusOr<std::vector<RankRow>> ReadRanks(Database& db, int64_t attempt) {

@@ -39,8 +39,8 @@ struct Enrolment {
   RankRow rank;
 };
 
-// Finds a stream's place, or gives it one: in the run's last attempt of the same launch and size if
-// its rank is free there, else in a new attempt.
+// Finds a stream's place, or gives it one: in the run's last attempt of the same launch, size and
+// simulated GPU if its rank is free there, else in a new attempt.
 absl::StatusOr<Enrolment> Enrol(Database& db, const rankmem::v1::Hello& hello, int64_t now_ns);
 absl::Status WriteRank(Database& db, const RankRow& rank);
 
@@ -49,6 +49,9 @@ absl::StatusOr<std::optional<Attempt>> FindAttempt(Database& db, const std::stri
                                                    std::optional<uint32_t> number);
 // The latest attempt of each run, newest first, from the one below the id `before`.
 absl::StatusOr<std::vector<Attempt>> LatestAttempts(Database& db, int64_t before, uint32_t limit);
+// Likewise, all attempts that have a rank with this `command_id`.
+absl::StatusOr<std::vector<Attempt>> AttemptsOfCommand(Database& db, const std::string& command_id,
+                                                       int64_t before, uint32_t limit);
 // In the order of rank.
 absl::StatusOr<std::vector<RankRow>> ReadRanks(Database& db, int64_t attempt);
 

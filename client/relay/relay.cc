@@ -2,9 +2,7 @@
 
 #include <absl/random/random.h>
 #include <absl/time/clock.h>
-#include <fcntl.h>
 #include <poll.h>
-#include <sys/file.h>
 #include <sys/socket.h>
 #include <sys/utsname.h>
 #include <unistd.h>
@@ -15,6 +13,7 @@
 
 #include "client/relay/batcher.h"
 #include "client/relay/exit_watch.h"
+#include "client/relay/handover.h"
 #include "client/relay/uplink.h"
 #include "client/ring/ring.h"
 #include "proto/wire/protocol.h"
@@ -47,11 +46,10 @@ void CloseInheritedFiles() {
   }
 }
 
-void HoldRelayLock() {
-  const std::string path = wire::Setting(kRelayLockVariable);
-  if (const int fd = open(path.c_str(), O_RDONLY | O_CLOEXEC); fd >= 0) {
-    flock(fd, LOCK_SH | LOCK_NB);
-  }
+// Whatever a variable holds must not make the aggregator refuse the Hello.
+std::string ShortSetting(const char* name) {
+  constexpr size_t kMaxBytes = 64;
+  return wire::ValidUtf8(wire::Setting(name).substr(0, kMaxBytes));
 }
 
 // Differs between boots, and between time namespaces.
@@ -81,6 +79,8 @@ absl::StatusOr<v1::Hello> MakeHello(const RelayOptions& options, pid_t rank_pid)
   hello.set_clock_offset_ns(absl::GetCurrentTimeNanos() - ring::NowNs());
   hello.set_pid(rank_pid);
   hello.set_late_start(options.late_start);
+  hello.set_simulated_gpu(ShortSetting("RANKMEM_SIMULATED_GPU"));
+  hello.set_command_id(ShortSetting(kCommandIdVariable));
   for (const std::string& path : options.library_paths) {
     hello.add_library_paths(wire::ValidUtf8(path));
   }
@@ -98,7 +98,8 @@ size_t MoveRecords(ring::Ring& ring, Batcher& batcher) {
 // An address in the program outranks the variables.
 std::unique_ptr<Destination> ChooseDestination(const RelayOptions& options,
                                                const wire::ClientSecurity& security,
-                                               const v1::Hello& hello, ring::Mailbox& mailbox) {
+                                               const v1::Hello& hello, const Handover& handover,
+                                               ring::Mailbox& mailbox) {
   std::string address = options.aggregator;
   if (const std::string folder = wire::Setting(kRecordVariable);
       address.empty() && !folder.empty()) {
@@ -111,7 +112,7 @@ std::unique_ptr<Destination> ChooseDestination(const RelayOptions& options,
     if (response.trace_steps() > 0) mailbox.steps_to_trace = response.trace_steps();
   };
   return std::make_unique<Uplink>(
-      wire::Target{address.empty() ? wire::kDefaultAggregator : address, security}, hello,
+      wire::Target{address.empty() ? wire::kDefaultAggregator : address, security}, hello, handover,
       on_response, TellRank);
 }
 
@@ -181,7 +182,7 @@ int RunRelay(const RelayOptions& options) {
     TellRank(std::string((hello.ok() ? security.status() : hello.status()).message()));
     return 1;
   }
-  HoldRelayLock();
+  const Handover handover = Handover::FromEnvironment();
   // Launchers signal every process of a job. The relay ends when its rank has.
   for (const int number : {SIGINT, SIGTERM, SIGHUP, SIGPIPE, SIGUSR1, SIGUSR2, SIGXFSZ}) {
     std::signal(number, SIG_IGN);
@@ -189,7 +190,7 @@ int RunRelay(const RelayOptions& options) {
   if (fork() > 0) return 0;
 
   ClaimStream(ring->mailbox(), *hello);
-  const auto destination = ChooseDestination(options, *security, *hello, ring->mailbox());
+  const auto destination = ChooseDestination(options, *security, *hello, handover, ring->mailbox());
   Relay(*ring, rank_pid, *destination);
   shutdown(ring::kRelayLifelineFd, SHUT_RDWR);  // the rank need not wait for gRPC to wind down
   return 0;

@@ -7,10 +7,6 @@
 
 namespace rankmem::relay {
 
-// A file that every relay holds a shared lock on, if this variable names one. Whoever gets the
-// exclusive lock knows that all relays are done.
-inline constexpr const char* kRelayLockVariable = "RANKMEM_RELAY_LOCK";
-
 // If this names a folder, relays write recordings there and send nothing.
 inline constexpr const char* kRecordVariable = "RANKMEM_RECORD_DIR";
 

@@ -52,19 +52,24 @@ std::unique_ptr<Spool> MakeSpool() {
                                  uint64_t{mebibytes} << 20U);
 }
 
-std::string KeepUnsent(SendQueue& queue, const v1::Hello& hello) {
+absl::StatusOr<fs::path> KeepUnsent(SendQueue& queue, const v1::Hello& hello) {
   const fs::path folder = FolderFor(hello.run());
   std::optional<wire::RecordingWriter> writer;
   queue.TakeAll([&](const v1::Batch& batch) {
     if (!writer) writer.emplace(folder, hello, batch.sequence());
     writer->Write(batch);
   });
-  if (writer && !writer->status().ok()) {
-    return fmt::format("what rank {} could not send is lost, in part or whole: {}", hello.rank(),
-                       std::string(writer->status().message()));
-  }
-  return fmt::format("what rank {} could not send is kept; to store it: rankmem import {} --run={}",
-                     hello.rank(), wire::ShellWord(folder.string()), wire::ShellWord(hello.run()));
+  if (!writer) return absl::DataLossError("its spool cannot be read");
+  if (!writer->status().ok()) return writer->status();
+  return writer->path();
+}
+
+std::string HowToImport(const std::string& ranks, const std::vector<fs::path>& paths,
+                        const std::string& run) {
+  std::string command = "rankmem import";
+  for (const fs::path& path : paths) command += " " + wire::ShellWord(path.string());
+  return fmt::format("what {} could not send is kept; to store it: {} --run={}", ranks, command,
+                     wire::ShellWord(run));
 }
 
 }  // namespace rankmem::relay

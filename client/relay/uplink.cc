@@ -23,9 +23,11 @@ bool IsPermanent(grpc::StatusCode code) {
 
 }  // namespace
 
-Uplink::Uplink(wire::Target target, v1::Hello hello, Connection::OnResponse on_response, Tell tell)
+Uplink::Uplink(wire::Target target, v1::Hello hello, Handover handover,
+               Connection::OnResponse on_response, Tell tell)
     : target_(std::move(target)),
       hello_(std::move(hello)),
+      handover_(std::move(handover)),
       on_response_(std::move(on_response)),
       tell_(std::move(tell)),
       stub_(v1::IngestService::NewStub(wire::Connect(target_))),
@@ -55,12 +57,24 @@ void Uplink::Finish() {
     if (queue_.empty()) return;
     if (refused_ || (!connection_ && last_answer_ == absl::InfinitePast())) break;
     const uint64_t before = std::exchange(left, queue_.unacknowledged_events());
-    if (left < before) deadline = absl::Now() + kPatienceAtEnd;
+    // A `rankmem run` that is waiting stores the rest itself, where the user sees the progress.
+    if (left < before && !handover_.IsWantedNow(target_.address))
+      deadline = absl::Now() + kPatienceAtEnd;
     queue_.WaitForAcknowledgement(std::chrono::milliseconds(20));
   }
   connection_.reset();
   queue_.Settle();
-  if (!queue_.empty()) tell_(KeepUnsent(queue_, hello_));
+  if (!queue_.empty()) KeepTheRest();
+}
+
+void Uplink::KeepTheRest() {
+  const absl::StatusOr<std::filesystem::path> file = KeepUnsent(queue_, hello_);
+  if (!file.ok()) {
+    tell_(fmt::format("what rank {} could not send is lost, in part or whole: {}", hello_.rank(),
+                      std::string(file.status().message())));
+  } else if (!handover_.Offer(target_.address, *file)) {
+    tell_(HowToImport(fmt::format("rank {}", hello_.rank()), {file->parent_path()}, hello_.run()));
+  }
 }
 
 void Uplink::NoteFailure(const grpc::Status& status) {

@@ -7,15 +7,18 @@
 
 #include "client/relay/connection.h"
 #include "client/relay/destination.h"
+#include "client/relay/handover.h"
 #include "client/relay/send_queue.h"
 
 namespace rankmem::relay {
 
 // Gets one stream's batches to the aggregator, over as many connections as that takes. What is left
-// at the end becomes a recording. It tells of its first trouble, and of that recording.
+// at the end becomes a recording. It tells of its first trouble, and of that recording unless
+// `rankmem run` takes it over.
 class Uplink final : public Destination {
  public:
-  Uplink(wire::Target target, v1::Hello hello, Connection::OnResponse on_response, Tell tell);
+  Uplink(wire::Target target, v1::Hello hello, Handover handover,
+         Connection::OnResponse on_response, Tell tell);
 
   void Send(const v1::Batch& batch) override { queue_.Push(batch); }
   void Poll() override;
@@ -24,10 +27,12 @@ class Uplink final : public Destination {
   uint64_t unconfirmed_events() const override { return queue_.unacknowledged_events(); }
 
  private:
+  void KeepTheRest();
   void NoteFailure(const grpc::Status& status);
 
   wire::Target target_;
   v1::Hello hello_;
+  Handover handover_;
   Connection::OnResponse on_response_;
   Tell tell_;
   std::unique_ptr<v1::IngestService::Stub> stub_;

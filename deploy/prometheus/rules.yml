@@ -1,5 +1,5 @@
 # Each alert has its section in docs/alerts.md. A run's series outlast it by five minutes, so those
-# that ask for action are only about runs that are live.
+# that ask for action are only about runs that are live. None is about a simulated run.
 groups:
   - name: rankmem
     rules:
@@ -11,9 +11,14 @@ groups:
         expr: min by (run) (rankmem_headroom_bytes / rankmem_limit_bytes)
       - record: run:rankmem_events:rate5m
         expr: sum by (run) (rate(rankmem_run_events_total[5m]))
+      # These two leave out simulated runs. An aggregator that has no rankmem_run_info has none.
+      - record: run:rankmem_connected_ranks:real
+        expr: run:rankmem_connected_ranks:live unless on (run) rankmem_run_info{simulated="true"}
+      - record: run:rankmem_lost_events:real
+        expr: rankmem_run_lost_events_total unless on (run) rankmem_run_info{simulated="true"}
 
       - alert: RankmemOutOfMemorySoon
-        expr: run:rankmem_seconds_left:min < 3600 and run:rankmem_connected_ranks:live
+        expr: run:rankmem_seconds_left:min < 3600 and run:rankmem_connected_ranks:real
         for: 1m
         labels: {severity: critical}
         annotations:
@@ -21,7 +26,7 @@ groups:
           runbook: docs/alerts.md#rankmemoutofmemorysoon
 
       - alert: RankmemLittleHeadroom
-        expr: run:rankmem_headroom_per_limit:min < 0.02 and run:rankmem_connected_ranks:live
+        expr: run:rankmem_headroom_per_limit:min < 0.02 and run:rankmem_connected_ranks:real
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -29,7 +34,7 @@ groups:
           runbook: docs/alerts.md#rankmemlittleheadroom
 
       - alert: RankmemLeak
-        expr: sum by (run) (rankmem_problems{kind=~"leak|host_growth"}) > 0 and run:rankmem_connected_ranks:live
+        expr: sum by (run) (rankmem_problems{kind=~"leak|host_growth"}) > 0 and run:rankmem_connected_ranks:real
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -37,7 +42,7 @@ groups:
           runbook: docs/alerts.md#rankmemleak
 
       - alert: RankmemImbalance
-        expr: sum by (run) (rankmem_problems{kind="rank_imbalance"}) > 0 and run:rankmem_connected_ranks:live
+        expr: sum by (run) (rankmem_problems{kind="rank_imbalance"}) > 0 and run:rankmem_connected_ranks:real
         for: 10m
         labels: {severity: info}
         annotations:
@@ -47,10 +52,10 @@ groups:
       # Those that are not connected; or else those that are, and send nothing while others do.
       - alert: RankmemSilentRank
         expr: |
-          max by (run) (rankmem_world_size) - run:rankmem_connected_ranks:live > 0
+          max by (run) (rankmem_world_size) - run:rankmem_connected_ranks:real > 0
           or
           count by (run) (rate(rankmem_events_total[5m]) == 0)
-            and run:rankmem_events:rate5m > 0 and run:rankmem_connected_ranks:live
+            and run:rankmem_events:rate5m > 0 and run:rankmem_connected_ranks:real
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -60,9 +65,9 @@ groups:
       # A run may have lost some before its first scrape.
       - alert: RankmemLostEvents
         expr: |
-          sum by (run) (increase(rankmem_run_lost_events_total[10m])) > 0
+          sum by (run) (increase(run:rankmem_lost_events:real[10m])) > 0
           or
-          sum by (run) (rankmem_run_lost_events_total unless rankmem_run_lost_events_total offset 10m) > 0
+          sum by (run) (run:rankmem_lost_events:real unless run:rankmem_lost_events:real offset 10m) > 0
         labels: {severity: warning}
         annotations:
           summary: Run {{ $labels.run }} has lost events, so some of its steps are not exact.

@@ -7,6 +7,7 @@
 
 #include <cerrno>
 #include <cstring>
+#include <fstream>
 
 namespace rankmem::wire {
 namespace {
@@ -78,6 +79,21 @@ void RecordingWriter::Append(const std::string& bytes) {
 
 void RecordingWriter::Fail(const char* cause) {
   status_ = absl::ResourceExhaustedError(fmt::format("cannot write {}: {}", path_.string(), cause));
+}
+
+absl::StatusOr<v1::Hello> ReadHello(const std::filesystem::path& file) {
+  constexpr size_t kFrameStart = kRecordingMagic.size() + kNumberBytes;
+  constexpr size_t kPayloadStart = kFrameStart + 2 * kNumberBytes;
+  constexpr size_t kBytesToRead = size_t{128} << 10U;  // twice what a Hello can have
+  std::string start(kBytesToRead, '\0');
+  std::ifstream stream(file, std::ios::binary);
+  start.resize(stream.read(start.data(), kBytesToRead).gcount());
+  v1::IngestRequest request;
+  if (start.size() > kPayloadStart && start.starts_with(kRecordingMagic) &&
+      request.ParseFromString(start.substr(kPayloadStart, Decode(start.substr(kFrameStart)))) &&
+      request.has_hello())
+    return request.hello();
+  return absl::InvalidArgumentError(fmt::format("{} is gone, or is no recording", file.string()));
 }
 
 absl::StatusOr<Recording> ReadRecording(std::string_view content) {

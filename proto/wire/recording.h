@@ -35,6 +35,7 @@ class RecordingWriter {
 
   // After a failure, the file ends with the batch before and takes no more.
   void Write(const v1::Batch& batch);
+  const std::filesystem::path& path() const { return path_; }
   const absl::Status& status() const { return status_; }
 
  private:
@@ -52,6 +53,9 @@ struct Recording {
   std::vector<v1::Batch> batches;
   bool cut_off = false;
 };
+
+// Reads no more of a file than its Hello.
+absl::StatusOr<v1::Hello> ReadHello(const std::filesystem::path& file);
 
 // Precondition: `content` begins with the magic. Errors call the file "it".
 absl::StatusOr<Recording> ReadRecording(std::string_view content);

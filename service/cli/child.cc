@@ -110,13 +110,22 @@ int Child::Run(const std::vector<std::string>& command,
   return error == ENOENT ? 127 : 126;
 }
 
-int Child::Wait(absl::FunctionRef<void()> meanwhile) const {
+bool Child::TakeRequestToStop() {
+  sigset_t requests;
+  sigemptyset(&requests);
+  for (const int number : {SIGHUP, SIGINT, SIGQUIT, SIGTERM}) sigaddset(&requests, number);
+  constexpr timespec kNoWait{};
+  return sigtimedwait(&requests, nullptr, &kNoWait) > 0;
+}
+
+int Child::Wait(absl::FunctionRef<void()> meanwhile) {
   constexpr timespec kInterval{.tv_sec = 0, .tv_nsec = 200'000'000};
   std::optional<Witness> witness(std::in_place);
   int status = 0;
   while (waitpid(pid_, &status, WNOHANG) == 0) {
     siginfo_t signal{};
     const int number = sigtimedwait(&awaited_, &signal, &kInterval);
+    terminated_ |= number == SIGTERM;
     if (number > 0 && number != SIGCHLD) {
       absl::SleepFor(absl::Milliseconds(20));  // a scheduler signals a job's processes one by one
       const bool to_all = witness->Dismiss() == number || signal.si_code == SI_KERNEL;

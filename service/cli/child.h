@@ -24,14 +24,20 @@ class Child {
   // For a program that goes on after the command.
   void ReleaseSignals() const { pthread_sigmask(SIG_SETMASK, &original_mask_, nullptr); }
 
+  // After the command: whether a signal has asked this process to end, since the last call.
+  static bool TakeRequestToStop();
+
   bool started() const { return pid_ > 0; }
+  // Whether SIGTERM came while the command ran. A scheduler follows that with SIGKILL.
+  bool terminated() const { return terminated_; }
 
  private:
-  int Wait(absl::FunctionRef<void()> meanwhile) const;
+  int Wait(absl::FunctionRef<void()> meanwhile);
 
   sigset_t awaited_{};
   sigset_t original_mask_{};
   bool ignored_broken_pipes_ = false;
+  bool terminated_ = false;
   pid_t pid_ = 0;
 };
 

@@ -169,9 +169,10 @@ absl::Status Compare(const Query& query, std::optional<double> min_excess_ratio)
   rpc::QueryClient client = Connect(query.source);
   RANKMEM_ASSIGN_OR_RETURN(const auto comparison, client.Call(&Stub::CompareRanks, request));
   if (query.json) return PrintJson(comparison);
-  return Print(fmt::format(
-      "{}{}\n\n{}", Heading(comparison.run(), comparison.attempt(), comparison.step()),
-      query.step ? "" : ", which has the highest peak", ComparisonView(client, comparison)));
+  return Print(fmt::format("{}{}\n\n{}{}",
+                           Heading(comparison.run(), comparison.attempt(), comparison.step()),
+                           query.step ? "" : ", which has the highest peak",
+                           ComparisonView(client, comparison), NoticesView(comparison.notices())));
 }
 
 }  // namespace rankmem::cli

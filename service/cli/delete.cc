@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include "aggregator/model/status_macros.h"
+#include "aggregator/notices/notices.h"
 #include "service/cli/local_aggregator.h"
 #include "service/cli/output.h"
 #include "service/cli/text.h"
@@ -16,8 +17,10 @@ absl::Status Delete(const Query& query) {
   RANKMEM_ASSIGN_OR_RETURN(const wire::Target target, TargetForWriting(query.source, local));
   RANKMEM_ASSIGN_OR_RETURN(const auto response, rpc::DeleteRun(target, wire::ValidUtf8(query.run)));
   if (query.json) return PrintJson(response);
-  return Print(fmt::format("Deleted run '{}', which had {}.\n", wire::Printable(query.run),
-                           Count(response.attempts(), "attempt")));
+  return Print(
+      fmt::format("Deleted run {}, which had {}.\n",
+                  notices::WithLabels("'" + wire::Printable(query.run) + "'", response.notices()),
+                  Count(response.attempts(), "attempt")));
 }
 
 }  // namespace rankmem::cli

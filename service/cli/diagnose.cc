@@ -38,7 +38,7 @@ std::string DiagnosisView(const v1::DiagnoseResponse& diagnosis, size_t sites_of
   if (text.empty()) {
     const bool short_run =
         static_cast<double>(diagnosis.steps()) < diagnosis.thresholds().growth_steps() + 4;
-    text = fmt::format("\nNo problem was found{}.\n",
+    text = fmt::format("\n{}{}.\n", NoProblemView(diagnosis.notices()),
                        short_run ? ", though the run is too short to show a leak" : "");
   }
   for (const v1::Finding& saving : diagnosis.savings())
@@ -57,7 +57,8 @@ absl::Status Diagnose(const Query& query, const std::vector<std::string>& thresh
                   diagnosis.attempt() == 0 ? "" : fmt::format(", attempt {}", diagnosis.attempt()),
                   Count(diagnosis.steps(), "step"), Count(diagnosis.problems_size(), "problem"),
                   Count(diagnosis.savings_size(), "saving"),
-                  DiagnosisView(diagnosis, /*sites_of_a_saving=*/3)));
+                  DiagnosisView(diagnosis, /*sites_of_a_saving=*/3)) +
+      NoticesView(diagnosis.notices()));
 }
 
 }  // namespace rankmem::cli

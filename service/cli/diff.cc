@@ -42,10 +42,14 @@ std::string DifferencesView(const google::protobuf::RepeatedPtrField<v1::Differe
 }
 
 // Why the peaks alone cannot show that B is no worse than A; empty if they can.
-std::string_view Doubt(const v1::CompareRunsResponse& diff) {
+std::string_view Doubt(const Query& query, const v1::CompareRunsResponse& diff) {
   if (diff.other_out_of_memory() && !diff.out_of_memory())
     return "B ran out of memory, so its peak is less than it needed";
   if (!diff.other_step().complete()) return "B's step is incomplete, so its peak may be higher";
+  // With a step named, the other steps do not matter. Another tool's file never has them all.
+  if (diff.other_notices().has_missing_steps() && !diff.notices().has_missing_steps() &&
+      !query.step && !diff.other_step().has_provenance())
+    return "steps of B are missing, so its peak may be higher";
   if ((diff.step().device() == "cpu") != (diff.other_step().device() == "cpu"))
     return "only one of the peaks is on the CPU; choose a --device";
   return "";
@@ -67,13 +71,15 @@ absl::Status Diff(const Query& query, const DiffOptions& options, size_t top) {
   RANKMEM_ASSIGN_OR_RETURN(const auto diff,
                            Connect(query.source).CallForAll(&Stub::CompareRuns, request));
   RANKMEM_RETURN_IF_ERROR(
-      query.json ? PrintJson(diff)
-                 : Print(PeakView("A", diff.run(), diff.step()) +
-                         PeakView("B", diff.other_run(), diff.other_step()) + Verdict(diff) +
-                         ".\n" + DifferencesView(diff.categories(), "category", SIZE_MAX) +
-                         DifferencesView(diff.modules(), "module", top) +
-                         DifferencesView(diff.lines(), "line", top)));
-  if (const std::string doubt(Doubt(diff)); !doubt.empty()) {
+      query.json
+          ? PrintJson(diff)
+          : Print(PeakView("A", diff.run(), diff.step()) +
+                  PeakView("B", diff.other_run(), diff.other_step()) + Verdict(diff) + ".\n" +
+                  DifferencesView(diff.categories(), "category", SIZE_MAX) +
+                  DifferencesView(diff.modules(), "module", top) +
+                  DifferencesView(diff.lines(), "line", top) + NoticesView(diff.notices(), "A: ") +
+                  NoticesView(diff.other_notices(), "B: ")));
+  if (const std::string doubt(Doubt(query, diff)); !doubt.empty()) {
     if (!options.fail_above.empty()) return absl::FailedPreconditionError(doubt);
     spdlog::warn("{}", doubt);
   }

@@ -5,6 +5,8 @@
 #include <spdlog/spdlog.h>
 #include <zlib.h>
 
+#include <algorithm>
+
 #include "aggregator/model/status_macros.h"
 #include "service/cli/local_aggregator.h"
 #include "service/cli/output.h"
@@ -26,7 +28,8 @@ void Rename(v1::Hello& hello, const std::string& run) {
 }
 
 // Every file is read and checked before the first byte is sent, so a bad one leaves nothing behind.
-absl::Status ReadAndStore(const Query& query, const std::vector<std::string>& paths) {
+// Returns the Hello of the last stream.
+absl::StatusOr<v1::Hello> ReadAndStore(const Query& query, const std::vector<std::string>& paths) {
   ProgressLine progress;
   RANKMEM_ASSIGN_OR_RETURN(auto ranks, import::ReadRanks(paths, [&](const auto& file, double done) {
                              progress.Show("reading " + file.filename().string(), done);
@@ -46,26 +49,49 @@ absl::Status ReadAndStore(const Query& query, const std::vector<std::string>& pa
     Rename(rank.hello, wire::ValidUtf8(query.run));
     RANKMEM_RETURN_IF_ERROR(rpc::Upload(target, rank.hello, rank.batches, [&](double done) {
       progress.Show("storing " + rank.file.filename().string(), done);
+      return true;
     }));
   }
-  return absl::OkStatus();
+  return ranks.back().hello;
+}
+
+// A recording may complete an attempt that is no longer its run's latest.
+std::optional<uint32_t> AttemptOf(rpc::QueryClient& client, const v1::Hello& hello) {
+  if (hello.command_id().empty()) return std::nullopt;
+  v1::ListRunsRequest request;
+  request.set_command_id(hello.command_id());
+  const auto listing = client.CallForAll(&Stub::ListRuns, request).value_or(v1::ListRunsResponse());
+  const auto run = std::ranges::find(listing.runs(), hello.run(), &v1::Run::name);
+  return run == listing.runs().end() ? std::nullopt : std::optional(run->attempt());
+}
+
+// For a caller whose token lets it send, but not ask.
+absl::Status PrintWithoutAsking(const Query& query, const v1::Notices& found) {
+  if (!query.json) return Print("Imported.\n" + NoticesView(found));
+  if (notices::List(found).empty()) return Print("{}\n");
+  RANKMEM_ASSIGN_OR_RETURN(const std::string json, ToJson(found, /*indented=*/false));
+  return Print(fmt::format("{{\"notices\": {}}}\n", json));
 }
 
 }  // namespace
 
 absl::Status Import(const Query& query, const std::vector<std::string>& paths) {
-  RANKMEM_RETURN_IF_ERROR(ReadAndStore(query, paths));
-  const auto answer =
-      Connect(query.source).Call(&Stub::CompareRanks, RequestFor<v1::CompareRanksRequest>(query));
+  RANKMEM_ASSIGN_OR_RETURN(const v1::Hello hello, ReadAndStore(query, paths));
+  rpc::QueryClient client = Connect(query.source);
+  auto request = RequestFor<v1::CompareRanksRequest>(query);
+  if (const auto attempt = AttemptOf(client, hello)) request.set_attempt(*attempt);
+  const auto answer = client.Call(&Stub::CompareRanks, request);
   if (absl::IsUnauthenticated(answer.status()))
-    return Print(query.json ? "{}\n" : "Imported.\n");  // ingest token only
+    return PrintWithoutAsking(query, notices::Find(hello));
   RANKMEM_ASSIGN_OR_RETURN(const auto comparison, answer);
   if (query.json) return PrintJson(comparison);
-  return Print(fmt::format(
-      "Imported {} as run '{}'{}. The highest peak is {}.\n{}",
-      Count(comparison.ranks_size(), "rank"), wire::Printable(comparison.run()),
-      comparison.attempt() == 0 ? "" : fmt::format(", attempt {}", comparison.attempt()),
-      Bytes(comparison.spread().max_bytes()), ProvenanceView(comparison.ranks(0))));
+  return Print(
+      fmt::format(
+          "Imported {} as run '{}'{}. The highest peak is {}.\n{}",
+          Count(comparison.ranks_size(), "rank"), wire::Printable(comparison.run()),
+          comparison.attempt() == 0 ? "" : fmt::format(", attempt {}", comparison.attempt()),
+          Bytes(comparison.spread().max_bytes()), ProvenanceView(comparison.ranks(0))) +
+      NoticesView(comparison.notices()));
 }
 
 }  // namespace rankmem::cli

@@ -51,17 +51,22 @@ absl::StatusOr<store::Retention> RetentionFrom(std::string max_size, std::string
   return retention;
 }
 
-absl::StatusOr<wire::Target> TargetForWriting(const Source& source,
-                                              std::optional<LocalAggregator>& local) {
+absl::StatusOr<wire::Target> TargetAt(const std::string& address,
+                                      const std::optional<LocalAggregator>& local) {
   RANKMEM_ASSIGN_OR_RETURN(auto security,
                            wire::ClientSecurity::FromEnvironment(wire::Purpose::kIngest));
-  if (!source.aggregator.empty()) return wire::Target{source.aggregator, security};
+  if (local && local->is_own()) security.tls = false;
+  return wire::Target{address, security};
+}
+
+absl::StatusOr<wire::Target> TargetForWriting(const Source& source,
+                                              std::optional<LocalAggregator>& local) {
+  if (!source.aggregator.empty()) return TargetAt(source.aggregator, std::nullopt);
   // Importing or deleting one run thins out no other.
   RANKMEM_ASSIGN_OR_RETURN(
       local, LocalAggregator::Open(
                  {DataDirectory(source.data_directory), "", "", {}, {UINT64_MAX, INT64_MAX / 2}}));
-  if (local->is_own()) security.tls = false;
-  return wire::Target{local->address(), security};
+  return TargetAt(local->address(), local);
 }
 
 }  // namespace rankmem::cli

@@ -38,6 +38,11 @@ class LocalAggregator {
 // An empty limit is RANKMEM_MAX_SIZE or RANKMEM_MAX_AGE, else the default.
 absl::StatusOr<store::Retention> RetentionFrom(std::string max_size, std::string max_age);
 
+// `address` with the credentials for sending there. `local` is the aggregator at that address, or
+// empty.
+absl::StatusOr<wire::Target> TargetAt(const std::string& address,
+                                      const std::optional<LocalAggregator>& local);
+
 // Where a command that changes the store sends to. For a data directory, it fills `local`.
 absl::StatusOr<wire::Target> TargetForWriting(const Source& source,
                                               std::optional<LocalAggregator>& local);

@@ -1,11 +1,13 @@
 #include "service/cli/output_file.h"
 
 #include <fmt/format.h>
+#include <spdlog/spdlog.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <cstring>
 
+#include "aggregator/notices/notices.h"
 #include "service/cli/output.h"
 
 namespace rankmem::cli {
@@ -38,12 +40,17 @@ absl::Status OutputFile::Write(const std::string& bytes) {
   return status();
 }
 
-absl::Status OutputFile::Finish(const std::string& content) {
+absl::Status OutputFile::Finish(const std::string& content, const v1::Notices& found) {
   if (error_ == 0 && gzclose(std::exchange(file_, nullptr)) != Z_OK) error_ = errno;
   if (error_ == 0 && !draft_.empty() && std::rename(draft_.c_str(), path_.c_str()) != 0)
     error_ = errno;
-  if (error_ != 0 || path_ == "-") return status();
-  return Print(wire::Printable(fmt::format("Wrote {} to {}.", content, path_)) + "\n");
+  if (error_ != 0) return status();
+  for (const notices::Notice& notice : notices::List(found))
+    spdlog::warn("{}", wire::Printable(notice.text));
+  if (path_ == "-") return absl::OkStatus();
+  return Print(
+      wire::Printable(fmt::format("Wrote {} to {}.", content, notices::WithLabels(path_, found))) +
+      "\n");
 }
 
 absl::Status OutputFile::status() const {

@@ -5,6 +5,8 @@
 
 #include <string>
 
+#include "rankmem/v1/notices.pb.h"
+
 namespace rankmem::cli {
 
 // A file that takes its name only once it is whole, and is gzipped if that ends in .gz. `-` is
@@ -17,8 +19,9 @@ class OutputFile {
   ~OutputFile();
 
   absl::Status Write(const std::string& bytes);
-  // Tells the user that the file has `content`.
-  absl::Status Finish(const std::string& content);
+  // Tells the user that the file has `content`. The run's notices go to standard error, since the
+  // file may have no place for them, and may itself be standard output.
+  absl::Status Finish(const std::string& content, const v1::Notices& found);
 
  private:
   absl::Status status() const;

@@ -88,7 +88,7 @@ absl::Status Peak(const Query& query, const std::string& by, size_t top) {
   } else {
     text += CategoriesView(step) + "\n" + SitesView(response.sites(), step.peak_bytes(), top);
   }
-  return Print(text);
+  return Print(text + NoticesView(response.notices()));
 }
 
 }  // namespace rankmem::cli

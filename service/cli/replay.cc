@@ -12,6 +12,7 @@
 #include "service/cli/progress.h"
 #include "service/cli/quantities.h"
 #include "service/cli/text.h"
+#include "service/cli/views.h"
 #include "service/load/load.h"
 #include "service/rpc/address.h"
 
@@ -87,7 +88,9 @@ absl::Status ReplayRecording(const ReplayOptions& options) {
                              if (progress) progress->Show("ranks that have joined", joined);
                            }));
   progress.reset();
-  return Print(OutcomeView(load, outcome));
+  v1::Notices found;
+  for (const load::Part& part : parts) found.MergeFrom(notices::Find(part.hello));
+  return Print(OutcomeView(load, outcome) + NoticesView(found));
 }
 
 }  // namespace rankmem::cli

@@ -16,6 +16,7 @@
 #include "service/cli/output.h"
 #include "service/cli/output_file.h"
 #include "service/cli/quantities.h"
+#include "service/cli/views.h"
 
 namespace rankmem::cli {
 namespace {
@@ -121,7 +122,12 @@ absl::StatusOr<std::string> PackDetail(rpc::QueryClient& client, Query query, Ra
               {{"peak", &*peak}, {"timeline", &*timeline}});
 }
 
-absl::StatusOr<std::string> PackData(Query query) {
+struct Data {
+  std::string packed;
+  v1::Notices notices;
+};
+
+absl::StatusOr<Data> PackData(Query query) {
   rpc::QueryClient client = Connect(query.source);
   auto highest = RequestFor<v1::ExplainPeakRequest>(query);
   highest.set_by(v1::GROUPING_CATEGORY);
@@ -153,7 +159,19 @@ absl::StatusOr<std::string> PackData(Query query) {
       break;
     data += detail;
   }
-  return data;
+  return Data{std::move(data), diagnosis.notices()};
+}
+
+std::string AsHtmlText(const std::string& text) {
+  return absl::StrReplaceAll(wire::Printable(text), {{"&", "&amp;"}, {"<", "&lt;"}, {">", "&gt;"}});
+}
+
+// These are part of the markup, so that they show without JavaScript, and to a search of the file.
+std::string NoticesMarkup(const v1::Notices& found) {
+  std::string markup;
+  for (const notices::Notice& notice : notices::List(found))
+    markup += fmt::format("<p class=\"card notice\">{}</p>", AsHtmlText(notice.text));
+  return markup;
 }
 
 std::string ColourVariables() {
@@ -175,14 +193,16 @@ absl::Status Report(const Query& query, const std::string& path) {
     RANKMEM_ASSIGN_OR_RETURN(const std::string part, ReadAsset(name));
     code += part;
   }
-  RANKMEM_ASSIGN_OR_RETURN(const std::string data, PackData(query));
+  RANKMEM_ASSIGN_OR_RETURN(const Data data, PackData(query));
   OutputFile file(path);
   RANKMEM_RETURN_IF_ERROR(
       file.Write(absl::StrReplaceAll(page, {{"/* style */", ColourVariables() + style},
-                                            {"<!-- data -->", data},
+                                            {"<!-- notices -->", NoticesMarkup(data.notices)},
+                                            {"<!-- no problem -->", NoProblemView(data.notices)},
+                                            {"<!-- data -->", data.packed},
                                             {"/* library */", library},
                                             {"/* code */", code}})));
-  return file.Finish(fmt::format("a report on run '{}'", query.run));
+  return file.Finish(fmt::format("a report on run '{}'", query.run), data.notices);
 }
 
 }  // namespace rankmem::cli

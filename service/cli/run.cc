@@ -1,14 +1,13 @@
 #include <absl/time/clock.h>
-#include <fcntl.h>
 #include <fmt/format.h>
 #include <spdlog/spdlog.h>
-#include <sys/file.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cstdio>
 
 #include "aggregator/model/status_macros.h"
+#include "client/relay/handover.h"
 #include "client/relay/relay.h"
 #include "proto/wire/settings.h"
 #include "service/cli/child.h"
@@ -17,6 +16,7 @@
 #include "service/cli/output.h"
 #include "service/cli/quantities.h"
 #include "service/cli/simulation.h"
+#include "service/cli/store_unsent.h"
 #include "service/cli/summary.h"
 
 namespace rankmem::cli {
@@ -27,35 +27,22 @@ namespace fs = std::filesystem;
 // Longer than any relay takes once its rank is gone. A rank can outlive the command, though.
 constexpr absl::Duration kPatienceForRelays = absl::Seconds(15);
 
-// Tells when the last relay has delivered its rank's events. The file has no name, so it cannot be
-// left behind; relays reach it through /proc.
-class RelayLock {
- public:
-  std::string path() const {
-    return file_ ? fmt::format("/proc/{}/fd/{}", getpid(), fileno(file_.get())) : "";
+// For storing what the relays could not send. Schedulers send SIGKILL 30 seconds after SIGTERM, and
+// the summary and the import command must be out before that.
+constexpr absl::Duration kStoreTimeout = absl::Minutes(2);
+constexpr absl::Duration kStoreTimeoutAfterSigterm = absl::Seconds(10);
+
+// Returns the recordings of what the job's relays could not send.
+std::vector<fs::path> WaitForRelays(relay::HandoverFile& handover,
+                                    absl::FunctionRef<void()> meanwhile) {
+  handover.NoteCommandEnded();
+  const absl::Time deadline = absl::Now() + kPatienceForRelays;
+  while (!handover.RelaysAreDone() && absl::Now() < deadline) {
+    meanwhile();
+    absl::SleepFor(absl::Milliseconds(10));
   }
-
-  void WaitForRelays(absl::FunctionRef<void()> meanwhile) const {
-    const absl::Time deadline = absl::Now() + kPatienceForRelays;
-    while (file_ && flock(fileno(file_.get()), LOCK_EX | LOCK_NB) != 0 && absl::Now() < deadline) {
-      meanwhile();
-      absl::SleepFor(absl::Milliseconds(10));
-    }
-  }
-
- private:
-  struct Close {
-    void operator()(FILE* file) const { std::fclose(file); }
-  };
-
-  static FILE* Open() {
-    FILE* file = std::tmpfile();
-    if (file) fcntl(fileno(file), F_SETFD, FD_CLOEXEC);
-    return file;
-  }
-
-  std::unique_ptr<FILE, Close> file_{Open()};
-};
+  return handover.Close();
+}
 
 std::string NameFor(const RunOptions& options) {
   if (!options.run.empty()) return options.run;
@@ -107,6 +94,21 @@ absl::Status ChooseDestination(const RunOptions& options, std::optional<LocalAgg
   return absl::OkStatus();
 }
 
+void PrintSummary(const Source& source, const std::string& command_id, const std::string& name,
+                  bool has_unsent) {
+  const auto text = Summarize(source, command_id, name);
+  if (!text.ok()) {
+    spdlog::warn("{}", wire::Printable(std::string(text.status().message())));
+  } else if (*text) {
+    std::fputs((*text)->c_str(), stderr);
+  } else if (!has_unsent) {
+    spdlog::warn(
+        "no rank reported. A Python process does once it joins a process group, or its main thread "
+        "runs a model or makes an optimizer, unless PYTHONPATH is ignored, or it or "
+        "RANKMEM_COMMAND_ID is not passed on; or call rankmem.start()");
+  }
+}
+
 }  // namespace
 
 absl::StatusOr<int> Run(const RunOptions& options) {
@@ -117,36 +119,41 @@ absl::StatusOr<int> Run(const RunOptions& options) {
         "a run's name can have {} bytes at most; choose a shorter --run", wire::kMaxNameBytes));
   }
   RANKMEM_ASSIGN_OR_RETURN(auto variables, Injection());
+  RANKMEM_ASSIGN_OR_RETURN(const auto chosen_timeout, ChosenStoreTimeout());
   std::optional<LocalAggregator> local;
   RANKMEM_RETURN_IF_ERROR(ChooseDestination(options, local, variables));
   std::optional<Simulation> simulation;
   if (options.simulation.gpus > 0) {
     RANKMEM_ASSIGN_OR_RETURN(simulation, Simulation::Start(options.simulation, variables));
   }
-  const RelayLock lock;
+  const std::string aggregator = local ? local->address() : options.source.aggregator;
+  relay::HandoverFile handover(aggregator);
   variables["RANKMEM_RUN"] = name;
-  variables[relay::kRelayLockVariable] = lock.path();
+  variables.merge(handover.variables());
 
-  std::optional<Summary> summary;
-  if (local) summary.emplace(options.source);
   const auto maintain = [&] {
     if (local) local->Maintain();
   };
   const int status = child.Run(options.command, variables, maintain);
-  lock.WaitForRelays(maintain);
-  if (simulation && child.started()) std::fputs(simulation->Report().c_str(), stderr);
-  if (!options.record_directory.empty() && child.started()) {
+  if (!child.started()) return status;
+  const std::vector<fs::path> unsent = WaitForRelays(handover, maintain);
+  if (simulation) std::fputs(simulation->Report().c_str(), stderr);
+  if (!options.record_directory.empty()) {
     spdlog::warn("to store the recording: rankmem import {} --run={}",
                  wire::ShellWord(options.record_directory), wire::ShellWord(name));
   }
-  if (!summary || !child.started()) return status;
-
-  local.reset();
-  if (const auto text = summary->Write(name); text.ok()) {
-    std::fputs(text->c_str(), stderr);
-  } else {
-    spdlog::warn("{}", wire::Printable(std::string(text.status().message())));
+  const absl::Duration store_timeout =
+      chosen_timeout.value_or(child.terminated() ? kStoreTimeoutAfterSigterm : kStoreTimeout);
+  const std::vector<std::string> import_commands =
+      StoreUnsent(unsent, TargetAt(aggregator, local), options.source, store_timeout, [&] {
+        maintain();
+        return !Child::TakeRequestToStop();
+      });
+  if (local) {
+    local.reset();
+    PrintSummary(options.source, handover.command_id(), name, !import_commands.empty());
   }
+  for (const std::string& line : import_commands) spdlog::warn("{}", line);
   return status;
 }
 

@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include "aggregator/model/status_macros.h"
+#include "aggregator/notices/notices.h"
 #include "service/cli/output.h"
 #include "service/cli/table.h"
 #include "service/cli/text.h"
@@ -29,14 +30,16 @@ absl::Status ListRuns(const Query& query) {
                {"steps"},
                {"peak"},
                {"lost events"},
-               {"state", kLeft}});
+               {"state", kLeft},
+               {"notices", kLeft}});
   for (const v1::Run& run : response.runs()) {
     const bool all_reported = run.ranks() == run.world_size();
     table.AddRow({run.name(), std::to_string(run.attempt()), Date(run.start_time_ns()),
                   all_reported ? std::to_string(run.ranks())
                                : fmt::format("{} of {}", run.ranks(), run.world_size()),
                   std::to_string(run.steps()), Bytes(run.peak_bytes()),
-                  run.lost_events() == 0 ? "" : std::to_string(run.lost_events()), StateOf(run)});
+                  run.lost_events() == 0 ? "" : std::to_string(run.lost_events()), StateOf(run),
+                  notices::Labels(run.notices())});
   }
   return Print(table.ToString());
 }

@@ -15,7 +15,8 @@ absl::Status ListSteps(const Query& query, uint64_t first_step) {
   RANKMEM_ASSIGN_OR_RETURN(const auto response,
                            Connect(query.source).CallForAll(&Stub::ListSteps, request));
   if (query.json) return PrintJson(response);
-  if (response.steps().empty()) return Print("No step matches.\n");
+  if (response.steps().empty())
+    return Print("No step matches.\n" + NoticesView(response.notices()));
 
   std::vector<Table::Column> columns = {{"step"},   {"rank"},     {"device", kLeft}, {"time"},
                                         {"at end"}, {"reserved"}, {"peak"}};
@@ -37,7 +38,8 @@ absl::Status ListSteps(const Query& query, uint64_t first_step) {
     cells.push_back(Remarks(step));
     table.AddRow(std::move(cells));
   }
-  return Print(table.ToString() + ProvenanceView(response.steps(0)));
+  return Print(table.ToString() + ProvenanceView(response.steps(0)) +
+               NoticesView(response.notices()));
 }
 
 }  // namespace rankmem::cli

@@ -12,62 +12,64 @@
 #include "service/cli/views.h"
 
 namespace rankmem::cli {
+namespace {
 
-Summary::Summary(Source source) : source_(std::move(source)) {
-  const auto earlier = Connect(source_).CallForAll(&Stub::ListRuns, {});
-  if (!earlier.ok()) return;
-  for (const v1::Run& run : earlier->runs()) earlier_attempts_[run.name()] = run.attempt() + 1;
+// Empty unless another job has started under the same name since.
+std::string AttemptFlag(rpc::QueryClient& client, const v1::Run& run) {
+  v1::ListStepsRequest later;
+  later.set_run(run.name());
+  later.set_attempt(run.attempt() + 1);
+  later.set_page_size(1);
+  return client.Call(&Stub::ListSteps, later).ok() ? fmt::format(" --attempt {}", run.attempt())
+                                                   : "";
 }
 
-absl::StatusOr<std::string> Summary::Write(const std::string& name) const {
-  rpc::QueryClient client = Connect(source_);
-  RANKMEM_ASSIGN_OR_RETURN(const auto all, client.CallForAll(&Stub::ListRuns, {}));
-  const auto new_attempts = [&](const v1::Run& run) {
-    const auto earlier = earlier_attempts_.find(run.name());
-    return int64_t{run.attempt()} + 1 - (earlier == earlier_attempts_.end() ? 0 : earlier->second);
-  };
-  std::vector<v1::Run> runs;
-  std::ranges::copy_if(all.runs(), std::back_inserter(runs),
-                       [&](const v1::Run& run) { return new_attempts(run) > 0; });
-  if (runs.empty()) {
-    return absl::NotFoundError(
-        "no rank reported. A Python process does once it joins a process group, or its main thread "
-        "runs "
-        "a model or makes an optimizer, unless PYTHONPATH is replaced or ignored; or call "
-        "rankmem.start()");
-  }
+}  // namespace
+
+absl::StatusOr<std::optional<std::string>> Summarize(const Source& source,
+                                                     const std::string& command_id,
+                                                     const std::string& name) {
+  rpc::QueryClient client = Connect(source);
+  v1::ListRunsRequest own;
+  own.set_command_id(command_id);
+  RANKMEM_ASSIGN_OR_RETURN(const auto listing, client.CallForAll(&Stub::ListRuns, own));
+  const auto& runs = listing.runs();  // one for each attempt, newest first
+  if (runs.empty()) return std::nullopt;
   const auto named = std::ranges::find(runs, name, &v1::Run::name);
-  const v1::Run& run = named == runs.end() ? runs.front() : *named;
+  const v1::Run& run = named == runs.end() ? runs[0] : *named;
 
   v1::CompareRanksRequest request;
   request.set_run(run.name());
+  request.set_attempt(run.attempt());
   RANKMEM_ASSIGN_OR_RETURN(const auto comparison, client.Call(&Stub::CompareRanks, request));
   v1::DiagnoseRequest question;
   question.set_run(run.name());
+  question.set_attempt(run.attempt());
   RANKMEM_ASSIGN_OR_RETURN(*question.mutable_thresholds(), ThresholdsFrom({}));
   RANKMEM_ASSIGN_OR_RETURN(const auto diagnosis, client.Call(&Stub::Diagnose, question));
-  std::string text =
-      fmt::format("\nrankmem: run '{}' had {} and {}. Its highest peak was in step {}:\n\n{}{}\n",
-                  wire::Printable(run.name()), Count(run.ranks(), "rank"),
-                  Count(run.steps(), "step"), comparison.step(), ComparisonView(client, comparison),
-                  DiagnosisView(diagnosis, /*sites_of_a_saving=*/0));
-  if (run.steps() == 0)
+  std::string text = fmt::format(
+      "\nrankmem: run '{}' had {} and {}. Its highest peak was in step {}:\n\n{}{}{}\n",
+      wire::Printable(run.name()), Count(run.ranks(), "rank"), Count(run.steps(), "step"),
+      comparison.step(), ComparisonView(client, comparison),
+      DiagnosisView(diagnosis, /*sites_of_a_saving=*/0), NoticesView(diagnosis.notices()));
+  if (run.steps() == 0 && !run.notices().has_missing_steps())
     text += "No optimizer finished a step. A loop without one can call rankmem.step().\n";
-  if (new_attempts(run) > 1) {
+  if (const auto attempts = std::ranges::count(runs, run.name(), &v1::Run::name); attempts > 1) {
     text += fmt::format(
         "This is the last of {} attempts that the command made; --attempt chooses another.\n",
-        new_attempts(run));
+        attempts);
   }
   if (const std::string helpers = run.name() + "/helper";
       std::ranges::count(runs, helpers, &v1::Run::name) > 0) {
     text += fmt::format("The programs that its ranks started are in run '{}'.\n",
                         wire::Printable(helpers));
   }
-  return text + fmt::format("To see what the peak consisted of: rankmem peak{} {}{}\n",
-                            source_.data_directory.empty()
+  return text + fmt::format("To see what the peak consisted of: rankmem peak{}{} {}{}\n",
+                            source.data_directory.empty()
                                 ? ""
-                                : " --data-dir " + wire::ShellWord(source_.data_directory),
-                            run.name().starts_with('-') ? "-- " : "", wire::ShellWord(run.name()));
+                                : " --data-dir " + wire::ShellWord(source.data_directory),
+                            AttemptFlag(client, run), run.name().starts_with('-') ? "-- " : "",
+                            wire::ShellWord(run.name()));
 }
 
 }  // namespace rankmem::cli

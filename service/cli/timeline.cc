@@ -46,7 +46,8 @@ absl::Status Timeline(const Query& query, std::optional<uint32_t> points) {
                            query.rank ? fmt::format("rank {}", *query.rank) : "all ranks together",
                            Bytes(timeline.peak().bytes()),
                            timeline.complete() ? "" : " (incomplete)", ChartView(timeline),
-                           HostsView(timeline)));
+                           HostsView(timeline)) +
+               NoticesView(timeline.notices()));
 }
 
 }  // namespace rankmem::cli

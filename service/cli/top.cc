@@ -72,6 +72,13 @@ absl::StatusOr<std::vector<TopFrame::Rank>> FullestRanks(rpc::QueryClient& clien
   return ranks;
 }
 
+// False once another attempt has begun, or the run has ended or turned out to lack steps.
+bool IsAbout(const v1::DiagnoseResponse& diagnosis, const v1::Run& run) {
+  return diagnosis.run() == run.name() && diagnosis.attempt() == run.attempt() &&
+         diagnosis.notices().has_missing_steps() == run.notices().has_missing_steps() &&
+         diagnosis.notices().has_not_ended() == run.notices().has_not_ended();
+}
+
 class Top {
  public:
   Top(const Query& query, v1::Thresholds thresholds)
@@ -82,7 +89,7 @@ class Top {
     Query query = query_;
     query.run = frame_.run.name();
     query.attempt = frame_.run.attempt();
-    if (Clock::now() >= next_diagnosis_ || frame_.diagnosis.run() != query.run) {
+    if (Clock::now() >= next_diagnosis_ || !IsAbout(frame_.diagnosis, frame_.run)) {
       auto request = RequestFor<v1::DiagnoseRequest>(query);
       *request.mutable_thresholds() = thresholds_;
       const Clock::time_point start = Clock::now();

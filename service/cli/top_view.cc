@@ -130,7 +130,9 @@ std::vector<std::string> Findings(const v1::DiagnoseResponse& diagnosis) {
     lines.push_back("Problem: " + Headline(problem) + place);
     lines.push_back("  " + problem.advice());
   }
-  if (lines.empty()) lines.emplace_back("No problem was found.");
+  if (lines.empty()) lines.push_back(NoProblemView(diagnosis.notices()) + ".");
+  for (const notices::Notice& notice : notices::List(diagnosis.notices()))
+    lines.push_back(notice.text);
   for (const v1::Finding& saving : diagnosis.savings())
     lines.push_back("Saving: " + Headline(saving));
   return lines;
@@ -148,7 +150,8 @@ std::vector<std::string> TopView(const TopFrame& frame, const Canvas& canvas) {
   const v1::Run& run = frame.run;
   std::vector<std::string> lines;
   const auto add = [&](const std::string& text) { lines.push_back(Clip(text, canvas.width)); };
-  add(fmt::format("Run '{}': {}, {} of {} running, highest peak {}{}", run.name(),
+  add(fmt::format("{}: {}, {} of {} running, highest peak {}{}",
+                  notices::WithLabels("Run '" + run.name() + "'", run.notices()),
                   Count(run.steps(), "step"), run.running_ranks(), Count(run.world_size(), "rank"),
                   Bytes(run.peak_bytes()),
                   run.lost_events() == 0 ? "" : ", " + Count(run.lost_events(), "lost event")));

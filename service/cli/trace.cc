@@ -4,6 +4,7 @@
 #include "aggregator/store/data_directory.h"
 #include "service/cli/output.h"
 #include "service/cli/text.h"
+#include "service/cli/views.h"
 
 namespace rankmem::cli {
 
@@ -17,10 +18,12 @@ absl::Status Trace(const Query& query, uint32_t steps) {
   request.set_steps(steps);
   RANKMEM_ASSIGN_OR_RETURN(const auto response, Connect(source).Call(&Stub::TraceSteps, request));
   if (query.json) return PrintJson(response);
-  return Print(fmt::format(
-      "Asked {} to trace {}, from step {} or soon after. `rankmem steps` marks them, and `rankmem "
-      "tree` shows one.\n",
-      Count(response.ranks(), "rank"), Count(response.steps(), "step"), response.earliest_step()));
+  return Print(fmt::format("Asked {} to trace {}, from step {} or soon after. `rankmem steps` "
+                           "marks them, and `rankmem "
+                           "tree` shows one.\n",
+                           Count(response.ranks(), "rank"), Count(response.steps(), "step"),
+                           response.earliest_step()) +
+               NoticesView(response.notices()));
 }
 
 }  // namespace rankmem::cli

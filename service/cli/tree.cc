@@ -56,7 +56,8 @@ absl::Status Tree(const Query& query, const TreeOptions& options) {
                         node.allocated_bytes() == 0 ? "" : Bytes(node.allocated_bytes()), "",
                         2 * node.depth(), wire::Printable(Label(node)));
   }
-  return Print(tree.nodes().empty() ? text + "Nothing matches.\n" : text);
+  if (tree.nodes().empty()) text += "Nothing matches.\n";
+  return Print(text + NoticesView(tree.notices()));
 }
 
 }  // namespace rankmem::cli

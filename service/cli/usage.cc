@@ -90,7 +90,7 @@ absl::Status Usage(const Query& query) {
       fmt::format("{}, rank {}, at the end of the step.\n",
                   Heading(peak.run(), chosen.attempt(), chosen.step()), chosen.rank());
   for (const v1::Step& step : devices.steps()) text += DeviceView(step);
-  return Print(text);
+  return Print(text + NoticesView(devices.notices()));
 }
 
 }  // namespace rankmem::cli

@@ -78,6 +78,20 @@ std::string ProvenanceView(const v1::Step& step) {
   return wire::Printable(text) + "\n";
 }
 
+std::string NoticesView(const v1::Notices& found, const std::string& prefix) {
+  std::string text;
+  for (const notices::Notice& notice : notices::List(found))
+    text += Paragraph(prefix + notice.text, 0);
+  return text.empty() ? "" : "\n" + text;
+}
+
+std::string NoProblemView(const v1::Notices& found) {
+  if (found.has_missing_steps())
+    return "Steps are missing, and those that are stored show no problem";
+  return found.has_not_ended() ? "The steps that are stored so far show no problem"
+                               : "No problem was found";
+}
+
 std::string FailureView(uint32_t rank, const v1::FailedAllocation& failure) {
   if (failure.bytes() == 0) return "";
   const std::string module = failure.module().empty() ? "" : " in " + failure.module();

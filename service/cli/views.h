@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "aggregator/notices/notices.h"
 #include "rankmem/v1/query.pb.h"
 #include "service/cli/table.h"
 #include "service/rpc/query_client.h"
@@ -30,6 +31,13 @@ std::string SitesView(const google::protobuf::RepeatedPtrField<v1::Site>& sites,
 bool IsKnown(const v1::Step& step, std::string_view what);
 // Empty unless the step is imported.
 std::string ProvenanceView(const v1::Step& step);
+
+// A paragraph for each notice, after an empty line. Every command about a run ends with this.
+std::string NoticesView(const v1::Notices& found, const std::string& prefix = "");
+
+// What to say of a diagnosis that has no problems, which depends on whether it saw every step; no
+// full stop, and no line of its own.
+std::string NoProblemView(const v1::Notices& found);
 
 // Empty if `failure` is.
 std::string FailureView(uint32_t rank, const v1::FailedAllocation& failure);

@@ -26,6 +26,7 @@ constexpr Metric kCpuSeconds{"process_cpu_seconds_total",
 constexpr Metric kResident{"process_resident_memory_bytes", "The aggregator's resident memory."};
 
 // By run.
+constexpr Metric kRunInfo{"rankmem_run_info", "Always 1. Its labels say what kind of run this is."};
 constexpr Metric kAttempt{"rankmem_attempt", "How often the run has been started again."};
 constexpr Metric kWorldSize{"rankmem_world_size", "How many ranks the job has."};
 constexpr Metric kConnectedRanks{"rankmem_connected_ranks", "How many ranks are connected."};
@@ -218,6 +219,7 @@ void AddRun(Scrape& scrape, const Labels& labels, const LiveBoard::RunView& run)
     lost_events += rank.lost_events;
     if (rank.connected) lags.push_back(Seconds(rank.lag_ns));
   }
+  scrape.Add(kRunInfo, With(labels, "simulated", run.simulated ? "true" : "false"), 1);
   scrape.Add(kAttempt, labels, run.attempt);
   scrape.Add(kWorldSize, labels, run.world_size);
   scrape.Add(kConnectedRanks, labels, lags.size());

@@ -17,7 +17,7 @@ function withNumbers(value, key = "") {
     if (key.endsWith("_ns")) return BigInt(value);
     return /bytes|step/.test(key) ? Number(value) : value;
   }
-  if (typeof value !== "object") return value;
+  if (typeof value !== "object" || key === "notices") return value;
   const ofCategories = key === "at_peak" || key === "categories";
   for (const name in value) value[name] = withNumbers(value[name], ofCategories ? "bytes" : name);
   return value;
@@ -100,7 +100,7 @@ async function findingCard(finding, sort) {
 async function showFindings() {
   const cards = await Promise.all([
     ...diagnosis.problems.map((finding) => findingCard(finding, "problem")),
-    ...(diagnosis.problems.length > 0 ? [] : [element("p.card.finding.healthy", "No problem was found.")]),
+    ...(diagnosis.problems.length > 0 ? [] : [element("p.card.finding.healthy", $("no-problem").content.textContent)]),
     ...diagnosis.savings.map((finding) => findingCard(finding, "saving")),
   ]);
   $("findings").append(...cards);

@@ -1,21 +1,22 @@
 #include "service/rpc/ingest_client.h"
 
+#include <algorithm>
+#include <atomic>
 #include <chrono>
+#include <future>
 
 #include "proto/wire/batch.h"
 #include "rankmem/v1/ingest.grpc.pb.h"
 #include "service/rpc/status.h"
 
 namespace rankmem::rpc {
+namespace {
 
-absl::Status Upload(const wire::Target& target, const v1::Hello& hello,
-                    std::span<const v1::Batch> batches,
-                    absl::FunctionRef<void(double done)> progress) {
+// Counts in `stored` the batches that the aggregator has acknowledged.
+absl::Status SendStream(const wire::Target& target, grpc::ClientContext& context,
+                        const v1::Hello& hello, std::span<const v1::Batch> batches,
+                        std::atomic<size_t>& stored) {
   const auto stub = v1::IngestService::NewStub(wire::Connect(target));
-  grpc::ClientContext context;
-  context.set_deadline(std::chrono::system_clock::now() +
-                       std::chrono::seconds(120 + batches.size()));
-  wire::AddMetadata(context, target, hello.run());
   const auto call = stub->Ingest(&context);
 
   v1::IngestRequest request;
@@ -27,7 +28,7 @@ absl::Status Upload(const wire::Target& target, const v1::Hello& hello,
     for (size_t bytes = 0; sent < batches.size() && wire::AddIfRoom(request, bytes, batches[sent]);)
       ++sent;
     open = call->Write(request) && call->Read(&response);
-    progress(static_cast<double>(sent) / static_cast<double>(batches.size()));
+    if (open) stored = sent;
   }
   call->WritesDone();
   const grpc::Status status = call->Finish();
@@ -36,10 +37,31 @@ absl::Status Upload(const wire::Target& target, const v1::Hello& hello,
               : absl::DataLossError(target.address + " ended the stream before it was stored");
 }
 
-absl::Status Knock(const wire::Target& target) {
+}  // namespace
+
+absl::Status Upload(const wire::Target& target, const v1::Hello& hello,
+                    std::span<const v1::Batch> batches,
+                    absl::FunctionRef<bool(double done)> progress) {
+  constexpr std::chrono::milliseconds kProgressInterval{100};
+  grpc::ClientContext context;
+  context.set_deadline(std::chrono::system_clock::now() +
+                       std::chrono::seconds(120 + batches.size()));
+  wire::AddMetadata(context, target, hello.run());
+  std::atomic<size_t> stored = 0;
+  auto sending = std::async(std::launch::async,
+                            [&] { return SendStream(target, context, hello, batches, stored); });
+  while (progress(static_cast<double>(stored) /
+                  static_cast<double>(std::max<size_t>(batches.size(), 1)))) {
+    if (sending.wait_for(kProgressInterval) == std::future_status::ready) return sending.get();
+  }
+  context.TryCancel();
+  return sending.get().ok() ? absl::OkStatus() : absl::CancelledError("the upload was given up");
+}
+
+absl::Status Knock(const wire::Target& target, std::chrono::seconds patience) {
   const auto stub = v1::IngestService::NewStub(wire::Connect(target));
   grpc::ClientContext context;
-  context.set_deadline(std::chrono::system_clock::now() + std::chrono::seconds(10));
+  context.set_deadline(std::chrono::system_clock::now() + patience);
   wire::AddMetadata(context, target, "");
   const auto call = stub->Ingest(&context);
   call->WritesDone();

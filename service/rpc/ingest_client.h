@@ -4,6 +4,7 @@
 #include <absl/functional/function_ref.h>
 #include <absl/status/statusor.h>
 
+#include <chrono>
 #include <span>
 #include <string>
 
@@ -13,13 +14,15 @@
 namespace rankmem::rpc {
 
 // Sends a stream that is over, and returns when all of it is stored. It does not tell the time, so
-// the stream's times count with the Hello's offset alone.
+// the stream's times count with the Hello's offset alone. It calls `progress` several times a
+// second, however slow the aggregator is, and gives up with a CancelledError if that returns false.
 absl::Status Upload(const wire::Target& target, const v1::Hello& hello,
                     std::span<const v1::Batch> batches,
-                    absl::FunctionRef<void(double done)> progress);
+                    absl::FunctionRef<bool(double done)> progress);
 
 // Opens a stream and sends nothing, to see whether a rank would be let in.
-absl::Status Knock(const wire::Target& target);
+absl::Status Knock(const wire::Target& target,
+                   std::chrono::seconds patience = std::chrono::seconds(10));
 
 absl::StatusOr<v1::DeleteRunResponse> DeleteRun(const wire::Target& target, const std::string& run);
 

@@ -30,7 +30,8 @@ class RankCall final : public grpc::ServerBidiReactor<v1::IngestRequest, v1::Ing
     }
     if (request_.has_hello()) {
       const v1::Hello& hello = request_.hello();
-      name_ = fmt::format("rank {} of run '{}'", hello.rank(),
+      name_ = fmt::format("rank {} of {}run '{}'", hello.rank(),
+                          hello.simulated_gpu().empty() ? "" : "simulated ",
                           wire::Printable(hello.run().substr(0, wire::kMaxNameBytes)));
     }
     loop_.Post(

@@ -81,15 +81,13 @@ grpc::Status QueryService::ExportRun(grpc::ServerContext* context,
   absl::StatusOr<store::Database> snapshot = store::OpenSnapshot(data_directory_);
   if (!snapshot.ok()) return ToGrpc(snapshot.status());
   v1::ExportRunResponse piece;
-  const absl::StatusOr<std::string> content =
+  const absl::StatusOr<v1::ExportRunResponse> last =
       exporting::Export(*snapshot, *request, [&](std::string_view data) {
         piece.set_data(std::string(data));
         return writer->Write(piece);
       });
-  if (!content.ok()) return ToGrpc(content.status());
-  piece.clear_data();
-  piece.set_content(*content);
-  writer->Write(piece);
+  if (!last.ok()) return ToGrpc(last.status());
+  writer->Write(*last);
   return grpc::Status::OK;
 }
 

@@ -50,6 +50,7 @@ def replayed(shared_workspace):
         "LD_PRELOAD": str(DOUBLES / "cuda/libcuda.so.1"),
         "DOUBLE_DEVICES": "1",
         "DOUBLE_CONTEXTS": "0",
+        "RANKMEM_SIMULATED_GPU": "H100",
     }
     command = [
         "env",
@@ -119,6 +120,16 @@ def test_the_gpus_panels_show_its_recording(prometheus):
         ),
         30,
     )
+
+
+@pytest.mark.usefixtures("replayed")
+def test_a_simulated_run_is_marked_and_a_real_one_is_not(prometheus):
+    for run, simulated, title in [("gpu", 1, "gpu (simulated)"), (RUN, 0, RUN)]:
+        assert answer(prometheus, "run: Hardware: A", run) == {None: simulated}
+        assert list(answer(prometheus, "runs: Peak: A", run, "title")) == [title]
+        assert answer(prometheus, "runs: Simulated runs: A", run) == {None: simulated}
+    mapping = BOARDS["run"]["panels"][0]["fieldConfig"]["defaults"]["mappings"][0]
+    assert mapping["options"]["1"]["text"] == "simulated"
 
 
 def test_each_variable_has_values(prometheus):

@@ -39,6 +39,14 @@ def test_each_alert_fires_when_it_should_and_has_its_section(workspace):
     assert re.findall(r"runbook: docs/alerts.md#(\w+)", rules) == [name.lower() for name in alerts]
 
 
+def test_no_alert_fires_for_a_simulated_run(workspace):
+    cases = TESTS / "deploy/simulated_rules_test.yml"
+    workspace.execute("promtool", "test", "rules", cases)
+    # The cases must give a new alert a reason to fire, too.
+    alerts = (DEPLOY / "prometheus/rules.yml").read_text().count("- alert:")
+    assert f"""{{run="real"}}', value: {alerts}}}""" in cases.read_text()
+
+
 def test_hadolint_accepts_the_dockerfile(workspace):
     assert workspace.execute("hadolint", DEPLOY / "Dockerfile").stdout == ""
 

@@ -23,9 +23,25 @@ bool WasAskedToStop(const v1::Rank& rank) {
   return rank.signal() == SIGTERM || rank.signal() == SIGINT || rank.signal() == SIGHUP;
 }
 
-bool HasVanished(const v1::Rank& rank, int64_t last_heard_ns) {
+// When the rank that was heard from last is known to have been alive. That is earlier than when it
+// was heard from if its steps have waited in a spool, and were stored after the job had ended.
+int64_t LastAliveNs(Evidence& evidence) {
+  if (evidence.ranks().empty()) return 0;
+  const store::RankRow& row =
+      *std::ranges::max_element(evidence.ranks(), {}, &store::RankRow::heard_ns);
+  int64_t alive_ns =
+      row.description.ending() == v1::ENDING_UNSPECIFIED ? 0 : row.description.end_time_ns();
+  for (const store::StepRow& step :
+       evidence.Steps({.first_step = std::max<uint64_t>(row.steps, 1) - 1,
+                       .last_step = row.steps,
+                       .rank = row.description.rank()}))
+    alive_ns = std::max(alive_ns, step.summary.end_time_ns());
+  return std::min(alive_ns, row.heard_ns);
+}
+
+bool HasVanished(const v1::Rank& rank, int64_t last_alive_ns) {
   if (rank.ending() == v1::ENDING_UNSPECIFIED)
-    return rank.end_time_ns() > 0 && last_heard_ns - rank.end_time_ns() > kSilenceNs;
+    return rank.end_time_ns() > 0 && last_alive_ns - rank.end_time_ns() > kSilenceNs;
   const bool by_itself = rank.has_signal() && rank.signal() == 0;
   return rank.ending() == v1::ENDING_VANISHED && !by_itself && !WasAskedToStop(rank);
 }
@@ -97,14 +113,12 @@ v1::Finding Describe(Evidence& evidence, const store::RankRow& row) {
 }  // namespace
 
 void FindKilled(Evidence& evidence, Findings& problems) {
-  int64_t last_heard_ns = 0;
-  for (const store::RankRow& row : evidence.ranks())
-    last_heard_ns = std::max(last_heard_ns, row.heard_ns);
+  const int64_t last_alive_ns = LastAliveNs(evidence);
   const store::RankRow* first = nullptr;
   for (const store::RankRow& row : evidence.ranks()) {
     const bool earlier =
         first == nullptr || row.description.end_time_ns() < first->description.end_time_ns();
-    if (earlier && HasVanished(row.description, last_heard_ns)) first = &row;
+    if (earlier && HasVanished(row.description, last_alive_ns)) first = &row;
   }
   if (!first) return;
   const auto is_cause = [&](const store::RankRow& row) {

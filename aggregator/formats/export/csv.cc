@@ -1,4 +1,5 @@
-// One row for each step, rank and device, with the largest site of its peak.
+// One row for each step, rank and device, with the largest site of its peak. A run that is
+// simulated or has missing steps gets one more column, which says so in every row.
 
 #include <absl/strings/str_replace.h>
 
@@ -24,7 +25,8 @@ std::string_view CategorySourceOf(const v1::Step& step) {
   return step.provenance().categories() == v1::CATEGORY_SOURCE_INFERRED ? "inferred" : "not known";
 }
 
-absl::Status WriteRow(const Job& job, const store::StepRow& row) {
+// `ending` follows the columns that every file has.
+absl::Status WriteRow(const Job& job, const store::StepRow& row, std::string_view ending) {
   const v1::Step& step = row.summary;
   if (IsPlaceholder(step)) return absl::OkStatus();
   Output& out = job.output;
@@ -41,12 +43,13 @@ absl::Status WriteRow(const Job& job, const store::StepRow& row) {
                            store::ReadPeak(job.db, row.key, row.device, job.sites.size()));
   const std::vector<v1::Site> sites = query::GroupBySite(parts, job.sites);
   if (sites.empty()) {
-    out.Write(",,,,\r\n");
+    out.Write(",,,,");
   } else {
     const v1::Site& site = sites[0];
-    out.Format(",{},{},{},{}\r\n", site.bytes(), Cell(site.file()),
+    out.Format(",{},{},{},{}", site.bytes(), Cell(site.file()),
                site.line() == 0 ? "" : std::to_string(site.line()), Cell(site.module()));
   }
+  out.Write(ending);
   return absl::OkStatus();
 }
 
@@ -57,8 +60,12 @@ absl::Status WriteCsv(const Job& job) {
       "run,attempt,step,rank,host,device,finished,complete,start_time_ns,end_time_ns,peak_bytes,"
       "end_bytes,reserved_bytes");
   for (const Category category : kCategories) job.output.Format(",{}", NameOf(category));
-  job.output.Write(",categories,site_bytes,site_file,site_line,site_module\r\n");
-  return ForEachRow(job, job.steps, [&](const store::StepRow& row) { return WriteRow(job, row); });
+  const std::string labels = notices::Labels(job.selection.notices);
+  job.output.Format(",categories,site_bytes,site_file,site_line,site_module{}\r\n",
+                    labels.empty() ? "" : ",notices");
+  const std::string ending = (labels.empty() ? "" : "," + Cell(labels)) + "\r\n";
+  return ForEachRow(job, job.steps,
+                    [&](const store::StepRow& row) { return WriteRow(job, row, ending); });
 }
 
 }  // namespace rankmem::exporting

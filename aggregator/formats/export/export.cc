@@ -33,8 +33,8 @@ std::string InWords(const store::StepFilter& steps, const std::string& device) {
 
 }  // namespace
 
-absl::StatusOr<std::string> Export(store::Database& db, const v1::ExportRunRequest& request,
-                                   Sink sink) {
+absl::StatusOr<v1::ExportRunResponse> Export(store::Database& db,
+                                             const v1::ExportRunRequest& request, Sink sink) {
   const auto* format = std::ranges::find(kFormats, request.format(), &Format::name);
   if (format == kFormats.end()) {
     return absl::InvalidArgumentError(fmt::format(
@@ -56,9 +56,12 @@ absl::StatusOr<std::string> Export(store::Database& db, const v1::ExportRunReque
   RANKMEM_RETURN_IF_ERROR(format->write({db, selection, sites, steps, output}));
   output.Flush();
   RANKMEM_ASSIGN_OR_RETURN(const int64_t thinned, store::CountStepsWithoutSegments(db, steps));
-  if (thinned == 0 || format->write == WriteCsv) return InWords(steps, wanted.device);
-  return fmt::format("{}, but for {} whose detail is gone,", InWords(steps, wanted.device),
-                     thinned);
+  v1::ExportRunResponse last;
+  last.set_content(InWords(steps, wanted.device));
+  if (thinned > 0 && format->write != WriteCsv)
+    *last.mutable_content() += fmt::format(", but for {} whose detail is gone,", thinned);
+  notices::Attach(selection.notices, last);
+  return last;
 }
 
 }  // namespace rankmem::exporting

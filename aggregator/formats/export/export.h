@@ -14,8 +14,9 @@ namespace rankmem::exporting {
 // Gets the file piece by piece. Returns false if no more is wanted.
 using Sink = std::function<bool(std::string_view)>;
 
-// Writes the file without ever holding more than one step of it. Returns what it holds, in words.
-absl::StatusOr<std::string> Export(store::Database& db, const v1::ExportRunRequest& request,
-                                   Sink sink);
+// Writes the file without ever holding more than one step of it. Returns the last piece, which has
+// no data, and says what the file holds.
+absl::StatusOr<v1::ExportRunResponse> Export(store::Database& db,
+                                             const v1::ExportRunRequest& request, Sink sink);
 
 }  // namespace rankmem::exporting

@@ -21,8 +21,9 @@ class RankWriter {
     trace::Track& track = *NewPacket().mutable_track();
     track.set_id(process_);
     track.mutable_process()->set_pid(static_cast<int32_t>(rank.key.rank) + 1);  // 0 is the kernel's
-    track.mutable_process()->set_name(
-        fmt::format("rank {}{}{}", rank.key.rank, rank.host.empty() ? "" : " on ", rank.host));
+    track.mutable_process()->set_name(notices::WithLabels(
+        fmt::format("rank {}{}{}", rank.key.rank, rank.host.empty() ? "" : " on ", rank.host),
+        job.selection.notices));
     Send();
   }
 

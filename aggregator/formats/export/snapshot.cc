@@ -97,6 +97,9 @@ class SnapshotWriter {
       out_.Put(pickle::kEmptyDict);
       out_.Field("rank", uint64_t{job_.steps.rank.value_or(0)});
       out_.Field("device", DeviceName(job_.steps.devices.first));
+      for (const auto& [kind, text] : notices::List(job_.selection.notices)) out_.Field(kind, text);
+      if (const v1::Rank& rank = job_.selection.ranks.front().description; rank.has_simulated_gpu())
+        out_.Field("simulated_gpu", rank.simulated_gpu());
     });
     out_.Put(pickle::kStop);
     return status;

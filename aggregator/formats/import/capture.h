@@ -53,6 +53,7 @@ struct Capture {
   std::optional<uint32_t> rank;
   std::optional<uint32_t> world_size;
   std::string host;
+  std::string simulated_gpu;  // of a simulated run that rankmem has exported
   uint64_t first_step = 0;
   SiteTable sites;
   std::vector<Block> blocks;

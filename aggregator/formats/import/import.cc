@@ -123,6 +123,7 @@ absl::StatusOr<ImportedRank> ReadRank(const fs::path& file, bool one_of_several,
   rank.hello.set_rank(capture.rank.value_or(0));
   rank.hello.set_world_size(capture.world_size.value_or(0));
   rank.hello.set_host(wire::ValidUtf8(capture.host));
+  rank.hello.set_simulated_gpu(wire::ValidUtf8(capture.simulated_gpu));
   *rank.hello.mutable_provenance() = capture.provenance;
   if (std::max(rank.hello.rank(), rank.hello.world_size()) >= wire::kMaxWorldSize) {
     return absl::InvalidArgumentError(

@@ -75,6 +75,9 @@ class SnapshotReader {
   void ReadOwnNotes(Value notes) {
     const auto devices = ParseDevices(std::string(pickle_.Text(pickle_.Field(notes, "device"))));
     if (devices.ok() && devices->first == devices->last) own_device_ = devices->first;
+    constexpr size_t kMaxGpuNameBytes = 64;
+    capture_.simulated_gpu =
+        pickle_.Text(pickle_.Field(notes, "simulated_gpu")).substr(0, kMaxGpuNameBytes);
     if (const auto rank = Pickle::Integer(pickle_.Field(notes, "rank"))) {
       capture_.rank = std::clamp<int64_t>(*rank, 0, UINT32_MAX);
     }

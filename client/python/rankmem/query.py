@@ -6,7 +6,7 @@
     frame = pandas.DataFrame(client.steps("demo"))
 
 The fields have the names and meanings of `proto/rankmem/v1`. Where a call needs one rank or step
-and none is named, it takes the one with the highest peak.
+and none is named, it takes the one with the highest peak. Each answer has the run's `notices`.
 """
 
 import dataclasses
@@ -40,7 +40,14 @@ class QueryError(Exception):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Run:
+class _AboutARun:
+    # What to know before trusting the figures: a sentence for each kind that applies, out of
+    # `simulated`, `missing_steps` and `not_ended`. It is empty for an ordinary run that has ended.
+    notices: dict[str, str] = dataclasses.field(default_factory=dict, hash=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run(_AboutARun):
     name: str
     attempt: int
     world_size: int
@@ -53,7 +60,7 @@ class Run:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Step:
+class Step(_AboutARun):
     """One step of one rank on one device."""
 
     attempt: int
@@ -73,14 +80,18 @@ class Step:
     end_time_ns: int
 
     def metrics(self, prefix: str = "memory/") -> dict[str, int]:
-        """The sizes in one flat dictionary, as experiment trackers take them."""
+        """The sizes in one flat dictionary, as experiment trackers take them.
+
+        A run that is simulated or has missing steps also has a 1 under that notice's kind.
+        """
         sizes = {
             "peak": self.peak_bytes,
             "end": self.end_bytes,
             "reserved": self.reserved_bytes,
             **self.at_peak,
         }
-        return {f"{prefix}{name}_bytes": size for name, size in sizes.items() if size is not None}
+        known = {f"{prefix}{name}_bytes": size for name, size in sizes.items() if size is not None}
+        return known | {prefix + kind: 1 for kind in self.notices if kind != "not_ended"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,7 +106,7 @@ class Site:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Peak:
+class Peak(_AboutARun):
     step: Step
     sites: list[Site]
 
@@ -118,7 +129,7 @@ class Outlier:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Comparison:
+class Comparison(_AboutARun):
     step: int
     ranks: list[Step]
     spread: Spread
@@ -142,7 +153,7 @@ class Finding:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Diagnosis:
+class Diagnosis(_AboutARun):
     problems: list[Finding]
     savings: list[Finding]
 
@@ -178,7 +189,7 @@ class Client:
         answer = self._ask(
             "steps", run, rank=rank, first_step=first_step, device=device, attempt=attempt
         )
-        return _read(list[Step], answer["steps"])
+        return _read(list[Step], answer["steps"], answer.get("notices"))
 
     def compare(
         self,
@@ -234,20 +245,28 @@ class Client:
 _Record = TypeVar("_Record")
 
 
-def _read(kind: type[_Record], value: Any) -> _Record:
-    return typing.cast(_Record, _convert(kind, value))
+def _read(kind: type[_Record], value: Any, notices: Any = None) -> _Record:
+    return typing.cast(_Record, _convert(kind, value, notices))
 
 
-def _convert(kind: Any, value: Any) -> Any:
-    """From Protobuf's JSON, which has 64-bit numbers as strings, and leaves out what is absent."""
+def _convert(kind: Any, value: Any, notices: Any) -> Any:
+    """From Protobuf's JSON, which has 64-bit numbers as strings, and leaves out what is absent.
+
+    A response has its `notices` once. Each record inside it that has such a field gets a copy.
+    """
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if origin is types.UnionType:
-        return None if value is None else _convert(arguments[0], value)
+        return None if value is None else _convert(arguments[0], value, notices)
     if origin is list:
-        return [_convert(arguments[0], item) for item in value]
+        return [_convert(arguments[0], item, notices) for item in value]
     if origin is dict:
-        return {name: int(size) for name, size in (value or {}).items()}
+        return {name: arguments[1](item) for name, item in (value or {}).items()}
     if isinstance(kind, type) and dataclasses.is_dataclass(kind):
-        fields = dataclasses.fields(kind)
-        return kind(**{field.name: _convert(field.type, value.get(field.name)) for field in fields})
+        value = {"notices": notices, **value}
+        return kind(
+            **{
+                field.name: _convert(field.type, value.get(field.name), value["notices"])
+                for field in dataclasses.fields(kind)
+            }
+        )
     return kind(value)

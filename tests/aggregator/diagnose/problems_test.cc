@@ -235,5 +235,19 @@ TEST_F(ProblemsTest, ARankThatGoesWithItsRelayIsKilledOnceTheOthersHaveOutlivedI
   EXPECT_THAT(Problems(), ElementsAre("killed 0"));
 }
 
+TEST_F(ProblemsTest, ARankIsNotOutlivedByOneWhoseStepsAreOnlyStoredLater) {
+  ScriptedRank unsent(2, 3);
+  Step(unsent, kMiB);
+  Play(unsent);
+  now_ns_ = 600 * kSecond;
+  ScriptedRank stored_in_part(1, 3);
+  Step(stored_in_part, kMiB);
+  Play(stored_in_part);
+  EXPECT_THAT(Problems(), IsEmpty());
+  now_ns_ += kSecond;
+  PlayEnding(0, v1::ENDING_STOPPED, 1, 0);
+  EXPECT_THAT(Problems(), IsEmpty());
+}
+
 }  // namespace
 }  // namespace rankmem

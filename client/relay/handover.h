@@ -1,0 +1,72 @@
+// `rankmem run` and the relays of its job share one file. Through it, the command learns when its
+// relays are done, and takes over the recordings of what they could not send:
+//
+//   1 byte    the state of the command, which only it writes
+//   2 texts   its id and its aggregator's address, each followed by a zero byte
+//   texts     the path of each recording, likewise; relays append these
+//
+// Every relay holds a shared lock on the file while it lives. The file has no name, so it cannot be
+// left behind; relays reach it through /proc. A relay on another host or in another container
+// cannot, and behaves as if no command had started it.
+#pragma once
+
+#include <cstdio>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+namespace rankmem::relay {
+
+// The variable with the Hello's `command_id`.
+inline constexpr const char* kCommandIdVariable = "RANKMEM_COMMAND_ID";
+
+// The command's end of the file.
+class HandoverFile {
+ public:
+  // `aggregator` is where the job is told to send, or empty.
+  explicit HandoverFile(const std::string& aggregator);
+
+  const std::string& command_id() const { return command_id_; }
+  // What the job's environment needs.
+  std::map<std::string, std::string> variables() const;
+
+  // Asks the relays whose ranks have ended to hand over now, rather than go on sending.
+  void NoteCommandEnded();
+  bool RelaysAreDone() const;
+  // Returns the recordings that relays have handed over. It accepts none after this.
+  std::vector<std::filesystem::path> Close();
+
+ private:
+  struct CloseFile {
+    void operator()(FILE* file) const { std::fclose(file); }
+  };
+
+  int fd() const { return file_ ? fileno(file_.get()) : -1; }
+
+  std::string command_id_;
+  std::string header_;
+  std::unique_ptr<FILE, CloseFile> file_;  // null if there is no temporary folder
+};
+
+// A relay's end of the file.
+class Handover {
+ public:
+  // Takes the lock, if the environment names the file of a command that is still there. The lock is
+  // held until the process and its forks have ended.
+  static Handover FromEnvironment();
+
+  // These two are false unless `aggregator` is the one that the command chose, since the command
+  // stores recordings only there.
+  bool IsWantedNow(const std::string& aggregator) const;
+  // If this returns true, the command will store the recording or tell the user how to.
+  bool Offer(const std::string& aggregator, const std::filesystem::path& recording) const;
+
+ private:
+  int fd_ = -1;
+  std::string path_;
+  std::string command_id_;
+};
+
+}  // namespace rankmem::relay
