@@ -34,8 +34,7 @@ void WriteState(int fd, char state) { std::ignore = pwrite(fd, &state, 1, 0); }
 // open. So a relay writes only to a file that has its command's header.
 int OpenRegularFile(const std::string& path, int flags) {
   std::error_code ignored;
-  return std::filesystem::is_regular_file(path, ignored) ? open(path.c_str(), flags | O_CLOEXEC)
-                                                         : -1;
+  return std::filesystem::is_regular_file(path, ignored) ? open(path.c_str(), flags) : -1;
 }
 
 // Returns a zero byte if the file is not that of this command and aggregator.
@@ -87,7 +86,7 @@ Handover Handover::FromEnvironment() {
   Handover handover;
   handover.path_ = wire::Setting(kPathVariable);
   handover.command_id_ = wire::Setting(kCommandIdVariable);
-  handover.fd_ = OpenRegularFile(handover.path_, O_RDONLY);
+  handover.fd_ = OpenRegularFile(handover.path_, O_RDONLY | O_CLOEXEC);
   if (handover.fd_ >= 0) flock(handover.fd_, LOCK_SH | LOCK_NB);
   return handover;
 }
@@ -102,7 +101,7 @@ bool Handover::Offer(const std::string& aggregator, const std::filesystem::path&
     return state == kRunning || state == kEnded;
   };
   // Opening the file anew fails if the command has been killed.
-  const int fd = accepts(fd_) ? OpenRegularFile(path_, O_RDWR | O_APPEND) : -1;
+  const int fd = accepts(fd_) ? OpenRegularFile(path_, O_RDWR | O_APPEND | O_CLOEXEC) : -1;
   if (fd < 0) return false;
   const std::string text = Terminated(recording);
   // A command that has closed the file meanwhile may have read it before this was written.

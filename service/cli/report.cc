@@ -195,13 +195,13 @@ absl::Status Report(const Query& query, const std::string& path) {
   }
   RANKMEM_ASSIGN_OR_RETURN(const Data data, PackData(query));
   OutputFile file(path);
-  RANKMEM_RETURN_IF_ERROR(
-      file.Write(absl::StrReplaceAll(page, {{"/* style */", ColourVariables() + style},
-                                            {"<!-- notices -->", NoticesMarkup(data.notices)},
-                                            {"<!-- no problem -->", NoProblemView(data.notices)},
-                                            {"<!-- data -->", data.packed},
-                                            {"/* library */", library},
-                                            {"/* code */", code}})));
+  RANKMEM_RETURN_IF_ERROR(file.Write(
+      absl::StrReplaceAll(page, {{"/* style */", ColourVariables() + style},
+                                 {"<!-- notices -->", NoticesMarkup(data.notices)},
+                                 {"<!-- no problem -->", std::string(NoProblemView(data.notices))},
+                                 {"<!-- data -->", data.packed},
+                                 {"/* library */", library},
+                                 {"/* code */", code}})));
   return file.Finish(fmt::format("a report on run '{}'", query.run), data.notices);
 }
 

@@ -130,7 +130,7 @@ std::vector<std::string> Findings(const v1::DiagnoseResponse& diagnosis) {
     lines.push_back("Problem: " + Headline(problem) + place);
     lines.push_back("  " + problem.advice());
   }
-  if (lines.empty()) lines.push_back(NoProblemView(diagnosis.notices()) + ".");
+  if (lines.empty()) lines.push_back(fmt::format("{}.", NoProblemView(diagnosis.notices())));
   for (const notices::Notice& notice : notices::List(diagnosis.notices()))
     lines.push_back(notice.text);
   for (const v1::Finding& saving : diagnosis.savings())

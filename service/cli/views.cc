@@ -85,7 +85,7 @@ std::string NoticesView(const v1::Notices& found, const std::string& prefix) {
   return text.empty() ? "" : "\n" + text;
 }
 
-std::string NoProblemView(const v1::Notices& found) {
+std::string_view NoProblemView(const v1::Notices& found) {
   if (found.has_missing_steps())
     return "Steps are missing, and those that are stored show no problem";
   return found.has_not_ended() ? "The steps that are stored so far show no problem"

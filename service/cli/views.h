@@ -37,7 +37,7 @@ std::string NoticesView(const v1::Notices& found, const std::string& prefix = ""
 
 // What to say of a diagnosis that has no problems, which depends on whether it saw every step; no
 // full stop, and no line of its own.
-std::string NoProblemView(const v1::Notices& found);
+std::string_view NoProblemView(const v1::Notices& found);
 
 // Empty if `failure` is.
 std::string FailureView(uint32_t rank, const v1::FailedAllocation& failure);
