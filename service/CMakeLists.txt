@@ -21,4 +21,7 @@ rankmem_library(cli
   LINK rankmem_import rankmem_load rankmem_relay rankmem_simulated_job)
 
 rankmem_executable(rankmem SOURCES cli/main.cc LINK rankmem_cli CLI11::CLI11)
+if(RANKMEM_SIMULATOR)
+  add_dependencies(rankmem simulator)
+endif()
 target_compile_definitions(rankmem PRIVATE RANKMEM_VERSION="${PROJECT_VERSION}")

@@ -61,5 +61,7 @@ foreach(name cuda nvidia-ml)
     OUTPUT_NAME ${name} SUFFIX .so.1 INSTALL_RPATH $ORIGIN BUILD_WITH_INSTALL_RPATH ON)
 endforeach()
 
+add_custom_target(simulator DEPENDS rankmem_cuda rankmem_nvidia-ml)
+
 install(TARGETS rankmem_simulator rankmem_cuda rankmem_nvidia-ml DESTINATION share/rankmem/simulator)
 install(DIRECTORY python DESTINATION share/rankmem/client/simulator PATTERN __pycache__ EXCLUDE)

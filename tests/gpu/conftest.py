@@ -16,10 +16,27 @@ def real_gpus():
     return count
 
 
-@pytest.fixture(params=["simulated", "real"])
-def gpus(request, workspace):
-    """How many GPUs the commands that the workspace records will see."""
+def provide_gpus(request, workspace):
     if request.param == "real":
         return request.getfixturevalue("real_gpus")
     workspace.simulate(2)
     return 2
+
+
+@pytest.fixture(params=["simulated", "real"])
+def gpus(request, workspace):
+    """How many GPUs the commands that the workspace records will see."""
+    return provide_gpus(request, workspace)
+
+
+@pytest.fixture(params=["cpu", "simulated", "real"])
+def devices(request, workspace):
+    """One for each rank that there can be. On the CPU, a test leaves out the GPU's own figures."""
+    if request.param == "cpu":
+        return ["cpu", "cpu"]
+    return [f"cuda:{index}" for index in range(provide_gpus(request, workspace))]
+
+
+@pytest.fixture
+def device(devices):
+    return devices[0]

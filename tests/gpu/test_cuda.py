@@ -4,8 +4,6 @@ import pytest
 
 from harness import MIB, TESTS, line_of, python
 
-pytestmark = pytest.mark.usefixtures("gpus")
-
 TRAINING = TESTS / "programs/device_training.py"
 
 
@@ -31,11 +29,15 @@ def test_peaks_equal_the_allocators(workspace, device):
     check_training(workspace, device)
 
 
-def test_peaks_equal_the_allocators_with_a_side_stream(workspace):
-    workspace.record(*python(TRAINING, "cuda:0", "side-stream"))
+@pytest.mark.usefixtures("gpus")
+@pytest.mark.parametrize("events", ["early", "late"])
+def test_peaks_equal_the_allocators_with_a_side_stream(workspace, events):
+    command = python(TRAINING, "cuda:0", "side-stream")
+    workspace.record(*command, env={"RANKMEM_SIMULATED_EVENTS": events})
     check_training(workspace, "cuda:0")
 
 
+@pytest.mark.usefixtures("gpus")
 def test_peaks_equal_the_allocators_with_expandable_segments(workspace):
     workspace.record(
         *python(TRAINING, "cuda:0"), env={"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}
@@ -43,13 +45,10 @@ def test_peaks_equal_the_allocators_with_expandable_segments(workspace):
     check_training(workspace, "cuda:0")
 
 
-def test_peaks_equal_the_allocators_under_ddp(workspace, device, request):
-    ranks = (
-        2 if device == "cpu" else min(request.getfixturevalue("gpus"), 2)
-    )  # NCCL wants a GPU each
-    workspace.record(*python(TRAINING, device, ranks=ranks))
-    for rank in range(ranks):
-        own_device = device.replace("0", str(rank))
+def test_peaks_equal_the_allocators_under_ddp(workspace, devices):
+    devices = devices[:2]  # NCCL wants a GPU for each rank
+    workspace.record(*python(TRAINING, devices[0], ranks=len(devices)))
+    for rank, own_device in enumerate(devices):
         check_training(workspace, own_device, rank)
         last = workspace.steps(rank=rank, device=own_device)[-1]
         assert last["at_end"]["communication"] >= workspace.report(rank)["parameters"]
@@ -76,22 +75,23 @@ def test_running_out_of_memory_in_the_first_step_is_explained(workspace, device)
     assert f"Rank 0 could not get 262144.00 GiB on {device} in step 0" in summary
 
 
+@pytest.mark.usefixtures("gpus")
 def test_a_late_start_adopts_what_the_allocator_holds(workspace):
-    aggregator = workspace.serve()
-    script = workspace.script(f"""
+    script = workspace.script("""
         import rankmem, torch
 
         old = torch.empty(5_000_001, dtype=torch.uint8, device="cuda")
-        rankmem.start("{aggregator.address}", "test")
+        rankmem.start()
         torch.empty(1000, dtype=torch.uint8, device="cuda")
         del old
         rankmem.step()
     """)
-    workspace.execute(*python(script))
+    workspace.record(*workspace.without_injection(*python(script)))
     (step,) = workspace.steps(device="cuda:0")
     assert (step["peak_bytes"], step["end_bytes"]) == (5_001_001, 0)
 
 
+@pytest.mark.usefixtures("gpus")
 def test_an_allocator_without_a_trace_gives_totals_and_says_so(workspace):
     result = workspace.record(
         *python(TRAINING, "cuda:0"), env={"PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync"}
@@ -104,6 +104,7 @@ def test_an_allocator_without_a_trace_gives_totals_and_says_so(workspace):
         assert not step["complete"]
 
 
+@pytest.mark.usefixtures("gpus")
 def test_a_job_on_the_cpu_gets_no_cuda_context(workspace):
     result = workspace.record_script("""
         import rankmem, torch

@@ -12,7 +12,7 @@ def trainer():
     from transformers import Trainer, TrainingArguments
 
     model = setups.gpt2_model()
-    report(expected=setups.sizes(model, setups.adam))
+    report(expected=setups.sizes(model, setups.fused_adam))
     data = [{"input_ids": row, "labels": row} for row in torch.randint(512, (256, 64)).tolist()]
     arguments = TrainingArguments(
         "output",
@@ -21,7 +21,7 @@ def trainer():
         gradient_accumulation_steps=2,
         save_strategy="no",
         report_to=[],
-        use_cpu=True,
+        use_cpu=setups.DEVICE == "cpu",
         disable_tqdm=True,
     )
     Trainer(model, arguments, train_dataset=data).train()
@@ -52,7 +52,7 @@ def lightning():
     model = Regression()
     report(expected=setups.sizes(model, setups.adam))
     quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
-    fitter = lightning.Trainer(accelerator="cpu", max_epochs=1, **quiet)
+    fitter = lightning.Trainer(accelerator=setups.DEVICE, devices=1, max_epochs=1, **quiet)
     fitter.fit(model, torch.utils.data.DataLoader(Noise(), batch_size=None))
 
 

@@ -85,12 +85,12 @@ ROWS = [
 ]
 
 
-def record(workspace, row, run, *flags):
+def record(workspace, row, run, *flags, device="cpu"):
     """Returns the lines in which rankmem complained."""
     command = row.command(*flags)
     if row.flag == "--late-start":
         command = workspace.without_injection(*command)
-    stderr = workspace.record(*command, run=run).stderr
+    stderr = workspace.record(*command, run=run, env={"MATRIX_DEVICE": device}).stderr
     return [line for line in stderr.splitlines() if line.startswith("rankmem: ")][:-1]
 
 

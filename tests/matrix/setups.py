@@ -6,6 +6,7 @@ A set-up builds what it needs, and returns a `Training`.
 import contextlib
 import dataclasses
 import functools
+import os
 import queue
 import tempfile
 import threading
@@ -18,6 +19,10 @@ from torch import nn
 from torch.nn import functional
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.checkpoint import checkpoint
+
+DEVICE = os.environ.get("MATRIX_DEVICE", "cpu")
+randn = functools.partial(torch.randn, device=DEVICE)
+randint = functools.partial(torch.randint, device=DEVICE)
 
 WIDTH, HIDDEN, BATCH = 64, 256, 512
 SAVED_BY_A_BLOCK = 2 * BATCH * HIDDEN * 4  # the input and the output of its GELU
@@ -43,8 +48,13 @@ def sizes(model, state=0, **others):
     }
 
 
-def adam(parameter):
+def fused_adam(parameter):
     return 2 * nbytes([parameter]) + 4  # two moments and a float32 counter
+
+
+def adam(parameter):
+    """Unless it is fused, Adam keeps its counters on the CPU."""
+    return fused_adam(parameter) if DEVICE == "cpu" else 2 * nbytes([parameter])
 
 
 def momentum(parameter):
@@ -54,7 +64,7 @@ def momentum(parameter):
 def block():
     return nn.Sequential(
         nn.LayerNorm(WIDTH), nn.Linear(WIDTH, HIDDEN), nn.GELU(), nn.Linear(HIDDEN, WIDTH)
-    )
+    ).to(DEVICE)
 
 
 def mlp():
@@ -62,7 +72,7 @@ def mlp():
 
 
 def regression_loss(forward):
-    return functional.mse_loss(forward(torch.randn(BATCH, WIDTH)), torch.randn(BATCH, WIDTH))
+    return functional.mse_loss(forward(randn(BATCH, WIDTH)), randn(BATCH, WIDTH))
 
 
 def loop(loss, *optimizers, set_to_none=True):
@@ -98,11 +108,11 @@ def gpt2_model():
         bos_token_id=0,
         eos_token_id=0,
     )
-    return GPT2LMHeadModel(config)
+    return GPT2LMHeadModel(config).to(DEVICE)
 
 
 def language_loss(model):
-    tokens = torch.randint(512, (4, 64))
+    tokens = randint(512, (4, 64))
     return model(tokens, labels=tokens, use_cache=False).loss
 
 
@@ -115,28 +125,28 @@ def from_pretrained():
     with tempfile.TemporaryDirectory() as folder:
         saved = gpt2_model()
         saved.save_pretrained(folder)
-        model = type(saved).from_pretrained(folder).train()
+        model = type(saved).from_pretrained(folder).train().to(DEVICE)
     return with_adam(model, lambda: language_loss(model))
 
 
 def resnet18():
     from torchvision.models import resnet18
 
-    model = resnet18(num_classes=10)
+    model = resnet18(num_classes=10).to(DEVICE)
     optimizer = torch.optim.SGD(model.parameters(), 0.01, momentum=0.9)
 
     def loss():
-        return functional.cross_entropy(model(torch.randn(4, 3, 64, 64)), torch.randint(10, (4,)))
+        return functional.cross_entropy(model(randn(4, 3, 64, 64)), randint(10, (4,)))
 
     return Training(loop(loss, optimizer), sizes(model, momentum))
 
 
 def lstm_on_packed_sequences():
-    model = nn.LSTM(WIDTH, WIDTH, num_layers=2)
+    model = nn.LSTM(WIDTH, WIDTH, num_layers=2).to(DEVICE)
 
     def loss():
         packed = nn.utils.rnn.pack_padded_sequence(
-            torch.randn(24, 32, WIDTH), [24, 20, 9, 3] * 8, enforce_sorted=False
+            randn(24, 32, WIDTH), [24, 20, 9, 3] * 8, enforce_sorted=False
         )
         return nn.utils.rnn.pad_packed_sequence(model(packed)[0])[0].square().mean()
 
@@ -146,9 +156,10 @@ def lstm_on_packed_sequences():
 def tied_weights():
     model = nn.Sequential(nn.Embedding(1000, WIDTH), block(), nn.Linear(WIDTH, 1000, bias=False))
     model[2].weight = model[0].weight
+    model.to(DEVICE)
 
     def loss():
-        tokens = torch.randint(1000, (BATCH,))
+        tokens = randint(1000, (BATCH,))
         return functional.cross_entropy(model(tokens), tokens)
 
     return with_adam(model, loss)
@@ -158,7 +169,7 @@ class Adapted(nn.Module):
     def __init__(self):
         super().__init__()
         self.base = block().requires_grad_(False)
-        self.adapter = nn.Sequential(nn.Linear(WIDTH, 4), nn.Linear(4, WIDTH))
+        self.adapter = nn.Sequential(nn.Linear(WIDTH, 4), nn.Linear(4, WIDTH)).to(DEVICE)
 
     def forward(self, x):
         return self.base(x) + self.adapter(x)
@@ -169,9 +180,9 @@ def frozen_with_adapters():
 
 
 def sparse_embeddings():
-    model = nn.Embedding(10_000, WIDTH, sparse=True)
+    model = nn.Embedding(10_000, WIDTH, sparse=True).to(DEVICE)
     optimizer = torch.optim.SparseAdam(model.parameters())
-    iterate = loop(lambda: model(torch.randint(10_000, (BATCH,))).square().mean(), optimizer)
+    iterate = loop(lambda: model(randint(10_000, (BATCH,))).square().mean(), optimizer)
     rows_and_indices = BATCH * (WIDTH * 4 + 8)
     return Training(iterate, sizes(model, lambda p: 2 * nbytes([p]), gradient=rows_and_indices))
 
@@ -180,7 +191,7 @@ def bare_tensors():
     import rankmem
 
     weights = [
-        torch.randn(shape, requires_grad=True) for shape in [(WIDTH, HIDDEN), (HIDDEN, WIDTH)]
+        randn(shape, requires_grad=True) for shape in [(WIDTH, HIDDEN), (HIDDEN, WIDTH)]
     ]
 
     def iterate():
@@ -212,7 +223,7 @@ def optimized(kind, state, set_to_none=True, **options):
 
 sgd = functools.partial(optimized, torch.optim.SGD, 0)
 adam_for_loop = functools.partial(optimized, torch.optim.Adam, adam, foreach=False)
-adam_fused = functools.partial(optimized, torch.optim.Adam, adam, fused=True)
+adam_fused = functools.partial(optimized, torch.optim.Adam, fused_adam, fused=True)
 gradients_zeroed = functools.partial(optimized, torch.optim.Adam, adam, set_to_none=False)
 
 
@@ -220,7 +231,7 @@ def adam_foreach():
     """A batch of one puts the peak in the optimizer, which has a root of each second moment."""
     model = mlp()
     optimizer = torch.optim.Adam(model.parameters(), foreach=True)
-    iterate = loop(lambda: model(torch.randn(WIDTH)).sum(), optimizer)
+    iterate = loop(lambda: model(randn(WIDTH)).sum(), optimizer)
     return Training(iterate, sizes(model, adam), {"temporary": nbytes(model.parameters())})
 
 
@@ -263,7 +274,7 @@ def closure():
 
 def autocast():
     model = mlp()
-    return with_adam(model, torch.autocast("cpu", torch.bfloat16)(lambda: regression_loss(model)))
+    return with_adam(model, torch.autocast(DEVICE, torch.bfloat16)(lambda: regression_loss(model)))
 
 
 def checkpointed(use_reentrant):
@@ -306,7 +317,7 @@ def compiled_optimizer():
         regression_loss(model).backward()
         step()
 
-    return Training(iterate, sizes(model, adam))
+    return Training(iterate, sizes(model, fused_adam))  # compiling moves the counters too
 
 
 def evaluation_between_steps():
@@ -315,7 +326,7 @@ def evaluation_between_steps():
 
     def iterate():
         with torch.no_grad():
-            model.eval()(torch.randn(8 * BATCH, WIDTH)).argmax(1).sum().item()
+            model.eval()(randn(8 * BATCH, WIDTH)).argmax(1).sum().item()
         model.train()
         training.iterate()
 
@@ -329,7 +340,7 @@ def inference_only():
 
     @torch.inference_mode()
     def iterate():
-        model(torch.randn(BATCH, WIDTH)).softmax(1)
+        model(randn(BATCH, WIDTH)).softmax(1)
         rankmem.step()
 
     return Training(iterate, sizes(model, gradient=0))
@@ -341,7 +352,7 @@ def prefetch_thread():
 
     def prefetch():
         while wanted.get():
-            batches.put((torch.randn(BATCH, WIDTH), torch.randn(BATCH, WIDTH)))
+            batches.put((randn(BATCH, WIDTH), randn(BATCH, WIDTH)))
             wanted.task_done()
 
     threading.Thread(target=prefetch, daemon=True).start()
@@ -400,12 +411,12 @@ def fsdp2():
     from torch.distributed.fsdp import fully_shard
 
     model = mlp()
-    shard, tensors = nbytes(model.parameters()) // 2, len(list(model.parameters()))
-    mesh = dist.init_device_mesh("cpu", (2,))
+    shard = nbytes(model.parameters()) // 2
+    state = sum(adam(parameter.detach().chunk(2)[0]) for parameter in model.parameters())
+    mesh = dist.init_device_mesh(DEVICE, (2,))
     for part in (*model, model):
         fully_shard(part, mesh=mesh)
     iterate = with_adam(model).iterate
-    state = 2 * shard + 4 * tensors
     return Training(
         iterate, {"parameter": shard, "gradient": shard, "optimizer_state": state, "buffer": 0}
     )

@@ -43,13 +43,10 @@ def record_again(workspace, row, monkeypatch):
         assert rank.exitcode == 0
 
 
-@pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
-def test_categories_are_right_and_repeatable(workspace, row, monkeypatch):
-    complaints = record(workspace, row, "first")
-    assert len(complaints) == (row.flag == "--late-start"), complaints
-
+def check_categories(workspace, row, devices):
+    """Returns the number of the last step."""
     for rank in range(row.ranks):
-        steps = workspace.steps("first", rank)
+        steps = workspace.steps("first", rank, devices[rank])
         assert len(steps) == row.steps
         last = steps[-1]
         assert last["complete"]
@@ -62,6 +59,23 @@ def test_categories_are_right_and_repeatable(workspace, row, monkeypatch):
         assert last["at_peak"]["unknown"] <= 0.01 * last["peak_bytes"]
 
     assert workspace.query("diagnose", "first")["problems"] == []
+    return last["step"]
+
+
+@pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
+def test_categories_are_right_on_simulated_gpus(workspace, row):
+    workspace.simulate(row.ranks)
+    complaints = record(workspace, row, "first", device="cuda")
+    assert "simulated GPU" in complaints.pop(0)
+    assert len(complaints) == (row.flag == "--late-start"), complaints
+    check_categories(workspace, row, ["cuda:0", "cuda:1"])
+
+
+@pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
+def test_categories_are_right_and_repeatable(workspace, row, monkeypatch):
+    complaints = record(workspace, row, "first")
+    assert len(complaints) == (row.flag == "--late-start"), complaints
+    last_step = check_categories(workspace, row, ["cpu", "cpu"])
 
     record_again(workspace, row, monkeypatch)
     for rank in range(row.ranks):
@@ -71,5 +85,5 @@ def test_categories_are_right_and_repeatable(workspace, row, monkeypatch):
     if row.holds_against_oracle:
         if importlib.util.find_spec("torch.profiler._memory_profiler") is None:
             pytest.skip("this torch has no MemoryProfile; run the matrix with torch 2.13")
-        ours = allocations_at_peak(workspace, "first", last["step"])
+        ours = allocations_at_peak(workspace, "first", last_step)
         assert agreement(ours, workspace.report()["oracle"], row.faults) >= 0.99

@@ -56,8 +56,14 @@ def train(name, flags, rank=None):
         report(rank, oracle_failure=type(error).__name__)
 
 
+def join_group(rank, **options):
+    if setups.DEVICE == "cuda":
+        torch.cuda.set_device(rank)
+    dist.init_process_group("nccl" if setups.DEVICE == "cuda" else "gloo", rank=rank, **options)
+
+
 def train_spawned(rank, name, flags, store):
-    dist.init_process_group("gloo", f"file://{store}", rank=rank, world_size=2)
+    join_group(rank, init_method=f"file://{store}", world_size=2)
     train(name, flags, rank)
     dist.destroy_process_group()
 
@@ -84,7 +90,7 @@ if __name__ == "__main__":
             nprocs=2,
         )
     elif "RANK" in os.environ:
-        dist.init_process_group("gloo")
+        join_group(int(os.environ["RANK"]))
         train(sys.argv[1], sys.argv)
         dist.destroy_process_group()
     else:
