@@ -49,6 +49,10 @@ constexpr auto kSeedOfBackward = std::to_array<Code>({{"autograd/__init__.py", "
 
 constexpr auto kLoader = std::to_array<Code>({{"utils/data/"}});
 
+constexpr auto kFileReader = std::to_array<Code>({{"serialization.py", "load"}});
+constexpr auto kStateDictLoader =
+    std::to_array<Code>({{"nn/modules/module.py", "_load_from_state_dict"}});
+
 constexpr auto kOptimizer =
     std::to_array<Code>({{"optim/"}, {"distributed/optim/zero_redundancy_optimizer.py"}});
 
@@ -75,6 +79,8 @@ void EnterTorchFunction(std::string_view path, std::string_view function, SiteTr
   if (is(kUnshardedParameter)) traits.unsharded_parameter = true;
   if (is(kSeedOfBackward)) traits = {.in_backward = true};
   if (is(kLoader)) traits.in_loader = true;
+  if (is(kFileReader)) traits.reads_file = true;
+  if (is(kStateDictLoader)) traits.loads_state_dict = true;
   if (is(kModuleCall)) traits.in_model = !traits.in_loader;
   if (is(kModelBuilding)) traits.builds_model = true;
   if (is(kCompiledGraph) && !traits.in_optimizer) traits.in_model = true;
@@ -92,6 +98,7 @@ void EnterTorchFunction(std::string_view path, std::string_view function, SiteTr
 }
 
 void EnterOtherFunction(const Frame& frame, SiteTraits& traits) {
+  if (frame.file.ends_with("/safetensors/torch.py")) traits.reads_file = true;
   if (Contains(frame.name, "closure") || (traits.in_builtin_optimizer && frame.user_code)) {
     traits.in_optimizer = traits.in_builtin_optimizer = false;
   }
@@ -121,7 +128,8 @@ SiteTraits Enter(const Frame& frame, SiteTraits traits) {
       if (frame.name.starts_with("Optimizer.step") && !traits.in_backward)
         traits.in_optimizer = true;
       if (frame.name.starts_with("enumerate(DataLoader)")) traits.in_loader = true;
-      if (frame.name == "allocator total") traits.allocator_total = true;
+      if (frame.name == "allocator total" || frame.name == "unrecorded allocations")
+        traits.allocator_total = true;
       break;
     case v1::FRAME_KIND_OPERATOR:
       traits.is_product = frame.name.ends_with("mm") || frame.name == "aten::linear" ||

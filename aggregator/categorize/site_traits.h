@@ -14,7 +14,9 @@ struct SiteTraits {
   bool in_optimizer = false;  // its closure aside
   bool in_loader = false;
   bool builds_model = false;
-  bool is_product = false;  // the site is that of a matrix product
+  bool reads_file = false;        // torch.load or safetensors is running
+  bool loads_state_dict = false;  // a module is copying from a state dict
+  bool is_product = false;        // the site is that of a matrix product
   bool communication = false;
   bool ddp_bucket = false;
   bool unsharded_parameter = false;
@@ -22,7 +24,7 @@ struct SiteTraits {
   bool sharded_optimizer = false;  // it is ZeRO's
   bool foreach_optimizer = false;  // it updates all parameters at once
   bool fusable_optimizer = false;  // it has a fused form, and this is not that
-  bool allocator_total = false;    // stands for all memory of an allocator without a trace
+  bool allocator_total = false;    // stands for memory whose allocations were not recorded
 
   // Within one of torch's own optimizers, where any call out of torch is to the closure.
   bool in_builtin_optimizer = false;

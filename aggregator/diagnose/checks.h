@@ -21,7 +21,7 @@ void FindSpikes(Evidence& evidence, Findings& problems);
 
 // What a saving is predicted from.
 struct Case {
-  const Evidence& evidence;
+  Evidence& evidence;
   const Findings& problems;
   const Track& track;
   const Segment& highest;  // of the rank's recent steps

@@ -112,9 +112,12 @@ std::vector<store::StepRow> Evidence::HighestSteps(store::StepFilter filter, int
   return Take(store::ReadHighestSteps(db_, filter, count));
 }
 
+std::vector<uint64_t> Evidence::TracedSteps() {
+  return Take(store::LatestTracedSteps(db_, attempt().id, kStepsInHalfASample));
+}
+
 std::optional<uint64_t> Evidence::LastTracedStep(uint32_t rank) {
-  for (const uint64_t step :
-       Take(store::LatestTracedSteps(db_, attempt().id, kStepsInHalfASample))) {
+  for (const uint64_t step : TracedSteps()) {
     const auto rows =
         Steps({.first_step = step, .last_step = step, .rank = rank, .devices = {kCpu, kCpu}});
     if (!rows.empty() && rows[0].summary.traced() && rows[0].summary.finished()) return step;

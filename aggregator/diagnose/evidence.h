@@ -71,6 +71,8 @@ class Evidence {
 
   std::vector<store::StepRow> Steps(store::StepFilter filter);
   std::vector<store::StepRow> HighestSteps(store::StepFilter filter, int64_t count);
+  // The latest steps that any rank has traced, newest first.
+  std::vector<uint64_t> TracedSteps();
   // Of its finished steps.
   std::optional<uint64_t> LastTracedStep(uint32_t rank);
   std::vector<Segment> Segments(uint32_t rank, uint64_t step);

@@ -1,7 +1,16 @@
-// Memory that is held through the steps, and that no operator touches.
+// A checkpoint that stays in memory after load_state_dict has copied it into the model.
+//
+// That no operator uses a tensor does not show that it is idle. A Triton kernel, a C++ extension, a
+// NumPy view, a CUDA graph and a tensor subclass all read memory without a trace, and a tensor may
+// be needed only in steps that are not traced. So memory is called idle only where the traces also
+// show what it was for, and that it has served: it was read from a file, it was copied into a
+// module, and no other operator was ever given it.
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <map>
+#include <ranges>
+#include <set>
 
 #include "aggregator/diagnose/checks.h"
 #include "aggregator/model/parts.h"
@@ -11,13 +20,110 @@
 namespace rankmem::diagnose {
 namespace {
 
-constexpr uint8_t kMinUnusedTraces = 2;
+constexpr int kMinWholeTraces = 2;
+// The probe ends a step's trace after this many.
+constexpr size_t kMaxOperatorsInATrace = 200'000;
+// Torch turns a Python number into a tensor before it calls the operator.
+constexpr uint64_t kMaxNumberBytes = 16;
 
-bool IsIdle(const Allocation& a, bool compiled) {
-  if (a.freed || a.used_later || a.unused_traces < kMinUnusedTraces) return false;
-  // Collectives, and the kernels of a compiled graph, read memory without being operators.
-  if (a.category == Category::kCommunication || a.category == Category::kGradient) return false;
-  return a.category == Category::kUnknown || !compiled;
+bool IsUse(const Event& event) {
+  return event.kind == v1::EVENT_KIND_READ || event.kind == v1::EVENT_KIND_WRITE;
+}
+
+bool BeginsOperator(const Event& event) { return event.kind == v1::EVENT_KIND_BEGIN_OPERATOR; }
+
+// A trace that begins late or is cut short has allocations before or after all of its operators.
+bool SpansTheStep(const Segment& step) {
+  const auto& events = step.events;
+  if (std::cmp_greater_equal(std::ranges::count_if(events, BeginsOperator), kMaxOperatorsInATrace))
+    return false;
+  const auto operator_comes_first = [&](auto&& in_order) {
+    const auto first = std::ranges::find_if(in_order, [&](const Event& event) {
+      return event.is_operator() || (event.kind == v1::EVENT_KIND_ALLOCATE &&
+                                     step.allocations[event.subject].bytes > kMaxNumberBytes);
+    });
+    return first != in_order.end() && first->is_operator();
+  };
+  return operator_comes_first(events) && operator_comes_first(std::views::reverse(events));
+}
+
+// Every step uses the weights. A trace that does not show that, because they are tensor subclasses
+// or a CUDA graph is replayed, would not show the use of other memory either.
+bool ShowsTheWeightsInUse(const Segment& step) {
+  std::vector<bool> used(step.allocations.size());
+  for (const Event& event : step.events | std::views::filter(IsUse)) used[event.subject] = true;
+  uint64_t used_bytes = 0;
+  uint64_t unused_bytes = 0;
+  for (uint32_t index = 0; index < step.carried; ++index) {
+    const Allocation& a = step.allocations[index];
+    if (a.category == Category::kParameter) (used[index] ? used_bytes : unused_bytes) += a.bytes;
+  }
+  return used_bytes > unused_bytes;
+}
+
+// The allocations that were read from a file and outlive the step, by site and oldest first.
+using LoadedTensors = std::map<SiteId, std::vector<uint32_t>>;
+
+LoadedTensors FindLoadedTensors(const Segment& step, const SiteTraitsTable& traits) {
+  LoadedTensors loaded;
+  for (uint32_t index = 0; index < step.allocations.size(); ++index) {
+    const Allocation& a = step.allocations[index];
+    if (!a.freed && traits[a.site].reads_file) loaded[a.site].push_back(index);
+  }
+  return loaded;
+}
+
+// Whether each allocation was given to load_state_dict in this step, and to nothing else.
+std::vector<bool> FindCopiedOnly(const Segment& step, const SiteTraitsTable& traits) {
+  std::vector<bool> copied(step.allocations.size());
+  std::vector<uint32_t> used_otherwise;
+  std::map<uint16_t, SiteId> operators;  // by thread; an operator's operands follow it at once
+  for (const Event& event : step.events) {
+    if (BeginsOperator(event)) operators[event.thread] = event.subject;
+    if (!IsUse(event)) continue;
+    const SiteTraits& site = traits[operators[event.thread]];
+    if (site.loads_state_dict && event.kind == v1::EVENT_KIND_READ) {
+      copied[event.subject] = true;
+    } else if (!site.reads_file) {
+      used_otherwise.push_back(event.subject);
+    }
+  }
+  for (const uint32_t index : used_otherwise) copied[index] = false;
+  return copied;
+}
+
+// Of the `candidates`, which are indices into the latest step, those that have served. It goes back
+// through the traced steps to the one that loaded them.
+std::set<uint32_t> FindServed(const Case& given, LoadedTensors candidates) {
+  const SiteTraitsTable& traits = given.evidence.traits();
+  std::vector<uint64_t> numbers = given.evidence.TracedSteps();
+  if (numbers.empty() || numbers.back() != 0) numbers.push_back(0);
+
+  std::set<uint32_t> served;
+  int whole_traces = 0;
+  for (const uint64_t number : numbers) {
+    if (candidates.empty()) break;
+    if (number > given.track.points.back().step) continue;
+    const std::vector<Segment> segments = given.evidence.Segments(given.track.rank, number);
+    // A step has several segments if it is very long or has a gap.
+    if (segments.size() != 1) continue;
+    const Segment& step = segments[0];
+    const auto is_compiled = [&](const Allocation& a) { return traits[a.site].compiled; };
+    if (std::ranges::any_of(step.allocations, is_compiled)) return {};
+
+    const std::vector<bool> copied = FindCopiedOnly(step, traits);
+    for (const auto& [site, loaded] : FindLoadedTensors(step, traits)) {
+      if (loaded.back() < step.carried) continue;
+      // Stored allocations have no ids. If none has been freed since, their order identifies them.
+      const auto still_live = candidates.extract(site);
+      if (!still_live || still_live.mapped().size() != loaded.size()) continue;
+      for (size_t i = 0; i < loaded.size() && whole_traces >= kMinWholeTraces; ++i) {
+        if (copied[loaded[i]]) served.insert(still_live.mapped()[i]);
+      }
+    }
+    if (SpansTheStep(step) && ShowsTheWeightsInUse(step)) ++whole_traces;
+  }
+  return served;
 }
 
 }  // namespace
@@ -25,13 +131,16 @@ bool IsIdle(const Allocation& a, bool compiled) {
 std::optional<v1::Finding> DropIdleMemory(const Case& given) {
   const Segment& step = given.latest;
   const SiteTraitsTable& traits = given.evidence.traits();
-  const bool compiled = std::ranges::any_of(
-      step.allocations, [&](const Allocation& a) { return traits[a.site].compiled; });
-  const auto is_idle = [&](uint32_t index) {
+  // What a module or an optimizer holds has the category of its role.
+  const auto may_be_idle = [&](uint32_t index) {
     const Allocation& a = step.allocations[index];
-    const bool workspace = a.category == Category::kUnknown && traits[a.op].is_product;
-    return IsIdle(a, compiled) && !workspace;
+    return a.category == Category::kUnknown && !a.used_later && a.unused_traces >= kMinWholeTraces;
   };
+  LoadedTensors candidates = FindLoadedTensors(step, traits);
+  std::erase_if(candidates,
+                [&](const auto& site) { return std::ranges::none_of(site.second, may_be_idle); });
+  const std::set<uint32_t> served = FindServed(given, std::move(candidates));
+  const auto is_idle = [&](uint32_t index) { return served.contains(index) && may_be_idle(index); };
   std::vector<v1::Site> sites =
       query::GroupBySite(PartsWhere(step, given.track.device, is_idle), given.evidence.sites());
   std::erase_if(sites, [&](const v1::Site& site) {
@@ -45,11 +154,12 @@ std::optional<v1::Finding> DropIdleMemory(const Case& given) {
   v1::Finding finding = NewFinding("idle_memory", given.track.rank, given.track.device, bytes);
   SetSites(std::move(sites), finding);
   finding.set_summary(fmt::format(
-      "{} are held, and no operator has used them in any traced step since they were made.",
+      "{} of a checkpoint are still held after load_state_dict copied them into the model. No "
+      "operator has used them in any traced step since.",
       Bytes(bytes)));
   finding.set_advice(
-      "Delete what these lines made once it has served, such as a checkpoint after "
-      "load_state_dict. What is needed only rarely can wait on the CPU or on disk.");
+      "Delete the checkpoint after load_state_dict. If the program needs it again later, load it "
+      "from its file then.");
   return finding;
 }
 

@@ -1,0 +1,47 @@
+"""Memory is called idle only if it has served, and never because a trace does not show its use."""
+
+import pytest
+
+import forked
+from harness import TESTS
+
+PROGRAM = TESTS / "programs/holding.py"
+MODEL_BYTES = 4 * (2 * 256 * 512 + 512 + 256)
+
+
+def idle_bytes(workspace, habit, ranks=1):
+    forked.record(workspace, PROGRAM, habit, ranks=ranks)
+    diagnosis = workspace.query("diagnose", "test")
+    assert diagnosis["steps"] == 6
+    return [saving["bytes"] for saving in diagnosis["savings"] if saving["kind"] == "idle_memory"]
+
+
+@pytest.mark.parametrize(
+    "habit", ["forgotten_checkpoint", "forgotten_checkpoint_whose_optimizer_state_is_in_use"]
+)
+def test_the_weights_of_a_checkpoint_are_idle_once_they_are_copied(workspace, habit):
+    assert idle_bytes(workspace, habit) == [MODEL_BYTES]
+
+
+@pytest.mark.parametrize(
+    "habit",
+    [
+        "kernel_that_takes_a_pointer",
+        "numpy_views_of_the_checkpoint",
+        "compiled_penalty_on_the_distance_to_the_checkpoint",
+        "average_that_is_seldom_updated",
+        "optimizer_that_holds_more_than_its_state",
+    ],
+)
+def test_what_is_needed_without_an_operator_is_not_idle(workspace, habit):
+    assert idle_bytes(workspace, habit) == []
+
+
+def test_tensor_subclasses_are_not_idle(workspace):
+    assert idle_bytes(workspace, "sharded_state", ranks=2) == []
+
+
+def test_a_trace_that_is_cut_short_shows_nothing_to_be_idle(workspace):
+    # A trace ends when the ring is half full.
+    workspace.environment["RANKMEM_RING_KIB"] = "256"
+    assert idle_bytes(workspace, "use_after_the_trace_is_cut") == []
