@@ -12,6 +12,7 @@
 #include <cerrno>
 #include <cstdio>
 #include <cstring>
+#include <thread>
 
 namespace rankmem::probe {
 namespace {
@@ -46,6 +47,17 @@ int SpawnDetached(const std::vector<std::string>& command, int ring_fd, int life
   return error;
 }
 
+// The child forks the relay and exits, so that the program's own waits never meet it. If it takes
+// long, as on a slow file system, training goes on and the events wait in the ring.
+bool FailsToStart(pid_t child) {
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(5);
+  int status = 0;
+  while (waitpid(child, &status, WNOHANG) == 0 && std::chrono::steady_clock::now() < deadline) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+  return status != 0;
+}
+
 }  // namespace
 
 void Warn(std::string_view message) {
@@ -66,14 +78,11 @@ std::unique_ptr<RelayProcess> RelayProcess::Spawn(const std::vector<std::string>
   close(ends[1]);
   if (error != 0) {
     Warn("not recording: cannot run " + command[0] + ": " + std::strerror(error) +
-         ". Put rankmem on PATH, or set RANKMEM_EXECUTABLE");
+         (error == EAGAIN || error == ENOMEM ? ". Raise the limits on processes and memory"
+                                             : ". Put rankmem on PATH, or set RANKMEM_EXECUTABLE"));
     return nullptr;
   }
-  // The child forks the relay and exits, so that the program's own waits never meet it.
-  int status = 0;
-  while (waitpid(pid, &status, 0) < 0 && errno == EINTR) {
-  }
-  if (status == 0) return relay;
+  if (!FailsToStart(pid)) return relay;
   relay->PrintNotices(std::chrono::milliseconds(0));
   Warn("not recording: `" + command[0] + " relay` failed");
   return nullptr;

@@ -7,7 +7,9 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <csignal>
+#include <cstring>
 #include <filesystem>
 #include <fstream>
 
@@ -187,7 +189,9 @@ int RunRelay(const RelayOptions& options) {
   for (const int number : {SIGINT, SIGTERM, SIGHUP, SIGPIPE, SIGUSR1, SIGUSR2, SIGXFSZ}) {
     std::signal(number, SIG_IGN);
   }
-  if (fork() > 0) return 0;
+  const pid_t child = fork();
+  if (child < 0) TellRank(std::string("the relay cannot fork: ") + std::strerror(errno));
+  if (child != 0) return child < 0 ? 1 : 0;
 
   ClaimStream(ring->mailbox(), *hello);
   const auto destination = ChooseDestination(options, *security, *hello, handover, ring->mailbox());

@@ -1,17 +1,24 @@
 #include "client/ring/ring.h"
 
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <chrono>
 #include <new>
 
 namespace rankmem::ring {
 
 std::unique_ptr<Ring> Ring::Create(size_t capacity) {
+  // Beyond this limit, the kernel would send SIGXFSZ, which ends a program that does not ignore it.
+  if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < BytesFor(capacity)) {
+    errno = EFBIG;
+    return nullptr;
+  }
   // A memfd needs no /dev/shm, which is small in containers, and cannot be left behind. The C
   // library's wrapper is missing from the old system roots that conda's compilers use.
   constexpr unsigned kCloseOnExec = 1;
