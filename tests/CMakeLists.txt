@@ -52,7 +52,8 @@ endforeach()
 
 if(RANKMEM_CLIENT)
   rankmem_test(probe_test
-    SOURCES client/probe/event_clock_test.cc client/probe/recorder_test.cc
+    SOURCES client/probe/event_clock_test.cc client/probe/limits_test.cc
+            client/probe/recorder_test.cc
     LINK rankmem_recorder)
   if(TARGET rankmem_torch_cuda)
     rankmem_executable(feed_cuda_trace SOURCES client/probe/feed_cuda_trace.cc LINK rankmem_client)

@@ -29,7 +29,8 @@ struct Frame {
 
   template <typename Hash>
   friend Hash AbslHashValue(Hash hash, const Frame& frame) {
-    return Hash::combine(std::move(hash), frame.parent, frame.name, frame.line, frame.column);
+    return Hash::combine(std::move(hash), frame.parent, frame.kind, frame.name, frame.file,
+                         frame.line, frame.column);
   }
 };
 

@@ -3,7 +3,7 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
 # The part that needs only a hash map and a counter from torch's headers.
 rankmem_library(recorder
-  SOURCES annotation_names.cc dictionary.cc outbox.cc recorder.cc trace_policy.cc
+  SOURCES dictionary.cc frame_sites.cc name_limiter.cc outbox.cc recorder.cc trace_policy.cc
   LINK rankmem_ring)
 target_include_directories(rankmem_recorder SYSTEM PUBLIC ${torch_includes})
 

@@ -3,6 +3,7 @@
 #include <c10/util/flat_hash_map.h>
 
 #include <deque>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -16,29 +17,44 @@ class Dictionary {
  public:
   static constexpr size_t kMaxTexts = 100'000;
   static constexpr size_t kMaxTextBytes = 1024;
+  static constexpr size_t kMaxTotalTextBytes = size_t{8} << 20U;
   static constexpr size_t kMaxSites = 200'000;
 
-  // A longer text is cut. Beyond the limit, a new text is the empty one.
+  // A longer text is cut. Beyond the limits, a new text is the empty one.
   ring::TextId Text(std::string_view text);
+  std::optional<ring::TextId> FindText(std::string_view text) const;
 
   // Beyond the limit, a new site is its parent.
   ring::SiteId Site(const ring::SiteRecord& site);
   ring::SiteId Site(ring::SiteId parent, ring::FrameKind kind, ring::TextId name) {
     return Site({.frame_kind = kind, .parent = parent, .name = name});
   }
+  std::optional<ring::SiteId> FindSite(const ring::SiteRecord& site) const;
 
+  // The site of an annotation that the probe makes itself. The limits do not apply to it.
+  ring::SiteId OwnAnnotation(std::string_view name);
+
+  size_t sites() const { return sites_.size(); }
+  // Whether a text or a site has been refused.
+  bool overflowed() const { return overflowed_; }
   // Every definition so far, each before its first use.
   const std::vector<ring::Record>& definitions() const { return definitions_; }
 
  private:
+  // It must cover every member that equality compares: the map doubles whenever a few keys collide.
   struct SiteHash {
     size_t operator()(const ring::SiteRecord& site) const;
   };
 
+  ring::TextId AddText(std::string_view text);
+  ring::SiteId AddSite(const ring::SiteRecord& site);
+
   std::deque<std::string> text_storage_;  // what the keys of `texts_` point into
+  size_t text_bytes_ = 0;
   ska::flat_hash_map<std::string_view, ring::TextId> texts_;
   ska::flat_hash_map<ring::SiteRecord, ring::SiteId, SiteHash> sites_;
   std::vector<ring::Record> definitions_;
+  bool overflowed_ = false;
 };
 
 }  // namespace rankmem::probe

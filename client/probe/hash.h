@@ -1,5 +1,8 @@
 #pragma once
 
+#include <c10/util/flat_hash_map.h>
+
+#include <cstddef>
 #include <cstdint>
 
 namespace rankmem::probe {
@@ -14,5 +17,12 @@ inline uint64_t Mix(uint64_t hash, uint64_t value) {
 inline uint64_t Mix(uint64_t hash, const void* pointer) {
   return Mix(hash, reinterpret_cast<uintptr_t>(pointer));
 }
+
+// For maps by address. They double whenever a few keys collide, which under their default hash
+// depends on the distance between the addresses.
+struct AddressHash {
+  using hash_policy = ska::power_of_two_hash_policy;  // takes the low bits as they are
+  size_t operator()(const void* address) const { return Mix(0, address); }
+};
 
 }  // namespace rankmem::probe

@@ -22,6 +22,20 @@ Observer::Observer(ring::Ring& ring, const Interpreter* interpreter)
   UpdateOperatorDetail();
 }
 
+void Observer::NameModules(std::span<const void* const> modules,
+                           std::span<const char* const> paths) {
+  const size_t count = std::min(modules.size(), FrameSites::kMaxNamedModules);
+  modules_overflowed_ |= count < modules.size();
+  FrameSites::ModuleNames names;
+  for (size_t i = 0; i < count; ++i) names[modules[i]] = InternPath(paths[i]);
+  sites_.NameModules(std::move(names));
+}
+
+bool Observer::ClaimOverflow() {
+  const bool overflowed = dictionary_.overflowed() || recorder_.overflowed() || modules_overflowed_;
+  return overflowed && !std::exchange(overflow_claimed_, true);
+}
+
 ThreadScopes& Observer::AddThread() {
   if (unused_threads_.empty()) {
     return threads_.emplace_back(ThreadScopes{.index = static_cast<uint16_t>(threads_.size())});
@@ -37,7 +51,7 @@ void Observer::RemoveThread(ThreadScopes& thread) {
 }
 
 Origin Observer::OriginOf(ThreadScopes& thread) {
-  const SiteFinder::Found found = sites_.Find(thread);
+  const SiteFinder::Found found = sites_.Find(thread, recorder_.step());
   if (found.is_new && !tracing()) {
     policy_.NoteNewSite();
     if (tracing()) thread.half_seen_caller = sites_.Caller(thread);
@@ -67,7 +81,7 @@ void Observer::Fail(ThreadScopes& thread, const Block& block) {
 }
 
 void Observer::BeginAnnotation(ThreadScopes& thread, ScopeHandle handle, std::string_view name) {
-  const ring::TextId text = annotation_names_.Intern(name, recorder_.step(), dictionary_);
+  const ring::TextId text = annotation_names_.Intern(name, recorder_.step());
   auto& open = thread.annotations;
   // One that is opened in every step and never closed must not nest ever deeper.
   if (std::ranges::count(open, text, &ThreadScopes::Annotation::name) > 0) return;
@@ -88,7 +102,7 @@ void Observer::BeginNode(ThreadScopes& thread, ScopeHandle handle, std::string_v
   thread.half_seen_caller.reset();
   thread.fresh_gradient = nullptr;
   thread.nodes.push_back({.handle = handle,
-                          .name = dictionary_.Text(name),
+                          .name = operator_names_.Intern(name, recorder_.step()),
                           .number = number.value_or(thread.last_node.number),
                           .call = sites_.NewCall()});
 }
@@ -114,14 +128,14 @@ void Observer::NoteGradient(ThreadScopes& thread, const void* leaf, const void* 
 void Observer::BeginOperator(ThreadScopes& thread, ScopeHandle handle, std::string_view name,
                              std::span<const Operand> operands) {
   ThreadScopes::Operator opened{.handle = handle,
-                                .name = dictionary_.Text(name),
+                                .name = operator_names_.Intern(name, recorder_.step()),
                                 .caller = sites_.Caller(thread),
                                 .call = sites_.NewCall()};
   const bool nested = !thread.operators.empty() && thread.operators.back().caller == opened.caller;
   const ring::SiteId outer_site = nested ? thread.operators.back().site : 0;
   if (thread.half_seen_caller != opened.caller) thread.half_seen_caller.reset();
   if (tracing() && !thread.half_seen_caller && (!nested || outer_site != 0)) {
-    const ring::SiteId parent = nested ? outer_site : sites_.Find(thread).site;
+    const ring::SiteId parent = nested ? outer_site : sites_.Find(thread, recorder_.step()).site;
     opened.site = dictionary_.Site(parent, ring::FrameKind::kOperator, opened.name);
   }
   thread.operators.push_back(opened);
@@ -157,6 +171,11 @@ void Observer::StartTracing(const Schedule& schedule) {
   UpdateOperatorDetail();
 }
 
+void Observer::TraceSetUp() {
+  policy_.TraceSetUp();
+  UpdateOperatorDetail();
+}
+
 void Observer::EndStep(ThreadScopes& thread) {
   recorder_.EndStep();
   thread.first_sequence_of_step = NextSequence();
@@ -166,20 +185,23 @@ void Observer::EndStep(ThreadScopes& thread) {
   UpdateOperatorDetail();
 }
 
-size_t Observer::BeginCapture() {
-  ++captures_;
+void Observer::BeginCapture(uint64_t number) {
+  captures_[number] = captured_.size();
   recorder_.set_capture(&captured_);
+  sites_.KeepModuleAddresses(true);
   UpdateOperatorDetail();
-  return captured_.size();
 }
 
-std::vector<ring::Record> Observer::EndCapture(size_t begin) {
-  if (captures_ == 0 || begin > captured_.size()) return {};
+std::vector<ring::Record> Observer::EndCapture(uint64_t number) {
+  const auto capture = captures_.extract(number);
+  if (!capture) return {};
   std::vector<ring::Record> records = dictionary_.definitions();
-  records.insert(records.end(), captured_.begin() + static_cast<ptrdiff_t>(begin), captured_.end());
-  if (--captures_ == 0) {
+  records.insert(records.end(), captured_.begin() + static_cast<ptrdiff_t>(capture.mapped()),
+                 captured_.end());
+  if (captures_.empty()) {
     recorder_.set_capture(nullptr);
-    captured_ = {};
+    captured_ = std::vector<ring::Record>();  // gives the memory back
+    sites_.KeepModuleAddresses(false);
     UpdateOperatorDetail();
   }
   return records;

@@ -1,12 +1,13 @@
 #pragma once
 
 #include <deque>
+#include <map>
 #include <span>
 #include <string_view>
 #include <utility>
 #include <vector>
 
-#include "client/probe/annotation_names.h"
+#include "client/probe/name_limiter.h"
 #include "client/probe/recorder.h"
 #include "client/probe/site_finder.h"
 #include "client/probe/trace_policy.h"
@@ -37,6 +38,13 @@ class Observer {
   Dictionary& dictionary() { return dictionary_; }
   SiteFinder& sites() { return sites_; }
 
+  // The text of a module's or a tensor's path in its model.
+  ring::TextId InternPath(std::string_view path) { return paths_.Intern(path, recorder_.step()); }
+  // Gives each module the path at the same index, and takes all other modules' paths away.
+  void NameModules(std::span<const void* const> modules, std::span<const char* const> paths);
+  // True once, after one of the tables has had no room.
+  bool ClaimOverflow();
+
   ThreadScopes& AddThread();
   void RemoveThread(ThreadScopes& thread);
 
@@ -61,6 +69,8 @@ class Observer {
   void EndOperator(ThreadScopes& thread, ScopeHandle handle);
 
   void StartTracing(const Schedule& schedule);
+  // For a process that is no rank yet, and is about to do what a diagnosis needs to see.
+  void TraceSetUp();
   void EndStep(ThreadScopes& thread);
 
   // Asks the interpreter for a scan when a model next allocates.
@@ -71,13 +81,13 @@ class Observer {
   // True once: for the caller that is to adopt what the CUDA allocator holds.
   bool ClaimCuda() { return !std::exchange(cuda_claimed_, true); }
 
-  // Captures may overlap. EndCapture takes what BeginCapture returned, and returns all definitions
-  // followed by the events in between.
-  size_t BeginCapture();
-  std::vector<ring::Record> EndCapture(size_t begin);
+  // Captures may overlap, and the caller numbers them. EndCapture returns all definitions followed
+  // by the events since BeginCapture; or nothing, if no capture of that number is on.
+  void BeginCapture(uint64_t number);
+  std::vector<ring::Record> EndCapture(uint64_t number);
 
  private:
-  bool tracing() const { return captures_ > 0 || policy_.tracing(); }
+  bool tracing() const { return !captures_.empty() || policy_.tracing(); }
   Origin OriginOf(ThreadScopes& thread);
   void UpdateOperatorDetail();
 
@@ -86,14 +96,19 @@ class Observer {
   Dictionary dictionary_;
   Recorder recorder_;
   SiteFinder sites_;
-  AnnotationNames annotation_names_;
+  NameLimiter annotation_names_{dictionary_};
+  NameLimiter operator_names_{dictionary_};  // and those of autograd's nodes
+  // A model may have any number of numbered parts, and may gain some now and then.
+  NameLimiter paths_{dictionary_, {.steps = 32}};
   TracePolicy policy_;
   std::deque<ThreadScopes> threads_;
   std::vector<ThreadScopes*> unused_threads_;
   uint64_t nodes_run_ = 0;
   bool scan_wanted_ = false;
   bool cuda_claimed_ = false;
-  int captures_ = 0;
+  bool modules_overflowed_ = false;
+  bool overflow_claimed_ = false;
+  std::map<uint64_t, size_t> captures_;  // where each begins in `captured_`
   std::vector<ring::Record> captured_;
 };
 

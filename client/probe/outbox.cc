@@ -3,15 +3,16 @@
 #include <algorithm>
 #include <bit>
 #include <limits>
+#include <utility>
 
 namespace rankmem::probe {
 
-void Outbox::WriteCheckpoint(ring::CheckpointRecord header, const std::vector<ring::Record>& body) {
+void Outbox::WriteCheckpoint(ring::CheckpointRecord header, std::deque<ring::Record> body) {
   ring::Mailbox& mailbox = ring_.mailbox();
   mailbox.checkpoint_wanted = false;
   header.lost_events =
       std::min<uint64_t>(mailbox.lost_events.exchange(0), std::numeric_limits<uint32_t>::max());
-  backlog_.assign(body.begin(), body.end());
+  backlog_ = std::move(body);
   backlog_.push_front(std::bit_cast<ring::Record>(header));
   backlog_limit_ = backlog_.size() + ring_.capacity();
   state_ = State::kBacklog;

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <deque>
-#include <vector>
 
 #include "client/ring/ring.h"
 
@@ -28,7 +27,7 @@ class Outbox {
   }
 
   // Writes `header`, with the loss filled in, and then `body`.
-  void WriteCheckpoint(ring::CheckpointRecord header, const std::vector<ring::Record>& body);
+  void WriteCheckpoint(ring::CheckpointRecord header, std::deque<ring::Record> body);
 
   // Moves as much of the backlog into the ring as fits. Returns whether all is in the ring now.
   bool Flush();

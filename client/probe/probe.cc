@@ -10,6 +10,7 @@
 #include <cstring>
 #include <mutex>
 #include <thread>
+#include <utility>
 
 #include "client/probe/cpu_hook.h"
 #include "client/probe/cuda_hook.h"
@@ -145,6 +146,12 @@ void Dismiss(const RelayProcess& relay, ring::Ring& ring) {
   relay.PrintNotices(kMaxWaitForRelay);
 }
 
+void WarnOfOverflow() {
+  Warn(
+      "the probe has reached the limit of its memory, and training goes on; new lines and names "
+      "may be left out, and steps with allocations that were left out are marked incomplete");
+}
+
 size_t RingCapacity() {
   const char* setting = std::getenv("RANKMEM_RING_KIB");
   const uint64_t kib = setting ? std::strtoull(setting, nullptr, 10) : 0;
@@ -161,7 +168,11 @@ bool Begin(const Interpreter* interpreter) {
   if (recording.load()) return false;
   std::unique_ptr<ring::Ring> ring = ring::Ring::Create(RingCapacity());
   if (!ring) {
-    Warn(std::string("not recording: cannot map shared memory: ") + std::strerror(errno));
+    static bool warned = false;
+    if (!std::exchange(warned, true)) {
+      Warn(std::string("not recording: cannot allocate the ring in shared memory: ") +
+           std::strerror(errno) + ". Raise the process's limits, or lower RANKMEM_RING_KIB");
+    }
     return false;
   }
   auto observer = std::make_unique<Observer>(*ring, interpreter);
@@ -198,10 +209,13 @@ bool Connect(const std::vector<std::string>& command, const Schedule& schedule) 
 void EndStep() {
   SampleCuda();
   const uint64_t nodes = CountKeptNodes();
+  bool overflowed = false;
   Observe([&](Observer& observer, ThreadScopes& thread) {
     observer.recorder().Report({.gauge = ring::Gauge::kGraphNodes, .value = nodes});
     observer.EndStep(thread);
+    overflowed = observer.ClaimOverflow();
   });
+  if (overflowed) WarnOfOverflow();
   LookAfterRelay();
 }
 
@@ -214,6 +228,7 @@ void End() {
   std::unique_lock lock(probe_mutex);
   const std::unique_ptr<Recording> ended = TakeRecording();
   lock.unlock();
+  if (ended && ended->observer->ClaimOverflow()) WarnOfOverflow();
   if (ended && ended->relay && ended->relay->gone()) {
     ended->relay = Replace(ended->command, *ended->ring, ended->replacements + 1);
   }

@@ -3,6 +3,9 @@
 // The probe starts no thread, and its only I/O while training runs is a look at the relay's socket
 // a few times a second. Its lock is a leaf: whoever holds it takes no GIL, calls no tensor
 // allocator and waits for nothing.
+//
+// Each of its tables has a limit. With the default ring they add up to less than 384 MiB, which
+// docs/reliability.md promises. Only a capture, which the program asks for, comes on top.
 #pragma once
 
 #include <c10/util/FunctionRef.h>

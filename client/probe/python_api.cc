@@ -24,10 +24,13 @@ bool rankmem_begin(void* module_call, void* run_backward, void* scan) {
   return probe::Begin(&python);
 }
 
-// `schedule` holds the members of probe::Schedule in their order.
-bool rankmem_connect(const char* const* command, size_t words, const uint64_t* schedule) {
-  return probe::Connect({command, command + words}, {schedule[0], schedule[1], schedule[2],
-                                                     schedule[3], schedule[4], schedule[5] != 0});
+// `schedule` holds the members of probe::Schedule in their order. The result is an argument,
+// because Python loses a returned value if a signal's handler raises an exception meanwhile.
+void rankmem_connect(const char* const* command, size_t words, const uint64_t* schedule,
+                     bool* connected) {
+  *connected = probe::Connect(
+      {command, command + words},
+      {schedule[0], schedule[1], schedule[2], schedule[3], schedule[4], schedule[5] != 0});
 }
 
 void rankmem_end_step() { probe::EndStep(); }
@@ -52,9 +55,7 @@ void rankmem_note_collection(const wchar_t* phase, void* /*details*/) {
 
 void rankmem_name_modules(const void* const* modules, const char* const* names, size_t count) {
   Observe([&](Observer& observer, ThreadScopes&) {
-    ska::flat_hash_map<const void*, ring::TextId> texts;
-    for (size_t i = 0; i < count; ++i) texts[modules[i]] = observer.dictionary().Text(names[i]);
-    observer.sites().NameModules(std::move(texts));
+    observer.NameModules({modules, count}, {names, count});
   });
 }
 
@@ -82,6 +83,10 @@ void rankmem_want_scan() {
   Observe([](Observer& observer, ThreadScopes&) { observer.WantScan(); });
 }
 
+void rankmem_trace_set_up() {
+  Observe([](Observer& observer, ThreadScopes&) { observer.TraceSetUp(); });
+}
+
 uint64_t rankmem_nodes_run() {
   uint64_t nodes = 0;
   Observe([&](Observer& observer, ThreadScopes&) { nodes = observer.nodes_run(); });
@@ -94,17 +99,15 @@ bool rankmem_in_node() {
   return in_node;
 }
 
-size_t rankmem_begin_capture() {
-  size_t begin = 0;
-  Observe([&](Observer& observer, ThreadScopes&) { begin = observer.BeginCapture(); });
-  return begin;
+void rankmem_begin_capture(uint64_t number) {
+  Observe([&](Observer& observer, ThreadScopes&) { observer.BeginCapture(number); });
 }
 
 // The records stay valid until the thread's next call.
-const void* rankmem_end_capture(size_t begin, size_t* bytes) {
+const void* rankmem_end_capture(uint64_t number, size_t* bytes) {
   thread_local std::vector<ring::Record> records;
   records.clear();
-  Observe([&](Observer& observer, ThreadScopes&) { records = observer.EndCapture(begin); });
+  Observe([&](Observer& observer, ThreadScopes&) { records = observer.EndCapture(number); });
   *bytes = records.size() * sizeof(ring::Record);
   return records.data();
 }

@@ -3,19 +3,25 @@
 #include <c10/util/ApproximateClock.h>
 
 #include <algorithm>
+#include <deque>
+#include <utility>
 
 namespace rankmem::probe {
 
 using ring::Kind;
 using ring::Role;
 
-Recorder::Recorder(ring::Ring& ring, const Dictionary& dictionary)
+Recorder::Recorder(ring::Ring& ring, Dictionary& dictionary)
     : outbox_(ring), dictionary_(dictionary) {
   Checkpoint();
 }
 
 void Recorder::Allocate(const Block& block, const Origin& origin) {
   CheckpointIfWanted();
+  if (!HasRoomFor(block)) {
+    LeaveOut(block);
+    return;
+  }
   SwitchTo(origin.thread);
   Insert(block, Kind::kAllocate, {.site = origin.site, .call = origin.call});
 }
@@ -24,7 +30,7 @@ void Recorder::Free(const void* address, CallId call, bool by_collector) {
   CheckpointIfWanted();
   const auto found = live_.find(address);
   if (found == live_.end()) {
-    Write({.kind = Kind::kUnmatchedFree});
+    NoteUnmatchedFree(address);
     return;
   }
   const Live& live = found->second;
@@ -56,6 +62,18 @@ void Recorder::SetDeviceFree(ring::Device device, uint64_t bytes) {
 void Recorder::Adopt(const Block& block, bool foreign, ring::SiteId site) {
   const auto found = live_.find(block.address);
   if (found != live_.end() && !found->second.foreign) return;
+  if (found == live_.end()) {
+    if (foreign && (!HasRoomFor(block) || foreign_.size() == kMaxForeignAllocations)) {
+      MarkIncomplete(block.device);  // as each scan will that finds it
+      return;
+    }
+    // It may be one of those that have been left out, which must not be counted twice.
+    if (!foreign && unrecorded_.devices.contains(block.device)) return;
+    if (!HasRoomFor(block)) {
+      LeaveOut(block);
+      return;
+    }
+  }
   if (found == live_.end() || !foreign || found->second.bytes != block.bytes) {
     Insert(block, Kind::kAdopt, {.site = site, .foreign = foreign});
   }
@@ -75,6 +93,31 @@ void Recorder::EndScan() {
 }
 
 int64_t Recorder::NowNs() { return clock_.At(c10::getApproximateTime(), ring::NowNs); }
+
+void Recorder::LeaveOut(const Block& block) {
+  ++unrecorded_.count;
+  unrecorded_.sum_of_addresses += reinterpret_cast<uintptr_t>(block.address);
+  unrecorded_.devices.insert(block.device);
+  MarkIncomplete(block.device);
+}
+
+void Recorder::NoteUnmatchedFree(const void* address) {
+  Write({.kind = Kind::kUnmatchedFree});
+  if (unrecorded_.devices.empty()) return;
+  unrecorded_.sum_of_addresses -= reinterpret_cast<uintptr_t>(address);
+  if (--unrecorded_.count == 0 && unrecorded_.sum_of_addresses == 0) unrecorded_.devices.clear();
+}
+
+// The aggregator knows this annotation, and marks a step that has an allocation there.
+void Recorder::MarkIncomplete(ring::Device device) {
+  overflowed_ = true;
+  if (!marked_devices_.insert(device).second) return;
+  const ring::SiteId site = dictionary_.OwnAnnotation("unrecorded allocations");
+  const uint64_t id = next_id_++;
+  Write(
+      {.kind = Kind::kAdopt, .device = device, .site = site, .time_ns = NowNs(), .allocation = id});
+  Write({.kind = Kind::kFree, .time_ns = NowNs(), .allocation = id});
+}
 
 void Recorder::Insert(const Block& block, Kind kind, Live live) {
   // Foreign memory that went away since the last scan can come back at the same address.
@@ -160,6 +203,8 @@ void Recorder::EndStep() {
   CheckpointIfWanted();
   Write({.kind = Kind::kEndStep, .time_ns = NowNs()});
   ++step_;
+  marked_devices_.clear();
+  for (const ring::Device device : unrecorded_.devices) MarkIncomplete(device);
 }
 
 bool Recorder::Flush() {
@@ -197,7 +242,7 @@ void Recorder::Checkpoint() {
   for (const auto& [address, live] : live_) oldest_first.push_back(&live);
   std::ranges::sort(oldest_first, {}, &Live::id);
 
-  std::vector<ring::Record> body = dictionary_.definitions();
+  std::deque<ring::Record> body(dictionary_.definitions().begin(), dictionary_.definitions().end());
   definitions_written_ = body.size();
   for (const Live* live : oldest_first) {
     body.push_back({.kind = Kind::kRestore,
@@ -214,7 +259,8 @@ void Recorder::Checkpoint() {
   for (const auto& [device, bytes] : reserved_bytes_) {
     if (bytes > 0) body.push_back({.kind = Kind::kReserved, .device = device, .bytes = bytes});
   }
-  outbox_.WriteCheckpoint({.time_ns = NowNs(), .next_allocation = next_id_, .step = step_}, body);
+  outbox_.WriteCheckpoint({.time_ns = NowNs(), .next_allocation = next_id_, .step = step_},
+                          std::move(body));
   thread_ = -1;
 }
 

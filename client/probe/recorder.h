@@ -4,10 +4,12 @@
 
 #include <cstdint>
 #include <map>
+#include <set>
 #include <vector>
 
 #include "client/probe/dictionary.h"
 #include "client/probe/event_clock.h"
+#include "client/probe/hash.h"
 #include "client/probe/outbox.h"
 #include "client/probe/scan_need.h"
 
@@ -32,9 +34,18 @@ struct Origin {
 
 // Keeps the table of live allocations, and writes every change of it to the ring. It knows nothing
 // of torch. Not thread-safe: the probe's lock gives all threads' events their one order.
+//
+// An allocation for which the table has no room is not recorded. Every step in which one of those
+// is live is marked as incomplete.
 class Recorder {
  public:
-  Recorder(ring::Ring& ring, const Dictionary& dictionary);
+  static constexpr size_t kMaxLiveAllocations = 1'000'000;
+  // The last part of the table is for large allocations, since those explain a peak.
+  static constexpr size_t kMaxSmallAllocations = 900'000;
+  static constexpr uint64_t kSmallBytes = 65'536;
+  static constexpr size_t kMaxForeignAllocations = 100'000;
+
+  Recorder(ring::Ring& ring, Dictionary& dictionary);
 
   void Allocate(const Block& block, const Origin& origin);
   void Free(const void* address, CallId call, bool by_collector = false);
@@ -70,6 +81,8 @@ class Recorder {
 
   // Returns whether the ring holds all that the relay needs to know.
   bool Flush();
+  // Whether an allocation has ever been left out.
+  bool overflowed() const { return overflowed_; }
   bool crowded() { return outbox_.crowded(); }
 
   // While it is not null, `capture` gets a copy of every event.
@@ -88,7 +101,21 @@ class Recorder {
     bool unexplained = false;  // see ScanNeed
   };
 
+  // The live allocations that are not in the table. A free that matches nothing may also be of
+  // memory from before the recording, so they are all gone only when the sum is 0 as well.
+  struct Unrecorded {
+    uint64_t count = 0;
+    uintptr_t sum_of_addresses = 0;
+    std::set<ring::Device> devices;  // empty if there is none
+  };
+
   int64_t NowNs();
+  bool HasRoomFor(const Block& block) const {
+    return live_.size() < (block.bytes < kSmallBytes ? kMaxSmallAllocations : kMaxLiveAllocations);
+  }
+  void LeaveOut(const Block& block);
+  void NoteUnmatchedFree(const void* address);
+  void MarkIncomplete(ring::Device device);
   void Insert(const Block& block, ring::Kind kind, Live live);
   void WriteRole(const Live& live);
   void SwitchTo(uint16_t thread);
@@ -98,9 +125,12 @@ class Recorder {
 
   Outbox outbox_;
   EventClock clock_;
-  const Dictionary& dictionary_;
+  Dictionary& dictionary_;
   size_t definitions_written_ = 0;
-  ska::flat_hash_map<const void*, Live> live_;
+  ska::flat_hash_map<const void*, Live, AddressHash> live_;
+  Unrecorded unrecorded_;
+  std::set<ring::Device> marked_devices_;  // as incomplete, in this step
+  bool overflowed_ = false;
   std::map<const void*, bool> foreign_;  // true: adopted in this scan
   ScanNeed scan_need_;
   std::map<ring::Device, uint64_t> reserved_bytes_;

@@ -13,7 +13,9 @@ namespace {
 
 using ring::FrameKind;
 
-constexpr size_t kMaxCachedHashes = 200'000;
+// Each short-lived module or piece of code has hashes of its own, though it has no sites of its
+// own. So the cache is emptied when it has far more entries than there are sites.
+size_t MaxCachedHashes(size_t sites) { return std::min(30'000 + 4 * sites, Dictionary::kMaxSites); }
 
 // How many of `frames` were on the stack already when `annotation` began.
 size_t DepthOf(const ThreadScopes::Annotation& annotation,
@@ -31,7 +33,7 @@ std::string ThreadName() {
 
 }  // namespace
 
-SiteFinder::Found SiteFinder::Find(ThreadScopes& thread) {
+SiteFinder::Found SiteFinder::Find(ThreadScopes& thread, uint64_t step) {
   const Interpreter::Summary stack =
       interpreter_ ? interpreter_->Summarize() : Interpreter::Summary{};
   const bool in_backward = !thread.nodes.empty() || stack.in_backward || InGraphTask();
@@ -52,9 +54,9 @@ SiteFinder::Found SiteFinder::Find(ThreadScopes& thread) {
     return found;
   }
   const size_t defined = dictionary_.definitions().size();
-  found.site = Build(thread, root, recomputing);
+  found.site = Build(thread, root, recomputing, step);
   found.is_new = dictionary_.definitions().size() > defined;
-  if (sites_by_hash_.size() == kMaxCachedHashes) sites_by_hash_.clear();
+  if (sites_by_hash_.size() >= MaxCachedHashes(dictionary_.sites())) sites_by_hash_.clear();
   sites_by_hash_.emplace(hash, found.site);
   return found;
 }
@@ -80,8 +82,13 @@ uint64_t SiteFinder::Caller(const ThreadScopes& thread) const {
   return Mix(interpreter_ ? interpreter_->Instruction() : 0, thread.nodes.size());
 }
 
-void SiteFinder::NameModules(ska::flat_hash_map<const void*, ring::TextId> names) {
-  module_names_ = std::move(names);
+void SiteFinder::NameModules(FrameSites::ModuleNames names) {
+  frame_sites_.set_module_names(std::move(names));
+  sites_by_hash_.clear();
+}
+
+void SiteFinder::KeepModuleAddresses(bool keep) {
+  frame_sites_.set_keeps_addresses(keep);
   sites_by_hash_.clear();
 }
 
@@ -97,7 +104,8 @@ ring::SiteId SiteFinder::SiteOfNode(ThreadScopes::Node& node) {
   return *node.site;
 }
 
-ring::SiteId SiteFinder::Build(ThreadScopes& thread, ring::SiteId root, bool recomputing) {
+ring::SiteId SiteFinder::Build(ThreadScopes& thread, ring::SiteId root, bool recomputing,
+                               uint64_t step) {
   std::vector<Interpreter::Frame> frames;
   if (interpreter_) frames = interpreter_->Frames();
   ring::SiteId site = root;
@@ -116,21 +124,7 @@ ring::SiteId SiteFinder::Build(ThreadScopes& thread, ring::SiteId root, bool rec
   };
   for (size_t depth = 0; depth < frames.size(); ++depth) {
     push_annotations_up_to(depth);
-    const Interpreter::Frame& frame = frames[depth];
-    if (!frame.module) {
-      site = dictionary_.Site({.parent = site,
-                               .name = dictionary_.Text(frame.function),
-                               .file = dictionary_.Text(frame.file),
-                               .line = frame.line,
-                               .column = frame.column});
-    } else if (const auto named = module_names_.find(frame.module); named != module_names_.end()) {
-      push(FrameKind::kModule, named->second);
-    } else {
-      site = dictionary_.Site({.frame_kind = FrameKind::kModule,
-                               .parent = site,
-                               .name = dictionary_.Text(frame.function),
-                               .module = reinterpret_cast<uintptr_t>(frame.module)});
-    }
+    site = frame_sites_.SiteOf(site, frames[depth], step);
   }
   push_annotations_up_to(frames.size());
   if (!interpreter_ && !thread.operators.empty()) {

@@ -6,6 +6,7 @@
 
 #include "client/probe/dictionary.h"
 #include "client/probe/forward_sites.h"
+#include "client/probe/frame_sites.h"
 #include "client/probe/interpreter.h"
 #include "client/probe/thread_scopes.h"
 
@@ -29,9 +30,9 @@ class SiteFinder {
 
   // `interpreter` is null in a program without Python, whose operators are then its sites.
   SiteFinder(Dictionary& dictionary, const Interpreter* interpreter)
-      : dictionary_(dictionary), interpreter_(interpreter) {}
+      : dictionary_(dictionary), interpreter_(interpreter), frame_sites_(dictionary) {}
 
-  Found Find(ThreadScopes& thread);
+  Found Find(ThreadScopes& thread, uint64_t step);
   // Remembers `site` for the autograd node that the thread made last, unless that has one.
   void Stamp(ThreadScopes& thread, ring::SiteId site);
 
@@ -43,16 +44,18 @@ class SiteFinder {
   uint64_t Caller(const ThreadScopes& thread) const;
 
   // Replaces the paths of all modules.
-  void NameModules(ska::flat_hash_map<const void*, ring::TextId> names);
+  void NameModules(FrameSites::ModuleNames names);
+  // See FrameSites::set_keeps_addresses.
+  void KeepModuleAddresses(bool keep);
 
  private:
   ring::SiteId SiteOfNode(ThreadScopes::Node& node);
-  ring::SiteId Build(ThreadScopes& thread, ring::SiteId root, bool recomputing);
+  ring::SiteId Build(ThreadScopes& thread, ring::SiteId root, bool recomputing, uint64_t step);
 
   Dictionary& dictionary_;
   const Interpreter* interpreter_;
   ska::flat_hash_map<uint64_t, ring::SiteId> sites_by_hash_;
-  ska::flat_hash_map<const void*, ring::TextId> module_names_;
+  FrameSites frame_sites_;
   ForwardSites forward_sites_;
   // By forward site, its last node's name and site: a fraction of the dictionary's size.
   std::vector<std::pair<ring::TextId, ring::SiteId>> last_nodes_;

@@ -49,8 +49,7 @@ const void* AddressOf(c10::StorageImpl& storage) {
 ring::SiteId TensorName(std::string_view name) {
   ring::SiteId site = 0;
   Observe([&](Observer& observer, ThreadScopes&) {
-    Dictionary& dictionary = observer.dictionary();
-    site = dictionary.Site(0, ring::FrameKind::kTensor, dictionary.Text(name));
+    site = observer.dictionary().Site(0, ring::FrameKind::kTensor, observer.InternPath(name));
   });
   return site;
 }

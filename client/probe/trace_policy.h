@@ -27,6 +27,10 @@ class TracePolicy {
 
   // Traces the rest of this step, and the first steps after it.
   void Start(const Schedule& schedule);
+  // Traces from now on, if Start has not been called yet.
+  void TraceSetUp() {
+    if (!started_) operators_left_ = kMaxOperatorsPerStep;
+  }
   void BeginStep(uint64_t step);
   void Request(uint64_t steps);
   void NoteNewSite() { Spend(); }

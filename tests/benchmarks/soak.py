@@ -11,17 +11,31 @@ from harness import Workspace, processes_with, python, wait_for
 STEPS = int(sys.argv[1]) if len(sys.argv) > 1 else 1_000_000
 STAGES = 10
 
-# Each step has an annotation that no other has.
+# Each step has an annotation, modules and a piece of code that no other step has.
 SCRIPT = """
     import sys
     import rankmem, torch
+    from torch import nn
+
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layers = nn.ModuleList([nn.ReLU(), nn.Tanh()])
+            self.recent = {}  # keeps the new modules' addresses changing
+
+        def forward(self, x, step):
+            for layer in self.layers[:1]:  # a slice is a new module
+                x = layer(x)
+            activation = self.recent[hash(str(step)) % 1000] = nn.Sigmoid()
+            x = eval(compile("activation(x)", f"<generated {step}>", "eval"))
+            return nn.BCELoss()(x, torch.zeros_like(x))
 
     rankmem.start(sys.argv[1], sys.argv[2])
-    model, step = torch.nn.ReLU(), 0
+    model, step = Model(), 0
     for line in sys.stdin:
         for step in range(step, int(line)):
             with torch.profiler.record_function(f"step {step}"):
-                model(torch.empty(1 + step % 1000))
+                model(torch.zeros(1 + step % 1000), step)
             rankmem.step()
         step += 1
 """

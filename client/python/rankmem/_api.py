@@ -74,8 +74,11 @@ def record() -> Iterator[Memory]:
     frames = [frame.f_code for frame, _ in traceback.walk_stack(sys._getframe(2))]
     callers = [(code.co_filename, code.co_name) for code in reversed(frames[1:])]
     memory = Memory()
-    capture = client.begin_capture()
     try:
-        yield memory
+        client.begin_capture(id(memory))
+        try:
+            yield memory
+        finally:
+            memory._outcome = read_capture(*client.end_capture(id(memory)), callers)
     finally:
-        memory._outcome = read_capture(*client.end_capture(capture), callers)
+        client.drop_capture(id(memory))

@@ -5,17 +5,21 @@ import hashlib
 import os
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 import sysconfig
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from subprocess import DEVNULL, PIPE, STDOUT
 
 import torch
 
+from rankmem._errors import OwnErrors
+from rankmem._failed_build import FailedBuild
 from rankmem._installation import SOURCE_ROOT
 from rankmem._notices import warn
+from rankmem._python import why_unsupported
 from rankmem._toolchain import TorchFlags, torch_flags
 
 _FOLDERS = ("client/ring", "client/probe")
@@ -25,12 +29,16 @@ class BuildError(Exception):
     """The probe cannot be built. The message says why, and what would help."""
 
 
+class _CompilerInterruptedError(BuildError):
+    """The job's launcher or its user has stopped the compiler, which may work the next time."""
+
+
 def cached_probe(flags: TorchFlags) -> Path | None:
     """One with CUDA will do where CUDA's headers are gone, as in an image's last stage."""
     names = [_name(flags, cuda) for cuda in ((True,) if flags.cuda_includes else (True, False))]
     places = (folder / name for name in names for folder in _cache_folders())
     return next(
-        (path for path in places if os.path.exists(path) and _is_trusted(path.parent)), None
+        (path for path in places if os.access(path, os.F_OK) and _is_trusted(path.parent)), None
     )
 
 
@@ -55,8 +63,13 @@ def find_python_headers() -> Path:
     return folder
 
 
-def probe_library() -> Path:
-    """Returns the compiled probe. Of processes that ask at once, one compiles and the rest wait."""
+def probe_library(*, retry: bool = False) -> Path:
+    """Returns the compiled probe. Of processes that ask at once, one compiles and the rest wait.
+
+    A build that has failed lately fails again at once, unless `retry` is set.
+    """
+    if reason := why_unsupported():
+        raise BuildError(reason)
     flags = torch_flags()
     cached = cached_probe(flags)
     if lacks_cuda(flags, cached):
@@ -71,9 +84,29 @@ def probe_library() -> Path:
     with library.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not library.exists():
-            warn(f"compiling the probe for torch {torch.__version__}; this happens once")
-            _compile(flags, library)
+            _compile_unless_it_failed(flags, library, retry)
     return library
+
+
+def remembered_failure(flags: TorchFlags) -> str | None:
+    """Why the probe did not compile lately, with the compiler and settings that there are now."""
+    name, command = _name(flags, with_cuda=bool(flags.cuda_includes)), _compile_command(flags)
+    messages = [FailedBuild(folder / name, command).recall() for folder in _cache_folders()]
+    return next(filter(None, messages), None)
+
+
+def _compile_unless_it_failed(flags: TorchFlags, library: Path, retry: bool) -> None:
+    failure = FailedBuild(library, _compile_command(flags))
+    if not retry and (message := failure.recall()):
+        raise BuildError(f"{message}. To try again, run `rankmem doctor --build-probe`")
+    warn(f"compiling the probe for torch {torch.__version__}; this happens once")
+    with OwnErrors(BuildError, OSError) as caught:
+        _compile(flags, library)
+    if caught.error is None:
+        return
+    if not isinstance(caught.error, _CompilerInterruptedError):
+        failure.remember(str(caught.error))
+    raise BuildError(str(caught.error))
 
 
 def _sources(pattern: str) -> list[Path]:
@@ -102,11 +135,10 @@ def _is_trusted(folder: Path) -> bool:
 
 
 def _make_writable(folder: Path) -> bool:
-    try:
+    with OwnErrors(OSError):
         folder.mkdir(mode=0o755, parents=True, exist_ok=True)
-    except OSError:
-        return False
-    return _is_trusted(folder) and os.access(folder, os.W_OK)
+        return _is_trusted(folder) and os.access(folder, os.W_OK)
+    return False
 
 
 def _units(with_cuda: bool) -> list[list[Path]]:
@@ -121,39 +153,49 @@ def _units(with_cuda: bool) -> list[list[Path]]:
     return [torch_hooks, rest, cuda, python]
 
 
+def _compile_command(flags: TorchFlags) -> list[str]:
+    command = [*find_compiler(), "-std=c++20", "-O3", "-w", "-fPIC", "-fno-plt"]
+    command += ["-fvisibility=hidden", f"-I{SOURCE_ROOT}"]
+    command += [f"-D{definition}" for definition in flags.definitions]
+    includes = (*flags.includes, *flags.cuda_includes, find_python_headers())
+    return command + [f"-I{path}" for path in includes]
+
+
 def _compile(flags: TorchFlags, library: Path) -> None:
-    compiler, python_include = find_compiler(), find_python_headers()
-    options = ["-std=c++20", "-O3", "-w", "-fPIC", "-fno-plt", "-fvisibility=hidden"]
-    options.append(f"-I{SOURCE_ROOT}")
-    options += [f"-D{definition}" for definition in flags.definitions]
-    options += [f"-I{path}" for path in (*flags.includes, *flags.cuda_includes, python_include)]
-    log = library.with_suffix(".log")
-
-    with tempfile.TemporaryDirectory(dir=library.parent) as scratch:
-
-        def compile_unit(sources: list[Path]) -> str:
-            unit = Path(scratch, sources[0].name)
+    command, log = _compile_command(flags), library.with_suffix(".log")
+    with tempfile.TemporaryDirectory(dir=library.parent, ignore_cleanup_errors=True) as scratch:
+        units = []
+        for sources in _units(with_cuda=bool(flags.cuda_includes)):
+            units.append(Path(scratch, sources[0].name))
             names = (source.relative_to(SOURCE_ROOT) for source in sources)
-            unit.write_text("".join(f'#include "{name}"\n' for name in names))
-            _run([*compiler, *options, "-c", str(unit), "-o", f"{unit}.o"], log)
-            return f"{unit}.o"
-
-        with ThreadPoolExecutor() as pool:
-            objects = list(pool.map(compile_unit, _units(with_cuda=bool(flags.cuda_includes))))
+            units[-1].write_text("".join(f'#include "{name}"\n' for name in names))
+        _run_together([[*command, "-c", str(unit), "-o", f"{unit}.o"] for unit in units], log)
         linked = Path(scratch, library.name)
-        libraries = [*flags.libraries, *flags.cuda_libraries]
-        _run([*compiler, "-shared", *objects, *libraries, "-o", str(linked)], log)
+        inputs = [*(f"{unit}.o" for unit in units), *flags.libraries, *flags.cuda_libraries]
+        _run_together([[*find_compiler(), "-shared", *inputs, "-o", str(linked)]], log)
         linked.replace(library)
 
 
-def _run(command: list[str], log: Path) -> None:
-    result = subprocess.run(
-        command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
-    )
-    if result.returncode != 0:
-        log.write_text(f"{shlex.join(command)}\n{result.stdout}{result.stderr}")
-        raise BuildError(f"the probe does not compile for torch {torch.__version__}; see {log}")
+def _run_together(commands: list[list[str]], log: Path) -> None:
+    """An exception, such as a signal handler's, ends the commands at once."""
+    processes = []
+    try:
+        for command in commands:
+            process = subprocess.Popen(command, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT)
+            processes.append(process)
+        for command, process in zip(commands, processes, strict=True):
+            output = process.communicate()[0]
+            if -process.returncode in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+                raise _CompilerInterruptedError("the probe's compiler was interrupted")
+            if process.returncode != 0:
+                log.write_bytes(os.fsencode(shlex.join(command)) + b"\n" + output)
+                version = torch.__version__
+                raise BuildError(f"the probe does not compile for torch {version}; see {log}")
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
 
 
 if __name__ == "__main__":
-    probe_library()
+    probe_library(retry=True)

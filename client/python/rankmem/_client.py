@@ -1,9 +1,15 @@
-"""The process's one client: when it records, and when it becomes a rank."""
+"""The process's one client: when it records, and when it becomes a rank.
+
+A signal handler's exception can interrupt any of this at any point; see _errors.py. So the next
+call must be able to go on from whatever an interrupted one has left.
+"""
 
 import atexit
 import dataclasses
+import functools
 import gc
 import os
+from ctypes import c_bool
 
 import torch
 from torch.nn import Module
@@ -11,6 +17,7 @@ from torch.optim import Optimizer
 
 from rankmem import _hooks, _process
 from rankmem._build import BuildError
+from rankmem._errors import OwnErrors
 from rankmem._gauges import Gauges
 from rankmem._hooks import entry_point
 from rankmem._notices import warn
@@ -31,12 +38,12 @@ class _Recording:
     steps: StepFinder
     gauges: Gauges
     late: bool = False
-    connected: bool = False
+    connected: c_bool = dataclasses.field(default_factory=c_bool)
     group: tuple[int, int] | None = None  # the process group that the relay was told of
     helper: bool = False
     manual_steps: bool = False
     early_scans: int = 0
-    captures: int = 0
+    captures: set[int] = dataclasses.field(default_factory=set)
 
 
 class Client:
@@ -80,35 +87,41 @@ class Client:
 
     @entry_point
     def stop(self) -> None:
-        recording, self._recording, self._options = self._recording, None, None
-        if recording is None:
-            return
         try:
-            if recording.connected:
-                recording.roles.scan()
+            if self._recording and self._recording.connected:
+                self._recording.roles.scan()
         finally:
-            recording.probe.end()
-            gc.callbacks[:] = [c for c in gc.callbacks if c is not recording.probe.note_collection]
+            self._recording = self._options = None
+            if probe := self._probe:
+                probe.end()
+                gc.callbacks[:] = [c for c in gc.callbacks if c is not probe.note_collection]
 
-    def begin_capture(self) -> tuple[_Recording, int]:
+    def begin_capture(self, number: int) -> None:
+        """The caller chooses `number`, and must call `drop_capture` whatever happens."""
         recording = self._recording or self._begin(late=True)
         if recording is None:
             raise RuntimeError("rankmem cannot record here; the line on standard error says why")
-        recording.captures += 1
+        recording.captures.add(number)
         recording.early_scans = 0
         recording.roles.scan()  # names the modules
-        return recording, recording.probe.begin_capture()
+        recording.probe.begin_capture(number)
 
-    def end_capture(self, capture: tuple[_Recording, int]) -> tuple[bytes, dict[int, str]]:
+    def end_capture(self, number: int) -> tuple[bytes, dict[int, str]]:
         """Returns the records, and the modules' paths by their ids."""
-        recording, begin = capture
-        if recording is not self._recording:
+        recording = self._recording
+        if recording is None or number not in recording.captures:
             raise RuntimeError("recording was stopped inside a `with rankmem.record()` block")
-        records = recording.probe.end_capture(begin)
-        recording.captures -= 1
-        if recording.captures == 0 and self._options is None:
-            self.stop()
+        records = recording.probe.end_capture(number)
+        self.drop_capture(number)
         return records, recording.roles.paths
+
+    def drop_capture(self, number: int) -> None:
+        """Undoes as much of `begin_capture` as has been done, and is not undone yet."""
+        if recording := self._recording:
+            recording.probe.end_capture(number)
+            recording.captures.discard(number)
+        if self._options is None and not (recording and recording.captures):
+            self.stop()
 
     def on_module(self, module: Module, child: Module | None = None) -> None:
         is_new = self._registry.modules.add(module)
@@ -117,6 +130,11 @@ class Client:
         if self._recording and (is_new or child is not None):
             self._recording.roles.note_new_module()
             self._want_scan(self._recording)
+
+    def before_load_state_dict(self) -> None:
+        # Only a trace of the copying shows that a checkpoint has served; see `idle_memory`.
+        if self._recording:
+            self._recording.probe.trace_set_up()
 
     def on_optimizer(self, optimizer: Optimizer) -> None:
         self._registry.optimizers.add(optimizer)
@@ -150,36 +168,49 @@ class Client:
             self._connect(recording)
 
     def _load(self) -> Probe | None:
-        if self._probe is None:
-            try:
-                self._probe = Probe()
-            except (BuildError, OSError) as error:
-                warn(f"not recording: {error}")
-                self._options = None
-                return None
-            _hooks.install(self)
-            atexit.register(self.stop)
-            os.register_at_fork(after_in_child=self._forget_recording)
-        return self._probe
+        if self._probe is not None:
+            return self._probe
+        with OwnErrors(BuildError, OSError) as caught:
+            probe = Probe()
+        if caught.error is not None:
+            warn(f"not recording: {caught.error}")
+            return None
+        _hooks.install(self)
+        atexit.register(self.stop)
+        # A forked child has no recording. Python ignores the exceptions of these callbacks, so
+        # they are built-in functions, in which no signal's handler runs.
+        for name, value in (("_recording", None), ("_started_by_hand", False)):
+            os.register_at_fork(after_in_child=functools.partial(setattr, self, name, value))
+        self._probe = probe
+        return probe
 
     def _begin(self, late: bool) -> _Recording | None:
-        probe = self._load()
-        if probe is None or not probe.begin(self._on_model_run):
+        """If no recording comes of it, only a call of `start` or `record` tries again."""
+        with OwnErrors(Exception) as caught:
+            if probe := self._load():
+                self._recording = self._new_recording(probe, late)
+        if caught.error is not None:
+            warn(f"not recording: {caught.error!r}")
+        if self._recording is None:
+            self.stop()
+        return self._recording
+
+    def _new_recording(self, probe: Probe, late: bool) -> _Recording | None:
+        probe.end()  # what an interrupted call has begun
+        if not probe.begin(self._on_model_run):
             return None
         roles = RoleScanner(probe, self._registry)
-        steps = StepFinder(probe, self._end_step)
-        recording = self._recording = _Recording(probe, roles, steps, Gauges(probe))
+        recording = _Recording(probe, roles, StepFinder(probe, self._end_step), Gauges(probe))
         if probe.note_collection not in gc.callbacks:
             gc.callbacks.append(probe.note_collection)
         if torch.version.cuda:
             torch.cuda._lazy_call(probe.attach_cuda)  # type: ignore[no-untyped-call]
-        recording.late = late and roles.adopt_what_exists()
+        with OwnErrors(Exception) as caught:
+            recording.late = late and roles.adopt_what_exists()
+        if caught.error is not None:
+            warn(f"memory that is older than the recording may be missing: {caught.error!r}")
         probe.want_scan()
         return recording
-
-    def _forget_recording(self) -> None:
-        self._recording = None
-        self._started_by_hand = False
 
     def _become_rank(self) -> _Recording | None:
         if self._options is None:
@@ -198,12 +229,11 @@ class Client:
         command = relay_command(
             options, recording.group, late=recording.late, helper=recording.helper
         )
-        recording.connected = recording.probe.connect(command, chosen_schedule(options))
+        _process.mark_as_rank(self.stop, recording.helper)
+        recording.probe.connect(command, chosen_schedule(options), recording.connected)
         if not recording.connected:
             self.stop()
-            return
-        _process.mark_as_rank(self.stop, recording.helper)
-        if recording.late:
+        elif recording.late:
             warn("tensors are older than start(): they have no sites, and some may be missing")
 
     def _want_scan(self, recording: _Recording) -> None:
@@ -212,10 +242,12 @@ class Client:
 
     def _scan_early(self) -> None:
         """Gives roles before the step ends, which it may never do."""
-        if self._recording is None or _process.is_loader_worker():
+        if (recording := self._recording) is None or _process.is_loader_worker():
             return
-        self._recording.early_scans += 1
-        self._recording.roles.scan()
+        recording.early_scans += 1
+        recording.roles.scan()
+        if recording.connected:
+            return
         if self._started_by_hand or not _process.was_started_by_python():
             self._become_rank()
 

@@ -8,10 +8,11 @@ import sys
 from collections.abc import Iterator
 from typing import Literal
 
+from rankmem._python import why_unsupported
+
 # A failure keeps rankmem from working. A note says what it will not know.
 Finding = tuple[Literal["ok", "note", "FAIL"], str, str]
 
-_PYTHONS = ((3, 11), (3, 14))
 _OLDEST_TORCH = (2, 8)
 _NCCL_WITH_STATISTICS = (2, 29, 7)
 _CXX20 = "#include <ranges>\n#include <span>\nstatic_assert(std::ranges::range<std::span<int>>);"
@@ -52,7 +53,7 @@ def _headers(torch_includes: list[str]) -> Finding:
 
 
 def _probe(build: bool) -> Iterator[Finding]:
-    from rankmem._build import BuildError, cached_probe, probe_library
+    from rankmem._build import BuildError, cached_probe, probe_library, remembered_failure
     from rankmem._toolchain import torch_flags
 
     flags = torch_flags()
@@ -65,7 +66,11 @@ def _probe(build: bool) -> Iterator[Finding]:
             if needless
             else (verdict, subject, text)
         )
-    if library is None and (not build or any(verdict == "FAIL" for verdict, _, _ in tools)):
+    has_tools = all(verdict != "FAIL" for verdict, _, _ in tools)
+    if library is None and has_tools and not build and (failure := remembered_failure(flags)):
+        yield "FAIL", "probe", f"{failure}. To try again, add --build-probe"
+        return
+    if library is None and not (build and has_tools):
         yield (
             "note",
             "probe",
@@ -73,7 +78,7 @@ def _probe(build: bool) -> Iterator[Finding]:
         )
         return
     try:
-        library = probe_library()
+        library = probe_library(retry=True)
         ctypes.CDLL(str(library))
     except BuildError as error:
         yield "FAIL", "probe", str(error)
@@ -136,19 +141,10 @@ def _nccl() -> Finding:
 
 
 def _examine(build: bool) -> Iterator[Finding]:
-    python = f"{platform.python_version()} at {sys.executable}"
-    oldest, newest = _PYTHONS
-    if (
-        platform.python_implementation() != "CPython"
-        or not oldest <= sys.version_info[:2] <= newest
-    ):
-        yield (
-            "FAIL",
-            "python",
-            f"{python} is not CPython 3.11 to 3.14. Name the job's with --python",
-        )
+    if reason := why_unsupported():
+        yield "FAIL", "python", f"{reason}. Name the job's with --python"
         return
-    yield "ok", "python", python
+    yield "ok", "python", f"{platform.python_version()} at {sys.executable}"
     try:
         import torch
     except (ImportError, OSError) as error:

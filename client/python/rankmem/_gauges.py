@@ -1,12 +1,12 @@
 """Tells the probe of the memory that only Python can ask about: pinned memory, and NCCL's."""
 
-import contextlib
 import os
 import time
 from typing import Any
 
 import torch
 
+from rankmem._errors import OwnErrors
 from rankmem._probe import Probe
 
 _INTERVAL_SECONDS = 1.0
@@ -50,16 +50,15 @@ def _gpu_backends() -> list[Any]:
         return []
     backends = []
     for group in list(torch.distributed.distributed_c10d._world.pg_map):
-        with contextlib.suppress(RuntimeError):  # it has none
+        with OwnErrors(RuntimeError):  # it has none
             backends.append(group._get_backend(torch.device("cuda")))
     return backends
 
 
 def _handle_of(backend: Any) -> int:
-    try:
+    with OwnErrors(AttributeError, RuntimeError):  # it is not NCCL's, or has been aborted
         return int(backend._comm_ptr())
-    except (AttributeError, RuntimeError):  # it is not NCCL's, or has been aborted
-        return 0
+    return 0
 
 
 def _shares_with(backend: Any) -> Any:

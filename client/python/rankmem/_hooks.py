@@ -1,4 +1,4 @@
-"""Hears of new modules, optimizers and process groups, and of optimizers that have stepped.
+"""Hears of new modules, optimizers and process groups, of loaded weights, and of optimizer steps.
 
 None of this runs in a forward pass, and none of it changes what torch.compile compiles.
 """
@@ -13,27 +13,33 @@ from torch.nn.modules import module as module_hooks
 from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
+from rankmem._errors import OwnErrors
 from rankmem._notices import warn
 
 P = ParamSpec("P")
 
+_latest_step_hook: object = None
+
 
 class Listener(Protocol):
     def on_module(self, module: Module, child: Module | None = None) -> None: ...
+    def before_load_state_dict(self) -> None: ...
     def on_optimizer(self, optimizer: Optimizer) -> None: ...
     def on_optimizer_step(self, optimizer: Optimizer) -> None: ...
     def on_process_group(self, rank: int, world_size: int) -> None: ...
 
 
 def entry_point(function: Callable[P, None]) -> Callable[P, None]:
-    """For what the program calls into: no error gets out, and torch.compile does not look in."""
+    """For what the program calls into. None of the client's own errors gets out, and
+    torch.compile does not look in.
+    """
 
     @functools.wraps(function)
     def guarded(*args: P.args, **kwargs: P.kwargs) -> None:
-        try:
+        with OwnErrors(Exception) as caught:
             function(*args, **kwargs)
-        except Exception as error:
-            warn(f"{function.__name__} failed, so figures may be missing: {error!r}")
+        if caught.error is not None:
+            warn(f"{function.__name__} failed, so figures may be missing: {caught.error!r}")
 
     # This is what `torch.compiler.disable` comes to, without the second that its import takes.
     guarded._torchdynamo_disable = True  # type: ignore[attr-defined]
@@ -48,7 +54,8 @@ def _never_compile(function: Any) -> None:
 
 
 def install(listener: Listener) -> None:
-    """Call once; the hooks stay for good."""
+    """The hooks stay for good. If the call was interrupted, it can be repeated."""
+    global _latest_step_hook
     on_module = entry_point(listener.on_module)
     on_optimizer_step = entry_point(listener.on_optimizer_step)
 
@@ -58,7 +65,9 @@ def install(listener: Listener) -> None:
             on_module(module, value if isinstance(value, Module) else None)
 
     def after_step(optimizer: Optimizer, _args: object, _kwargs: object) -> None:
-        on_optimizer_step(optimizer)
+        # Unlike the other hooks, this one must not run twice for one event.
+        if _latest_step_hook is after_step:
+            on_optimizer_step(optimizer)
 
     def on_default_group(group: Any) -> None:
         if group is not None:
@@ -69,12 +78,27 @@ def install(listener: Listener) -> None:
     module_hooks.register_module_module_registration_hook(on_registration)
     module_hooks.register_module_parameter_registration_hook(on_registration)
     module_hooks.register_module_buffer_registration_hook(on_registration)
+    _latest_step_hook = after_step
     register_optimizer_step_post_hook(after_step)
     _call_after(Module, "__setstate__", on_module)  # copies and unpickled modules
+    _call_before(Module, "load_state_dict", entry_point(listener.before_load_state_dict))
     _call_after(Optimizer, "_patch_step_function", entry_point(listener.on_optimizer))
     if torch.distributed.is_available():
         c10d = torch.distributed.distributed_c10d
         _call_after(c10d, "_update_default_pg", entry_point(on_default_group))
+
+
+def _call_before(owner: object, name: str, hook: Callable[[], None]) -> None:
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def hooked(*args: Any, **kwargs: Any) -> Any:
+        if not torch.compiler.is_dynamo_compiling():
+            hook()
+        return original(*args, **kwargs)
+
+    _never_compile(hooked)
+    setattr(owner, name, hooked)
 
 
 def _call_after(owner: object, name: str, hook: Callable[[Any], None]) -> None:

@@ -15,7 +15,7 @@ SOURCE_ROOT = _NATIVE / "share/rankmem" if _NATIVE.exists() else _PACKAGE.parent
 
 def executable() -> str:
     places = (_NATIVE / "bin/rankmem", Path(sysconfig.get_path("scripts"), "rankmem"))
-    found = next((str(place) for place in places if place.exists()), "rankmem")
+    found = next((str(place) for place in places if os.access(place, os.F_OK)), "rankmem")
     return os.environ.get("RANKMEM_EXECUTABLE") or found
 
 

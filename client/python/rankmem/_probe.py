@@ -41,11 +41,11 @@ class Probe:
             return function
 
         self._begin = bind(quick, "begin", c_bool, py_object, py_object, py_object)
-        self._connect = bind(slow, "connect", c_bool, c_void_p, c_size_t, c_void_p)
+        self._connect = bind(slow, "connect", None, c_void_p, c_size_t, c_void_p, c_void_p)
         self._name_modules = bind(quick, "name_modules", None, c_void_p, c_void_p, c_size_t)
         self._tensor_name = bind(quick, "tensor_name", c_uint32, c_char_p)
         self._state_roles = bind(quick, "state_roles", None, c_uint8, c_void_p, c_size_t)
-        self._end_capture = bind(quick, "end_capture", c_void_p, c_size_t, c_void_p)
+        self._end_capture = bind(quick, "end_capture", c_void_p, c_uint64, c_void_p)
         self._report_nccl = bind(quick, "report_nccl", None, c_void_p, c_size_t)
         self.report_pinned: Callable[[int], None] = bind(quick, "report_pinned", None, c_uint64)
         # No Python function, which could run inside torch.compile's tracing.
@@ -55,12 +55,13 @@ class Probe:
         self.instances_among: Callable[[list[Any], tuple[type, ...]], list[Any]] = bind(
             quick, "instances_among", py_object, py_object, py_object
         )
-        self.begin_capture: Callable[[], int] = bind(quick, "begin_capture", c_size_t)
+        self.begin_capture: Callable[[int], None] = bind(quick, "begin_capture", None, c_uint64)
         self.end: Callable[[], None] = bind(slow, "end", None)
         # These two take the CUDA allocator's lock, whose holder may be waiting for the GIL.
         self.end_step: Callable[[], None] = bind(slow, "end_step", None)
         self.attach_cuda: Callable[[], None] = bind(slow, "attach_cuda", None)
         self.want_scan: Callable[[], None] = bind(quick, "want_scan", None)
+        self.trace_set_up: Callable[[], None] = bind(quick, "trace_set_up", None)
         self.needs_scan: Callable[[], bool] = bind(quick, "needs_scan", c_bool)
         self.end_scan: Callable[[], None] = bind(quick, "end_scan", None)
         self.nodes_run: Callable[[], int] = bind(quick, "nodes_run", c_uint64)
@@ -72,14 +73,15 @@ class Probe:
         run_backward = torch.autograd.graph._engine_run_backward.__code__
         return bool(self._begin(module_call, run_backward, scan))
 
-    def connect(self, command: Sequence[str], schedule: Schedule | None) -> bool:
-        words = (c_char_p * len(command))(*map(os.fsencode, command))
+    def connect(self, command: Sequence[str], schedule: Schedule | None, connected: c_bool) -> None:
+        """Sets `connected`, even if a signal's handler raises an exception meanwhile."""
+        words = (c_char_p * len(command))(*[os.fsencode(word) for word in command])
         numbers = (c_uint64 * 6)(*(dataclasses.astuple(schedule) if schedule else ()))
-        return bool(self._connect(words, len(words), numbers))
+        self._connect(words, len(words), numbers, ctypes.byref(connected))
 
     def name_modules(self, paths_by_id: Mapping[int, str]) -> None:
         count = len(paths_by_id)
-        paths = (c_char_p * count)(*map(_encode, paths_by_id.values()))
+        paths = (c_char_p * count)(*[_encode(path) for path in paths_by_id.values()])
         self._name_modules((c_void_p * count)(*paths_by_id), paths, count)
 
     def tensor_name(self, name: str) -> int:
@@ -95,7 +97,8 @@ class Probe:
         packed = array("Q", [handle for pair in communicators for handle in pair])
         self._report_nccl(packed.buffer_info()[0], len(communicators))
 
-    def end_capture(self, begin: int) -> bytes:
+    def end_capture(self, number: int) -> bytes:
+        """Returns nothing for a capture that has not begun, or has ended."""
         size = c_size_t()
-        address = self._end_capture(begin, ctypes.byref(size))
+        address = self._end_capture(number, ctypes.byref(size))
         return ctypes.string_at(address, size.value) if size.value else b""

@@ -36,13 +36,10 @@ class IdentitySet(Generic[T]):
     def has_deaths(self) -> bool:
         return bool(self._deaths)
 
-    def prune(self) -> bool:
-        """Forgets the dead. Returns whether there were any."""
-        if not self._deaths:
-            return False
+    def prune(self) -> None:
+        """Forgets the dead."""
         self._deaths.clear()
         self._members = {key: ref for key, ref in self._members.copy().items() if ref() is not None}
-        return True
 
     def __iter__(self) -> Iterator[T]:
         members = [ref() for ref in list(self._members.values())]

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import torch
 
+from rankmem._errors import OwnErrors
 from rankmem._installation import executable
 from rankmem._notices import warn
 from rankmem._schedule import Schedule
@@ -41,11 +42,10 @@ def chosen_schedule(options: Options) -> Schedule | None:
     text = os.environ.get("RANKMEM_SCHEDULE")
     if options.schedule is not None or not text:
         return options.schedule
-    try:
+    with OwnErrors(ValueError) as caught:
         return Schedule.parse(text)
-    except ValueError as error:
-        warn(f"RANKMEM_SCHEDULE is ignored: {error}")
-        return None
+    warn(f"RANKMEM_SCHEDULE is ignored: {caught.error}")
+    return None
 
 
 def library_paths() -> list[str]:

@@ -92,7 +92,8 @@ class RoleScanner:
 
     def scan(self) -> None:
         """States every role. Foreign memory that has none any more stops being counted."""
-        if self._registry.modules.prune() or self._paths_are_stale:
+        self._steps_to_skip = 0  # if this scan is interrupted, the step's end has another
+        if self._registry.modules.has_deaths or self._paths_are_stale:
             self._name_modules()
         with torch._C.DisableTorchFunction():
             facts = _Facts()
@@ -131,13 +132,20 @@ class RoleScanner:
         return bool(tensors)
 
     def _name_modules(self) -> None:
-        self._paths_are_stale = False
-        named = self._registry.module_paths()
-        self._owners = [_Owner(module, path) for module, path in named]
-        paths = {id(module): path for module, path in named}
-        if paths != self.paths:
-            self.paths = paths
-            self._probe.name_modules(paths)
+        try:
+            self._paths_are_stale = False
+            self._registry.modules.prune()
+            named = self._registry.module_paths()
+            self._owners = [_Owner(module, path) for module, path in named]
+            # The probe knows each module's class. New paths cost it all the sites it has cached,
+            # which a loss module that is made in every step must not.
+            paths = {id(module): path for module, path in named if path != type(module).__name__}
+            if paths != self.paths:
+                self._probe.name_modules(paths)
+                self.paths = paths
+        except BaseException:
+            self._paths_are_stale = True
+            raise
 
     def _add_modules(self, facts: _Facts) -> dict[int, int]:
         """Returns the parameters' names by the parameters' ids."""
@@ -145,11 +153,13 @@ class RoleScanner:
         for owner in self._owners:
             module = owner.module()
             attributes = vars(module) if module is not None else {}
+            known, owner.names = owner.names, {}  # forgets the names of tensors that are gone
             for role, field in ((Role.PARAMETER, "_parameters"), (Role.BUFFER, "_buffers")):
                 for key, tensor in _items(attributes.get(field)):
-                    name = owner.names.get(key)
+                    name = known.get(key)
                     if name is None:
-                        name = owner.names[key] = self._probe.tensor_name(f"{owner.path}.{key}")
+                        name = self._probe.tensor_name(f"{owner.path}.{key}")
+                    owner.names[key] = name
                     facts.add(role, tensor, name)
                     parameter_names.setdefault(id(tensor), name)
         return parameter_names

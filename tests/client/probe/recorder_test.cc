@@ -6,7 +6,6 @@
 #include <array>
 #include <bit>
 
-#include "client/probe/annotation_names.h"
 #include "client/probe/trace_policy.h"
 
 namespace rankmem::probe {
@@ -110,17 +109,6 @@ TEST_F(RecorderTest, AnOverflowIsCountedAndEndsInACheckpointLargerThanTheRing) {
   EXPECT_EQ(checkpoint.lost_events, memory_.size() - delivered);
   EXPECT_EQ(records.back().kind, Kind::kRestore);
   EXPECT_EQ(records.back().allocation, memory_.size() - 1);
-}
-
-TEST(AnnotationNamesTest, NumberedLayersStayApartButNumberedStepsBecomeOne) {
-  Dictionary dictionary;
-  AnnotationNames names;
-  ring::TextId last_step = 0;
-  for (uint64_t step = 0; step < 10; ++step) {
-    EXPECT_NE(names.Intern("layer 1", step, dictionary), names.Intern("layer 2", step, dictionary));
-    last_step = names.Intern("step " + std::to_string(step), step, dictionary);
-  }
-  EXPECT_EQ(last_step, dictionary.Text("step #"));
 }
 
 TEST(TracePolicyTest, EndlessNewSitesGetOneStepInAHundredTraced) {

@@ -19,18 +19,38 @@ _HERE = os.path.dirname(os.path.abspath(__file__))
 
 
 def _watch() -> None:
+    reason = _load("rankmem._python", "_python.py").why_unsupported()
+    if reason is not None:
+        _refuse(reason)
+        return
+    with _load("rankmem._errors", "_errors.py").OwnErrors(Exception) as caught:
+        _load("rankmem", "__init__.py")
+        # If the client itself is what imports torch, its caller is about to start it.
+        if "rankmem._client" not in sys.modules and "rankmem._build" not in sys.modules:
+            from rankmem._client import client
+
+            client.watch()
+    if caught.error is not None:
+        _refuse(repr(caught.error))
+
+
+def _refuse(reason: str) -> None:
+    if sys.stderr is not None:
+        print(f"rankmem: not recording: {reason}", file=sys.stderr)
+
+
+def _load(name: str, file: str) -> Any:
+    """The job's Python need not have rankmem installed, and must get this version of it."""
     import importlib.util
 
-    try:
-        if "rankmem" not in sys.modules:
-            # The job's Python need not have rankmem installed, and must get this version of it.
-            package = os.path.join(os.path.dirname(_HERE), "__init__.py")
-            _execute(importlib.util.spec_from_file_location("rankmem", package))
-        # If the client itself is what imports torch, its caller is about to start it.
-        if not any(name in sys.modules for name in ("rankmem._client", "rankmem._build")):
-            importlib.import_module("rankmem._client").client.watch()
-    except Exception as error:
-        print(f"rankmem: not recording: {error!r}", file=sys.stderr)
+    if name not in sys.modules:
+        path = os.path.join(os.path.dirname(_HERE), file)
+        try:
+            _execute(importlib.util.spec_from_file_location(name, path))
+        except BaseException:
+            sys.modules.pop(name, None)  # as `import` does with a module that is half loaded
+            raise
+    return sys.modules[name]
 
 
 def _execute(spec: Any) -> None:
