@@ -17,8 +17,9 @@ constexpr size_t kMaxSitesWithAddresses = 1024;
 
 ring::SiteId FrameSites::SiteOf(ring::SiteId caller, const Interpreter::Frame& frame,
                                 uint64_t step) {
-  if (const auto named = module_names_.find(frame.module); named != module_names_.end())
-    return dictionary_.Site(caller, FrameKind::kModule, named->second);
+  const auto named = module_names_.find(frame.module);
+  if (named != module_names_.end() && named->second.module_class == frame.module_class)
+    return dictionary_.Site(caller, FrameKind::kModule, named->second.path);
   const std::string name = names_.Generalize(frame.function, step);
   if (!frame.module) {
     return Define({.parent = caller, .line = frame.line, .column = frame.column}, name,

@@ -22,7 +22,11 @@ namespace rankmem::probe {
 class FrameSites {
  public:
   static constexpr size_t kMaxNamedModules = 200'000;
-  using ModuleNames = ska::flat_hash_map<const void*, ring::TextId, AddressHash>;
+  struct ModuleName {
+    const void* module_class = nullptr;  // another module may have a dead one's address by now
+    ring::TextId path = 0;
+  };
+  using ModuleNames = ska::flat_hash_map<const void*, ModuleName, AddressHash>;
 
   explicit FrameSites(Dictionary& dictionary) : dictionary_(dictionary), names_(dictionary) {}
 

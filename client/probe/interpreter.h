@@ -20,7 +20,8 @@ class Interpreter {
   struct Frame {
     uint64_t activation = 0;       // tells this call from the others on the stack
     const void* module = nullptr;  // set if the frame is the call of a module
-    std::string function{};        // for a module, its class
+    const void* module_class = nullptr;
+    std::string function{};  // for a module, its class
     std::string file{};
     uint32_t line = 0;
     uint32_t column = 0;

@@ -22,12 +22,12 @@ Observer::Observer(ring::Ring& ring, const Interpreter* interpreter)
   UpdateOperatorDetail();
 }
 
-void Observer::NameModules(std::span<const void* const> modules,
-                           std::span<const char* const> paths) {
+void Observer::NameModules(std::span<const ModulePath> modules) {
   const size_t count = std::min(modules.size(), FrameSites::kMaxNamedModules);
   modules_overflowed_ |= count < modules.size();
   FrameSites::ModuleNames names;
-  for (size_t i = 0; i < count; ++i) names[modules[i]] = InternPath(paths[i]);
+  for (const auto& [module, module_class, path] : modules.first(count))
+    names[module] = {module_class, InternPath(path)};
   sites_.NameModules(std::move(names));
 }
 

@@ -26,6 +26,13 @@ struct Operand {
   std::optional<NodeNumber> node{};  // the one that made it
 };
 
+// Python passes arrays of these.
+struct ModulePath {
+  const void* module = nullptr;
+  const void* module_class = nullptr;
+  const char* path = nullptr;
+};
+
 // Everything that one recording knows. The hooks tell it what the calling thread does; it works
 // out the site and passes the fact to the Recorder. Guarded by the probe's lock.
 class Observer {
@@ -40,8 +47,8 @@ class Observer {
 
   // The text of a module's or a tensor's path in its model.
   ring::TextId InternPath(std::string_view path) { return paths_.Intern(path, recorder_.step()); }
-  // Gives each module the path at the same index, and takes all other modules' paths away.
-  void NameModules(std::span<const void* const> modules, std::span<const char* const> paths);
+  // Replaces the paths of all modules.
+  void NameModules(std::span<const ModulePath> modules);
   // True once, after one of the tables has had no room.
   bool ClaimOverflow();
 

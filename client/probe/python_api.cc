@@ -53,10 +53,8 @@ void rankmem_note_collection(const wchar_t* phase, void* /*details*/) {
   Observe([&](Observer&, ThreadScopes& thread) { thread.collecting_garbage = starts; });
 }
 
-void rankmem_name_modules(const void* const* modules, const char* const* names, size_t count) {
-  Observe([&](Observer& observer, ThreadScopes&) {
-    observer.NameModules({modules, count}, {names, count});
-  });
+void rankmem_name_modules(const probe::ModulePath* modules, size_t count) {
+  Observe([&](Observer& observer, ThreadScopes&) { observer.NameModules({modules, count}); });
 }
 
 void* rankmem_instances_among(void* objects, void* types) {

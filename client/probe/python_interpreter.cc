@@ -123,6 +123,7 @@ class CPython final : public Interpreter {
       const PyObject* module = ModuleOf(frame);
       frames.push_back({.activation = ActivationOf(frame),
                         .module = module,
+                        .module_class = module ? module->ob_type : nullptr,
                         .function = module ? module->ob_type->tp_name : Utf8Of(code->co_name),
                         .file = Utf8Of(code->co_filename),
                         .line = static_cast<uint32_t>(std::max(line, 0)),

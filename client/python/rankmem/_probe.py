@@ -5,7 +5,7 @@ import dataclasses
 import enum
 import os
 from array import array
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from ctypes import c_bool, c_char_p, c_size_t, c_uint8, c_uint32, c_uint64, c_void_p, py_object
 from typing import Any
 
@@ -21,6 +21,10 @@ class Role(enum.IntEnum):
     GRADIENT = 2
     OPTIMIZER_STATE = 3
     BUFFER = 4
+
+
+class _ModulePath(ctypes.Structure):
+    _fields_ = (("module", c_void_p), ("module_class", c_void_p), ("path", c_char_p))
 
 
 def _encode(text: str) -> bytes:
@@ -42,7 +46,7 @@ class Probe:
 
         self._begin = bind(quick, "begin", c_bool, py_object, py_object, py_object)
         self._connect = bind(slow, "connect", None, c_void_p, c_size_t, c_void_p, c_void_p)
-        self._name_modules = bind(quick, "name_modules", None, c_void_p, c_void_p, c_size_t)
+        self._name_modules = bind(quick, "name_modules", None, c_void_p, c_size_t)
         self._tensor_name = bind(quick, "tensor_name", c_uint32, c_char_p)
         self._state_roles = bind(quick, "state_roles", None, c_uint8, c_void_p, c_size_t)
         self._end_capture = bind(quick, "end_capture", c_void_p, c_uint64, c_void_p)
@@ -79,10 +83,10 @@ class Probe:
         numbers = (c_uint64 * 6)(*(dataclasses.astuple(schedule) if schedule else ()))
         self._connect(words, len(words), numbers, ctypes.byref(connected))
 
-    def name_modules(self, paths_by_id: Mapping[int, str]) -> None:
-        count = len(paths_by_id)
-        paths = (c_char_p * count)(*[_encode(path) for path in paths_by_id.values()])
-        self._name_modules((c_void_p * count)(*paths_by_id), paths, count)
+    def name_modules(self, modules: Sequence[tuple[int, int, str]]) -> None:
+        """Each is the id of a module, the id of its class, and its path."""
+        rows = [_ModulePath(module, kind, _encode(path)) for module, kind, path in modules]
+        self._name_modules((_ModulePath * len(rows))(*rows), len(rows))
 
     def tensor_name(self, name: str) -> int:
         return int(self._tensor_name(_encode(name)))

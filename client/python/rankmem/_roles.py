@@ -74,9 +74,14 @@ class RoleScanner:
         self._probe = probe
         self._registry = registry
         self._owners: list[_Owner] = []
-        self.paths: dict[int, str] = {}  # by id, as of the last scan
+        self._named_modules: list[tuple[int, int, str]] = []  # as the probe has them
         self._paths_are_stale = True
         self._steps_to_skip = 0
+
+    @property
+    def paths(self) -> dict[int, str]:
+        """The paths of the modules that have one, by id, as of the last scan."""
+        return {module: path for module, _, path in self._named_modules}
 
     def note_new_module(self) -> None:
         self._paths_are_stale = True
@@ -139,10 +144,10 @@ class RoleScanner:
             self._owners = [_Owner(module, path) for module, path in named]
             # The probe knows each module's class. New paths cost it all the sites it has cached,
             # which a loss module that is made in every step must not.
-            paths = {id(module): path for module, path in named if path != type(module).__name__}
-            if paths != self.paths:
-                self._probe.name_modules(paths)
-                self.paths = paths
+            rows = [(id(m), id(type(m)), path) for m, path in named if path != type(m).__name__]
+            if rows != self._named_modules:
+                self._probe.name_modules(rows)
+                self._named_modules = rows
         except BaseException:
             self._paths_are_stale = True
             raise

@@ -40,12 +40,21 @@ TEST(FrameSitesTest, ExpertsThatFirstRunInDifferentStepsKeepTheirPaths) {
   FrameSites sites(dictionary);
   FrameSites::ModuleNames paths;
   for (uint64_t i = 0; i < kExperts; ++i)
-    paths[Address(i)] = dictionary.Text("experts." + std::to_string(i));
+    paths[Address(i)] = {.path = dictionary.Text("experts." + std::to_string(i))};
   sites.set_module_names(paths);
   std::set<ring::SiteId> found;
   for (uint64_t step = 0; step < kExperts; ++step)
     found.insert(sites.SiteOf(0, {.module = Address(step), .function = "Expert"}, step));
   EXPECT_EQ(found.size(), kExperts);
+}
+
+TEST(FrameSitesTest, AModuleAtADeadOnesAddressDoesNotTakeItsPath) {
+  Dictionary dictionary;
+  FrameSites sites(dictionary);
+  sites.set_module_names({{Address(0), {Address(1), dictionary.Text("head")}}});
+  const ring::SiteId site =
+      sites.SiteOf(0, {.module = Address(0), .module_class = Address(2), .function = "Loss"}, 0);
+  EXPECT_EQ(site, dictionary.Site(0, ring::FrameKind::kModule, dictionary.Text("Loss")));
 }
 
 TEST(DictionaryTest, SitesThatDifferOnlyInFileOrModuleTakeNoMoreRoomThanOthers) {
@@ -82,7 +91,6 @@ TEST(ProbeMemoryTest, FullTablesAndTheirCheckpointStayWellBelowTheStatedCap) {
   EXPECT_EQ(dictionary.sites(), Dictionary::kMaxSites + 1);  // and the one that marks the step
   // The rest of the 384 MiB is for the ring, the cache of sites, and a table while it doubles.
   EXPECT_LE(HeapBytes(), before + 256 * kMiB);
-  RecordProperty("heap_mib", static_cast<int>((HeapBytes() - before) / kMiB));
 }
 
 }  // namespace
