@@ -7,7 +7,7 @@ import os
 
 import torch
 import torch.distributed as dist
-from torch.nn.parallel import DistributedDataParallel
+from torch import nn
 from transformers import GPT2Config, GPT2LMHeadModel
 
 STEPS = 12
@@ -17,6 +17,8 @@ VOCABULARY = 4096
 def main() -> None:
     on_gpus = torch.cuda.device_count() >= int(os.environ["LOCAL_WORLD_SIZE"])
     device = torch.device(f"cuda:{os.environ['LOCAL_RANK']}" if on_gpus else "cpu")
+    if on_gpus:
+        torch.cuda.set_device(device)
     dist.init_process_group("nccl" if on_gpus else "gloo")
     torch.manual_seed(dist.get_rank())
 
@@ -29,16 +31,14 @@ def main() -> None:
         bos_token_id=0,
         eos_token_id=0,
     )
-    model = DistributedDataParallel(GPT2LMHeadModel(config).to(device))
+    model = nn.parallel.DistributedDataParallel(GPT2LMHeadModel(config).to(device))
     optimizer = torch.optim.AdamW(model.parameters())
 
     predictions = []
     for _ in range(STEPS):
         tokens = torch.randint(VOCABULARY, (4, 128), device=device)
         logits = model(tokens).logits
-        loss = torch.nn.functional.cross_entropy(
-            logits[:, :-1].flatten(0, 1), tokens[:, 1:].flatten()
-        )
+        loss = nn.functional.cross_entropy(logits[:, :-1].flatten(0, 1), tokens[:, 1:].flatten())
         loss.backward()
         optimizer.step()
         optimizer.zero_grad()

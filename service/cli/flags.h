@@ -89,8 +89,9 @@ inline void AddSimulation(CLI::App& command, SimulationOptions& options) {
       ->check(CheckBy(ParseBytes))
       ->needs(count);
   command
-      .add_flag("--allow-writes", options.allow_writes,
-                "Let a simulated job write checkpoints and upload, although its weights are garbage")
+      .add_flag(
+          "--allow-writes", options.allow_writes,
+          "Let a simulated job write checkpoints and upload, although its weights are garbage")
       ->needs(count);
 }
 

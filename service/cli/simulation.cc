@@ -123,8 +123,8 @@ absl::StatusOr<Simulation> Simulation::Start(const SimulationOptions& options,
   }
   for (const auto& [name, value] : job->Variables()) variables[name] = value;
   variables["PYTHONPATH"] += ":" + python.string();
-  spdlog::warn("running on {}: {}, with {} each", Count(options.gpus, "simulated GPU"), job_options.model->name,
-               Bytes(job_options.capacity_bytes));
+  spdlog::warn("running on {}: {}, with {} each", Count(options.gpus, "simulated GPU"),
+               job_options.model->name, Bytes(job_options.capacity_bytes));
   return Simulation(std::move(job));
 }
 

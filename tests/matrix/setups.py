@@ -190,9 +190,7 @@ def sparse_embeddings():
 def bare_tensors():
     import rankmem
 
-    weights = [
-        randn(shape, requires_grad=True) for shape in [(WIDTH, HIDDEN), (HIDDEN, WIDTH)]
-    ]
+    weights = [randn(shape, requires_grad=True) for shape in [(WIDTH, HIDDEN), (HIDDEN, WIDTH)]]
 
     def iterate():
         for weight in weights:

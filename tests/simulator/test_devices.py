@@ -140,7 +140,9 @@ def symbols(library, selection):
 def test_no_call_of_torchs_reaches_a_real_library_unless_that_was_reviewed():
     libraries = Path(sysconfig.get_path("purelib"), "torch/lib").glob("*.so")
     called = set().union(*(symbols(library, "--undefined-only") for library in libraries))
-    ours = {name for name in called if re.match(r"(_*cuda|cublas|cudnn|nccl|cu(?!File))[A-Z]", name)}
+    ours = {
+        name for name in called if re.match(r"(_*cuda|cublas|cudnn|nccl|cu(?!File))[A-Z]", name)
+    }
     assert len(ours) > 300
     reviewed = (ROOT / "client/simulator/libraries/without_behaviour.txt").read_text()
     left = reviewed.partition("[is left to the real library]")[2].partition("\n[")[0].split()
@@ -194,7 +196,7 @@ def test_a_torch_without_cuda_is_told_what_to_install(workspace, simulate):
         (["--allow-writes"], {}, "requires --simulate-gpus"),
         (["--simulate-gpus=1", "--gpu=A100"], {}, "choose among A100-40, A100-80, H100"),
         (["--simulate-gpus=1", "--gpu-memory=lots"], {}, "--gpu-memory"),
-        (["--simulate-gpus=1", "--gpu-memory=80"], {}, "more than the 520.0 MiB"),
+        (["--simulate-gpus=1", "--gpu-memory=80MiB"], {}, "more than the 520.0 MiB"),
         (["--simulate-gpus=1"], {"RANKMEM_SIMULATED_EVENTS": "lazy"}, "early or late"),
         (["--simulate-gpus=1"], {"RANKMEM_SIMULATED_NCCL_MIB": "1G"}, "whole number of MiB"),
         (["--simulate-gpus=1"], {"TMPDIR": "/nonexistent"}, "set TMPDIR"),

@@ -91,7 +91,9 @@ def compare(workspace, repository, interpreter, length, kind):
     path = [workspace.environment["PYTHONPATH"], str(repository / "cs336-basics")]
     variables = {"PYTHONPATH": os.pathsep.join([*path, str(MODEL_PACKAGES)])}
     script = workspace.script(PROGRAM)
-    workspace.record(interpreter, script, length, kind, (kind, length) in WITH_AUTOCAST, env=variables)
+    workspace.record(
+        interpreter, script, length, kind, (kind, length) in WITH_AUTOCAST, env=variables
+    )
     peak = workspace.steps(device="cuda:0")[-1]["peak_bytes"]
 
     real_events, real_reserved = read(real)

@@ -25,8 +25,8 @@ constexpr size_t kCountWidth = 20;
 // A library's file without the folder that it is installed in, or nothing for the user's file.
 std::optional<std::string> LibraryFile(const std::string& file) {
   if (file.starts_with("<frozen ")) return file;
-  for (const std::string_view folder : {"-packages/", "/lib/python3", "/torchinductor_",
-                                        "/client/python/", "/simulator/python/"}) {
+  for (const std::string_view folder :
+       {"-packages/", "/lib/python3", "/torchinductor_", "/client/python/", "/simulator/python/"}) {
     const size_t found = file.rfind(folder);
     if (found != std::string::npos)
       return file.substr(file.find('/', found + folder.size() - 1) + 1);

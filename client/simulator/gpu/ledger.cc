@@ -8,8 +8,8 @@
 #include <array>
 #include <cerrno>
 
-#include "client/simulator/job/process_state.h"
 #include "client/simulator/job/notices.h"
+#include "client/simulator/job/process_state.h"
 #include "client/simulator/job/settings.h"
 
 namespace rankmem::simulator {

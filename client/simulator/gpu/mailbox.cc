@@ -64,22 +64,26 @@ bool Mailbox::HasArrived(uint64_t number) {
   return number < arrived_;
 }
 
+Progress Mailbox::Poll(uint64_t number) {
+  if (abandoned_ || HasArrived(number)) return Progress::kDone;
+  if (sender_ == 0 || IsUsingGpus(sender_)) return Progress::kPending;
+  if (HasArrived(number)) return Progress::kDone;  // just before the sender ended
+  if (!failed_.exchange(true))
+    Say("process " + std::to_string(sender_) + " has ended without its part in a NCCL operation");
+  return Progress::kFailed;
+}
+
 bool Mailbox::Await(uint64_t number) {
   const auto start = std::chrono::steady_clock::now();
   bool has_spoken = false;
-  for (auto pause = 20us; !abandoned_ && !HasArrived(number); pause = std::min(2 * pause, 5000us)) {
-    if (sender_ != 0 && !IsUsingGpus(sender_) && !HasArrived(number)) {
-      Say("process " + std::to_string(sender_) + " has ended without its part in a NCCL operation");
-      Abandon();
-      return false;
-    }
+  for (auto pause = 20us; Poll(number) == Progress::kPending; pause = std::min(2 * pause, 5000us)) {
     if (std::chrono::steady_clock::now() - start > 1min && !std::exchange(has_spoken, true)) {
       Say("a NCCL operation has waited for another rank for a minute. All ranks must belong to one "
           "`rankmem run`, and blind reads must not lead them different ways");
     }
     std::this_thread::sleep_for(pause);
   }
-  return true;
+  return Poll(number) == Progress::kDone;
 }
 
 Value Mailbox::Read(uint64_t number) {

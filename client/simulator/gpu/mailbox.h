@@ -11,11 +11,13 @@
 
 namespace rankmem::simulator {
 
+enum class Progress : uint8_t { kPending, kDone, kFailed };
+
 // A numbered sequence of messages, which one process posts and any number of others read.
 //
 // Posting never waits. Messages are appended to one file in the job's folder, and their positions
-// to another, so a message whose value is unknown takes only 16 bytes. All methods but `Post` may be
-// called from several threads at once.
+// to another, so a message whose value is unknown takes only 16 bytes. All methods but `Post` may
+// be called from several threads at once.
 class Mailbox {
  public:
   // Processes that use one `name` share the mailbox. `sender` is 0 while that process is unknown.
@@ -24,8 +26,10 @@ class Mailbox {
   // Returns false if the job's folder cannot be written.
   bool Post(const Value& message);
 
-  // Waits until message `number` has been posted; the first has the number 0. Returns false, and
-  // says why, if the sender has ended without posting it.
+  // Whether message `number` has been posted; the first has the number 0. It has failed if the
+  // sender has ended without posting it, and the user is then told.
+  Progress Poll(uint64_t number);
+  // Waits while the message is pending, and returns false if it has failed.
   bool Await(uint64_t number);
   // Waits likewise, and returns the message.
   Value Read(uint64_t number);
@@ -42,6 +46,7 @@ class Mailbox {
   uint64_t posted_bytes_ = 0;
   std::atomic<uint64_t> arrived_ = 0;
   std::atomic<bool> abandoned_ = false;
+  std::atomic<bool> failed_ = false;
 };
 
 }  // namespace rankmem::simulator

@@ -6,8 +6,8 @@
 
 #include "client/simulator/gpu/devices.h"
 #include "client/simulator/gpu/ledger.h"
-#include "client/simulator/job/process_state.h"
 #include "client/simulator/gpu/values.h"
+#include "client/simulator/job/process_state.h"
 #include "client/simulator/job/settings.h"
 
 namespace rankmem::simulator {

@@ -7,8 +7,8 @@
 #include <set>
 
 #include "client/simulator/gpu/devices.h"
-#include "client/simulator/job/process_state.h"
 #include "client/simulator/gpu/values.h"
+#include "client/simulator/job/process_state.h"
 #include "client/simulator/job/settings.h"
 
 namespace rankmem::simulator {
@@ -77,14 +77,19 @@ struct Streams {
   std::set<uint64_t> open_captures;
 };
 
-bool AreFinished(const Dependencies& dependencies) {
-  if (!JobSettings().events_finish_late) return true;
+Progress ProgressOf(const Dependencies& dependencies) {
+  for (const auto& [mailbox, number] : dependencies.messages) {
+    if (const Progress progress = mailbox->Poll(number); progress != Progress::kDone)
+      return progress;
+  }
+  if (!JobSettings().events_finish_late) return Progress::kDone;
   ProcessState<Streams> streams;
   if (Clock::now() - last_launch.load() > kTimeToCatchUp)
     RaiseTo(streams->finished_events, dependencies.events);
-  return std::ranges::all_of(dependencies.events, [&](const auto& event) {
+  const bool is_done = std::ranges::all_of(dependencies.events, [&](const auto& event) {
     return event.second <= streams->finished_events[event.first];
   });
+  return is_done ? Progress::kDone : Progress::kPending;
 }
 
 bool Finish(const Dependencies& dependencies) {
@@ -142,9 +147,9 @@ void WaitForMessage(Stream stream, const std::shared_ptr<Mailbox>& mailbox, uint
   RaiseTo(ProcessState<Streams>()->Find(stream).dependencies.messages, {{mailbox, number}});
 }
 
-bool IsFinished(Event event) { return AreFinished(DependenciesOf(event)); }
+Progress ProgressOf(Event event) { return ProgressOf(DependenciesOf(event)); }
 
-bool IsFinished(Stream stream) { return AreFinished(DependenciesOf(stream)); }
+Progress ProgressOf(Stream stream) { return ProgressOf(DependenciesOf(stream)); }
 
 bool Synchronize(Event event) { return Finish(DependenciesOf(event)); }
 

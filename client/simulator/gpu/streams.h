@@ -6,8 +6,8 @@
 // finished only when the host has waited for it or for something after it, or when the host has
 // launched nothing for half a second. A real GPU lies between the two.
 //
-// In both cases, a host that waits for a stream also waits for the other ranks of the NCCL
-// operations on that stream. That is what makes a barrier one.
+// In both cases, an event that follows a NCCL operation also needs the other ranks to have launched
+// theirs. That is what makes a barrier one.
 #pragma once
 
 #include <cstdint>
@@ -40,8 +40,8 @@ void RecordEvent(Event event, Stream stream);
 void WaitForEvent(Stream stream, Event event);
 void WaitForMessage(Stream stream, const std::shared_ptr<Mailbox>& mailbox, uint64_t number);
 
-bool IsFinished(Event event);
-bool IsFinished(Stream stream);
+Progress ProgressOf(Event event);
+Progress ProgressOf(Stream stream);
 
 // These make the host wait. They return false if a rank that it waits for has ended.
 bool Synchronize(Event event);

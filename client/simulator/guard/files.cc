@@ -65,6 +65,19 @@ int Stat(int directory, const char* name, void* status, int flags) {
   return static_cast<int>(syscall(SYS_newfstatat, directory, located.c_str(), status, flags));
 }
 
+// Calls `make` with the place for a name that ends in XXXXXX and a suffix, and copies back the six
+// letters that it has chosen. The C library's own calls of `open` cannot be replaced.
+template <typename Make>
+auto MakeUnique(char* pattern, Change change, Make make) {
+  std::string located = Name::ToChange(AT_FDCWD, pattern, change, false).c_str();
+  const auto result = make(located.data());
+  const std::string_view own(pattern);
+  const size_t length = own.size() - (own.rfind('/') + 1);  // of the last part, which both share
+  if (length <= located.size())
+    located.copy(pattern + own.size() - length, length, located.size() - length);
+  return result;
+}
+
 using TwoPathChange = std::optional<int> (ViewPath::*)(const ViewPath&) const;
 
 // Does a rename or a link in the overlay, or else through `on_disk`.
@@ -120,6 +133,20 @@ FILE* fopen(const char* name, const char* mode) {
   return RANKMEM_NEXT(fopen)(NameToOpen(AT_FDCWD, name, FlagsFor(mode)).c_str(), mode);
 }
 
+int mkostemps(char* pattern, int suffix_length, int flags) {
+  return MakeUnique(pattern, Change::kAddFile, [&](char* located) {
+    return RANKMEM_NEXT(mkostemps)(located, suffix_length, flags);
+  });
+}
+
+int mkostemp(char* pattern, int flags) { return mkostemps(pattern, 0, flags); }
+
+int mkstemps(char* pattern, int suffix_length) { return mkostemps(pattern, suffix_length, 0); }
+
+int mkstemp(char* pattern) { return mkostemps(pattern, 0, 0); }
+
+[[gnu::alias("mkostemp")]] int mkostemp64(char*, int);
+[[gnu::alias("mkstemp")]] int mkstemp64(char*);
 [[gnu::alias("open")]] int open64(const char*, int, ...);
 [[gnu::alias("openat")]] int openat64(int, const char*, int, ...);
 [[gnu::alias("__open_2")]] int __open64_2(const char*, int);
@@ -254,6 +281,11 @@ int mkdirat(int directory, const char* name, mode_t mode) noexcept {
 }
 
 int mkdir(const char* name, mode_t mode) noexcept { return mkdirat(AT_FDCWD, name, mode); }
+
+char* mkdtemp(char* pattern) noexcept {
+  const auto make = [](char* located) { return RANKMEM_NEXT(mkdtemp)(located) != nullptr; };
+  return MakeUnique(pattern, Change::kAddFolder, make) ? pattern : nullptr;
+}
 
 int symlinkat(const char* target, int directory, const char* name) noexcept {
   const Name located = Name::ToChange(directory, name, Change::kAddFile, false);

@@ -9,10 +9,10 @@
 #include "client/simulator/guard/overlay.h"
 
 // The function that a replacement stands before: the C library's, or another preloaded library's.
-#define RANKMEM_NEXT(name)                                                              \
-  ([] {                                                                                 \
+#define RANKMEM_NEXT(name)                                                               \
+  ([] {                                                                                  \
     static const auto next = reinterpret_cast<decltype(&name)>(dlsym(RTLD_NEXT, #name)); \
-    return next;                                                                        \
+    return next;                                                                         \
   }())
 
 namespace rankmem::simulator {

@@ -43,7 +43,7 @@ Type TypeOnDisk(const fs::path& path) {
 bool Exists(Type type) { return type != Type::not_found && type != Type::none; }
 
 bool IsMarkedRemoved(const fs::path& path) {
-  struct stat mark {};
+  struct stat mark{};
   // A mark on a folder further up is a file in the middle of this path.
   return lstat(RemovalMark(path).c_str(), &mark) == 0 ? S_ISREG(mark.st_mode) : errno == ENOTDIR;
 }

@@ -57,9 +57,8 @@ bool IsAboveCache(const fs::path& path) {
 }
 
 bool HasWord(std::string_view text, char separator, std::string_view wanted) {
-  return std::ranges::any_of(std::views::split(text, separator), [&](const auto& word) {
-    return std::ranges::equal(word, wanted);
-  });
+  return std::ranges::any_of(std::views::split(text, separator),
+                             [&](const auto& word) { return std::ranges::equal(word, wanted); });
 }
 
 // Such as `model.pt`, `model.safetensors.tmp`, `checkpoint-500` and `ckpt.tar`.

@@ -38,7 +38,7 @@ Settings ReadSettings() {
 
 // Some file systems, such as NFS, know only when a file was last written.
 std::pair<int64_t, uint32_t> CreationTime(const std::filesystem::path& path) {
-  struct statx status {};
+  struct statx status{};
   statx(AT_FDCWD, path.c_str(), AT_SYMLINK_NOFOLLOW, STATX_BTIME | STATX_MTIME, &status);
   const statx_timestamp time =
       (status.stx_mask & STATX_BTIME) != 0 ? status.stx_btime : status.stx_mtime;

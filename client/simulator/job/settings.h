@@ -28,12 +28,12 @@ inline constexpr const char* kContextVariable = "RANKMEM_SIMULATED_CONTEXT_MIB";
 inline constexpr const char* kCommunicatorVariable = "RANKMEM_SIMULATED_NCCL_MIB";
 
 // The entries of the job's folder.
-inline constexpr std::string_view kStartFile = "start";             // as old as the job
-inline constexpr std::string_view kLedgerFile = "ledger";           // see gpu/ledger.h
-inline constexpr std::string_view kMessagesFolder = "messages";     // see gpu/mailbox.h
-inline constexpr std::string_view kBlindReadsFolder = "blind";      // see gpu/blind_reads.h
-inline constexpr std::string_view kUnsimulatedFolder = "notices";   // a file for each name
-inline constexpr std::string_view kHeldFolder = "held";             // see guard/overlay.h
+inline constexpr std::string_view kStartFile = "start";            // as old as the job
+inline constexpr std::string_view kLedgerFile = "ledger";          // see gpu/ledger.h
+inline constexpr std::string_view kMessagesFolder = "messages";    // see gpu/mailbox.h
+inline constexpr std::string_view kBlindReadsFolder = "blind";     // see gpu/blind_reads.h
+inline constexpr std::string_view kUnsimulatedFolder = "notices";  // a file for each name
+inline constexpr std::string_view kHeldFolder = "held";            // see guard/overlay.h
 inline constexpr std::string_view kWrittenFolder = "held/written";
 inline constexpr std::string_view kRemovedFolder = "held/removed";
 inline constexpr std::string_view kUploadsFile = "uploads";  // a line for each

@@ -44,6 +44,41 @@ cudaError_t AllocateWith(decltype(Allocate) allocate, void** pointer, size_t byt
 // The error for a wait that ends because another rank has.
 constexpr cudaError_t kPeerIsGone = cudaErrorLaunchFailure;
 
+cudaError_t Answer(Progress progress) {
+  if (progress == Progress::kPending) return cudaErrorNotReady;
+  return FailUnless(progress == Progress::kDone, kPeerIsGone);
+}
+
+struct ErrorText {
+  const char* name;
+  const char* description;
+};
+
+// Programs match some of these descriptions, so those are the real runtime's.
+ErrorText TextOf(cudaError_t error) {
+  switch (error) {
+    case cudaSuccess:
+      return {"cudaSuccess", "no error"};
+    case cudaErrorMemoryAllocation:
+      return {"cudaErrorMemoryAllocation", "out of memory"};
+    case cudaErrorInvalidDevice:
+      return {"cudaErrorInvalidDevice", "invalid device ordinal"};
+    case cudaErrorNoDevice:
+      return {"cudaErrorNoDevice", "no CUDA-capable device is detected"};
+    case cudaErrorNotReady:
+      return {"cudaErrorNotReady", "device not ready"};
+    case cudaErrorStreamCaptureUnsupported:
+      return {"cudaErrorStreamCaptureUnsupported",
+              "operation not permitted when stream is capturing"};
+    case cudaErrorNotSupported:
+      return {"cudaErrorNotSupported", "operation not simulated"};
+    case kPeerIsGone:
+      return {"cudaErrorLaunchFailure", "another rank of a simulated NCCL operation has ended"};
+    default:
+      return {"cudaErrorInvalidValue", "the simulated GPU cannot do this in its present state"};
+  }
+}
+
 }  // namespace
 
 extern "C" {
@@ -53,6 +88,10 @@ extern "C" {
 cudaError_t cudaGetLastError() { return std::exchange(last_error, cudaSuccess); }
 
 cudaError_t cudaPeekAtLastError() { return last_error; }
+
+const char* cudaGetErrorName(cudaError_t error) { return TextOf(error).name; }
+
+const char* cudaGetErrorString(cudaError_t error) { return TextOf(error).description; }
 
 cudaError_t cudaDriverGetVersion(int* version) {
   *version = DriverVersion();
@@ -290,9 +329,7 @@ cudaError_t cudaStreamGetPriority(cudaStream_t stream, int* priority) {
   return cudaSuccess;
 }
 
-cudaError_t cudaStreamQuery(cudaStream_t stream) {
-  return IsFinished(stream) ? cudaSuccess : cudaErrorNotReady;
-}
+cudaError_t cudaStreamQuery(cudaStream_t stream) { return Answer(ProgressOf(stream)); }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   if (CaptureId(stream) != 0) return Fail(cudaErrorStreamCaptureUnsupported);
@@ -344,9 +381,7 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   return cudaSuccess;
 }
 
-cudaError_t cudaEventQuery(cudaEvent_t event) {
-  return IsFinished(event) ? cudaSuccess : cudaErrorNotReady;
-}
+cudaError_t cudaEventQuery(cudaEvent_t event) { return Answer(ProgressOf(event)); }
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
   return FailUnless(Synchronize(event), kPeerIsGone);

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import atexit
 import functools
 import sys
+import time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -33,6 +35,13 @@ def _require_cuda(version: Any) -> None:
     )
 
 
+def _let_autograd_finish_at_exit(cuda: Any) -> None:
+    """A GPU's autograd thread takes the GIL once more after `backward` has returned, and aborts the
+    process if Python is shutting down by then. With no kernel to wait for, a job often gets there.
+    """
+    atexit.register(lambda: cuda.is_initialized() and time.sleep(0.1))
+
+
 def _make_object_collectives_exact(c10d: Any) -> None:
     def exact(collective: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(collective)
@@ -50,5 +59,6 @@ def _make_object_collectives_exact(c10d: Any) -> None:
 
 ADAPTERS = {
     "torch.version": _require_cuda,
+    "torch.cuda": _let_autograd_finish_at_exit,
     "torch.distributed.distributed_c10d": _make_object_collectives_exact,
 }
