@@ -57,7 +57,9 @@ def kernel_that_takes_a_pointer():
 
 
 def numpy_views_of_the_checkpoint():
-    views = [tensor.numpy() for tensor in resume().values()]
+    checkpoint = through_a_file(model.state_dict())
+    views = [tensor.numpy() for tensor in checkpoint.values()]
+    model.load_state_dict(checkpoint)
     train(lambda _: [view.sum() for view in views])
 
 

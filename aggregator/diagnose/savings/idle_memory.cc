@@ -33,18 +33,17 @@ bool IsUse(const Event& event) {
 bool BeginsOperator(const Event& event) { return event.kind == v1::EVENT_KIND_BEGIN_OPERATOR; }
 
 // A trace that begins late or is cut short has allocations before or after all of its operators.
-bool SpansTheStep(const Segment& step) {
-  const auto& events = step.events;
-  if (std::cmp_greater_equal(std::ranges::count_if(events, BeginsOperator), kMaxOperatorsInATrace))
-    return false;
-  const auto operator_comes_first = [&](auto&& in_order) {
-    const auto first = std::ranges::find_if(in_order, [&](const Event& event) {
-      return event.is_operator() || (event.kind == v1::EVENT_KIND_ALLOCATE &&
-                                     step.allocations[event.subject].bytes > kMaxNumberBytes);
-    });
-    return first != in_order.end() && first->is_operator();
-  };
-  return operator_comes_first(events) && operator_comes_first(std::views::reverse(events));
+bool OperatorComesFirst(const Segment& step, auto&& events) {
+  const auto first = std::ranges::find_if(events, [&](const Event& event) {
+    return event.is_operator() || (event.kind == v1::EVENT_KIND_ALLOCATE &&
+                                   step.allocations[event.subject].bytes > kMaxNumberBytes);
+  });
+  return first != events.end() && first->is_operator();
+}
+
+bool IsTracedToItsEnd(const Segment& step) {
+  return std::cmp_less(std::ranges::count_if(step.events, BeginsOperator), kMaxOperatorsInATrace) &&
+         OperatorComesFirst(step, std::views::reverse(step.events));
 }
 
 // Every step uses the weights. A trace that does not show that, because they are tensor subclasses
@@ -61,6 +60,11 @@ bool ShowsTheWeightsInUse(const Segment& step) {
   return used_bytes > unused_bytes;
 }
 
+bool IsWholeTrace(const Segment& step) {
+  return OperatorComesFirst(step, step.events) && IsTracedToItsEnd(step) &&
+         ShowsTheWeightsInUse(step);
+}
+
 // The allocations that were read from a file and outlive the step, by site and oldest first.
 using LoadedTensors = std::map<SiteId, std::vector<uint32_t>>;
 
@@ -73,23 +77,48 @@ LoadedTensors FindLoadedTensors(const Segment& step, const SiteTraitsTable& trai
   return loaded;
 }
 
-// Whether each allocation was given to load_state_dict in this step, and to nothing else.
+// Whether the trace follows each allocation from its file to the end of the step, and shows it
+// given to load_state_dict and to nothing else.
 std::vector<bool> FindCopiedOnly(const Segment& step, const SiteTraitsTable& traits) {
   std::vector<bool> copied(step.allocations.size());
-  std::vector<uint32_t> used_otherwise;
+  if (!IsTracedToItsEnd(step)) return copied;
+  std::vector<uint32_t> doubtful;
   std::map<uint16_t, SiteId> operators;  // by thread; an operator's operands follow it at once
   for (const Event& event : step.events) {
-    if (BeginsOperator(event)) operators[event.thread] = event.subject;
+    if (event.adds() && operators.empty()) doubtful.push_back(event.subject);
+    if (BeginsOperator(event)) {
+      // A tensor's memory is allocated just before the first operator that loads it.
+      if (operators.empty() && traits[event.subject].reads_file) doubtful.clear();
+      operators[event.thread] = event.subject;
+    }
     if (!IsUse(event)) continue;
     const SiteTraits& site = traits[operators[event.thread]];
     if (site.loads_state_dict && event.kind == v1::EVENT_KIND_READ) {
       copied[event.subject] = true;
     } else if (!site.reads_file) {
-      used_otherwise.push_back(event.subject);
+      doubtful.push_back(event.subject);
     }
   }
-  for (const uint32_t index : used_otherwise) copied[index] = false;
+  for (const uint32_t index : doubtful) copied[index] = false;
   return copied;
+}
+
+// Takes the sites that `step` has loaded out of `candidates`, and returns those of their
+// allocations that it has only copied.
+std::vector<uint32_t> TakeLoadedIn(const Segment& step, const SiteTraitsTable& traits,
+                                   LoadedTensors& candidates) {
+  const std::vector<bool> copied = FindCopiedOnly(step, traits);
+  std::vector<uint32_t> taken;
+  for (const auto& [site, loaded] : FindLoadedTensors(step, traits)) {
+    if (loaded.back() < step.carried) continue;
+    // Stored allocations have no ids. If none has been freed since, their order identifies them.
+    const auto still_live = candidates.extract(site);
+    if (!still_live || still_live.mapped().size() != loaded.size()) continue;
+    for (size_t i = 0; i < loaded.size(); ++i) {
+      if (loaded[i] >= step.carried && copied[loaded[i]]) taken.push_back(still_live.mapped()[i]);
+    }
+  }
+  return taken;
 }
 
 // Of the `candidates`, which are indices into the latest step, those that have served. It goes back
@@ -111,17 +140,9 @@ std::set<uint32_t> FindServed(const Case& given, LoadedTensors candidates) {
     const auto is_compiled = [&](const Allocation& a) { return traits[a.site].compiled; };
     if (std::ranges::any_of(step.allocations, is_compiled)) return {};
 
-    const std::vector<bool> copied = FindCopiedOnly(step, traits);
-    for (const auto& [site, loaded] : FindLoadedTensors(step, traits)) {
-      if (loaded.back() < step.carried) continue;
-      // Stored allocations have no ids. If none has been freed since, their order identifies them.
-      const auto still_live = candidates.extract(site);
-      if (!still_live || still_live.mapped().size() != loaded.size()) continue;
-      for (size_t i = 0; i < loaded.size() && whole_traces >= kMinWholeTraces; ++i) {
-        if (copied[loaded[i]]) served.insert(still_live.mapped()[i]);
-      }
-    }
-    if (SpansTheStep(step) && ShowsTheWeightsInUse(step)) ++whole_traces;
+    const std::vector<uint32_t> copied = TakeLoadedIn(step, traits, candidates);
+    if (whole_traces >= kMinWholeTraces) served.insert(copied.begin(), copied.end());
+    if (IsWholeTrace(step)) ++whole_traces;
   }
   return served;
 }

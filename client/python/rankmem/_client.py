@@ -131,8 +131,8 @@ class Client:
             self._recording.roles.note_new_module()
             self._want_scan(self._recording)
 
-    def before_load_state_dict(self) -> None:
-        # Only a trace of the copying shows that a checkpoint has served; see `idle_memory`.
+    def before_torch_load(self) -> None:
+        # Only a trace from here on shows that a checkpoint has served; see `idle_memory`.
         if self._recording:
             self._recording.probe.trace_set_up()
 

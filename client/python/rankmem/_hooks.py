@@ -1,4 +1,4 @@
-"""Hears of new modules, optimizers and process groups, of loaded weights, and of optimizer steps.
+"""Hears of new modules, optimizers and process groups, of `torch.load`, and of optimizer steps.
 
 None of this runs in a forward pass, and none of it changes what torch.compile compiles.
 """
@@ -23,7 +23,7 @@ _latest_step_hook: object = None
 
 class Listener(Protocol):
     def on_module(self, module: Module, child: Module | None = None) -> None: ...
-    def before_load_state_dict(self) -> None: ...
+    def before_torch_load(self) -> None: ...
     def on_optimizer(self, optimizer: Optimizer) -> None: ...
     def on_optimizer_step(self, optimizer: Optimizer) -> None: ...
     def on_process_group(self, rank: int, world_size: int) -> None: ...
@@ -81,7 +81,8 @@ def install(listener: Listener) -> None:
     _latest_step_hook = after_step
     register_optimizer_step_post_hook(after_step)
     _call_after(Module, "__setstate__", on_module)  # copies and unpickled modules
-    _call_before(Module, "load_state_dict", entry_point(listener.before_load_state_dict))
+    if hasattr(torch.serialization, "_load"):
+        _call_before(torch.serialization, "_load", entry_point(listener.before_torch_load))
     _call_after(Optimizer, "_patch_step_function", entry_point(listener.on_optimizer))
     if torch.distributed.is_available():
         c10d = torch.distributed.distributed_c10d
