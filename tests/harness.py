@@ -110,6 +110,7 @@ class Workspace:
             "RANKMEM_EXECUTABLE": EXECUTABLE,
             "RANKMEM_SPOOL_DIR": str(folder / "spool"),
             "REPORTS": str(folder),
+            "USE_HUB_KERNELS": "0",  # on a GPU, transformers would download some
         }
         self.run_flags = []  # for each `rankmem run`
         self._processes = []

@@ -48,6 +48,8 @@ def main(wheel: Path, toolchain: Path, destination: Path) -> None:
         # Unlike a RUNPATH, this comes before the user's LD_LIBRARY_PATH.
         for file in (executable, *copies):
             run(toolchain / "bin/patchelf", "--force-rpath", "--set-rpath", "$ORIGIN/../lib", file)
+        for file in (native / "share/rankmem/simulator").iterdir():
+            run(toolchain / "bin/patchelf", "--set-rpath", "$ORIGIN", file)
 
         run(sys.executable, "-m", "wheel", "pack", "--dest-dir", destination, content)
     packed = destination / wheel.name

@@ -16,6 +16,7 @@ SOURCES = [
     "client/probe",
     "client/python",
     "client/ring",
+    "client/simulator/python",
     "tests/benchmarks",
     "tests/gpu",
     "tests/programs",
@@ -23,7 +24,8 @@ SOURCES = [
 
 RUN = """\
 #!/bin/sh
-# Runs the GPU tests, with arguments for pytest; `run bench` measures the overhead instead.
+# Runs the GPU tests, with arguments for pytest. `run bench` measures the overhead instead, and
+# `run compare` how far the simulator is from this host's GPU.
 # PYTHON names the interpreter.
 set -eu
 cd "$(dirname "$0")"
@@ -31,6 +33,9 @@ export RANKMEM_EXECUTABLE="$PWD/bin/rankmem" PYTHONPATH="$PWD/client/python:$PWD
 "${PYTHON:-python3}" -m rankmem._build
 if [ "${1-}" = bench ]; then
   exec "${PYTHON:-python3}" -m benchmarks.overhead --device cuda --only step_time --only peers
+elif [ "${1-}" = compare ]; then
+  shift
+  exec "${PYTHON:-python3}" tests/gpu/compare_with_simulator.py "$@"
 fi
 exec "${PYTHON:-python3}" -m pytest -c /dev/null --rootdir . -v -ra tests/gpu "$@"
 """
@@ -60,6 +65,8 @@ def main(executable: Path, bundle: Path) -> None:
         shutil.copy(ROOT / "tests" / name, bundle / "tests")
     # A copy, since links do not survive every way of moving a folder.
     shutil.copytree(bundle / "client", bundle / "share/rankmem/client")
+    simulator = "share/rankmem/simulator"
+    shutil.copytree(executable.parents[1] / simulator, bundle / simulator)
 
     libraries = libraries_of(executable)
     (bundle / "lib").mkdir()

@@ -57,9 +57,7 @@ void AdoptBlocksInUse() {
 void ReplaceTotal(Observer& observer, ring::Device device, uint64_t bytes) {
   static std::array<char, 256> stand_ins;  // their addresses are nobody else's
   static std::array<bool, 256> present;
-  Dictionary& dictionary = observer.dictionary();
-  const ring::SiteId site =
-      dictionary.Site(0, ring::FrameKind::kAnnotation, dictionary.Text("allocator total"));
+  const ring::SiteId site = observer.dictionary().OwnAnnotation("allocator total");
   if (std::exchange(present[device], true)) observer.recorder().Free(&stand_ins[device], 0);
   observer.recorder().Adopt({&stand_ins[device], bytes, device}, /*foreign=*/false, site);
 }

@@ -1,5 +1,10 @@
-"""Runs two DDP ranks under the `rankmem` on PATH, and holds the results against arithmetic."""
+"""Runs two DDP ranks under the `rankmem` on PATH, and holds the results against arithmetic.
 
+With a torch that has CUDA, it also runs two on simulated GPUs.
+"""
+
+import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -25,4 +30,13 @@ assert (outlier.rank, outlier.excess_bytes) == (0, PARAMETER_BYTES + 8)  # the a
 (problem,) = client.diagnose("main").problems
 assert problem.kind == "rank_imbalance"
 assert "# here" in SCRIPT.read_text().splitlines()[problem.sites[0].line - 1]
+
+if torch.version.cuda:
+    os.environ["REPORTS"] = os.getcwd()
+    simulated = ["rankmem", "run", "--run=simulated", "--simulate-gpus=2", "--", *launcher]
+    subprocess.run([*simulated, Path(__file__).with_name("device_training.py"), "cuda"], check=True)
+    allocators = json.loads(Path("report-1.json").read_text())["stats"]
+    steps = [step for step in client.steps("simulated", rank=1, device="cuda:1") if step.finished]
+    peaks = [statistics["requested_bytes.all.peak"] for statistics in allocators]
+    assert [step.peak_bytes for step in steps] == peaks
 print(f"passed with Python {sys.version.split()[0]} and torch {torch.__version__}")

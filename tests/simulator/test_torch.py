@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import MIB, ROOT, line_of, python
+from harness import MIB, ROOT, TESTS, line_of, python
 
 
 def test_a_value_is_either_right_or_counted_as_a_blind_read(simulate):
@@ -213,3 +213,12 @@ def test_the_main_job_finds_its_leak_on_the_cuda_path(workspace):
     assert (problem["kind"], problem["ranks"]) == ("leak", [0])
     assert problem["sites"][0]["line"] == line_of(script, "the bug")
     workspace.rankmem("report", "test", "--output=report.html")
+
+
+def test_the_comparison_with_a_real_gpu_runs_with_a_simulated_one_in_its_place(workspace):
+    workspace.simulate(1, "--gpu=L4")
+    script = ROOT / "tests/gpu/compare_with_simulator.py"
+    table = workspace.record(*python(script, "--gpu=L4"), env={"PYTHONPATH": str(TESTS)}).stdout
+    assert table.count("| +0.0 |") == 7
+    assert "| context | 520.0 |" in table
+    assert "| communicator | 400.0 |" in table

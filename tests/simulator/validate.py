@@ -87,7 +87,8 @@ def compare(workspace, repository, interpreter, length, kind):
     workspace.rankmem("import", real, "--run=real")
     real_peak = max(step["peak_bytes"] for step in workspace.query("steps", "real")["steps"])
 
-    workspace.simulate(1, "--gpu=RTX-3090")
+    # The snapshots do not name their GPU. The largest reserves nearly all of a 3090.
+    workspace.simulate(1, "--gpu=RTX-3090", "--gpu-memory=32GiB")
     path = [workspace.environment["PYTHONPATH"], str(repository / "cs336-basics")]
     variables = {"PYTHONPATH": os.pathsep.join([*path, str(MODEL_PACKAGES)])}
     script = workspace.script(PROGRAM)

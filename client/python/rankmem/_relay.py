@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 
 from rankmem._errors import OwnErrors
-from rankmem._installation import executable
+from rankmem._installation import SOURCE_ROOT, executable
 from rankmem._notices import warn
 from rankmem._schedule import Schedule
 
@@ -53,6 +53,7 @@ def library_paths() -> list[str]:
     paths = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")]
     paths += [*site.getsitepackages(), site.getusersitepackages()]
     paths += [os.path.dirname(file) for file in (torch.__file__, __file__)]
+    paths.append(str(SOURCE_ROOT / "client/simulator"))
     paths.append(os.environ.get("TORCHINDUCTOR_CACHE_DIR", ""))
     return sorted({path for path in paths if path})
 
