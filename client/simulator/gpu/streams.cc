@@ -112,6 +112,7 @@ Dependencies DependenciesOf(Event event) {
 }  // namespace
 
 void LaunchKernel() {
+  if (!ThreadDevice()) UseCurrentDevice();
   if (JobSettings().events_finish_late) last_launch = Clock::now();
   ForgetAllValues();
 }

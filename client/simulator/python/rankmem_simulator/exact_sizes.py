@@ -11,7 +11,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-# All that those collectives would launch a kernel for.
+# With `zeros`, these are all that those collectives would launch a kernel for.
 _COMPUTED = {"add", "add_", "cat", "gt", "max", "sum"}
 
 
@@ -27,6 +27,8 @@ class ExactSizes(TorchFunctionMode):
     ) -> Any:
         kwargs = kwargs or {}
         name = getattr(func, "__name__", "")
+        if name == "zeros" and "device" in kwargs:
+            return func(*args, **{**kwargs, "device": "cpu"}).to(kwargs["device"])
         on_gpu = [leaf for leaf in tree_leaves(args) if getattr(leaf, "is_cuda", False)]
         if on_gpu and name == "resize_":
             return _resize_with_zeros(args[0], int(args[1]))
