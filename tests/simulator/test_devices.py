@@ -59,8 +59,8 @@ def test_processes_on_one_gpu_compete_for_it_and_nvml_sees_them(workspace, simul
         """
         import ctypes, sys
 
-        address = ctypes.c_void_p()
-        print(ctypes.CDLL(None).cudaMalloc(ctypes.byref(address), ctypes.c_size_t(2**31)), flush=True)
+        address, size = ctypes.c_void_p(), ctypes.c_size_t(2**31)
+        print(ctypes.CDLL(None).cudaMalloc(ctypes.byref(address), size), flush=True)
         sys.stdin.read()
         """,
         "neighbour.py",

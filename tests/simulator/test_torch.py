@@ -165,7 +165,8 @@ def test_fused_attention_convolutions_and_recurrent_networks_run(simulate, gpu):
         image.cuda()(torch.randn(4, 3, 32, 32, device="cuda")).sum().backward()
 
         flat = []
-        for network in (nn.GRU(8, 16, 2, dropout=0.1), nn.LSTM(8, 16, 2, proj_size=4, bidirectional=True)):
+        lstm = nn.LSTM(8, 16, 2, proj_size=4, bidirectional=True)
+        for network in (nn.GRU(8, 16, 2, dropout=0.1), lstm):
             network.cuda()(torch.randn(5, 3, 8, device="cuda"))[0].sum().backward()
             weights = list(network.parameters())
             flat.append(weights[0].untyped_storage().nbytes() == sum(w.nbytes for w in weights))

@@ -32,9 +32,8 @@ PROGRAM = """
     length, trains = int(sys.argv[1]), sys.argv[2] == "training"
     WARM_UP, BATCH, WORDS = 5, 4, 10_000
     torch.nn.init.trunc_normal_ = lambda weight, **_: weight  # its values would not matter
-    model = BasicsTransformerLM(
-        vocab_size=WORDS, context_length=length, d_model=1024, num_layers=24, num_heads=16, d_ff=4096
-    ).cuda()
+    sizes = dict(d_model=1024, num_layers=24, num_heads=16, d_ff=4096)
+    model = BasicsTransformerLM(vocab_size=WORDS, context_length=length, **sizes).cuda()
     optimizer = AdamW(model.parameters())
 
     def draw():
