@@ -39,7 +39,7 @@ def _let_autograd_finish_at_exit(cuda: Any) -> None:
     """A GPU's autograd thread takes the GIL once more after `backward` has returned, and aborts the
     process if Python is shutting down by then. With no kernel to wait for, a job often gets there.
     """
-    atexit.register(lambda: cuda.is_initialized() and time.sleep(0.1))
+    atexit.register(lambda: time.sleep(0.1 if cuda.is_initialized() else 0))
 
 
 def _make_object_collectives_exact(c10d: Any) -> None:
