@@ -2,47 +2,52 @@ find_package(GTest CONFIG REQUIRED)
 include(GoogleTest)
 
 function(rankmem_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LINK")
-  rankmem_executable(${name} SOURCES ${arg_SOURCES} LINK ${arg_LINK} GTest::gmock GTest::gtest_main)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" PRECOMPILED "SOURCES;LINK")
+  rankmem_executable(${name} PRECOMPILED "${arg_PRECOMPILED}"
+    SOURCES ${arg_SOURCES} LINK ${arg_LINK} GTest::gmock GTest::gtest_main)
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST)
 endfunction()
 
-rankmem_library(test_aggregator
-  SOURCES aggregator/scripted_rank.cc aggregator/test_aggregator.cc
-  LINK rankmem_diagnose rankmem_ingest GTest::gmock)
+rankmem_precompile(tests
+  HEADERS ${RANKMEM_COMMON_HEADERS} <gmock/gmock.h> <gtest/gtest.h>
+  LINK rankmem_wire GTest::gmock)
 
-rankmem_test(aggregator_test
-  SOURCES aggregator/categorize/categories_test.cc
+rankmem_library(test_aggregator PRECOMPILED tests
+  SOURCES aggregator/scripted_rank.cc aggregator/test_aggregator.cc
+  LINK rankmem_diagnose rankmem_ingest rankmem_sqlite rankmem_transport GTest::gmock)
+
+rankmem_test(aggregator_test PRECOMPILED tests
+  SOURCES aggregator/analysis/categories_test.cc
+          aggregator/analysis/peaks_test.cc
+          aggregator/analysis/repeats_test.cc
           aggregator/diagnose/growth_test.cc
           aggregator/diagnose/problems_test.cc
+          aggregator/history/retention_test.cc
+          aggregator/history/sqlite_test.cc
           aggregator/ingest/ingestor_test.cc
           aggregator/ingest/limits_test.cc
           aggregator/ingest/recovery_test.cc
-          aggregator/merge/merge_test.cc
-          aggregator/notices/notices_test.cc
+          aggregator/query/merge_test.cc
+          aggregator/query/notices_test.cc
           aggregator/query/queries_test.cc
-          aggregator/replay/peaks_test.cc
-          aggregator/replay/repeats_test.cc
-          aggregator/store/retention_test.cc
-          aggregator/store/store_test.cc
   LINK rankmem_test_aggregator)
 
 # All that has threads and no gRPC, whose locks ThreadSanitizer cannot see.
-rankmem_test(threads_test
+rankmem_test(threads_test PRECOMPILED tests
   SOURCES client/relay/sampler_test.cc client/relay/send_queue_test.cc client/ring/ring_test.cc
-          service/ingest_loop_test.cc
-  LINK rankmem_ingest_loop rankmem_ring rankmem_sampler rankmem_send_queue rankmem_test_aggregator)
+          aggregator/ingest/ingest_loop_test.cc
+  LINK rankmem_ring rankmem_sampler rankmem_send_queue rankmem_test_aggregator)
 
 rankmem_test(transport_test
   SOURCES client/relay/handover_test.cc client/relay/host_memory_test.cc
-          client/relay/identity_test.cc proto/wire_test.cc
+          client/relay/identity_test.cc client/transport/quoting_test.cc proto/wire_test.cc
   LINK rankmem_relay)
 
 rankmem_test(service_test SOURCES service/limits_test.cc service/text_test.cc LINK rankmem_cli)
 
 # In an ordinary build they are only compiled.
 foreach(name batch file)
-  set(parts SOURCES fuzz/${name}_fuzzer.cc LINK rankmem_import rankmem_merge rankmem_store)
+  set(parts PRECOMPILED messages SOURCES fuzz/${name}_fuzzer.cc LINK rankmem_import rankmem_query)
   if(RANKMEM_SANITIZE MATCHES fuzzer)
     rankmem_executable(${name}_fuzzer ${parts} -fsanitize=fuzzer)
   else()

@@ -24,8 +24,8 @@ struct Case {
   Evidence& evidence;
   const Findings& problems;
   const Track& track;
-  const Segment& highest;  // of the rank's recent steps
-  const Segment& latest;
+  const Chunk& highest;  // of the rank's recent steps
+  const Chunk& latest;
 };
 
 // In savings/. Each gives its finding, however little it saves, if its advice applies.

@@ -6,6 +6,7 @@
 
 #include "aggregator/diagnose/checks.h"
 #include "aggregator/diagnose/thresholds.h"
+#include "aggregator/model/largest.h"
 #include "aggregator/model/status_macros.h"
 
 namespace rankmem::diagnose {
@@ -27,8 +28,8 @@ const Point& HighestPoint(const Track& track) {
 void PredictSavings(Evidence& evidence, const Findings& problems, const Track& track,
                     const std::vector<uint32_t>& alike, Findings& savings) {
   const Point& point = HighestPoint(track);
-  const std::vector<Segment> highest = evidence.Segments(track.rank, point.step);
-  const std::optional<Segment> latest = evidence.LastSegment(track.rank, track.points.back().step);
+  const std::vector<Chunk> highest = evidence.Chunks(track.rank, point.step);
+  const std::optional<Chunk> latest = evidence.LastChunk(track.rank, track.points.back().step);
   if (highest.size() != 1 || !latest) return;
   for (const auto check : kSavingChecks) {
     std::optional<v1::Finding> saving = check({evidence, problems, track, highest[0], *latest});
@@ -52,21 +53,20 @@ std::vector<v1::Finding> FindSavings(Evidence& evidence, const Findings& problem
     for (const Track* track : tracks | std::views::drop(1)) alike.push_back(track->rank);
     PredictSavings(evidence, problems, *tracks[0], alike, savings);
   }
-  std::vector<v1::Finding> largest_first = savings.Take();
-  std::ranges::stable_sort(largest_first, std::greater(), &v1::Finding::bytes);
-  return largest_first;
+  return Largest(savings.Take(), &v1::Finding::bytes);
 }
 
 }  // namespace
 
-absl::StatusOr<v1::DiagnoseResponse> Diagnose(store::Database& db,
+absl::StatusOr<v1::DiagnoseResponse> Diagnose(history::Reader& history,
                                               const v1::DiagnoseRequest& request) {
   RANKMEM_ASSIGN_OR_RETURN(v1::Thresholds thresholds, CompleteThresholds(request.thresholds()));
-  RANKMEM_ASSIGN_OR_RETURN(query::Selection selection, query::Select(db, query::WantedBy(request)));
-  RANKMEM_ASSIGN_OR_RETURN(SiteTable sites, store::ReadSites(db, selection.attempt.run));
+  RANKMEM_ASSIGN_OR_RETURN(query::Selection selection,
+                           query::Select(history, query::WantedBy(request)));
+  RANKMEM_ASSIGN_OR_RETURN(SiteTable sites, history.ReadSites(selection.attempt.run));
   v1::DiagnoseResponse response;
   notices::Attach(selection.notices, response);
-  Evidence evidence(db, std::move(selection), std::move(sites), std::move(thresholds));
+  Evidence evidence(history, std::move(selection), std::move(sites), std::move(thresholds));
 
   Findings found;
   for (const auto check : kProblemChecks) check(evidence, found);

@@ -5,7 +5,7 @@
 #include <array>
 #include <string_view>
 
-#include "aggregator/store/database.h"
+#include "aggregator/history/history.h"
 #include "rankmem/v1/query.pb.h"
 
 namespace rankmem::diagnose {
@@ -19,7 +19,7 @@ inline constexpr auto kSavingKinds = std::to_array<std::string_view>(
 
 // The answer of QueryService.Diagnose. docs/diagnose.md has the rules. Its cost does not grow with
 // the number of steps.
-absl::StatusOr<v1::DiagnoseResponse> Diagnose(store::Database& db,
+absl::StatusOr<v1::DiagnoseResponse> Diagnose(history::Reader& history,
                                               const v1::DiagnoseRequest& request);
 
 }  // namespace rankmem::diagnose

@@ -5,8 +5,8 @@
 #include <map>
 #include <set>
 
-#include "aggregator/merge/outliers.h"
-#include "aggregator/store/retention.h"
+#include "aggregator/history/history.h"
+#include "aggregator/query/outliers.h"
 
 namespace rankmem::diagnose {
 namespace {
@@ -60,14 +60,14 @@ std::span<const Point> Track::recent() const {
   return steady().last(std::min<size_t>(steady().size(), kStepsInHalfASample));
 }
 
-Evidence::Evidence(store::Database& db, query::Selection selection, SiteTable sites,
+Evidence::Evidence(history::Reader& history, query::Selection selection, SiteTable sites,
                    v1::Thresholds thresholds)
-    : db_(db),
+    : history_(history),
       selection_(std::move(selection)),
       sites_(std::move(sites)),
       thresholds_(std::move(thresholds)) {
   traits_.Update();
-  for (const store::RankRow& rank : ranks()) steps_ = std::max(steps_, rank.steps);
+  for (const history::RankRecord& rank : ranks()) steps_ = std::max(steps_, rank.steps);
   ReadSample();
   for (const Track& track : tracks_) {
     if (main_tracks_.empty() || main_tracks_.back()->rank != track.rank)
@@ -79,7 +79,7 @@ Evidence::Evidence(store::Database& db, query::Selection selection, SiteTable si
 void Evidence::ReadSample() {
   std::map<std::pair<uint32_t, Device>, Track> tracks;
   for (const uint64_t step : SampleOfSteps(steps_)) {
-    for (store::StepRow& row : Steps({.first_step = step, .last_step = step})) {
+    for (history::StepRecord& row : Steps({.first_step = step, .last_step = step})) {
       Track& track = tracks.try_emplace({row.key.rank, row.device}, Track{row.key.rank, row.device})
                          .first->second;
       const v1::Step& summary = row.summary;
@@ -102,18 +102,18 @@ std::vector<Item> Evidence::Take(absl::StatusOr<std::vector<Item>> items) {
   return {};
 }
 
-std::vector<store::StepRow> Evidence::Steps(store::StepFilter filter) {
+std::vector<history::StepRecord> Evidence::Steps(history::StepFilter filter) {
   filter.attempt = attempt().id;
-  return Take(store::ReadSteps(db_, filter));
+  return Take(history_.ReadSteps(filter));
 }
 
-std::vector<store::StepRow> Evidence::HighestSteps(store::StepFilter filter, int64_t count) {
+std::vector<history::StepRecord> Evidence::HighestSteps(history::StepFilter filter, int64_t count) {
   filter.attempt = attempt().id;
-  return Take(store::ReadHighestSteps(db_, filter, count));
+  return Take(history_.ReadHighestSteps(filter, count));
 }
 
 std::vector<uint64_t> Evidence::TracedSteps() {
-  return Take(store::LatestTracedSteps(db_, attempt().id, kStepsInHalfASample));
+  return Take(history_.LatestTracedSteps(attempt().id, kStepsInHalfASample));
 }
 
 std::optional<uint64_t> Evidence::LastTracedStep(uint32_t rank) {
@@ -125,17 +125,17 @@ std::optional<uint64_t> Evidence::LastTracedStep(uint32_t rank) {
   return std::nullopt;
 }
 
-std::vector<Segment> Evidence::Segments(uint32_t rank, uint64_t step) {
-  return Take(store::ReadSegments(db_, {attempt().id, step, rank}, sites_.size()));
+std::vector<Chunk> Evidence::Chunks(uint32_t rank, uint64_t step) {
+  return Take(history_.ReadChunks({attempt().id, step, rank}, sites_.size()));
 }
 
-std::optional<Segment> Evidence::LastSegment(uint32_t rank, uint64_t step) {
-  std::vector<Segment> segments = Segments(rank, step);
-  return segments.empty() ? std::nullopt : std::optional(std::move(segments.back()));
+std::optional<Chunk> Evidence::LastChunk(uint32_t rank, uint64_t step) {
+  std::vector<Chunk> chunks = Chunks(rank, step);
+  return chunks.empty() ? std::nullopt : std::optional(std::move(chunks.back()));
 }
 
 std::vector<PeakPart> Evidence::PeakParts(uint32_t rank, Device device, uint64_t step) {
-  return Take(store::ReadPeak(db_, {attempt().id, step, rank}, device, sites_.size()));
+  return Take(history_.ReadPeak({attempt().id, step, rank}, device, sites_.size()));
 }
 
 uint64_t Significant(double ratio, uint64_t bytes) {

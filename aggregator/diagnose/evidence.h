@@ -5,8 +5,8 @@
 #include <span>
 #include <vector>
 
-#include "aggregator/categorize/site_traits.h"
 #include "aggregator/query/selection.h"
+#include "aggregator/rules/site_traits.h"
 #include "rankmem/v1/findings.pb.h"
 
 namespace rankmem::diagnose {
@@ -49,15 +49,15 @@ struct Track {
 // handling. So does one whose detail has been thinned out, without an error.
 class Evidence {
  public:
-  Evidence(store::Database& db, query::Selection selection, SiteTable sites,
+  Evidence(history::Reader& history, query::Selection selection, SiteTable sites,
            v1::Thresholds thresholds);
   Evidence(const Evidence&) = delete;
   Evidence& operator=(const Evidence&) = delete;
 
   const absl::Status& status() const { return status_; }
   const v1::Thresholds& thresholds() const { return thresholds_; }
-  const store::Attempt& attempt() const { return selection_.attempt; }
-  const std::vector<store::RankRow>& ranks() const { return selection_.ranks; }
+  const Attempt& attempt() const { return selection_.attempt; }
+  const std::vector<history::RankRecord>& ranks() const { return selection_.ranks; }
   const SiteTable& sites() const { return sites_; }
   const SiteTraitsTable& traits() const { return traits_; }
   uint64_t steps() const { return steps_; }
@@ -69,15 +69,15 @@ class Evidence {
   // Precondition: the rank has a track.
   const Track& MainTrackOf(uint32_t rank) const;
 
-  std::vector<store::StepRow> Steps(store::StepFilter filter);
-  std::vector<store::StepRow> HighestSteps(store::StepFilter filter, int64_t count);
+  std::vector<history::StepRecord> Steps(history::StepFilter filter);
+  std::vector<history::StepRecord> HighestSteps(history::StepFilter filter, int64_t count);
   // The latest steps that any rank has traced, newest first.
   std::vector<uint64_t> TracedSteps();
   // Of its finished steps.
   std::optional<uint64_t> LastTracedStep(uint32_t rank);
-  std::vector<Segment> Segments(uint32_t rank, uint64_t step);
+  std::vector<Chunk> Chunks(uint32_t rank, uint64_t step);
   // The last one, which is the whole of any ordinary step.
-  std::optional<Segment> LastSegment(uint32_t rank, uint64_t step);
+  std::optional<Chunk> LastChunk(uint32_t rank, uint64_t step);
   std::vector<PeakPart> PeakParts(uint32_t rank, Device device, uint64_t step);
 
  private:
@@ -85,7 +85,7 @@ class Evidence {
   template <typename Item>
   std::vector<Item> Take(absl::StatusOr<std::vector<Item>> items);
 
-  store::Database& db_;
+  history::Reader& history_;
   query::Selection selection_;
   SiteTable sites_;
   SiteTraitsTable traits_{sites_};

@@ -6,6 +6,7 @@
 #include <map>
 #include <set>
 
+#include "aggregator/model/largest.h"
 #include "aggregator/model/usage_parts.h"
 #include "aggregator/model/words.h"
 #include "aggregator/query/attribution.h"
@@ -66,8 +67,7 @@ void SetSites(std::vector<v1::Site> sites, v1::Finding& finding) {
   }
   sites.clear();
   for (auto& [key, line] : by_line) sites.push_back(std::move(line));
-  std::ranges::stable_sort(sites, std::greater(), &v1::Site::bytes);
-  sites.resize(std::min(sites.size(), kMaxSites));
+  sites = Largest(std::move(sites), &v1::Site::bytes, kMaxSites);
   finding.mutable_sites()->Assign(sites.begin(), sites.end());
 }
 

@@ -49,10 +49,10 @@ struct History {
 std::vector<Remains> ReadRemains(Evidence& evidence, const Track& track) {
   std::vector<Remains> all;
   for (const Point& point : track.steady()) {
-    const std::optional<Segment> segment = evidence.LastSegment(track.rank, point.step);
-    if (!segment) continue;
-    const auto is_live = [&](uint32_t index) { return !segment->allocations[index].freed; };
-    all.push_back({point.step, PartsWhere(*segment, track.device, is_live)});
+    const std::optional<Chunk> chunk = evidence.LastChunk(track.rank, point.step);
+    if (!chunk) continue;
+    const auto is_live = [&](uint32_t index) { return !chunk->allocations[index].freed; };
+    all.push_back({point.step, PartsWhere(*chunk, track.device, is_live)});
   }
   return all;
 }

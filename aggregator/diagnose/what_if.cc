@@ -5,18 +5,18 @@
 
 namespace rankmem::diagnose {
 
-WhatIf::WhatIf(const Segment& segment, Device device)
-    : segment_(segment),
-      lives_(segment.allocations.size(), {0, segment.events.size() + 1}),
-      changes_(segment.events.size() + 2) {
-  for (size_t i = 0; i < segment.events.size(); ++i) {
-    const Event& event = segment.events[i];
+WhatIf::WhatIf(const Chunk& chunk, Device device)
+    : chunk_(chunk),
+      lives_(chunk.allocations.size(), {0, chunk.events.size() + 1}),
+      changes_(chunk.events.size() + 2) {
+  for (size_t i = 0; i < chunk.events.size(); ++i) {
+    const Event& event = chunk.events[i];
     if (event.adds()) lives_[event.subject].first = i + 1;
     if (event.frees()) lives_[event.subject].end = i + 1;
   }
   for (size_t index = 0; index < lives_.size(); ++index) {
-    if (segment.allocations[index].device == device)
-      Add(segment.allocations[index].bytes, lives_[index]);
+    if (chunk.allocations[index].device == device)
+      Add(chunk.allocations[index].bytes, lives_[index]);
   }
   recorded_peak_bytes_ = Peak().second;
 }
@@ -24,8 +24,8 @@ WhatIf::WhatIf(const Segment& segment, Device device)
 uint64_t WhatIf::HighestOf(const std::vector<uint32_t>& indices) const {
   std::map<size_t, uint64_t> changes;
   for (const uint32_t index : indices) {
-    changes[lives_[index].first] += segment_.allocations[index].bytes;
-    changes[lives_[index].end] -= segment_.allocations[index].bytes;
+    changes[lives_[index].first] += chunk_.allocations[index].bytes;
+    changes[lives_[index].end] -= chunk_.allocations[index].bytes;
   }
   uint64_t level = 0;
   uint64_t highest = 0;

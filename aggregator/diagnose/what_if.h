@@ -3,12 +3,12 @@
 #include <cstdint>
 #include <vector>
 
-#include "aggregator/model/segment.h"
+#include "aggregator/model/chunk.h"
 
 namespace rankmem::diagnose {
 
 // Replays one device's step with some of its allocations changed. A *moment* is the state after so
-// many of the segment's events, from 0 to their number.
+// many of the chunk's events, from 0 to their number.
 class WhatIf {
  public:
   // An allocation is live from the moment `first` to the one before `end`.
@@ -17,7 +17,7 @@ class WhatIf {
     size_t end = 0;
   };
 
-  WhatIf(const Segment& segment, Device device);
+  WhatIf(const Chunk& chunk, Device device);
 
   Life LifeOf(uint32_t index) const { return lives_[index]; }
   // The most that these allocations held at once.
@@ -26,7 +26,7 @@ class WhatIf {
 
   void Add(uint64_t bytes, Life life);
   void Remove(uint64_t bytes, Life life) { Add(-bytes, life); }
-  void Remove(uint32_t index) { Remove(segment_.allocations[index].bytes, lives_[index]); }
+  void Remove(uint32_t index) { Remove(chunk_.allocations[index].bytes, lives_[index]); }
 
   // The first, with the changes so far.
   size_t MomentOfPeak() const { return Peak().first; }
@@ -36,7 +36,7 @@ class WhatIf {
  private:
   std::pair<size_t, uint64_t> Peak() const;
 
-  const Segment& segment_;
+  const Chunk& chunk_;
   std::vector<Life> lives_;
   std::vector<uint64_t> changes_;  // of the level, by moment; they wrap around
   uint64_t recorded_peak_bytes_;

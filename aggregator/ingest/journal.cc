@@ -6,43 +6,51 @@
 
 namespace rankmem {
 
-bool Journal::wants_state() const {
+using Kind = JournalUpdate::Kind;
+
+absl::Status Journal::Record(const v1::Batch& batch, RankAnalyzer& analyzer) {
+  const JournalUpdate update = analyzer.JournalUpdateFor(batch);
+  if (!PrefersState(update.kind)) {
+    return update.entry ? Write(update.kind, update.entry->batch, update.entry->skipped)
+                        : Write(update.kind, batch, {});
+  }
+  RANKMEM_RETURN_IF_ERROR(SaveState(analyzer));
+  // An empty entry tells a recovery that the step in progress has yet to be stored.
+  v1::Batch empty;
+  empty.set_sequence(batch.sequence());
+  return Write(Kind::kAppend, empty, {});
+}
+
+absl::Status Journal::SaveState(RankAnalyzer& analyzer) {
+  RANKMEM_ASSIGN_OR_RETURN(state_bytes_, history_.WriteState(attempt_, hello_, analyzer.Save()));
+  bytes_ = permanent_bytes_ = permanent_sequence_ = 0;
+  return absl::OkStatus();
+}
+
+bool Journal::PrefersState(Kind kind) const {
+  // These bound both the share of saving in the work, and the time that resuming takes.
   constexpr size_t kJournalPerState = 16;
   constexpr size_t kMinBytes = size_t{1} << 20U;
-  return !has_state() || bytes_ > std::max(kMinBytes, kJournalPerState * state_bytes_);
+  if (state_bytes_ == 0) return true;
+  if (kind == Kind::kProvisional) return false;  // Saving would give up the chance of replacing it.
+  // A journal that has stopped growing stays for long, so it should be cheap to resume from.
+  if (kind == Kind::kReplace) return bytes_ > state_bytes_;
+  return bytes_ > std::max(kMinBytes, kJournalPerState * state_bytes_);
 }
 
-absl::Status Journal::Save(const RankState& state) {
-  RANKMEM_ASSIGN_OR_RETURN(state_bytes_, store::WriteState(db_, attempt_, hello_, state));
-  bytes_ = settled_bytes_ = settled_sequence_ = skipped_steps_ = 0;
-  return absl::OkStatus();
-}
-
-absl::Status Journal::Mark(uint64_t sequence) {
-  v1::Batch mark;
-  mark.set_sequence(sequence);
-  return Append(mark, /*held=*/false);
-}
-
-absl::Status Journal::Append(const v1::Batch& batch, bool held) {
+absl::Status Journal::Write(Kind kind, const v1::Batch& batch,
+                            const store::v1::SkippedSteps& skipped) {
+  if (kind == Kind::kReplace)
+    RANKMEM_RETURN_IF_ERROR(history_.TruncateJournal(hello_.stream_id(), permanent_sequence_));
   RANKMEM_ASSIGN_OR_RETURN(const size_t bytes,
-                           store::AppendToJournal(db_, hello_.stream_id(), batch));
-  bytes_ += bytes;
-  if (held) return absl::OkStatus();
-  settled_sequence_ = batch.sequence();
-  settled_bytes_ = bytes_;
-  skipped_steps_ = 0;
+                           history_.AppendToJournal(hello_.stream_id(), batch, skipped));
+  // An entry that replaces others costs next to nothing to resume from, whatever its size.
+  bytes_ = kind == Kind::kReplace ? permanent_bytes_ + 1 : bytes_ + bytes;
+  if (kind == Kind::kAppend) {
+    permanent_sequence_ = batch.sequence();
+    permanent_bytes_ = bytes_;
+  }
   return absl::OkStatus();
-}
-
-absl::Status Journal::Skip(const v1::Batch& batch, const v1::Readings& readings,
-                           store::v1::SkippedSteps step) {
-  store::JournalEntry entry{{}, std::move(step)};
-  entry.skipped.set_steps(++skipped_steps_);
-  entry.batch.set_sequence(batch.sequence());
-  *entry.batch.mutable_readings() = readings;
-  bytes_ = settled_bytes_ + 1;
-  return store::SkipInJournal(db_, hello_.stream_id(), settled_sequence_, entry);
 }
 
 }  // namespace rankmem

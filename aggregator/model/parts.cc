@@ -7,12 +7,12 @@
 
 namespace rankmem {
 
-std::vector<PeakPart> PartsWhere(const Segment& segment, Device device,
+std::vector<PeakPart> PartsWhere(const Chunk& chunk, Device device,
                                  absl::FunctionRef<bool(uint32_t index)> chosen) {
   std::vector<PeakPart> parts;
-  absl::flat_hash_map<std::pair<uint64_t, uint64_t>, size_t> rows(segment.allocations.size() / 2);
-  for (uint32_t index = 0; index < segment.allocations.size(); ++index) {
-    const Allocation& a = segment.allocations[index];
+  absl::flat_hash_map<std::pair<uint64_t, uint64_t>, size_t> rows(chunk.allocations.size() / 2);
+  for (uint32_t index = 0; index < chunk.allocations.size(); ++index) {
+    const Allocation& a = chunk.allocations[index];
     if (a.device != device || !chosen(index)) continue;
     const auto [row, is_new] =
         rows.try_emplace({uint64_t{a.site} << 32U | a.tensor,
@@ -25,14 +25,14 @@ std::vector<PeakPart> PartsWhere(const Segment& segment, Device device,
   return parts;
 }
 
-std::vector<PeakPart> PartsAfter(const Segment& segment, size_t events, Device device) {
-  std::vector<uint8_t> live(segment.allocations.size());
-  std::fill_n(live.begin(), segment.carried, 1);
+std::vector<PeakPart> PartsAfter(const Chunk& chunk, size_t events, Device device) {
+  std::vector<uint8_t> live(chunk.allocations.size());
+  std::fill_n(live.begin(), chunk.carried, 1);
   for (size_t i = 0; i < events; ++i) {
-    const Event& event = segment.events[i];
+    const Event& event = chunk.events[i];
     if (event.adds() || event.frees()) live[event.subject] = event.adds() ? 1 : 0;
   }
-  return PartsWhere(segment, device, [&](uint32_t index) { return live[index] != 0; });
+  return PartsWhere(chunk, device, [&](uint32_t index) { return live[index] != 0; });
 }
 
 }  // namespace rankmem

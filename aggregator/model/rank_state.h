@@ -1,4 +1,5 @@
-// All that the aggregator holds in memory for one rank, as plain data that the store can keep.
+// The state of one rank's analysis, as plain data. Analysis produces these values and the history
+// keeps them, so that an aggregator that restarts goes on with the same results.
 #pragma once
 
 #include <absl/container/flat_hash_map.h>
@@ -6,46 +7,55 @@
 #include <string>
 #include <vector>
 
-#include "aggregator/model/segment.h"
+#include "aggregator/model/chunk.h"
 #include "aggregator/model/step_summary.h"
+#include "rankmem/store/v1/store.pb.h"
 
 namespace rankmem {
 
-// The store holds these numbers.
-enum class Footing : uint8_t {
-  kNone,       // no checkpoint has come
-  kFollowing,  // every event since the last checkpoint has
-  kLost,       // some have not, so the open segment is all that is known until the next
+// Whether the aggregator knows a rank's live allocations. The history stores these numbers.
+enum class SyncState : uint8_t {
+  kNeverSynced,  // The rank has not yet sent a resync.
+  kInSync,       // Every event since the last resync has arrived.
+  kOutOfSync,  // Events were lost, so nothing after the open chunk is known until the next resync.
 };
 
-// A rank's texts, and its sites as the run numbers them.
+// The texts and sites that a rank has defined, indexed by the rank's own numbers for them.
 struct Definitions {
   std::vector<std::string> texts{""};
   std::vector<SiteId> sites{0};
 };
 
-struct ReplayState {
-  Footing footing = Footing::kNone;
-  Segment open;
+// The state of an AllocationTracker.
+struct TrackerState {
+  SyncState sync = SyncState::kNeverSynced;
+  Chunk open;
   uint64_t next_allocation = 0;
   uint16_t thread = 0;
   Definitions definitions;
 };
 
-// What traced steps have taught of a site.
-struct Lesson {
+// What traced steps have shown about the allocations of one site.
+struct LearnedSite {
   Category category = Category::kUnknown;
-  SiteId op = 0;
+  SiteId op = 0;  // the operator that makes them
 };
-using Lessons = absl::flat_hash_map<SiteId, Lesson>;
+using LearnedSites = absl::flat_hash_map<SiteId, LearnedSite>;
 
+// The state of a RankAnalyzer between two batches.
 struct RankState {
-  ReplayState replay;
-  Lessons lessons;
-  // The closed segments of the step in progress.
-  StepSummary step;
-  uint32_t segments = 0;
+  TrackerState tracker;
+  LearnedSites learned;
+  StepSummary step;       // the figures of the closed chunks of the step in progress
+  uint32_t chunks = 0;    // the number of those chunks
   std::string pattern{};  // see wire::Pattern
+};
+
+// An entry of a rank's journal, which lists what has happened since its RankState was saved.
+struct JournalEntry {
+  v1::Batch batch;
+  // Whole steps that end with the batch, and need no analysis. The batch then has no events.
+  store::v1::SkippedSteps skipped{};
 };
 
 }  // namespace rankmem

@@ -9,7 +9,7 @@ namespace {
 int Relevance(const Frame& frame) {
   if (frame.kind != v1::FRAME_KIND_PYTHON) return 0;
   if (frame.user_code) return 3;
-  return PathInTorch(frame.file).empty() ? 2 : 1;
+  return PathInPackage(frame.file, "torch").empty() ? 2 : 1;
 }
 
 }  // namespace
@@ -43,14 +43,14 @@ Location Locate(const SiteTable& sites, SiteId site) {
   return location;
 }
 
-std::string_view PathInTorch(std::string_view file) {
-  constexpr std::string_view kFolder = "/torch/";
-  if (file.starts_with(kFolder.substr(1)))
-    return file.substr(kFolder.size() - 1);  // in a Chrome trace
-  const size_t at = file.rfind(kFolder);
+std::string_view PathInPackage(std::string_view file, std::string_view package) {
+  const std::string folder = "/" + std::string(package) + "/";
+  // A Chrome trace has paths that begin at the package.
+  if (file.starts_with(std::string_view(folder).substr(1))) return file.substr(folder.size() - 1);
+  const size_t at = file.rfind(folder);
   if (at == std::string_view::npos) return {};
-  // An environment may be named torch as well.
-  const std::string_view path = file.substr(at + kFolder.size());
+  // A virtual environment may have the name of the package as well.
+  const std::string_view path = file.substr(at + folder.size());
   return path.starts_with("lib/python") ? std::string_view() : path;
 }
 

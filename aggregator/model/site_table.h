@@ -61,7 +61,8 @@ struct Location {
 
 Location Locate(const SiteTable& sites, SiteId site);
 
-// The part of `file` below torch's package folder, such as `optim/adam.py`; else empty.
-std::string_view PathInTorch(std::string_view file);
+// Returns the part of `file` below the folder of a Python package, such as `optim/adam.py` for
+// `torch`. It is empty for a file outside that package.
+std::string_view PathInPackage(std::string_view file, std::string_view package);
 
 }  // namespace rankmem

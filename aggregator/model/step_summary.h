@@ -25,7 +25,7 @@ struct PeakPart {
 struct DeviceSummary {
   v1::Step step;
   std::vector<PeakPart> parts;
-  size_t events_to_peak = 0;  // in a step of one segment
+  size_t events_to_peak = 0;  // in a step of one chunk
 };
 
 // One step of one rank. The CPU is always among its devices.

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "aggregator/merge/timeline.h"
+#include "aggregator/query/merged_timeline.h"
 #include "aggregator/query/selection.h"
 
 namespace rankmem::query {
@@ -10,7 +10,7 @@ namespace rankmem::query {
 // One step of some ranks, on one clock.
 struct AlignedStep {
   struct Rank {
-    store::StepKey key;
+    history::StepKey key;
     std::string host;
     int64_t clock_offset_ns = 0;
   };
@@ -22,7 +22,7 @@ struct AlignedStep {
 
 // Ranks that read the same clock get the same offset, so that their order is exact. Precondition:
 // the step exists on `rank`, or on some rank if there is none.
-absl::StatusOr<AlignedStep> AlignStep(store::Database& db, const Selection& selection,
+absl::StatusOr<AlignedStep> AlignStep(history::Reader& history, const Selection& selection,
                                       uint64_t step, std::optional<uint32_t> rank);
 
 }  // namespace rankmem::query

@@ -1,5 +1,7 @@
 #include "aggregator/query/attribution.h"
 
+#include "aggregator/model/largest.h"
+
 #include <algorithm>
 #include <map>
 #include <string>
@@ -25,11 +27,6 @@ Location LocatePart(const PeakPart& part, const SiteTable& sites) {
   return location;
 }
 
-template <typename Item>
-void SortBySize(std::vector<Item>& items) {
-  std::ranges::stable_sort(items, std::greater(), &Item::bytes);
-}
-
 std::vector<v1::Group> GroupBy(std::string_view Location::* name,
                                const std::vector<PeakPart>& parts, const SiteTable& sites) {
   std::map<std::string_view, Breakdown> by_name;
@@ -42,17 +39,14 @@ std::vector<v1::Group> GroupBy(std::string_view Location::* name,
     group.set_bytes(bytes.total());
     *group.mutable_categories() = bytes.ToProto();
   }
-  SortBySize(groups);
-  return groups;
+  return Largest(std::move(groups), &v1::Group::bytes);
 }
 
 }  // namespace
 
 std::vector<v1::Site> GroupBySite(const std::vector<PeakPart>& parts, const SiteTable& sites) {
-  std::vector<PeakPart> largest_first = parts;
-  SortBySize(largest_first);
   std::map<SiteKey, v1::Site> by_key;
-  for (const PeakPart& part : largest_first) {
+  for (const PeakPart& part : Largest(parts, &PeakPart::bytes)) {
     const Location location = LocatePart(part, sites);
     v1::Site described;
     described.set_module(std::string(location.module));
@@ -70,8 +64,7 @@ std::vector<v1::Site> GroupBySite(const std::vector<PeakPart>& parts, const Site
   std::vector<v1::Site> grouped;
   grouped.reserve(by_key.size());
   for (auto& [key, site] : by_key) grouped.push_back(std::move(site));
-  SortBySize(grouped);
-  return grouped;
+  return Largest(std::move(grouped), &v1::Site::bytes);
 }
 
 std::vector<v1::Group> GroupByModule(const std::vector<PeakPart>& parts, const SiteTable& sites) {
@@ -94,8 +87,7 @@ std::vector<v1::Site> ExcessBySite(std::vector<v1::Site> sites,
                          std::min(site.allocations(), found->second->allocations()));
   }
   std::erase_if(sites, [](const v1::Site& site) { return site.bytes() == 0; });
-  SortBySize(sites);
-  return sites;
+  return Largest(std::move(sites), &v1::Site::bytes);
 }
 
 }  // namespace rankmem::query

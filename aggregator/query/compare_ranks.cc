@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "aggregator/merge/outliers.h"
 #include "aggregator/model/status_macros.h"
 #include "aggregator/query/attribution.h"
+#include "aggregator/query/outliers.h"
 #include "aggregator/query/queries.h"
 #include "aggregator/query/selection.h"
 
@@ -26,19 +26,21 @@ v1::Outlier DescribeOutlier(const v1::Step& rank, const v1::Step& reference) {
   return outlier;
 }
 
-absl::Status AddOutliers(store::Database& db, int64_t run, const std::vector<store::StepRow>& rows,
-                         const Standing& standing, v1::CompareRanksResponse& response) {
-  if (standing.outliers.empty()) return absl::OkStatus();
-  RANKMEM_ASSIGN_OR_RETURN(const SiteTable sites, store::ReadSites(db, run));
-  const auto sites_of = [&](const store::StepRow& row) -> absl::StatusOr<std::vector<v1::Site>> {
-    RANKMEM_ASSIGN_OR_RETURN(const auto parts, PartsOf(db, row, sites));
+absl::Status AddOutliers(history::Reader& history, int64_t run,
+                         const std::vector<history::StepRecord>& rows, const Outliers& outliers,
+                         v1::CompareRanksResponse& response) {
+  if (outliers.indices.empty()) return absl::OkStatus();
+  RANKMEM_ASSIGN_OR_RETURN(const SiteTable sites, history.ReadSites(run));
+  const auto sites_of =
+      [&](const history::StepRecord& row) -> absl::StatusOr<std::vector<v1::Site>> {
+    RANKMEM_ASSIGN_OR_RETURN(const auto parts, PartsOf(history, row, sites));
     return GroupBySite(parts, sites);
   };
-  const store::StepRow& reference = rows[standing.median];
+  const history::StepRecord& reference = rows[outliers.median];
   const auto usual = sites_of(reference);
 
-  for (size_t i = 0; i < standing.outliers.size(); ++i) {
-    const store::StepRow& row = rows[standing.outliers[i]];
+  for (size_t i = 0; i < outliers.indices.size(); ++i) {
+    const history::StepRecord& row = rows[outliers.indices[i]];
     v1::Outlier& outlier = *response.add_outliers() =
         DescribeOutlier(row.summary, reference.summary);
     if (i >= kMaxExplainedOutliers) continue;
@@ -60,7 +62,7 @@ void NoteAbsences(const Selection& selection, v1::CompareRanksResponse& response
   for (uint32_t rank = 0; rank < present.size(); ++rank) {
     if (!present[rank]) response.add_missing_ranks(rank);
   }
-  for (const store::RankRow& row : selection.ranks) {
+  for (const history::RankRecord& row : selection.ranks) {
     const v1::Rank& rank = row.description;
     if (rank.has_failed_allocation() || rank.ending() >= v1::ENDING_VANISHED ||
         rank.lost_events() > 0 || rank.late_start()) {
@@ -71,7 +73,7 @@ void NoteAbsences(const Selection& selection, v1::CompareRanksResponse& response
 
 }  // namespace
 
-absl::StatusOr<v1::CompareRanksResponse> CompareRanks(store::Database& db,
+absl::StatusOr<v1::CompareRanksResponse> CompareRanks(history::Reader& history,
                                                       const v1::CompareRanksRequest& request) {
   const double ratio =
       request.has_min_excess_ratio() ? request.min_excess_ratio() : kDefaultMinExcessRatio;
@@ -79,9 +81,10 @@ absl::StatusOr<v1::CompareRanksResponse> CompareRanks(store::Database& db,
     return absl::InvalidArgumentError("min_excess_ratio must be a number from 0 on");
   }
   const Wanted wanted = WantedBy(request);
-  RANKMEM_ASSIGN_OR_RETURN(Selection selection, Select(db, wanted));
-  RANKMEM_ASSIGN_OR_RETURN(const store::StepRow highest, SelectPeak(db, selection, wanted));
-  RANKMEM_ASSIGN_OR_RETURN(const auto rows, SelectRanks(db, selection, highest.key.step));
+  RANKMEM_ASSIGN_OR_RETURN(Selection selection, Select(history, wanted));
+  RANKMEM_ASSIGN_OR_RETURN(const history::StepRecord highest,
+                           SelectPeak(history, selection, wanted));
+  RANKMEM_ASSIGN_OR_RETURN(const auto rows, SelectRanks(history, selection, highest.key.step));
 
   v1::CompareRanksResponse response;
   response.set_run(request.run());
@@ -89,18 +92,18 @@ absl::StatusOr<v1::CompareRanksResponse> CompareRanks(store::Database& db,
   response.set_attempt(selection.attempt.number);
   response.set_step(highest.key.step);
   std::vector<uint64_t> peaks;
-  for (const store::StepRow& row : rows) {
+  for (const history::StepRecord& row : rows) {
     *response.add_ranks() = row.summary;
     peaks.push_back(row.summary.peak_bytes());
   }
-  const Standing standing = FindOutliers(peaks, ratio);
+  const Outliers outliers = FindOutliers(peaks, ratio);
   const auto [least, most] = std::ranges::minmax(peaks);
   v1::Spread& spread = *response.mutable_spread();
   spread.set_min_bytes(least);
-  spread.set_median_bytes(peaks[standing.median]);
+  spread.set_median_bytes(peaks[outliers.median]);
   spread.set_max_bytes(most);
   spread.set_spread_bytes(most - least);
-  RANKMEM_RETURN_IF_ERROR(AddOutliers(db, selection.attempt.run, rows, standing, response));
+  RANKMEM_RETURN_IF_ERROR(AddOutliers(history, selection.attempt.run, rows, outliers, response));
   NoteAbsences(selection, response);
   return response;
 }

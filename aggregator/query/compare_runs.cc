@@ -4,6 +4,7 @@
 #include <ranges>
 #include <set>
 
+#include "aggregator/model/largest.h"
 #include "aggregator/model/status_macros.h"
 #include "aggregator/query/attribution.h"
 #include "aggregator/query/paging.h"
@@ -20,12 +21,12 @@ struct Peak {
   v1::Notices notices;
 };
 
-absl::StatusOr<Peak> FindPeak(store::Database& db, const Wanted& wanted) {
-  RANKMEM_ASSIGN_OR_RETURN(Selection selection, Select(db, wanted));
-  RANKMEM_ASSIGN_OR_RETURN(const store::StepRow row, SelectPeak(db, selection, wanted));
-  RANKMEM_ASSIGN_OR_RETURN(const SiteTable sites, store::ReadSites(db, selection.attempt.run));
-  RANKMEM_ASSIGN_OR_RETURN(const auto parts, PartsOf(db, row, sites));
-  const auto has_failed = [](const store::RankRow& rank) {
+absl::StatusOr<Peak> FindPeak(history::Reader& history, const Wanted& wanted) {
+  RANKMEM_ASSIGN_OR_RETURN(Selection selection, Select(history, wanted));
+  RANKMEM_ASSIGN_OR_RETURN(const history::StepRecord row, SelectPeak(history, selection, wanted));
+  RANKMEM_ASSIGN_OR_RETURN(const SiteTable sites, history.ReadSites(selection.attempt.run));
+  RANKMEM_ASSIGN_OR_RETURN(const auto parts, PartsOf(history, row, sites));
+  const auto has_failed = [](const history::RankRecord& rank) {
     return rank.description.has_failed_allocation();
   };
   return Peak{row.summary, GroupBySite(parts, sites),
@@ -83,9 +84,8 @@ std::vector<v1::Difference> Differences(const Peak& before, const Peak& after,
     difference.set_other_bytes(bytes.second);
     difference.set_change_bytes(static_cast<int64_t>(bytes.second - bytes.first));
   }
-  std::ranges::stable_sort(differences, std::greater(),
-                           [](const v1::Difference& d) { return std::abs(d.change_bytes()); });
-  return differences;
+  return Largest(std::move(differences),
+                 [](const v1::Difference& d) { return std::abs(d.change_bytes()); });
 }
 
 Key ByCategory(const v1::Site& site) { return {site.category(), 0}; }
@@ -94,14 +94,14 @@ Key ByLine(const v1::Site& site) { return {site.file(), site.line()}; }
 
 }  // namespace
 
-absl::StatusOr<v1::CompareRunsResponse> CompareRuns(store::Database& db,
+absl::StatusOr<v1::CompareRunsResponse> CompareRuns(history::Reader& history,
                                                     const v1::CompareRunsRequest& request) {
   Wanted wanted = WantedBy(request);
-  RANKMEM_ASSIGN_OR_RETURN(Peak before, FindPeak(db, wanted));
+  RANKMEM_ASSIGN_OR_RETURN(Peak before, FindPeak(history, wanted));
   wanted.run = request.other_run();
   wanted.attempt.reset();
   if (request.has_other_attempt()) wanted.attempt = request.other_attempt();
-  RANKMEM_ASSIGN_OR_RETURN(const Peak after, FindPeak(db, wanted));
+  RANKMEM_ASSIGN_OR_RETURN(const Peak after, FindPeak(history, wanted));
   FollowMovedFiles(before, after);
 
   v1::CompareRunsResponse response;

@@ -9,9 +9,9 @@
 
 namespace rankmem::query {
 
-void EventTree::Add(const Segment& segment, int64_t clock_offset_ns) {
+void EventTree::Add(const Chunk& chunk, int64_t clock_offset_ns) {
   absl::flat_hash_map<uint32_t, std::pair<Thread*, size_t>> nodes_by_allocation;
-  for (const Event& event : segment.events) {
+  for (const Event& event : chunk.events) {
     const int64_t time_ns = event.time_ns + clock_offset_ns;
     if (event.kind == v1::EVENT_KIND_BEGIN_OPERATOR) {
       Thread& thread = ThreadOf(event.thread, time_ns);
@@ -23,7 +23,7 @@ void EventTree::Add(const Segment& segment, int64_t clock_offset_ns) {
       thread.open.resize(std::max<size_t>(thread.operators.back(), 1));
       thread.operators.pop_back();
     } else if (event.kind == v1::EVENT_KIND_ALLOCATE) {
-      const Allocation& allocation = segment.allocations[event.subject];
+      const Allocation& allocation = chunk.allocations[event.subject];
       if (!devices_.contains(allocation.device)) continue;
       Thread& thread = ThreadOf(event.thread, time_ns);
       AddAllocation(thread, allocation, time_ns);
@@ -56,7 +56,7 @@ std::vector<SiteId> EventTree::PathOf(SiteId site, SiteId running_operator) cons
     while (running_operator > site) running_operator = sites_[running_operator].parent;
     if (running_operator == site) break;
     const Frame& frame = sites_[site];
-    if (torch_frames_ || PathInTorch(frame.file).empty()) path.push_back(site);
+    if (torch_frames_ || PathInPackage(frame.file, "torch").empty()) path.push_back(site);
     if (frame.kind == v1::FRAME_KIND_BACKWARD) break;  // the frames above are the forward pass's
   }
   std::ranges::reverse(path);

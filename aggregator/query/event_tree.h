@@ -3,7 +3,7 @@
 #include <map>
 #include <vector>
 
-#include "aggregator/model/segment.h"
+#include "aggregator/model/chunk.h"
 #include "rankmem/v1/query.pb.h"
 
 namespace rankmem::query {
@@ -18,7 +18,7 @@ class EventTree {
   EventTree(const SiteTable& sites, DeviceRange devices, bool torch_frames)
       : sites_(sites), devices_(devices), torch_frames_(torch_frames) {}
 
-  void Add(const Segment& segment, int64_t clock_offset_ns);
+  void Add(const Chunk& chunk, int64_t clock_offset_ns);
 
   // Each node before its children.
   std::vector<v1::TreeNode> Take();

@@ -6,19 +6,19 @@
 
 namespace rankmem::query {
 
-absl::StatusOr<v1::ExplainPeakResponse> ExplainPeak(store::Database& db,
+absl::StatusOr<v1::ExplainPeakResponse> ExplainPeak(history::Reader& history,
                                                     const v1::ExplainPeakRequest& request) {
   const Wanted wanted = WantedBy(request);
-  RANKMEM_ASSIGN_OR_RETURN(Selection selection, Select(db, wanted));
-  RANKMEM_ASSIGN_OR_RETURN(const store::StepRow row, SelectPeak(db, selection, wanted));
+  RANKMEM_ASSIGN_OR_RETURN(Selection selection, Select(history, wanted));
+  RANKMEM_ASSIGN_OR_RETURN(const history::StepRecord row, SelectPeak(history, selection, wanted));
   v1::ExplainPeakResponse response;
   response.set_run(request.run());
   notices::Attach(selection.notices, response);
   *response.mutable_step() = row.summary;
   if (request.by() == v1::GROUPING_CATEGORY) return response;
 
-  RANKMEM_ASSIGN_OR_RETURN(const SiteTable sites, store::ReadSites(db, selection.attempt.run));
-  RANKMEM_ASSIGN_OR_RETURN(const auto parts, PartsOf(db, row, sites));
+  RANKMEM_ASSIGN_OR_RETURN(const SiteTable sites, history.ReadSites(selection.attempt.run));
+  RANKMEM_ASSIGN_OR_RETURN(const auto parts, PartsOf(history, row, sites));
   const auto copy_page = [&](auto all, auto* page) {
     return CopyPage(std::move(all), PageSize(request.page_size()), request.page_token(), *page,
                     response);

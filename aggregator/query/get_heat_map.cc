@@ -16,19 +16,19 @@ constexpr uint64_t kMaxCells = 40'000;  // which keeps the response below gRPC's
 
 uint64_t DivideUp(uint64_t count, uint64_t by) { return count / by + (count % by > 0 ? 1 : 0); }
 
-bool Outranks(const store::PeakRow& a, const store::PeakRow& b) {
+bool Outranks(const history::PeakRecord& a, const history::PeakRecord& b) {
   return std::tie(b.bytes, a.step, a.rank, a.device) < std::tie(a.bytes, b.step, b.rank, b.device);
 }
 
-absl::Status AddCell(store::Database& db, int64_t attempt, const store::PeakRow& peak,
+absl::Status AddCell(history::Reader& history, int64_t attempt, const history::PeakRecord& peak,
                      v1::GetHeatMapResponse& response) {
   RANKMEM_ASSIGN_OR_RETURN(const auto rows,
-                           store::ReadSteps(db, {.attempt = attempt,
-                                                 .first_step = peak.step,
-                                                 .last_step = peak.step,
-                                                 .rank = peak.rank,
-                                                 .devices = {peak.device, peak.device}}));
-  for (const store::StepRow& row : rows) {
+                           history.ReadSteps({.attempt = attempt,
+                                              .first_step = peak.step,
+                                              .last_step = peak.step,
+                                              .rank = peak.rank,
+                                              .devices = {peak.device, peak.device}}));
+  for (const history::StepRecord& row : rows) {
     v1::HeatMapCell& cell = *response.add_cells();
     cell.set_rank(peak.rank);
     cell.set_step(peak.step);
@@ -42,15 +42,15 @@ absl::Status AddCell(store::Database& db, int64_t attempt, const store::PeakRow&
 
 }  // namespace
 
-absl::StatusOr<v1::GetHeatMapResponse> GetHeatMap(store::Database& db,
+absl::StatusOr<v1::GetHeatMapResponse> GetHeatMap(history::Reader& history,
                                                   const v1::GetHeatMapRequest& request) {
-  RANKMEM_ASSIGN_OR_RETURN(const Selection selection, Select(db, WantedBy(request)));
-  const store::StepFilter filter{
+  RANKMEM_ASSIGN_OR_RETURN(const Selection selection, Select(history, WantedBy(request)));
+  const history::StepFilter filter{
       .attempt = selection.attempt.id,
       .first_step = request.first_step(),
-      .last_step = request.has_last_step() ? request.last_step() : store::kLastStep,
+      .last_step = request.has_last_step() ? request.last_step() : history::kLastStep,
       .devices = selection.devices};
-  RANKMEM_ASSIGN_OR_RETURN(const auto range, store::FindStepRange(db, filter));
+  RANKMEM_ASSIGN_OR_RETURN(const auto range, history.FindStepRange(filter));
   const auto [first, last] = range.value_or(std::pair(filter.first_step, filter.first_step));
   const uint64_t ranks = selection.attempt.world_size;
   const uint64_t steps = last - first + 1;
@@ -75,14 +75,14 @@ absl::StatusOr<v1::GetHeatMapResponse> GetHeatMap(store::Database& db,
   response.set_last_step(last);
   response.set_ranks_per_row(ranks_per_row);
   response.set_steps_per_column(steps_per_column);
-  std::vector<std::optional<store::PeakRow>> grid(rows * columns);
-  RANKMEM_RETURN_IF_ERROR(store::VisitPeaks(db, filter, [&](const store::PeakRow& peak) {
+  std::vector<std::optional<history::PeakRecord>> grid(rows * columns);
+  RANKMEM_RETURN_IF_ERROR(history.VisitPeaks(filter, [&](const history::PeakRecord& peak) {
     auto& cell = grid.at((peak.step - response.first_step()) / steps_per_column * rows +
                          peak.rank / ranks_per_row);
     if (!cell || Outranks(peak, *cell)) cell = peak;
   }));
   for (const auto& cell : grid) {
-    if (cell) RANKMEM_RETURN_IF_ERROR(AddCell(db, selection.attempt.id, *cell, response));
+    if (cell) RANKMEM_RETURN_IF_ERROR(AddCell(history, selection.attempt.id, *cell, response));
   }
   return response;
 }

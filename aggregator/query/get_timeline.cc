@@ -4,7 +4,7 @@
 #include <iterator>
 #include <utility>
 
-#include "aggregator/categorize/phases.h"
+#include "aggregator/analysis/phases.h"
 #include "aggregator/model/status_macros.h"
 #include "aggregator/query/aligned_step.h"
 #include "aggregator/query/queries.h"
@@ -18,56 +18,56 @@ constexpr size_t kMaxMergedEvents = 50'000'000;
 constexpr uint64_t kMaxNeighbours = 16;
 
 struct Cover {
-  std::vector<Segment> segments;
+  std::vector<Chunk> chunks;
   bool whole = true;
 };
 
 // A rank's step, and as many of the steps around it as reach into the window: while one rank ends a
 // step, another is already in the next.
-absl::StatusOr<Cover> CoverWindow(store::Database& db, const AlignedStep::Rank& rank,
+absl::StatusOr<Cover> CoverWindow(history::Reader& history, const AlignedStep::Rank& rank,
                                   Window window) {
   const auto read = [&](uint64_t step) {
-    return store::ReadSegments(db, {rank.key.attempt, step, rank.key.rank}, UINT32_MAX);
+    return history.ReadChunks({rank.key.attempt, step, rank.key.rank}, UINT32_MAX);
   };
   const uint64_t step = rank.key.step;
   Cover cover;
-  std::vector<Segment>& segments = cover.segments;
-  RANKMEM_ASSIGN_OR_RETURN(segments, read(step));
-  cover.whole = !segments.empty();
+  std::vector<Chunk>& chunks = cover.chunks;
+  RANKMEM_ASSIGN_OR_RETURN(chunks, read(step));
+  cover.whole = !chunks.empty();
   if (!cover.whole) return cover;
 
   for (uint64_t n = 1;
-       n <= step && segments.front().start_ns + rank.clock_offset_ns > window.start_ns; ++n) {
-    RANKMEM_ASSIGN_OR_RETURN(std::vector<Segment> before, read(step - n));
+       n <= step && chunks.front().start_ns + rank.clock_offset_ns > window.start_ns; ++n) {
+    RANKMEM_ASSIGN_OR_RETURN(std::vector<Chunk> before, read(step - n));
     cover.whole &= n <= kMaxNeighbours && !before.empty();
     if (!cover.whole) break;
-    segments.insert(segments.begin(), std::move_iterator(before.begin()),
-                    std::move_iterator(before.end()));
+    chunks.insert(chunks.begin(), std::move_iterator(before.begin()),
+                  std::move_iterator(before.end()));
   }
-  for (uint64_t n = 1; segments.back().end_ns + rank.clock_offset_ns < window.end_ns; ++n) {
-    RANKMEM_ASSIGN_OR_RETURN(std::vector<Segment> after, read(step + n));
+  for (uint64_t n = 1; chunks.back().end_ns + rank.clock_offset_ns < window.end_ns; ++n) {
+    RANKMEM_ASSIGN_OR_RETURN(std::vector<Chunk> after, read(step + n));
     if (after.empty()) break;
     cover.whole &= n <= kMaxNeighbours;
     if (!cover.whole) break;
-    std::ranges::move(after, std::back_inserter(segments));
+    std::ranges::move(after, std::back_inserter(chunks));
   }
   return cover;
 }
 
 // When each phase of the rank's step begins.
-absl::StatusOr<std::vector<std::pair<Phase, int64_t>>> PhaseStarts(store::Database& db,
+absl::StatusOr<std::vector<std::pair<Phase, int64_t>>> PhaseStarts(history::Reader& history,
                                                                    const Selection& selection,
                                                                    const AlignedStep::Rank& rank) {
-  RANKMEM_ASSIGN_OR_RETURN(const SiteTable sites, store::ReadSites(db, selection.attempt.run));
-  RANKMEM_ASSIGN_OR_RETURN(const auto segments, store::ReadSegments(db, rank.key, sites.size()));
+  RANKMEM_ASSIGN_OR_RETURN(const SiteTable sites, history.ReadSites(selection.attempt.run));
+  RANKMEM_ASSIGN_OR_RETURN(const auto chunks, history.ReadChunks(rank.key, sites.size()));
   SiteTraitsTable traits(sites);
   traits.Update();
   PhaseFollower phases;
   std::vector<std::pair<Phase, int64_t>> starts;
-  for (const Segment& segment : segments) {
-    for (const Event& event : segment.events) {
+  for (const Chunk& chunk : chunks) {
+    for (const Event& event : chunk.events) {
       if (!event.adds()) continue;
-      const Allocation& allocation = segment.allocations[event.subject];
+      const Allocation& allocation = chunk.allocations[event.subject];
       if (!selection.devices.contains(allocation.device)) continue;
       const Phase phase = phases.Next(allocation, traits[allocation.site]);
       if (starts.empty() || starts.back().first != phase)
@@ -93,13 +93,14 @@ void AddPhases(const std::vector<std::pair<Phase, int64_t>>& starts, uint32_t ma
 
 }  // namespace
 
-absl::StatusOr<v1::GetTimelineResponse> GetTimeline(store::Database& db,
+absl::StatusOr<v1::GetTimelineResponse> GetTimeline(history::Reader& history,
                                                     const v1::GetTimelineRequest& request) {
   const Wanted wanted = WantedBy(request);
-  RANKMEM_ASSIGN_OR_RETURN(Selection selection, Select(db, wanted));
-  RANKMEM_ASSIGN_OR_RETURN(const store::StepRow highest, SelectPeak(db, selection, wanted));
+  RANKMEM_ASSIGN_OR_RETURN(Selection selection, Select(history, wanted));
+  RANKMEM_ASSIGN_OR_RETURN(const history::StepRecord highest,
+                           SelectPeak(history, selection, wanted));
   RANKMEM_ASSIGN_OR_RETURN(const AlignedStep step,
-                           AlignStep(db, selection, highest.key.step, wanted.rank));
+                           AlignStep(history, selection, highest.key.step, wanted.rank));
 
   v1::GetTimelineResponse response;
   response.set_run(request.run());
@@ -110,22 +111,23 @@ absl::StatusOr<v1::GetTimelineResponse> GetTimeline(store::Database& db,
   size_t events = 0;
   MergedTimeline timeline(step.window, selection.devices);
   for (const AlignedStep::Rank& rank : step.ranks) {
-    RANKMEM_ASSIGN_OR_RETURN(const Cover cover, CoverWindow(db, rank, step.window));
-    if (cover.segments.empty() && rank.key.rank == highest.key.rank) return DetailIsGone(highest);
-    for (const Segment& segment : cover.segments) events += segment.events.size();
+    RANKMEM_ASSIGN_OR_RETURN(const Cover cover, CoverWindow(history, rank, step.window));
+    if (cover.chunks.empty() && rank.key.rank == highest.key.rank) return DetailIsGone(highest);
+    for (const Chunk& chunk : cover.chunks) events += chunk.events.size();
     if (events > kMaxMergedEvents) {
       return absl::ResourceExhaustedError(
           fmt::format("the step has more than {} events on all ranks together; name one rank",
                       kMaxMergedEvents));
     }
-    timeline.AddRank(rank.key.rank, rank.host, cover.segments, rank.clock_offset_ns);
+    timeline.AddRank(rank.key.rank, rank.host, cover.chunks, rank.clock_offset_ns);
     if (!cover.whole) response.set_complete(false);
   }
   const uint32_t points =
       request.max_points() == 0 ? kDefaultPoints : std::min(request.max_points(), kMaxPoints);
   timeline.Write(points, response);
   if (wanted.rank && !highest.summary.has_provenance()) {
-    RANKMEM_ASSIGN_OR_RETURN(const auto starts, PhaseStarts(db, selection, step.ranks.front()));
+    RANKMEM_ASSIGN_OR_RETURN(const auto starts,
+                             PhaseStarts(history, selection, step.ranks.front()));
     AddPhases(starts, points, response);
   }
   return response;

@@ -8,18 +8,18 @@ namespace rankmem::query {
 
 constexpr uint32_t kMaxNodesPerPage = 5000;
 
-absl::StatusOr<v1::GetTreeResponse> GetTree(store::Database& db,
+absl::StatusOr<v1::GetTreeResponse> GetTree(history::Reader& history,
                                             const v1::GetTreeRequest& request) {
   const Wanted wanted = WantedBy(request);
-  RANKMEM_ASSIGN_OR_RETURN(Selection selection, Select(db, wanted));
-  RANKMEM_ASSIGN_OR_RETURN(const store::StepRow row, SelectPeak(db, selection, wanted));
-  RANKMEM_ASSIGN_OR_RETURN(const SiteTable sites, store::ReadSites(db, selection.attempt.run));
+  RANKMEM_ASSIGN_OR_RETURN(Selection selection, Select(history, wanted));
+  RANKMEM_ASSIGN_OR_RETURN(const history::StepRecord row, SelectPeak(history, selection, wanted));
+  RANKMEM_ASSIGN_OR_RETURN(const SiteTable sites, history.ReadSites(selection.attempt.run));
 
   EventTree tree(sites, wanted.device.empty() ? DeviceRange{} : selection.devices,
                  request.torch_frames());
-  RANKMEM_ASSIGN_OR_RETURN(const auto segments, store::ReadSegments(db, row.key, sites.size()));
-  if (segments.empty()) return DetailIsGone(row);
-  for (const Segment& segment : segments) tree.Add(segment, row.clock_offset_ns);
+  RANKMEM_ASSIGN_OR_RETURN(const auto chunks, history.ReadChunks(row.key, sites.size()));
+  if (chunks.empty()) return DetailIsGone(row);
+  for (const Chunk& chunk : chunks) tree.Add(chunk, row.clock_offset_ns);
   std::vector<v1::TreeNode> nodes = tree.Take();
   if (!request.filter().empty()) FilterTree(nodes, request.filter());
   if (request.has_max_depth()) {

@@ -10,7 +10,7 @@
 namespace rankmem::query {
 namespace {
 
-v1::Run Describe(const store::Attempt& attempt, const std::vector<store::RankRow>& ranks) {
+v1::Run Describe(const Attempt& attempt, const std::vector<history::RankRecord>& ranks) {
   v1::Run run;
   run.set_name(attempt.run_name);
   run.set_attempt(attempt.number);
@@ -19,7 +19,7 @@ v1::Run Describe(const store::Attempt& attempt, const std::vector<store::RankRow
   run.set_ranks(ranks.size());
   uint64_t cpu_peak_bytes = 0;
   uint64_t gpu_peak_bytes = 0;
-  for (const store::RankRow& rank : ranks) {
+  for (const history::RankRecord& rank : ranks) {
     const bool running = rank.description.ending() == v1::ENDING_UNSPECIFIED;
     run.set_running_ranks(run.running_ranks() + (running ? 1 : 0));
     run.set_imported(rank.description.has_provenance());
@@ -34,31 +34,30 @@ v1::Run Describe(const store::Attempt& attempt, const std::vector<store::RankRow
 
 }  // namespace
 
-absl::StatusOr<v1::ListRunsResponse> ListRuns(store::Database& db,
+absl::StatusOr<v1::ListRunsResponse> ListRuns(history::Reader& history,
                                               const v1::ListRunsRequest& request) {
   RANKMEM_ASSIGN_OR_RETURN(const auto before, ParsePageToken<1>(request.page_token(), {INT64_MAX}));
   const uint32_t size = PageSize(request.page_size());
   const auto below = static_cast<int64_t>(before[0]);
-  RANKMEM_ASSIGN_OR_RETURN(
-      std::vector<store::Attempt> attempts,
-      request.command_id().empty()
-          ? store::LatestAttempts(db, below, size + 1)
-          : store::AttemptsOfCommand(db, request.command_id(), below, size + 1));
+  RANKMEM_ASSIGN_OR_RETURN(std::vector<Attempt> attempts,
+                           request.command_id().empty()
+                               ? history.LatestAttempts(below, size + 1)
+                               : history.AttemptsOfCommand(request.command_id(), below, size + 1));
   v1::ListRunsResponse response;
   if (attempts.size() > size) {
     attempts.pop_back();
     response.set_next_page_token(std::to_string(attempts.back().id));
   }
-  for (const store::Attempt& attempt : attempts) {
-    RANKMEM_ASSIGN_OR_RETURN(const auto ranks, store::ReadRanks(db, attempt.id));
-    RANKMEM_ASSIGN_OR_RETURN(const v1::Notices found, notices::Find(db, attempt, ranks));
+  for (const Attempt& attempt : attempts) {
+    RANKMEM_ASSIGN_OR_RETURN(const auto ranks, history.ReadRanks(attempt.id));
+    RANKMEM_ASSIGN_OR_RETURN(const v1::Notices found, FindNotices(history, attempt, ranks));
     v1::Run& run = *response.add_runs() = Describe(attempt, ranks);
     notices::Attach(found, run);
   }
   return response;
 }
 
-absl::StatusOr<v1::ListStepsResponse> ListSteps(store::Database& db,
+absl::StatusOr<v1::ListStepsResponse> ListSteps(history::Reader& history,
                                                 const v1::ListStepsRequest& request) {
   RANKMEM_ASSIGN_OR_RETURN(const auto position, ParsePageToken<4>(request.page_token(),
                                                                   {0, request.first_step(), 0, 0}));
@@ -66,28 +65,28 @@ absl::StatusOr<v1::ListStepsResponse> ListSteps(store::Database& db,
   Wanted wanted = WantedBy(request);
   // A job that restarts between two pages must not change what is being listed.
   if (!request.page_token().empty()) wanted.attempt = attempt;
-  RANKMEM_ASSIGN_OR_RETURN(const Selection selection, Select(db, wanted));
+  RANKMEM_ASSIGN_OR_RETURN(const Selection selection, Select(history, wanted));
 
   const uint32_t size = PageSize(request.page_size());
-  const store::StepFilter filter{
+  const history::StepFilter filter{
       .attempt = selection.attempt.id,
       .first_step = step,
-      .last_step = request.has_last_step() ? request.last_step() : store::kLastStep,
+      .last_step = request.has_last_step() ? request.last_step() : history::kLastStep,
       .rank = wanted.rank,
       .devices = wanted.device.empty() ? DeviceRange{} : selection.devices,
       .first_rank = static_cast<uint32_t>(rank),
       .first_device = static_cast<uint32_t>(device)};
-  RANKMEM_ASSIGN_OR_RETURN(std::vector<store::StepRow> rows,
-                           store::ReadSteps(db, filter, size + 1));
+  RANKMEM_ASSIGN_OR_RETURN(std::vector<history::StepRecord> rows,
+                           history.ReadFirstSteps(filter, size + 1));
   v1::ListStepsResponse response;
   notices::Attach(selection.notices, response);
   if (rows.size() > size) {
-    const store::StepRow& next = rows.back();
+    const history::StepRecord& next = rows.back();
     response.set_next_page_token(fmt::format("{}.{}.{}.{}", selection.attempt.number, next.key.step,
                                              next.key.rank, next.device));
     rows.pop_back();
   }
-  for (store::StepRow& row : rows) {
+  for (history::StepRecord& row : rows) {
     if (!IsPlaceholder(row.summary)) *response.add_steps() = std::move(row.summary);
   }
   return response;

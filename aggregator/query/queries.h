@@ -4,32 +4,33 @@
 
 #include <absl/status/statusor.h>
 
-#include "aggregator/store/database.h"
+#include "aggregator/history/history.h"
 #include "rankmem/v1/query.pb.h"
 
 namespace rankmem::query {
 
-absl::StatusOr<v1::ListRunsResponse> ListRuns(store::Database& db,
+absl::StatusOr<v1::ListRunsResponse> ListRuns(history::Reader& history,
                                               const v1::ListRunsRequest& request);
 
-absl::StatusOr<v1::ListStepsResponse> ListSteps(store::Database& db,
+absl::StatusOr<v1::ListStepsResponse> ListSteps(history::Reader& history,
                                                 const v1::ListStepsRequest& request);
 
-absl::StatusOr<v1::CompareRanksResponse> CompareRanks(store::Database& db,
+absl::StatusOr<v1::CompareRanksResponse> CompareRanks(history::Reader& history,
                                                       const v1::CompareRanksRequest& request);
 
-absl::StatusOr<v1::GetHeatMapResponse> GetHeatMap(store::Database& db,
+absl::StatusOr<v1::GetHeatMapResponse> GetHeatMap(history::Reader& history,
                                                   const v1::GetHeatMapRequest& request);
 
-absl::StatusOr<v1::GetTimelineResponse> GetTimeline(store::Database& db,
+absl::StatusOr<v1::GetTimelineResponse> GetTimeline(history::Reader& history,
                                                     const v1::GetTimelineRequest& request);
 
-absl::StatusOr<v1::ExplainPeakResponse> ExplainPeak(store::Database& db,
+absl::StatusOr<v1::ExplainPeakResponse> ExplainPeak(history::Reader& history,
                                                     const v1::ExplainPeakRequest& request);
 
-absl::StatusOr<v1::GetTreeResponse> GetTree(store::Database& db, const v1::GetTreeRequest& request);
+absl::StatusOr<v1::GetTreeResponse> GetTree(history::Reader& history,
+                                            const v1::GetTreeRequest& request);
 
-absl::StatusOr<v1::CompareRunsResponse> CompareRuns(store::Database& db,
+absl::StatusOr<v1::CompareRunsResponse> CompareRuns(history::Reader& history,
                                                     const v1::CompareRunsRequest& request);
 
 }  // namespace rankmem::query

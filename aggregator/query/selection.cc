@@ -11,20 +11,20 @@
 namespace rankmem::query {
 namespace {
 
-absl::Status NoSuchAttempt(store::Database& db, const Wanted& wanted) {
-  RANKMEM_ASSIGN_OR_RETURN(const auto latest, store::FindAttempt(db, wanted.run, std::nullopt));
+absl::Status NoSuchAttempt(history::Reader& history, const Wanted& wanted) {
+  RANKMEM_ASSIGN_OR_RETURN(const auto latest, history.FindAttempt(wanted.run, std::nullopt));
   if (latest) {
     return absl::NotFoundError(fmt::format("run '{}' has no attempt {}; it has 0 to {}", wanted.run,
                                            wanted.attempt.value_or(0), latest->number));
   }
-  RANKMEM_ASSIGN_OR_RETURN(const auto recent, store::LatestAttempts(db, INT64_MAX, 3));
+  RANKMEM_ASSIGN_OR_RETURN(const auto recent, history.LatestAttempts(INT64_MAX, 3));
   if (recent.empty()) {
     return absl::NotFoundError(fmt::format(
         "there is no run '{}', nor any other yet; record one with `rankmem run`", wanted.run));
   }
   std::vector<std::string> names;
   names.reserve(recent.size());
-  for (const store::Attempt& attempt : recent) names.push_back("'" + attempt.run_name + "'");
+  for (const Attempt& attempt : recent) names.push_back("'" + attempt.run_name + "'");
   return absl::NotFoundError(
       fmt::format("there is no run '{}'; `rankmem runs` lists them (latest: {})", wanted.run,
                   fmt::join(names, ", ")));
@@ -40,14 +40,14 @@ absl::Status NotInRun(std::string message, const v1::Notices& found) {
 
 }  // namespace
 
-absl::StatusOr<Selection> Select(store::Database& db, const Wanted& wanted) {
+absl::StatusOr<Selection> Select(history::Reader& history, const Wanted& wanted) {
   RANKMEM_ASSIGN_OR_RETURN(DeviceRange devices, ParseDevices(wanted.device));
-  RANKMEM_ASSIGN_OR_RETURN(const auto attempt, store::FindAttempt(db, wanted.run, wanted.attempt));
-  if (!attempt) return NoSuchAttempt(db, wanted);
-  RANKMEM_ASSIGN_OR_RETURN(std::vector<store::RankRow> ranks, store::ReadRanks(db, attempt->id));
-  RANKMEM_ASSIGN_OR_RETURN(v1::Notices found, notices::Find(db, *attempt, ranks));
+  RANKMEM_ASSIGN_OR_RETURN(const auto attempt, history.FindAttempt(wanted.run, wanted.attempt));
+  if (!attempt) return NoSuchAttempt(history, wanted);
+  RANKMEM_ASSIGN_OR_RETURN(std::vector<history::RankRecord> ranks, history.ReadRanks(attempt->id));
+  RANKMEM_ASSIGN_OR_RETURN(v1::Notices found, FindNotices(history, *attempt, ranks));
 
-  const auto is_wanted = [&](const store::RankRow& row) {
+  const auto is_wanted = [&](const history::RankRecord& row) {
     return !wanted.rank || row.description.rank() == *wanted.rank;
   };
   if (wanted.rank && std::ranges::none_of(ranks, is_wanted)) {
@@ -56,23 +56,25 @@ absl::StatusOr<Selection> Select(store::Database& db, const Wanted& wanted) {
                     found);
   }
   if (wanted.device.empty()) {
-    const bool has_gpu = std::ranges::any_of(
-        ranks, [&](const store::RankRow& row) { return is_wanted(row) && row.gpu_peak_bytes > 0; });
+    const bool has_gpu = std::ranges::any_of(ranks, [&](const history::RankRecord& row) {
+      return is_wanted(row) && row.gpu_peak_bytes > 0;
+    });
     devices = has_gpu ? kAllGpus : DeviceRange{kCpu, kCpu};
   }
   return Selection{*attempt, std::move(ranks), devices, std::move(found)};
 }
 
-absl::StatusOr<store::StepRow> SelectPeak(store::Database& db, Selection& selection,
-                                          const Wanted& wanted) {
-  store::StepFilter filter{selection.attempt.id, wanted.step.value_or(0),
-                           wanted.step.value_or(store::kLastStep), wanted.rank, selection.devices};
-  RANKMEM_ASSIGN_OR_RETURN(auto row, store::FindHighestStep(db, filter));
-  if (!row && wanted.device.empty()) {  // a step from before the GPU was first used
+absl::StatusOr<history::StepRecord> SelectPeak(history::Reader& history, Selection& selection,
+                                               const Wanted& wanted) {
+  history::StepFilter filter{selection.attempt.id, wanted.step.value_or(0),
+                             wanted.step.value_or(history::kLastStep), wanted.rank,
+                             selection.devices};
+  RANKMEM_ASSIGN_OR_RETURN(auto highest, history.ReadHighestSteps(filter, 1));
+  if (highest.empty() && wanted.device.empty()) {  // a step from before the GPU was first used
     filter.devices = selection.devices = {kCpu, kCpu};
-    RANKMEM_ASSIGN_OR_RETURN(row, store::FindHighestStep(db, filter));
+    RANKMEM_ASSIGN_OR_RETURN(highest, history.ReadHighestSteps(filter, 1));
   }
-  if (row) return *std::move(row);
+  if (!highest.empty()) return std::move(highest[0]);
   return NotInRun(
       fmt::format("run '{}' has no step{}{}{}{}; `rankmem steps` lists those that it has",
                   wanted.run, wanted.step ? fmt::format(" {}", *wanted.step) : "",
@@ -81,27 +83,29 @@ absl::StatusOr<store::StepRow> SelectPeak(store::Database& db, Selection& select
       selection.notices);
 }
 
-absl::Status DetailIsGone(const store::StepRow& row) {
+absl::Status DetailIsGone(const history::StepRecord& row) {
   return absl::NotFoundError(
       fmt::format("the detail of step {} of rank {} has been thinned out, or never arrived; "
                   "`rankmem steps` has its categories",
                   row.key.step, row.key.rank));
 }
 
-absl::StatusOr<std::vector<PeakPart>> PartsOf(store::Database& db, const store::StepRow& row,
+absl::StatusOr<std::vector<PeakPart>> PartsOf(history::Reader& history,
+                                              const history::StepRecord& row,
                                               const SiteTable& sites) {
-  auto parts = store::ReadPeak(db, row.key, row.device, sites.size());
+  auto parts = history.ReadPeak(row.key, row.device, sites.size());
   if (parts.ok() && parts->empty() && row.summary.peak_bytes() > 0) return DetailIsGone(row);
   return parts;
 }
 
-absl::StatusOr<std::vector<store::StepRow>> SelectRanks(store::Database& db,
-                                                        const Selection& selection, uint64_t step) {
+absl::StatusOr<std::vector<history::StepRecord>> SelectRanks(history::Reader& history,
+                                                             const Selection& selection,
+                                                             uint64_t step) {
   RANKMEM_ASSIGN_OR_RETURN(
-      std::vector<store::StepRow> rows,
-      store::ReadSteps(db, {selection.attempt.id, step, step, std::nullopt, selection.devices}));
-  std::vector<store::StepRow> fullest;
-  for (store::StepRow& row : rows) {
+      std::vector<history::StepRecord> rows,
+      history.ReadSteps({selection.attempt.id, step, step, std::nullopt, selection.devices}));
+  std::vector<history::StepRecord> fullest;
+  for (history::StepRecord& row : rows) {
     if (fullest.empty() || fullest.back().key.rank != row.key.rank) {
       fullest.push_back(std::move(row));
     } else if (row.summary.peak_bytes() > fullest.back().summary.peak_bytes()) {

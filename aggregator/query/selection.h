@@ -5,9 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "aggregator/notices/notices.h"
-#include "aggregator/store/runs.h"
-#include "aggregator/store/steps.h"
+#include "aggregator/history/find_notices.h"
+#include "aggregator/history/history.h"
 
 namespace rankmem::query {
 
@@ -35,28 +34,30 @@ Wanted WantedBy(const Request& request) {
 }
 
 struct Selection {
-  store::Attempt attempt;
-  std::vector<store::RankRow> ranks;
+  Attempt attempt;
+  std::vector<history::RankRecord> ranks;
   DeviceRange devices;  // those named; else the GPUs, if the run has any; else the CPU
   v1::Notices notices;  // for the response
 };
 
 // Checks the run, the attempt, the rank and the device.
-absl::StatusOr<Selection> Select(store::Database& db, const Wanted& wanted);
+absl::StatusOr<Selection> Select(history::Reader& history, const Wanted& wanted);
 
 // Of the rows that `wanted` leaves open, the one with the highest peak. If no device is named
 // and the step has no GPU, it moves the selection to the CPU.
-absl::StatusOr<store::StepRow> SelectPeak(store::Database& db, Selection& selection,
-                                          const Wanted& wanted);
+absl::StatusOr<history::StepRecord> SelectPeak(history::Reader& history, Selection& selection,
+                                               const Wanted& wanted);
 
 // The error for a step that has only its summary.
-absl::Status DetailIsGone(const store::StepRow& row);
+absl::Status DetailIsGone(const history::StepRecord& row);
 // What the row's peak consisted of, or that error.
-absl::StatusOr<std::vector<PeakPart>> PartsOf(store::Database& db, const store::StepRow& row,
+absl::StatusOr<std::vector<PeakPart>> PartsOf(history::Reader& history,
+                                              const history::StepRecord& row,
                                               const SiteTable& sites);
 
 // The row of each rank's fullest device in one step.
-absl::StatusOr<std::vector<store::StepRow>> SelectRanks(store::Database& db,
-                                                        const Selection& selection, uint64_t step);
+absl::StatusOr<std::vector<history::StepRecord>> SelectRanks(history::Reader& history,
+                                                             const Selection& selection,
+                                                             uint64_t step);
 
 }  // namespace rankmem::query

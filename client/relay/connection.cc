@@ -3,17 +3,17 @@
 #include <utility>
 
 #include "client/ring/ring.h"
-#include "proto/wire/settings.h"
+#include "client/transport/settings.h"
 
 namespace rankmem::relay {
 
 constexpr int64_t kHeartbeatIntervalNs = 1'000'000'000;
 
-Connection::Connection(v1::IngestService::Stub& stub, const wire::Target& target,
+Connection::Connection(v1::IngestService::Stub& stub, const transport::Target& target,
                        const v1::Hello& hello, SendQueue& queue, OnResponse on_response)
     : queue_(queue), on_response_(std::move(on_response)) {
-  if (wire::Setting("RANKMEM_REPEATS") != "off") shortener_.emplace();
-  wire::AddMetadata(context_, target, hello.run());
+  if (transport::Setting("RANKMEM_REPEATS") != "off") repeat_encoder_.emplace();
+  transport::AddMetadata(context_, target, hello.run());
   stub.async()->Ingest(&context_, this);
   *request_.mutable_hello() = hello;
   request_.set_sent_ns(ring::NowNs());
@@ -39,7 +39,7 @@ void Connection::TakeNext() {
   next_ = queue_.After(sent_);
   if (!next_) return;
   sent_ = next_->sequence();
-  if (shortener_) shortener_->Shorten(*next_);
+  if (repeat_encoder_) repeat_encoder_->Shorten(*next_);
 }
 
 bool Connection::PrepareRequest() {

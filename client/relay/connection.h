@@ -9,8 +9,8 @@
 #include <functional>
 
 #include "client/relay/send_queue.h"
-#include "proto/wire/channel.h"
-#include "proto/wire/repetition.h"
+#include "client/transport/channel.h"
+#include "client/transport/repeat_encoder.h"
 #include "rankmem/v1/ingest.grpc.pb.h"
 
 namespace rankmem::relay {
@@ -23,7 +23,7 @@ class Connection : public grpc::ClientBidiReactor<v1::IngestRequest, v1::IngestR
   // Called on a thread of gRPC's, after the queue has been told what the response acknowledges.
   using OnResponse = std::function<void(const v1::IngestResponse&)>;
 
-  Connection(v1::IngestService::Stub& stub, const wire::Target& target, const v1::Hello& hello,
+  Connection(v1::IngestService::Stub& stub, const transport::Target& target, const v1::Hello& hello,
              SendQueue& queue, OnResponse on_response);
   // Cancels the call, and waits until gRPC has let go of it.
   ~Connection() override;
@@ -58,7 +58,7 @@ class Connection : public grpc::ClientBidiReactor<v1::IngestRequest, v1::IngestR
   bool writing_ ABSL_GUARDED_BY(mutex_) = true;
   bool closed_ ABSL_GUARDED_BY(mutex_) = false;
   uint64_t sent_ ABSL_GUARDED_BY(mutex_) = 0;
-  std::optional<wire::Shortener> shortener_ ABSL_GUARDED_BY(mutex_);
+  std::optional<transport::RepeatEncoder> repeat_encoder_ ABSL_GUARDED_BY(mutex_);
   std::optional<v1::Batch> next_
       ABSL_GUARDED_BY(mutex_);  // shortened, and left for the next message
 };

@@ -10,7 +10,7 @@
 #include <array>
 #include <tuple>
 
-#include "proto/wire/settings.h"
+#include "client/transport/settings.h"
 
 namespace rankmem::relay {
 namespace {
@@ -84,8 +84,8 @@ std::vector<std::filesystem::path> HandoverFile::Close() {
 
 Handover Handover::FromEnvironment() {
   Handover handover;
-  handover.path_ = wire::Setting(kPathVariable);
-  handover.command_id_ = wire::Setting(kCommandIdVariable);
+  handover.path_ = transport::Setting(kPathVariable);
+  handover.command_id_ = transport::Setting(kCommandIdVariable);
   handover.fd_ = OpenRegularFile(handover.path_, O_RDONLY | O_CLOEXEC);
   if (handover.fd_ >= 0) flock(handover.fd_, LOCK_SH | LOCK_NB);
   return handover;

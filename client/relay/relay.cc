@@ -18,8 +18,9 @@
 #include "client/relay/handover.h"
 #include "client/relay/uplink.h"
 #include "client/ring/ring.h"
+#include "client/transport/quoting.h"
+#include "client/transport/settings.h"
 #include "proto/wire/protocol.h"
-#include "proto/wire/settings.h"
 
 namespace rankmem::relay {
 namespace {
@@ -27,7 +28,7 @@ namespace {
 constexpr int kFlushIntervalMs = 50;
 
 void TellRank(const std::string& message) {
-  const std::string line = "rankmem: " + wire::Printable(message) + "\n";
+  const std::string line = "rankmem: " + transport::Printable(message) + "\n";
   send(ring::kRelayLifelineFd, line.data(), line.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
 }
 
@@ -51,7 +52,7 @@ void CloseInheritedFiles() {
 // Whatever a variable holds must not make the aggregator refuse the Hello.
 std::string ShortSetting(const char* name) {
   constexpr size_t kMaxBytes = 64;
-  return wire::ValidUtf8(wire::Setting(name).substr(0, kMaxBytes));
+  return wire::ValidUtf8(transport::Setting(name).substr(0, kMaxBytes));
 }
 
 // Differs between boots, and between time namespaces.
@@ -68,7 +69,7 @@ absl::StatusOr<v1::Hello> MakeHello(const RelayOptions& options, pid_t rank_pid)
   utsname system{};
   uname(&system);
   const std::string host = wire::ValidUtf8(system.nodename);
-  const absl::StatusOr<Identity> identity = Identify(options.hints, wire::Setting, host);
+  const absl::StatusOr<Identity> identity = Identify(options.hints, transport::Setting, host);
   if (!identity.ok()) return identity.status();
   v1::Hello hello;
   hello.set_protocol_version(wire::kProtocolVersion);
@@ -99,23 +100,23 @@ size_t MoveRecords(ring::Ring& ring, Batcher& batcher) {
 
 // An address in the program outranks the variables.
 std::unique_ptr<Destination> ChooseDestination(const RelayOptions& options,
-                                               const wire::ClientSecurity& security,
+                                               const transport::ClientSecurity& security,
                                                const v1::Hello& hello, const Handover& handover,
                                                ring::Mailbox& mailbox) {
   std::string address = options.aggregator;
-  if (const std::string folder = wire::Setting(kRecordVariable);
+  if (const std::string folder = transport::Setting(kRecordVariable);
       address.empty() && !folder.empty()) {
     return RecordTo(folder, hello, mailbox.last_sequence + 1, TellRank);
   }
-  if (address.empty()) address = wire::Setting("RANKMEM_AGGREGATOR");
+  if (address.empty()) address = transport::Setting("RANKMEM_AGGREGATOR");
   const auto on_response = [&mailbox](const v1::IngestResponse& response) {
     if (response.send_checkpoint()) mailbox.checkpoint_wanted = true;
     mailbox.flush_interval_ms = response.flush_interval_ms();
     if (response.trace_steps() > 0) mailbox.steps_to_trace = response.trace_steps();
   };
   return std::make_unique<Uplink>(
-      wire::Target{address.empty() ? wire::kDefaultAggregator : address, security}, hello, handover,
-      on_response, TellRank);
+      transport::Target{address.empty() ? wire::kDefaultAggregator : address, security}, hello,
+      handover, on_response, TellRank);
 }
 
 // A replacement goes on with the stream, and leaves out a number to show that something is missing.
@@ -179,7 +180,7 @@ int RunRelay(const RelayOptions& options) {
     return 1;
   }
   absl::StatusOr<v1::Hello> hello = MakeHello(options, rank_pid);
-  const auto security = wire::ClientSecurity::FromEnvironment(wire::Purpose::kIngest);
+  const auto security = transport::ClientSecurity::FromEnvironment(transport::Purpose::kIngest);
   if (!hello.ok() || !security.ok()) {
     TellRank(std::string((hello.ok() ? security.status() : hello.status()).message()));
     return 1;

@@ -6,9 +6,9 @@
 #include <chrono>
 
 #include "client/relay/identity.h"
-#include "proto/wire/protocol.h"
+#include "client/transport/quoting.h"
+#include "client/transport/settings.h"
 #include "proto/wire/recording.h"
-#include "proto/wire/settings.h"
 
 namespace rankmem::relay {
 namespace {
@@ -34,20 +34,20 @@ void RemoveOldRecordings(const fs::path& root) {
 }
 
 fs::path FolderFor(const std::string& run) {
-  fs::path root = wire::Setting("RANKMEM_SPOOL_DIR");
+  fs::path root = transport::Setting("RANKMEM_SPOOL_DIR");
   if (root.empty())
-    RemoveOldRecordings(root = wire::UserFolder("XDG_CACHE_HOME", ".cache") / "unsent");
+    RemoveOldRecordings(root = transport::UserFolder("XDG_CACHE_HOME", ".cache") / "unsent");
   std::error_code ignored;
-  return fs::absolute(root / ("run-" + wire::PercentEncode(run.substr(0, 80))), ignored);
+  return fs::absolute(root / ("run-" + transport::PercentEncode(run.substr(0, 80))), ignored);
 }
 
 }  // namespace
 
 std::unique_ptr<Spool> MakeSpool() {
   std::error_code ignored;
-  const fs::path chosen = wire::Setting("RANKMEM_SPOOL_DIR");
+  const fs::path chosen = transport::Setting("RANKMEM_SPOOL_DIR");
   uint32_t mebibytes = 0;
-  if (!absl::SimpleAtoi(wire::Setting("RANKMEM_SPOOL_MIB"), &mebibytes)) mebibytes = 1024;
+  if (!absl::SimpleAtoi(transport::Setting("RANKMEM_SPOOL_MIB"), &mebibytes)) mebibytes = 1024;
   return std::make_unique<Spool>(chosen.empty() ? fs::temp_directory_path(ignored) : chosen,
                                  uint64_t{mebibytes} << 20U);
 }
@@ -67,9 +67,9 @@ absl::StatusOr<fs::path> KeepUnsent(SendQueue& queue, const v1::Hello& hello) {
 std::string HowToImport(const std::string& ranks, const std::vector<fs::path>& paths,
                         const std::string& run) {
   std::string command = "rankmem import";
-  for (const fs::path& path : paths) command += " " + wire::ShellWord(path.string());
+  for (const fs::path& path : paths) command += " " + transport::ShellWord(path.string());
   return fmt::format("what {} could not send is kept; to store it: {} --run={}", ranks, command,
-                     wire::ShellWord(run));
+                     transport::ShellWord(run));
 }
 
 }  // namespace rankmem::relay

@@ -23,14 +23,14 @@ bool IsPermanent(grpc::StatusCode code) {
 
 }  // namespace
 
-Uplink::Uplink(wire::Target target, v1::Hello hello, Handover handover,
+Uplink::Uplink(transport::Target target, v1::Hello hello, Handover handover,
                Connection::OnResponse on_response, Tell tell)
     : target_(std::move(target)),
       hello_(std::move(hello)),
       handover_(std::move(handover)),
       on_response_(std::move(on_response)),
       tell_(std::move(tell)),
-      stub_(v1::IngestService::NewStub(wire::Connect(target_))),
+      stub_(v1::IngestService::NewStub(transport::Connect(target_))),
       queue_(MakeSpool()) {}
 
 void Uplink::Poll() {

@@ -17,7 +17,7 @@ namespace rankmem::relay {
 // `rankmem run` takes it over.
 class Uplink final : public Destination {
  public:
-  Uplink(wire::Target target, v1::Hello hello, Handover handover,
+  Uplink(transport::Target target, v1::Hello hello, Handover handover,
          Connection::OnResponse on_response, Tell tell);
 
   void Send(const v1::Batch& batch) override { queue_.Push(batch); }
@@ -30,7 +30,7 @@ class Uplink final : public Destination {
   void KeepTheRest();
   void NoteFailure(const grpc::Status& status);
 
-  wire::Target target_;
+  transport::Target target_;
   v1::Hello hello_;
   Handover handover_;
   Connection::OnResponse on_response_;

@@ -38,10 +38,10 @@ constinit const std::array<Layout, v1::EventKind_ARRAYSIZE> kLayouts = [] {
   return of;
 }();
 
-void BatchWriter::Restart(const v1::Checkpoint& checkpoint) {
-  *batch_.mutable_checkpoint() = checkpoint;
-  next_allocation_ = checkpoint.next_allocation();
-  time_ns_ = checkpoint.time_ns() - checkpoint.time_ns() % time_unit_ns_;
+void BatchWriter::Restart(const v1::Checkpoint& resync) {
+  *batch_.mutable_checkpoint() = resync;
+  next_allocation_ = resync.next_allocation();
+  time_ns_ = resync.time_ns() - resync.time_ns() % time_unit_ns_;
   batch_.mutable_checkpoint()->set_time_ns(time_ns_);
   weight_ += kRowWeight;
 }
@@ -126,6 +126,10 @@ Rows RowsOfFirst(const v1::EventColumns& columns, int events) {
           rows(&Layout::site),
           rows(&Layout::device),
           rows(&Layout::value)};
+}
+
+size_t CountEvents(const v1::Batch& batch) {
+  return batch.events().kinds_size() + batch.repetition().timing().deltas().size();
 }
 
 bool EndsStep(const v1::EventColumns& columns) {

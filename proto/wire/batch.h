@@ -42,7 +42,7 @@ class BatchWriter {
       : sequence_(first_sequence - 1), time_unit_ns_(time_unit_ns) {}
 
   // Precondition: the batch is empty.
-  void Restart(const v1::Checkpoint& checkpoint);
+  void Restart(const v1::Checkpoint& resync);
   void AddText(std::string text);
   void AddSite(const SiteRow& site);
   // Times must not decrease. A new allocation takes the next id, whatever `event` says.
@@ -83,6 +83,20 @@ Rows RowsIn(const v1::EventColumns& columns);
 // Those of the first `events`. Precondition: their kinds are known.
 Rows RowsOfFirst(const v1::EventColumns& columns, int events);
 
+// Calls `visit` for each column but the times. It gets that column of `from` and of `to`, and the
+// member of Rows that counts it.
+template <typename Visit>
+void ForEachColumn(const v1::EventColumns& from, v1::EventColumns& to, Visit visit) {
+  visit(from.kinds(), *to.mutable_kinds(), &Rows::events);
+  visit(from.allocations(), *to.mutable_allocations(), &Rows::allocations);
+  visit(from.sizes(), *to.mutable_sizes(), &Rows::sizes);
+  visit(from.sites(), *to.mutable_sites(), &Rows::sites);
+  visit(from.devices(), *to.mutable_devices(), &Rows::devices);
+  visit(from.values(), *to.mutable_values(), &Rows::values);
+}
+
+// Counts the events of a batch, whichever way it encodes them.
+size_t CountEvents(const v1::Batch& batch);
 bool EndsStep(const v1::EventColumns& columns);
 // It has events, and otherwise only its number and perhaps readings.
 bool HasOnlyEvents(const v1::Batch& batch);

@@ -21,17 +21,8 @@ inline constexpr const char* kDefaultAggregator = "127.0.0.1:7460";
 // How often an idle client pings. The server allows twice that rate.
 inline constexpr std::chrono::milliseconds kKeepaliveInterval{20'000};
 
-// `text` with every byte but letters, digits and `-._~` as %XX.
-std::string PercentEncode(std::string_view text);
-
 // `text` with U+FFFD in place of each byte that is not part of valid UTF-8. Protobuf and
 // Prometheus both reject a whole message over one such byte.
 std::string ValidUtf8(std::string_view text);
-
-// `text` as one line that cannot steer a terminal: control characters become \n, \x1b and the like.
-std::string Printable(std::string_view text);
-
-// `word` as a shell needs it in order to pass it on unchanged.
-std::string ShellWord(std::string_view word);
 
 }  // namespace rankmem::wire

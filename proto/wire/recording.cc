@@ -9,22 +9,16 @@
 #include <cstring>
 #include <fstream>
 
+#include "proto/wire/little_endian.h"
+
 namespace rankmem::wire {
 namespace {
 
 constexpr size_t kNumberBytes = 4;
 
-std::string Encode(uint32_t number) {
-  std::string bytes;
-  for (; bytes.size() < kNumberBytes; number >>= 8U) bytes += static_cast<char>(number);
-  return bytes;
-}
+std::string Encode(uint32_t number) { return ToLittleEndian(number, kNumberBytes); }
 
-uint32_t Decode(std::string_view bytes) {
-  uint32_t number = 0;
-  for (size_t i = kNumberBytes; i-- > 0;) number = number << 8U | static_cast<uint8_t>(bytes[i]);
-  return number;
-}
+uint32_t Decode(std::string_view bytes) { return FromLittleEndian(bytes.substr(0, kNumberBytes)); }
 
 uint32_t Checksum(std::string_view bytes) {
   return crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());

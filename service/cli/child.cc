@@ -13,7 +13,7 @@
 #include <optional>
 #include <utility>
 
-#include "proto/wire/protocol.h"
+#include "client/transport/quoting.h"
 
 namespace rankmem::cli {
 namespace {
@@ -106,7 +106,7 @@ int Child::Run(const std::vector<std::string>& command,
   if (error == 0) return Wait(meanwhile);
 
   pid_ = 0;
-  spdlog::error("cannot run '{}': {}", wire::Printable(command[0]), std::strerror(error));
+  spdlog::error("cannot run '{}': {}", transport::Printable(command[0]), std::strerror(error));
   return error == ENOENT ? 127 : 126;
 }
 

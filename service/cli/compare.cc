@@ -6,6 +6,7 @@
 
 #include "aggregator/model/category.h"
 #include "aggregator/model/status_macros.h"
+#include "client/transport/quoting.h"
 #include "service/cli/output.h"
 #include "service/cli/text.h"
 #include "service/cli/views.h"
@@ -81,14 +82,14 @@ std::string JobPeakView(rpc::QueryClient& client, const v1::CompareRanksResponse
   const auto timeline = client.Call(&Stub::GetTimeline, request);
   if (!timeline.ok()) {
     return fmt::format("The whole job's peak is not known: {}.\n",
-                       wire::Printable(std::string(timeline.status().message())));
+                       transport::Printable(std::string(timeline.status().message())));
   }
   std::string text =
       fmt::format("The whole job held {} at one instant", Bytes(timeline->peak().bytes()));
   if (timeline->hosts_size() > 1) {
     const v1::HostPeak& fullest = *std::ranges::max_element(
         timeline->hosts(), {}, [](const v1::HostPeak& host) { return host.peak().bytes(); });
-    text += fmt::format(", and the fullest host, {}, held {}", wire::Printable(fullest.host()),
+    text += fmt::format(", and the fullest host, {}, held {}", transport::Printable(fullest.host()),
                         Bytes(fullest.peak().bytes()));
   }
   return text + (timeline->complete() ? ".\n" : ", as far as its events are known.\n");

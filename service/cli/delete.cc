@@ -1,7 +1,8 @@
 #include <fmt/format.h>
 
+#include "aggregator/model/notices.h"
 #include "aggregator/model/status_macros.h"
-#include "aggregator/notices/notices.h"
+#include "client/transport/quoting.h"
 #include "service/cli/local_aggregator.h"
 #include "service/cli/output.h"
 #include "service/cli/text.h"
@@ -14,13 +15,13 @@ absl::Status Delete(const Query& query) {
   if (query.source.aggregator.empty())
     RANKMEM_RETURN_IF_ERROR(Connect(query.source).Call(&Stub::ListRuns, {}).status());
   std::optional<LocalAggregator> local;
-  RANKMEM_ASSIGN_OR_RETURN(const wire::Target target, TargetForWriting(query.source, local));
+  RANKMEM_ASSIGN_OR_RETURN(const transport::Target target, TargetForWriting(query.source, local));
   RANKMEM_ASSIGN_OR_RETURN(const auto response, rpc::DeleteRun(target, wire::ValidUtf8(query.run)));
   if (query.json) return PrintJson(response);
-  return Print(
-      fmt::format("Deleted run {}, which had {}.\n",
-                  notices::WithLabels("'" + wire::Printable(query.run) + "'", response.notices()),
-                  Count(response.attempts(), "attempt")));
+  return Print(fmt::format(
+      "Deleted run {}, which had {}.\n",
+      notices::WithLabels("'" + transport::Printable(query.run) + "'", response.notices()),
+      Count(response.attempts(), "attempt")));
 }
 
 }  // namespace rankmem::cli

@@ -1,7 +1,7 @@
 #include <fmt/format.h>
 
 #include "aggregator/model/status_macros.h"
-#include "proto/wire/protocol.h"
+#include "client/transport/quoting.h"
 #include "service/cli/commands.h"
 #include "service/cli/output.h"
 #include "service/cli/quantities.h"
@@ -53,7 +53,7 @@ absl::Status Diagnose(const Query& query, const std::vector<std::string>& thresh
                            Connect(query.source).Call(&Stub::Diagnose, request));
   if (query.json) return PrintJson(diagnosis);
   return Print(
-      fmt::format("Run '{}'{}, after {}: {}, {}.\n{}", wire::Printable(diagnosis.run()),
+      fmt::format("Run '{}'{}, after {}: {}, {}.\n{}", transport::Printable(diagnosis.run()),
                   diagnosis.attempt() == 0 ? "" : fmt::format(", attempt {}", diagnosis.attempt()),
                   Count(diagnosis.steps(), "step"), Count(diagnosis.problems_size(), "problem"),
                   Count(diagnosis.savings_size(), "saving"),

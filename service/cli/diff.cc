@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "aggregator/model/status_macros.h"
+#include "client/transport/quoting.h"
 #include "service/cli/output.h"
 #include "service/cli/quantities.h"
 #include "service/cli/text.h"
@@ -18,7 +19,7 @@ std::string PeakView(const char* letter, const std::string& run, const v1::Step&
   const std::string remarks = Remarks(step);
   return fmt::format("{}: {}, rank {}: {} on {}{}\n{}", letter,
                      Heading(run, step.attempt(), step.step()), step.rank(),
-                     Bytes(step.peak_bytes()), wire::Printable(step.device()),
+                     Bytes(step.peak_bytes()), transport::Printable(step.device()),
                      remarks.empty() ? "" : " (" + remarks + ")", ProvenanceView(step));
 }
 

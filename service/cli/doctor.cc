@@ -6,6 +6,7 @@
 #include <cerrno>
 
 #include "aggregator/model/status_macros.h"
+#include "client/transport/quoting.h"
 #include "service/cli/child.h"
 #include "service/cli/installation.h"
 #include "service/cli/output.h"
@@ -29,13 +30,13 @@ std::string UsualPython() {
 }
 
 absl::Status Say(const char* verdict, const char* subject, const std::string& text) {
-  return Print(fmt::format("{:<6}{:<12}{}\n", verdict, subject, wire::Printable(text)));
+  return Print(fmt::format("{:<6}{:<12}{}\n", verdict, subject, transport::Printable(text)));
 }
 
 absl::Status CheckSending(const std::string& address) {
   RANKMEM_ASSIGN_OR_RETURN(const auto security,
-                           wire::ClientSecurity::FromEnvironment(wire::Purpose::kIngest));
-  return rpc::Knock({address, security});
+                           transport::ClientSecurity::FromEnvironment(transport::Purpose::kIngest));
+  return rpc::CheckAccess({address, security});
 }
 
 // Returns whether ranks could send.
@@ -52,7 +53,7 @@ absl::StatusOr<bool> CheckConnection(const std::string& address) {
     return false;
   }
   RANKMEM_RETURN_IF_ERROR(Say("ok", "connection", "ranks can send to " + address));
-  const auto runs = rpc::QueryClient::ForAggregator(address).Call(&Stub::ListRuns, {});
+  const auto runs = rpc::QueryClient(address).Call(&Stub::ListRuns, {});
   RANKMEM_RETURN_IF_ERROR(runs.ok() ? Say("ok", "queries", address + " answers them")
                                     : Say("note", "queries", std::string(runs.status().message())));
   return true;
@@ -74,7 +75,7 @@ absl::StatusOr<int> Doctor(const DoctorOptions& options) {
   child.ReleaseSignals();
   RANKMEM_ASSIGN_OR_RETURN(
       const bool connects,
-      CheckConnection(options.aggregator.empty() ? wire::Setting("RANKMEM_AGGREGATOR")
+      CheckConnection(options.aggregator.empty() ? transport::Setting("RANKMEM_AGGREGATOR")
                                                  : options.aggregator));
   return status == 0 && connects ? 0 : 1;
 }

@@ -8,6 +8,7 @@
 #include <algorithm>
 
 #include "aggregator/model/status_macros.h"
+#include "client/transport/quoting.h"
 #include "service/cli/local_aggregator.h"
 #include "service/cli/output.h"
 #include "service/cli/progress.h"
@@ -35,13 +36,13 @@ absl::StatusOr<v1::Hello> ReadAndStore(const Query& query, const std::vector<std
                              progress.Show("reading " + file.filename().string(), done);
                            }));
   std::optional<LocalAggregator> local;
-  RANKMEM_ASSIGN_OR_RETURN(const wire::Target target, TargetForWriting(query.source, local));
+  RANKMEM_ASSIGN_OR_RETURN(const transport::Target target, TargetForWriting(query.source, local));
   absl::BitGen random;
   const std::string launch = fmt::format("import/{}", absl::Uniform<uint64_t>(random));
   for (import::ImportedRank& rank : ranks) {
     if (rank.cut_off)
       spdlog::warn("{} is cut off; it is imported as far as it goes",
-                   wire::Printable(rank.file.string()));
+                   transport::Printable(rank.file.string()));
     if (rank.hello.stream_id() == 0) {
       rank.hello.set_launch(launch);
       rank.hello.set_stream_id(absl::Uniform<uint64_t>(random) | 1U);
@@ -82,13 +83,13 @@ absl::Status Import(const Query& query, const std::vector<std::string>& paths) {
   if (const auto attempt = AttemptOf(client, hello)) request.set_attempt(*attempt);
   const auto answer = client.Call(&Stub::CompareRanks, request);
   if (absl::IsUnauthenticated(answer.status()))
-    return PrintWithoutAsking(query, notices::Find(hello));
+    return PrintWithoutAsking(query, notices::OfGpu(hello.simulated_gpu()));
   RANKMEM_ASSIGN_OR_RETURN(const auto comparison, answer);
   if (query.json) return PrintJson(comparison);
   return Print(
       fmt::format(
           "Imported {} as run '{}'{}. The highest peak is {}.\n{}",
-          Count(comparison.ranks_size(), "rank"), wire::Printable(comparison.run()),
+          Count(comparison.ranks_size(), "rank"), transport::Printable(comparison.run()),
           comparison.attempt() == 0 ? "" : fmt::format(", attempt {}", comparison.attempt()),
           Bytes(comparison.spread().max_bytes()), ProvenanceView(comparison.ranks(0))) +
       NoticesView(comparison.notices()));

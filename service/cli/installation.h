@@ -7,7 +7,7 @@
 #include <filesystem>
 #include <string>
 
-#include "proto/wire/settings.h"
+#include "client/transport/settings.h"
 
 namespace rankmem::cli {
 
@@ -28,7 +28,7 @@ inline absl::StatusOr<std::filesystem::path> Installed(const std::filesystem::pa
 
 // A value for PYTHONPATH that has `folder` before all that it has now.
 inline std::string PythonPathWith(const std::string& folder) {
-  const std::string others = wire::Setting("PYTHONPATH");
+  const std::string others = transport::Setting("PYTHONPATH");
   return others.empty() ? folder : folder + ":" + others;
 }
 

@@ -3,9 +3,9 @@
 #include <absl/time/clock.h>
 
 #include "aggregator/model/status_macros.h"
-#include "aggregator/store/data_directory.h"
 #include "client/relay/identity.h"
-#include "proto/wire/settings.h"
+#include "client/transport/settings.h"
+#include "service/app/data_directory.h"
 #include "service/cli/output.h"
 #include "service/cli/quantities.h"
 
@@ -14,19 +14,19 @@ namespace rankmem::cli {
 // How long another process may hold the directory without saying where it listens.
 constexpr absl::Duration kStartupPatience = absl::Seconds(5);
 
-absl::StatusOr<LocalAggregator> LocalAggregator::Open(rpc::ServerOptions options) {
+absl::StatusOr<LocalAggregator> LocalAggregator::Open(app::ServerOptions options) {
   const bool may_share = options.listen.empty() && options.metrics_listen.empty();
   if (options.listen.empty()) options.listen = "127.0.0.1:0";
   for (const absl::Time deadline = absl::Now() + kStartupPatience;;
        absl::SleepFor(absl::Milliseconds(50))) {
-    absl::StatusOr<std::unique_ptr<rpc::Server>> server = rpc::Server::Start(options);
+    absl::StatusOr<std::unique_ptr<app::Server>> server = app::Server::Start(options);
     if (server.ok()) {
       options.listen = (*server)->address();
       return LocalAggregator(std::move(options), *std::move(server));
     }
     if (!may_share || !absl::IsAlreadyExists(server.status()) || absl::Now() > deadline)
       return server.status();
-    if (std::string writer = store::FindWriter(options.data_directory); !writer.empty()) {
+    if (std::string writer = app::FindWriter(options.data_directory); !writer.empty()) {
       options.listen = std::move(writer);
       return LocalAggregator(std::move(options), nullptr);
     }
@@ -34,14 +34,14 @@ absl::StatusOr<LocalAggregator> LocalAggregator::Open(rpc::ServerOptions options
 }
 
 void LocalAggregator::Maintain() {
-  if (server_ || !store::FindWriter(options_.data_directory).empty()) return;
-  if (auto server = rpc::Server::Start(options_); server.ok()) server_ = *std::move(server);
+  if (server_ || !app::FindWriter(options_.data_directory).empty()) return;
+  if (auto server = app::Server::Start(options_); server.ok()) server_ = *std::move(server);
 }
 
-absl::StatusOr<store::Retention> RetentionFrom(std::string max_size, std::string max_age) {
-  store::Retention retention;
-  if (max_size.empty()) max_size = wire::Setting("RANKMEM_MAX_SIZE");
-  if (max_age.empty()) max_age = wire::Setting("RANKMEM_MAX_AGE");
+absl::StatusOr<history::Retention> RetentionFrom(std::string max_size, std::string max_age) {
+  history::Retention retention;
+  if (max_size.empty()) max_size = transport::Setting("RANKMEM_MAX_SIZE");
+  if (max_age.empty()) max_age = transport::Setting("RANKMEM_MAX_AGE");
   if (!max_size.empty()) {
     RANKMEM_ASSIGN_OR_RETURN(retention.max_bytes, ParseBytes(max_size));
   }
@@ -51,16 +51,16 @@ absl::StatusOr<store::Retention> RetentionFrom(std::string max_size, std::string
   return retention;
 }
 
-absl::StatusOr<wire::Target> TargetAt(const std::string& address,
-                                      const std::optional<LocalAggregator>& local) {
+absl::StatusOr<transport::Target> TargetAt(const std::string& address,
+                                           const std::optional<LocalAggregator>& local) {
   RANKMEM_ASSIGN_OR_RETURN(auto security,
-                           wire::ClientSecurity::FromEnvironment(wire::Purpose::kIngest));
+                           transport::ClientSecurity::FromEnvironment(transport::Purpose::kIngest));
   if (local && local->is_own()) security.tls = false;
-  return wire::Target{address, security};
+  return transport::Target{address, security};
 }
 
-absl::StatusOr<wire::Target> TargetForWriting(const Source& source,
-                                              std::optional<LocalAggregator>& local) {
+absl::StatusOr<transport::Target> TargetForWriting(const Source& source,
+                                                   std::optional<LocalAggregator>& local) {
   if (!source.aggregator.empty()) return TargetAt(source.aggregator, std::nullopt);
   // Importing or deleting one run thins out no other.
   RANKMEM_ASSIGN_OR_RETURN(

@@ -6,9 +6,9 @@
 #include <optional>
 #include <string>
 
-#include "proto/wire/channel.h"
+#include "client/transport/channel.h"
+#include "service/app/server.h"
 #include "service/cli/commands.h"
-#include "service/rpc/server.h"
 
 namespace rankmem::cli {
 
@@ -17,7 +17,7 @@ namespace rankmem::cli {
 class LocalAggregator {
  public:
   // With an address in `options`, only a server of its own will do.
-  static absl::StatusOr<LocalAggregator> Open(rpc::ServerOptions options);
+  static absl::StatusOr<LocalAggregator> Open(app::ServerOptions options);
 
   const std::string& address() const { return options_.listen; }
 
@@ -28,23 +28,23 @@ class LocalAggregator {
   void Maintain();
 
  private:
-  LocalAggregator(rpc::ServerOptions options, std::unique_ptr<rpc::Server> server)
+  LocalAggregator(app::ServerOptions options, std::unique_ptr<app::Server> server)
       : options_(std::move(options)), server_(std::move(server)) {}
 
-  rpc::ServerOptions options_;
-  std::unique_ptr<rpc::Server> server_;  // null while another process serves
+  app::ServerOptions options_;
+  std::unique_ptr<app::Server> server_;  // null while another process serves
 };
 
 // An empty limit is RANKMEM_MAX_SIZE or RANKMEM_MAX_AGE, else the default.
-absl::StatusOr<store::Retention> RetentionFrom(std::string max_size, std::string max_age);
+absl::StatusOr<history::Retention> RetentionFrom(std::string max_size, std::string max_age);
 
 // `address` with the credentials for sending there. `local` is the aggregator at that address, or
 // empty.
-absl::StatusOr<wire::Target> TargetAt(const std::string& address,
-                                      const std::optional<LocalAggregator>& local);
+absl::StatusOr<transport::Target> TargetAt(const std::string& address,
+                                           const std::optional<LocalAggregator>& local);
 
 // Where a command that changes the store sends to. For a data directory, it fills `local`.
-absl::StatusOr<wire::Target> TargetForWriting(const Source& source,
-                                              std::optional<LocalAggregator>& local);
+absl::StatusOr<transport::Target> TargetForWriting(const Source& source,
+                                                   std::optional<LocalAggregator>& local);
 
 }  // namespace rankmem::cli

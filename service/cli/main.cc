@@ -9,6 +9,7 @@
 #include <functional>
 
 #include "client/relay/relay.h"
+#include "client/transport/quoting.h"
 #include "proto/wire/protocol.h"
 #include "service/cli/commands.h"
 #include "service/cli/flags.h"
@@ -58,7 +59,7 @@ class CommandLine {
       return app_.exit(request);
     } catch (const CLI::ParseError& error) {
       const auto commands = app_.get_subcommands();
-      spdlog::error("{}; see `rankmem {}--help`", wire::Printable(error.what()),
+      spdlog::error("{}; see `rankmem {}--help`", transport::Printable(error.what()),
                     commands.empty() ? "" : commands[0]->get_name() + " ");
       return kWrongUsage;
     }
@@ -68,7 +69,7 @@ class CommandLine {
     }
     const absl::StatusOr<int> status = action_();
     if (status.ok()) return *status;
-    spdlog::error("{}", wire::Printable(std::string(status.status().message())));
+    spdlog::error("{}", transport::Printable(std::string(status.status().message())));
     return kFailure;
   }
 

@@ -7,7 +7,7 @@
 #include <cstdio>
 #include <cstring>
 
-#include "aggregator/store/data_directory.h"
+#include "service/app/data_directory.h"
 
 namespace rankmem::cli {
 namespace {
@@ -24,13 +24,12 @@ void PrintZerosToo(auto& options) {
 }  // namespace
 
 std::filesystem::path DataDirectory(const std::string& chosen) {
-  return chosen.empty() ? store::DefaultDataDirectory() : std::filesystem::path(chosen);
+  return chosen.empty() ? app::DefaultDataDirectory() : std::filesystem::path(chosen);
 }
 
 rpc::QueryClient Connect(const Source& source) {
-  return source.aggregator.empty()
-             ? rpc::QueryClient::ForDirectory(DataDirectory(source.data_directory))
-             : rpc::QueryClient::ForAggregator(source.aggregator);
+  return source.aggregator.empty() ? app::QueryClientFor(DataDirectory(source.data_directory))
+                                   : rpc::QueryClient(source.aggregator);
 }
 
 absl::Status Print(const std::string& text) {

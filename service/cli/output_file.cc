@@ -7,7 +7,8 @@
 #include <cerrno>
 #include <cstring>
 
-#include "aggregator/notices/notices.h"
+#include "aggregator/model/notices.h"
+#include "client/transport/quoting.h"
 #include "service/cli/output.h"
 
 namespace rankmem::cli {
@@ -46,11 +47,11 @@ absl::Status OutputFile::Finish(const std::string& content, const v1::Notices& f
     error_ = errno;
   if (error_ != 0) return status();
   for (const notices::Notice& notice : notices::List(found))
-    spdlog::warn("{}", wire::Printable(notice.text));
+    spdlog::warn("{}", transport::Printable(notice.text));
   if (path_ == "-") return absl::OkStatus();
-  return Print(
-      wire::Printable(fmt::format("Wrote {} to {}.", content, notices::WithLabels(path_, found))) +
-      "\n");
+  return Print(transport::Printable(
+                   fmt::format("Wrote {} to {}.", content, notices::WithLabels(path_, found))) +
+               "\n");
 }
 
 absl::Status OutputFile::status() const {

@@ -6,6 +6,7 @@
 
 #include "aggregator/model/category.h"
 #include "aggregator/model/status_macros.h"
+#include "client/transport/quoting.h"
 #include "service/cli/output.h"
 #include "service/cli/text.h"
 #include "service/cli/views.h"
@@ -74,7 +75,7 @@ absl::Status Peak(const Query& query, const std::string& by, size_t top) {
   const std::string remarks = Remarks(step);
   std::string text = fmt::format("{}, rank {}: the peak on {} is {}{}.\n",
                                  Heading(response.run(), step.attempt(), step.step()), step.rank(),
-                                 wire::Printable(step.device()), Bytes(step.peak_bytes()),
+                                 transport::Printable(step.device()), Bytes(step.peak_bytes()),
                                  remarks.empty() ? "" : " (" + remarks + ")");
   text += ProvenanceView(step) + FailureView(step.rank(), step.failed_allocation()) +
           PhasesView(step) + "\n";

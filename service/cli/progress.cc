@@ -6,7 +6,7 @@
 
 #include <cstdio>
 
-#include "proto/wire/protocol.h"
+#include "client/transport/quoting.h"
 
 namespace rankmem::cli {
 
@@ -23,7 +23,8 @@ void ProgressLine::Show(const std::string& what, double done) {
   if (absl::Now() < next_) return;
   next_ = absl::Now() + (on_terminal_ ? absl::Milliseconds(100) : absl::Seconds(3));
   shown_ = true;
-  const std::string line = fmt::format("rankmem: {}: {:.0f}%", wire::Printable(what), 100 * done);
+  const std::string line =
+      fmt::format("rankmem: {}: {:.0f}%", transport::Printable(what), 100 * done);
   std::fputs((on_terminal_ ? kEraseLine + line : line + "\n").c_str(), stderr);
 }
 

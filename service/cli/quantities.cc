@@ -9,7 +9,7 @@
 #include <optional>
 
 #include "aggregator/diagnose/thresholds.h"
-#include "proto/wire/settings.h"
+#include "client/transport/settings.h"
 
 namespace rankmem::cli {
 namespace {
@@ -48,8 +48,8 @@ absl::StatusOr<int64_t> ParseAge(const std::string& text) {
 }
 
 absl::StatusOr<v1::Thresholds> ThresholdsFrom(const std::vector<std::string>& settings) {
-  std::vector<std::string> all =
-      absl::StrSplit(wire::Setting("RANKMEM_THRESHOLDS"), absl::ByAnyChar(", "), absl::SkipEmpty());
+  std::vector<std::string> all = absl::StrSplit(transport::Setting("RANKMEM_THRESHOLDS"),
+                                                absl::ByAnyChar(", "), absl::SkipEmpty());
   if (const auto variable = diagnose::ParseThresholds(all); !variable.ok())
     return absl::InvalidArgumentError("in RANKMEM_THRESHOLDS, " +
                                       std::string(variable.status().message()));

@@ -4,8 +4,8 @@
 
 #include "aggregator/formats/import/import.h"
 #include "aggregator/model/status_macros.h"
+#include "client/transport/settings.h"
 #include "proto/wire/protocol.h"
-#include "proto/wire/settings.h"
 #include "service/cli/commands.h"
 #include "service/cli/open_files.h"
 #include "service/cli/output.h"
@@ -19,7 +19,7 @@
 namespace rankmem::cli {
 namespace {
 
-absl::StatusOr<wire::Target> LoopbackTarget(const std::string& text) {
+absl::StatusOr<transport::Target> LoopbackTarget(const std::string& text) {
   RANKMEM_ASSIGN_OR_RETURN(const rpc::Address address, rpc::ParseAddress(text));
   const bool numeric = address.host.find_first_not_of("0123456789.:") == std::string::npos;
   if (address.host != "localhost" && !(numeric && address.IsLoopback())) {
@@ -29,8 +29,8 @@ absl::StatusOr<wire::Target> LoopbackTarget(const std::string& text) {
                     text));
   }
   RANKMEM_ASSIGN_OR_RETURN(auto security,
-                           wire::ClientSecurity::FromEnvironment(wire::Purpose::kIngest));
-  return wire::Target{text, std::move(security)};
+                           transport::ClientSecurity::FromEnvironment(transport::Purpose::kIngest));
+  return transport::Target{text, std::move(security)};
 }
 
 // In the order of rank. Of a rank that has several files, the first.
@@ -42,10 +42,10 @@ absl::StatusOr<std::vector<load::Part>> ReadParts(const ReplayOptions& options) 
 
   std::vector<load::Part> parts;
   for (const auto& [rank, file] : by_rank) {
-    auto script =
-        load::Script::From(file->batches, {.endless = options.steps || !options.duration.empty(),
-                                           .repeats = wire::Setting("RANKMEM_REPEATS") != "off",
-                                           .vary = options.vary});
+    auto script = load::Script::From(file->batches,
+                                     {.endless = options.steps || !options.duration.empty(),
+                                      .repeats = transport::Setting("RANKMEM_REPEATS") != "off",
+                                      .vary = options.vary});
     if (!script.ok())
       return absl::InvalidArgumentError(
           fmt::format("{}: {}", file->file.string(), std::string(script.status().message())));
@@ -89,7 +89,7 @@ absl::Status ReplayRecording(const ReplayOptions& options) {
                            }));
   progress.reset();
   v1::Notices found;
-  for (const load::Part& part : parts) found.MergeFrom(notices::Find(part.hello));
+  for (const load::Part& part : parts) found.MergeFrom(notices::OfGpu(part.hello.simulated_gpu()));
   return Print(OutcomeView(load, outcome) + NoticesView(found));
 }
 

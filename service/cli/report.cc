@@ -11,6 +11,7 @@
 #include <sstream>
 
 #include "aggregator/model/status_macros.h"
+#include "client/transport/quoting.h"
 #include "service/cli/colours.h"
 #include "service/cli/installation.h"
 #include "service/cli/output.h"
@@ -163,7 +164,8 @@ absl::StatusOr<Data> PackData(Query query) {
 }
 
 std::string AsHtmlText(const std::string& text) {
-  return absl::StrReplaceAll(wire::Printable(text), {{"&", "&amp;"}, {"<", "&lt;"}, {">", "&gt;"}});
+  return absl::StrReplaceAll(transport::Printable(text),
+                             {{"&", "&amp;"}, {"<", "&lt;"}, {">", "&gt;"}});
 }
 
 // These are part of the markup, so that they show without JavaScript, and to a search of the file.

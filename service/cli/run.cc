@@ -9,7 +9,8 @@
 #include "aggregator/model/status_macros.h"
 #include "client/relay/handover.h"
 #include "client/relay/relay.h"
-#include "proto/wire/settings.h"
+#include "client/transport/quoting.h"
+#include "client/transport/settings.h"
 #include "service/cli/child.h"
 #include "service/cli/installation.h"
 #include "service/cli/local_aggregator.h"
@@ -46,7 +47,7 @@ std::vector<fs::path> WaitForRelays(relay::HandoverFile& handover,
 
 std::string NameFor(const RunOptions& options) {
   if (!options.run.empty()) return options.run;
-  if (std::string name = relay::RunNameFrom(wire::Setting); !name.empty()) return name;
+  if (std::string name = relay::RunNameFrom(transport::Setting); !name.empty()) return name;
   const auto script = std::ranges::find_if(
       options.command, [](const std::string& word) { return word.ends_with(".py"); });
   std::string name =
@@ -60,7 +61,8 @@ std::string NameFor(const RunOptions& options) {
 absl::StatusOr<std::map<std::string, std::string>> Injection() {
   RANKMEM_ASSIGN_OR_RETURN(const fs::path folder, Installed("client/python/rankmem/_inject"));
   std::map<std::string, std::string> variables = {{"PYTHONPATH", PythonPathWith(folder)}};
-  if (wire::Setting("RANKMEM_EXECUTABLE").empty()) variables["RANKMEM_EXECUTABLE"] = Executable();
+  if (transport::Setting("RANKMEM_EXECUTABLE").empty())
+    variables["RANKMEM_EXECUTABLE"] = Executable();
   return variables;
 }
 
@@ -79,7 +81,7 @@ absl::Status ChooseDestination(const RunOptions& options, std::optional<LocalAgg
   } else if (!options.source.aggregator.empty()) {
     variables["RANKMEM_AGGREGATOR"] = options.source.aggregator;
   } else {
-    RANKMEM_ASSIGN_OR_RETURN(const store::Retention retention, RetentionFrom("", ""));
+    RANKMEM_ASSIGN_OR_RETURN(const history::Retention retention, RetentionFrom("", ""));
     RANKMEM_ASSIGN_OR_RETURN(const v1::Thresholds thresholds, ThresholdsFrom({}));
     RANKMEM_ASSIGN_OR_RETURN(local,
                              LocalAggregator::Open({DataDirectory(options.source.data_directory),
@@ -98,7 +100,7 @@ void PrintSummary(const Source& source, const std::string& command_id, const std
                   bool has_unsent) {
   const auto text = Summarize(source, command_id, name);
   if (!text.ok()) {
-    spdlog::warn("{}", wire::Printable(std::string(text.status().message())));
+    spdlog::warn("{}", transport::Printable(std::string(text.status().message())));
   } else if (*text) {
     std::fputs((*text)->c_str(), stderr);
   } else if (!has_unsent) {
@@ -140,7 +142,7 @@ absl::StatusOr<int> Run(const RunOptions& options) {
   if (simulation) std::fputs(simulation->Report().c_str(), stderr);
   if (!options.record_directory.empty()) {
     spdlog::warn("to store the recording: rankmem import {} --run={}",
-                 wire::ShellWord(options.record_directory), wire::ShellWord(name));
+                 transport::ShellWord(options.record_directory), transport::ShellWord(name));
   }
   const absl::Duration store_timeout =
       chosen_timeout.value_or(child.terminated() ? kStoreTimeoutAfterSigterm : kStoreTimeout);

@@ -1,7 +1,7 @@
 #include <fmt/format.h>
 
+#include "aggregator/model/notices.h"
 #include "aggregator/model/status_macros.h"
-#include "aggregator/notices/notices.h"
 #include "service/cli/output.h"
 #include "service/cli/table.h"
 #include "service/cli/text.h"

@@ -9,7 +9,7 @@
 
 #include <array>
 
-#include "proto/wire/settings.h"
+#include "client/transport/settings.h"
 #include "service/cli/output.h"
 
 namespace rankmem::cli {
@@ -26,16 +26,16 @@ int TakeSignals() {
 
 }  // namespace
 
-bool OutputIsScreen() { return isatty(STDOUT_FILENO) == 1 && wire::Setting("TERM") != "dumb"; }
+bool OutputIsScreen() { return isatty(STDOUT_FILENO) == 1 && transport::Setting("TERM") != "dumb"; }
 
 Canvas CanvasOfOutput() {
-  Canvas canvas{.colour = OutputIsScreen() && wire::Setting("NO_COLOR").empty()};
+  Canvas canvas{.colour = OutputIsScreen() && transport::Setting("NO_COLOR").empty()};
   winsize size{};
   if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0) {
     canvas.width = size.ws_col;
     canvas.height = size.ws_row;
   } else if (uint32_t columns = 0;
-             absl::SimpleAtoi(wire::Setting("COLUMNS"), &columns) && columns > 0) {
+             absl::SimpleAtoi(transport::Setting("COLUMNS"), &columns) && columns > 0) {
     canvas.width = std::min<size_t>(columns, UINT16_MAX);
   }
   return canvas;

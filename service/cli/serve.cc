@@ -4,11 +4,12 @@
 #include <csignal>
 
 #include "aggregator/model/status_macros.h"
+#include "client/transport/quoting.h"
+#include "service/app/server.h"
 #include "service/cli/local_aggregator.h"
 #include "service/cli/open_files.h"
 #include "service/cli/output.h"
 #include "service/cli/quantities.h"
-#include "service/rpc/server.h"
 
 namespace rankmem::cli {
 namespace {
@@ -43,9 +44,9 @@ absl::Status Serve(const ServeOptions& options) {
   RANKMEM_ASSIGN_OR_RETURN(const auto thresholds, ThresholdsFrom(options.thresholds));
   RANKMEM_ASSIGN_OR_RETURN(
       const auto server,
-      rpc::Server::Start({directory, options.listen, options.metrics_listen, options.security,
+      app::Server::Start({directory, options.listen, options.metrics_listen, options.security,
                           retention, thresholds, options.metrics_ranks}));
-  spdlog::info("storing runs in {}", wire::Printable(directory.string()));
+  spdlog::info("storing runs in {}", transport::Printable(directory.string()));
   spdlog::info("serving metrics at http://{}/metrics", server->metrics_address());
   spdlog::info("listening on {}", server->address());
   int number = 0;

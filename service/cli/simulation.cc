@@ -9,7 +9,7 @@
 
 #include "aggregator/model/status_macros.h"
 #include "client/simulator/job/settings.h"
-#include "proto/wire/protocol.h"
+#include "client/transport/quoting.h"
 #include "service/cli/installation.h"
 #include "service/cli/quantities.h"
 #include "service/cli/table.h"
@@ -31,13 +31,13 @@ std::string Shortened(const std::string& text) {
 
 // The job's processes cannot refuse a setting, so it is checked here.
 absl::Status CheckSettings(uint64_t capacity_bytes) {
-  const std::string events = wire::Setting(simulator::kEventsVariable);
+  const std::string events = transport::Setting(simulator::kEventsVariable);
   if (!events.empty() && events != "early" && events != "late") {
     return absl::InvalidArgumentError(
         fmt::format("{} is '{}', and must be early or late", simulator::kEventsVariable, events));
   }
   for (const char* name : {simulator::kContextVariable, simulator::kCommunicatorVariable}) {
-    const std::string text = wire::Setting(name);
+    const std::string text = transport::Setting(name);
     if (text.size() > 9 || text.find_first_not_of("0123456789") != std::string::npos) {
       return absl::InvalidArgumentError(
           fmt::format("{} is '{}', and must be a whole number of MiB", name, text));
@@ -72,7 +72,7 @@ std::string HeldBackView(const simulator::Findings& findings) {
   std::string rows;
   const auto list = [&](const char* outcome, const auto& names) {
     for (size_t row = 0; row < std::min(names.size(), kMaxRows); ++row)
-      rows += fmt::format("  {:<14}{}\n", outcome, wire::Printable(Shortened(names[row])));
+      rows += fmt::format("  {:<14}{}\n", outcome, transport::Printable(Shortened(names[row])));
     if (names.size() > kMaxRows)
       rows += fmt::format("  {:<14}{} more\n", outcome, names.size() - kMaxRows);
   };
@@ -112,7 +112,7 @@ absl::StatusOr<Simulation> Simulation::Start(const SimulationOptions& options,
   RANKMEM_RETURN_IF_ERROR(CheckSettings(job_options.capacity_bytes));
   RANKMEM_ASSIGN_OR_RETURN(job_options.libraries, Installed("simulator"));
   RANKMEM_ASSIGN_OR_RETURN(const fs::path python, Installed("client/simulator/python"));
-  job_options.cache = wire::UserFolder("XDG_CACHE_HOME", ".cache");
+  job_options.cache = transport::UserFolder("XDG_CACHE_HOME", ".cache");
 
   std::unique_ptr<simulator::Job> job;
   try {

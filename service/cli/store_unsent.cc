@@ -10,9 +10,9 @@
 #include "aggregator/formats/import/file.h"
 #include "aggregator/model/status_macros.h"
 #include "client/relay/unsent.h"
-#include "proto/wire/protocol.h"
+#include "client/transport/quoting.h"
+#include "client/transport/settings.h"
 #include "proto/wire/recording.h"
-#include "proto/wire/settings.h"
 #include "service/cli/progress.h"
 #include "service/cli/quantities.h"
 #include "service/cli/text.h"
@@ -36,7 +36,7 @@ struct Unsent {
 
 class Uploader {
  public:
-  Uploader(wire::Target target, absl::Duration timeout, absl::FunctionRef<bool()> may_go_on)
+  Uploader(transport::Target target, absl::Duration timeout, absl::FunctionRef<bool()> may_go_on)
       : target_(std::move(target)), timeout_(timeout), may_go_on_(may_go_on) {}
 
   // Takes out of `all` what it stores. Returns the last failure, if any is left.
@@ -69,7 +69,7 @@ class Uploader {
   }
 
   absl::Status StoreFile(const fs::path& file, size_t index, size_t count) {
-    if (GoesOn()) stopped_ = rpc::Knock(target_, kPatienceForAnAnswer);
+    if (GoesOn()) stopped_ = rpc::CheckAccess(target_, kPatienceForAnAnswer);
     RANKMEM_RETURN_IF_ERROR(stopped_);
     RANKMEM_ASSIGN_OR_RETURN(const wire::Recording recording, Read(file));
     RANKMEM_RETURN_IF_ERROR(
@@ -89,7 +89,7 @@ class Uploader {
     return wire::ReadRecording(content);
   }
 
-  wire::Target target_;
+  transport::Target target_;
   absl::Duration timeout_;
   absl::FunctionRef<bool()> may_go_on_;
   absl::Time start_ = absl::Now();
@@ -111,9 +111,11 @@ std::vector<fs::path> ShortestPaths(const std::set<fs::path>& files) {
 // so its address is left out, and the default data directory is used.
 std::string FlagsFor(const Source& source, const absl::Status& failure) {
   if (source.aggregator.empty())
-    return source.data_directory.empty() ? ""
-                                         : " --data-dir " + wire::ShellWord(source.data_directory);
-  return absl::IsCancelled(failure) ? " --aggregator " + wire::ShellWord(source.aggregator) : "";
+    return source.data_directory.empty()
+               ? ""
+               : " --data-dir " + transport::ShellWord(source.data_directory);
+  return absl::IsCancelled(failure) ? " --aggregator " + transport::ShellWord(source.aggregator)
+                                    : "";
 }
 
 std::vector<std::string> ImportCommands(const std::vector<Unsent>& left, const Source& source,
@@ -133,7 +135,7 @@ std::vector<std::string> ImportCommands(const std::vector<Unsent>& left, const S
     const std::string who = (ranks.size() == 1 ? "rank " : "ranks ") + Ranges(ranks);
     const std::string cause = absl::IsUnavailable(failure)
                                   ? "the aggregator does not answer"
-                                  : wire::Printable(std::string(failure.message()));
+                                  : transport::Printable(std::string(failure.message()));
     lines.push_back(fmt::format("{}, so steps are missing: {}{}", cause,
                                 relay::HowToImport(who, ShortestPaths(unsent.files), run),
                                 FlagsFor(source, failure)));
@@ -144,7 +146,7 @@ std::vector<std::string> ImportCommands(const std::vector<Unsent>& left, const S
 }  // namespace
 
 absl::StatusOr<std::optional<absl::Duration>> ChosenStoreTimeout() {
-  const std::string setting = wire::Setting("RANKMEM_STORE_TIMEOUT");
+  const std::string setting = transport::Setting("RANKMEM_STORE_TIMEOUT");
   if (setting.empty()) return std::nullopt;
   const absl::StatusOr<int64_t> nanoseconds = ParseAge(setting);
   if (nanoseconds.ok()) return absl::Nanoseconds(*nanoseconds);
@@ -153,7 +155,7 @@ absl::StatusOr<std::optional<absl::Duration>> ChosenStoreTimeout() {
 }
 
 std::vector<std::string> StoreUnsent(const std::vector<fs::path>& recordings,
-                                     const absl::StatusOr<wire::Target>& target,
+                                     const absl::StatusOr<transport::Target>& target,
                                      const Source& source, absl::Duration timeout,
                                      absl::FunctionRef<bool()> may_go_on) {
   std::vector<Unsent> all;

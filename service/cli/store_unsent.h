@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#include "proto/wire/channel.h"
+#include "client/transport/channel.h"
 #include "service/cli/commands.h"
 
 namespace rankmem::cli {
@@ -23,7 +23,7 @@ absl::StatusOr<std::optional<absl::Duration>> ChosenStoreTimeout();
 // `may_go_on`, which it calls several times a second, returns false. Returns a line for each run
 // that has recordings left, with the command that imports them to `source`.
 std::vector<std::string> StoreUnsent(const std::vector<std::filesystem::path>& recordings,
-                                     const absl::StatusOr<wire::Target>& target,
+                                     const absl::StatusOr<transport::Target>& target,
                                      const Source& source, absl::Duration timeout,
                                      absl::FunctionRef<bool()> may_go_on);
 

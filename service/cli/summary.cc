@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "aggregator/model/status_macros.h"
+#include "client/transport/quoting.h"
 #include "service/cli/output.h"
 #include "service/cli/quantities.h"
 #include "service/cli/text.h"
@@ -49,7 +50,7 @@ absl::StatusOr<std::optional<std::string>> Summarize(const Source& source,
   RANKMEM_ASSIGN_OR_RETURN(const auto diagnosis, client.Call(&Stub::Diagnose, question));
   std::string text = fmt::format(
       "\nrankmem: run '{}' had {} and {}. Its highest peak was in step {}:\n\n{}{}{}\n",
-      wire::Printable(run.name()), Count(run.ranks(), "rank"), Count(run.steps(), "step"),
+      transport::Printable(run.name()), Count(run.ranks(), "rank"), Count(run.steps(), "step"),
       comparison.step(), ComparisonView(client, comparison),
       DiagnosisView(diagnosis, /*sites_of_a_saving=*/0), NoticesView(diagnosis.notices()));
   if (run.steps() == 0 && !run.notices().has_missing_steps())
@@ -62,14 +63,14 @@ absl::StatusOr<std::optional<std::string>> Summarize(const Source& source,
   if (const std::string helpers = run.name() + "/helper";
       std::ranges::count(runs, helpers, &v1::Run::name) > 0) {
     text += fmt::format("The programs that its ranks started are in run '{}'.\n",
-                        wire::Printable(helpers));
+                        transport::Printable(helpers));
   }
   return text + fmt::format("To see what the peak consisted of: rankmem peak{}{} {}{}\n",
                             source.data_directory.empty()
                                 ? ""
-                                : " --data-dir " + wire::ShellWord(source.data_directory),
+                                : " --data-dir " + transport::ShellWord(source.data_directory),
                             AttemptFlag(client, run), run.name().starts_with('-') ? "-- " : "",
-                            wire::ShellWord(run.name()));
+                            transport::ShellWord(run.name()));
 }
 
 }  // namespace rankmem::cli

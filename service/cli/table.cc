@@ -5,14 +5,14 @@
 
 #include <algorithm>
 
-#include "proto/wire/protocol.h"
+#include "client/transport/quoting.h"
 #include "service/cli/text.h"
 
 namespace rankmem::cli {
 
 void Table::AddRow(std::vector<std::string> cells) {
   cells.resize(columns_.size());
-  for (std::string& cell : cells) cell = wire::Printable(cell);
+  for (std::string& cell : cells) cell = transport::Printable(cell);
   rows_.push_back(std::move(cells));
 }
 
@@ -20,7 +20,7 @@ std::string Table::ToString(size_t indent) const {
   std::vector<std::string> titles;
   std::vector<size_t> widths;
   for (size_t i = 0; i < columns_.size(); ++i) {
-    titles.push_back(wire::Printable(columns_[i].title));
+    titles.push_back(transport::Printable(columns_[i].title));
     size_t width = 0;
     for (const auto& row : rows_) width = std::max(width, WidthOf(row[i]));
     widths.push_back(width == 0 ? 0 : std::max(width, WidthOf(titles[i])));

@@ -7,7 +7,7 @@
 #include <filesystem>
 #include <vector>
 
-#include "proto/wire/protocol.h"
+#include "client/transport/quoting.h"
 
 namespace rankmem::cli {
 
@@ -32,7 +32,7 @@ std::string Place(std::string_view file, uint32_t line) {
 
 std::string Paragraph(const std::string& text, size_t indent) {
   constexpr size_t kWidth = 100;
-  const std::vector<std::string> words = absl::StrSplit(wire::Printable(text), ' ');
+  const std::vector<std::string> words = absl::StrSplit(transport::Printable(text), ' ');
   std::string lines;
   size_t column = 0;
   for (const std::string& word : words) {
@@ -54,7 +54,7 @@ size_t WidthOf(std::string_view text) {
 }
 
 std::string Clip(const std::string& text, size_t width) {
-  std::string line = wire::Printable(text);
+  std::string line = transport::Printable(text);
   if (WidthOf(line) <= width) return line;
   const auto continues_character = [](unsigned char byte) { return byte >> 6U == 2; };
   while (!line.empty() && WidthOf(line) >= width) {

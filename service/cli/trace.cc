@@ -1,7 +1,7 @@
 #include <fmt/format.h>
 
 #include "aggregator/model/status_macros.h"
-#include "aggregator/store/data_directory.h"
+#include "service/app/data_directory.h"
 #include "service/cli/output.h"
 #include "service/cli/text.h"
 #include "service/cli/views.h"
@@ -12,7 +12,7 @@ absl::Status Trace(const Query& query, uint32_t steps) {
   // Only the process that has the ranks' connections can reach them.
   Source source = query.source;
   if (source.aggregator.empty())
-    source.aggregator = store::FindWriter(DataDirectory(source.data_directory));
+    source.aggregator = app::FindWriter(DataDirectory(source.data_directory));
   v1::TraceStepsRequest request;
   request.set_run(wire::ValidUtf8(query.run));
   request.set_steps(steps);

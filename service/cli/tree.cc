@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include "aggregator/model/status_macros.h"
+#include "client/transport/quoting.h"
 #include "service/cli/output.h"
 #include "service/cli/text.h"
 #include "service/cli/views.h"
@@ -54,7 +55,7 @@ absl::Status Tree(const Query& query, const TreeOptions& options) {
   for (const v1::TreeNode& node : tree.nodes()) {
     text += fmt::format("{:>10}  {:{}}{}\n",
                         node.allocated_bytes() == 0 ? "" : Bytes(node.allocated_bytes()), "",
-                        2 * node.depth(), wire::Printable(Label(node)));
+                        2 * node.depth(), transport::Printable(Label(node)));
   }
   if (tree.nodes().empty()) text += "Nothing matches.\n";
   return Print(text + NoticesView(tree.notices()));

@@ -3,7 +3,7 @@
 #include "aggregator/model/category.h"
 #include "aggregator/model/status_macros.h"
 #include "aggregator/model/usage_parts.h"
-#include "proto/wire/protocol.h"
+#include "client/transport/quoting.h"
 #include "service/cli/commands.h"
 #include "service/cli/output.h"
 #include "service/cli/table.h"
@@ -51,7 +51,7 @@ void AddTotals(const v1::Step& step, Table& table) {
 }
 
 std::string DeviceView(const v1::Step& step) {
-  const std::string device = wire::Printable(step.device());
+  const std::string device = transport::Printable(step.device());
   if (!step.has_host_usage() && !step.has_gpu_usage())
     return fmt::format("\nOf {}, only the tensors are known: {}.\n", device,
                        Bytes(step.end_bytes()));

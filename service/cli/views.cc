@@ -6,13 +6,13 @@
 #include <algorithm>
 
 #include "aggregator/model/category.h"
-#include "proto/wire/protocol.h"
+#include "client/transport/quoting.h"
 #include "service/cli/text.h"
 
 namespace rankmem::cli {
 
 std::string Heading(const std::string& run, uint32_t attempt, uint64_t step) {
-  return fmt::format("Run '{}'{}, step {}", wire::Printable(run),
+  return fmt::format("Run '{}'{}, step {}", transport::Printable(run),
                      attempt == 0 ? "" : fmt::format(", attempt {}", attempt), step);
 }
 
@@ -75,7 +75,7 @@ std::string ProvenanceView(const v1::Step& step) {
     text += " Categories are inferred from its stacks.";
   if (!file.not_known().empty())
     text += fmt::format(" Not known: {}.", fmt::join(file.not_known(), ", "));
-  return wire::Printable(text) + "\n";
+  return transport::Printable(text) + "\n";
 }
 
 std::string NoticesView(const v1::Notices& found, const std::string& prefix) {
@@ -95,7 +95,7 @@ std::string_view NoProblemView(const v1::Notices& found) {
 std::string FailureView(uint32_t rank, const v1::FailedAllocation& failure) {
   if (failure.bytes() == 0) return "";
   const std::string module = failure.module().empty() ? "" : " in " + failure.module();
-  return wire::Printable(fmt::format(
+  return transport::Printable(fmt::format(
              "Rank {} could not get {} on {} in step {}, at {}{}, with {} in use.", rank,
              Bytes(failure.bytes()), failure.device(), failure.step(),
              Place(failure.file(), failure.line()), module, Bytes(failure.live_bytes()))) +

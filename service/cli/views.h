@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "aggregator/notices/notices.h"
+#include "aggregator/model/notices.h"
 #include "rankmem/v1/query.pb.h"
 #include "service/cli/table.h"
 #include "service/rpc/query_client.h"

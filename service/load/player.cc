@@ -24,10 +24,10 @@ void Player::Cancel() {
 }
 
 void Player::Connect() {
-  if (!stub_) stub_ = v1::IngestService::NewStub(wire::Connect(plan_.target));
+  if (!stub_) stub_ = v1::IngestService::NewStub(transport::Connect(plan_.target));
   call_.reset();
   context_ = std::make_unique<grpc::ClientContext>();
-  wire::AddMetadata(*context_, plan_.target, hello_.run());
+  transport::AddMetadata(*context_, plan_.target, hello_.run());
   pattern_ = nullptr;
   broken_ = false;
   state_ = State::kStarting;

@@ -5,7 +5,7 @@
 #include <limits>
 #include <memory>
 
-#include "proto/wire/channel.h"
+#include "client/transport/channel.h"
 #include "rankmem/v1/ingest.grpc.pb.h"
 #include "service/load/script.h"
 
@@ -29,7 +29,7 @@ class Player {
   static constexpr uint64_t kFirstSteps = 8;
 
   struct Plan {
-    wire::Target target;
+    transport::Target target;
     int64_t step_interval_ns = 0;  // 0: no pace
     uint64_t steps = std::numeric_limits<uint64_t>::max();
   };

@@ -4,7 +4,7 @@
 #include <numeric>
 #include <utility>
 
-#include "proto/wire/repetition.h"
+#include "client/transport/repeat_encoder.h"
 
 namespace rankmem::load {
 namespace {
@@ -79,10 +79,10 @@ bool CutAtSteadyStep(std::vector<Line>& lines) {
 }
 
 void Shorten(std::vector<Line>& lines) {
-  wire::Shortener shortener;
+  transport::RepeatEncoder repeat_encoder;
   std::shared_ptr<const std::string> pattern;
   for (Line& line : lines) {
-    shortener.Shorten(line.batch);
+    repeat_encoder.Encode(line.batch);
     if (!line.batch.has_repetition()) continue;
     std::string& bytes = *line.batch.mutable_repetition()->mutable_pattern();
     if (!bytes.empty()) pattern = std::make_shared<const std::string>(std::exchange(bytes, {}));

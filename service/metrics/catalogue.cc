@@ -126,7 +126,7 @@ void AddUsage(Scrape& scrape, const Labels& labels, const v1::Step& step) {
     scrape.Add(kLargestFreeBlock, labels, gpu.largest_free_block_bytes());
 }
 
-void AddFindings(Scrape& scrape, const Labels& labels, const LiveBoard::Findings& findings) {
+void AddFindings(Scrape& scrape, const Labels& labels, const LiveRuns::Findings& findings) {
   for (const auto& [kind, count] : findings.problems)
     scrape.Add(kProblems, With(labels, "kind", kind), count);
   for (const auto& [kind, count] : findings.savings)
@@ -150,7 +150,7 @@ void AddStep(Scrape& scrape, const Labels& labels, const v1::Step& step) {
   AddUsage(scrape, labels, step);
 }
 
-void AddRank(Scrape& scrape, const Labels& labels, const LiveBoard::RankView& rank) {
+void AddRank(Scrape& scrape, const Labels& labels, const LiveRuns::RankView& rank) {
   scrape.Add(kEvents, labels, rank.events);
   scrape.Add(kLostEvents, labels, rank.lost_events);
   scrape.Add(kIngestLag, labels, Seconds(rank.lag_ns));
@@ -179,8 +179,8 @@ void AddStatistics(Scrape& scrape, const Metric& metric, const Labels& labels,
 }
 
 // Null if the rank has none of `devices`.
-const LiveBoard::DeviceView* FullestOf(const LiveBoard::RankView& rank, DeviceRange devices) {
-  const LiveBoard::DeviceView* fullest = nullptr;
+const LiveRuns::DeviceView* FullestOf(const LiveRuns::RankView& rank, DeviceRange devices) {
+  const LiveRuns::DeviceView* fullest = nullptr;
   for (const auto& [device, view] : rank.devices) {
     if (devices.contains(device) &&
         (!fullest || view.recent_peak_bytes > fullest->recent_peak_bytes))
@@ -190,13 +190,13 @@ const LiveBoard::DeviceView* FullestOf(const LiveBoard::RankView& rank, DeviceRa
 }
 
 // Each rank counts with its fullest device in `devices`.
-void AddAcrossRanks(Scrape& scrape, const Labels& labels, const LiveBoard::RunView& run,
+void AddAcrossRanks(Scrape& scrape, const Labels& labels, const LiveRuns::RunView& run,
                     DeviceRange devices) {
   std::vector<uint64_t> step_peaks;
   std::vector<uint64_t> recent_peaks;
   std::vector<uint64_t> headrooms;
   for (const auto& [number, rank] : run.ranks) {
-    const LiveBoard::DeviceView* view = FullestOf(rank, devices);
+    const LiveRuns::DeviceView* view = FullestOf(rank, devices);
     if (view) recent_peaks.push_back(view->recent_peak_bytes);
     if (!view || !view->last_step) continue;
     step_peaks.push_back(view->last_step->peak_bytes());
@@ -210,7 +210,7 @@ void AddAcrossRanks(Scrape& scrape, const Labels& labels, const LiveBoard::RunVi
   AddStatistics(scrape, kRanksHeadroom, labels, std::move(headrooms));
 }
 
-void AddRun(Scrape& scrape, const Labels& labels, const LiveBoard::RunView& run) {
+void AddRun(Scrape& scrape, const Labels& labels, const LiveRuns::RunView& run) {
   uint64_t events = 0;
   uint64_t lost_events = 0;
   std::vector<double> lags;
@@ -232,11 +232,11 @@ void AddRun(Scrape& scrape, const Labels& labels, const LiveBoard::RunView& run)
 }
 
 // By their GPUs if they have any. Equal ones keep their order, so that their series stay.
-std::vector<uint32_t> FullestFirst(const LiveBoard::RunView& run) {
+std::vector<uint32_t> FullestFirst(const LiveRuns::RunView& run) {
   std::vector<std::pair<std::pair<uint64_t, uint64_t>, uint32_t>> by_peaks;
   for (const auto& [number, rank] : run.ranks) {
-    const LiveBoard::DeviceView* gpu = FullestOf(rank, kAllGpus);
-    const LiveBoard::DeviceView* cpu = gpu ? nullptr : FullestOf(rank, {kCpu, kCpu});
+    const LiveRuns::DeviceView* gpu = FullestOf(rank, kAllGpus);
+    const LiveRuns::DeviceView* cpu = gpu ? nullptr : FullestOf(rank, {kCpu, kCpu});
     by_peaks.push_back(
         {{gpu ? gpu->recent_peak_bytes : 0, cpu ? cpu->recent_peak_bytes : 0}, number});
   }
@@ -249,13 +249,13 @@ std::vector<uint32_t> FullestFirst(const LiveBoard::RunView& run) {
 
 }  // namespace
 
-std::vector<prometheus::MetricFamily> Describe(
-    const std::map<std::string, LiveBoard::RunView>& runs, const Vitals& vitals, Limits limits) {
+std::vector<prometheus::MetricFamily> Describe(const std::map<std::string, LiveRuns::RunView>& runs,
+                                               const OwnUsage& own, Limits limits) {
   Scrape scrape;
-  scrape.Add(kStoreBytes, {}, vitals.store_bytes);
-  if (vitals.disk_free_bytes) scrape.Add(kDiskFree, {}, *vitals.disk_free_bytes);
-  scrape.Add(kCpuSeconds, {}, vitals.cpu_seconds);
-  if (vitals.resident_bytes) scrape.Add(kResident, {}, *vitals.resident_bytes);
+  scrape.Add(kStoreBytes, {}, own.store_bytes);
+  if (own.disk_free_bytes) scrape.Add(kDiskFree, {}, *own.disk_free_bytes);
+  scrape.Add(kCpuSeconds, {}, own.cpu_seconds);
+  if (own.resident_bytes) scrape.Add(kResident, {}, *own.resident_bytes);
   for (const auto& [name, run] : runs) {
     const Labels labels = {{"run", name}};
     AddRun(scrape, labels, run);

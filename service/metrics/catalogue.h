@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "aggregator/ingest/live_board.h"
-#include "service/metrics/vitals.h"
+#include "aggregator/live/live_runs.h"
+#include "service/metrics/own_usage.h"
 
 namespace rankmem::metrics {
 
@@ -16,9 +16,9 @@ struct Limits {
   size_t series = 500'000;  // which the runs share equally
 };
 
-// Every metric that rankmem exports, for the runs of one reading of the board. Each is listed in
+// Every metric that rankmem exports, for the runs of one reading of LiveRuns. Each is listed in
 // docs/metrics.md. A figure that is not known has no series.
-std::vector<prometheus::MetricFamily> Describe(
-    const std::map<std::string, LiveBoard::RunView>& runs, const Vitals& vitals, Limits limits);
+std::vector<prometheus::MetricFamily> Describe(const std::map<std::string, LiveRuns::RunView>& runs,
+                                               const OwnUsage& own, Limits limits);
 
 }  // namespace rankmem::metrics

@@ -13,10 +13,10 @@ namespace rankmem::rpc {
 namespace {
 
 // Counts in `stored` the batches that the aggregator has acknowledged.
-absl::Status SendStream(const wire::Target& target, grpc::ClientContext& context,
+absl::Status SendStream(const transport::Target& target, grpc::ClientContext& context,
                         const v1::Hello& hello, std::span<const v1::Batch> batches,
                         std::atomic<size_t>& stored) {
-  const auto stub = v1::IngestService::NewStub(wire::Connect(target));
+  const auto stub = v1::IngestService::NewStub(transport::Connect(target));
   const auto call = stub->Ingest(&context);
 
   v1::IngestRequest request;
@@ -39,14 +39,14 @@ absl::Status SendStream(const wire::Target& target, grpc::ClientContext& context
 
 }  // namespace
 
-absl::Status Upload(const wire::Target& target, const v1::Hello& hello,
+absl::Status Upload(const transport::Target& target, const v1::Hello& hello,
                     std::span<const v1::Batch> batches,
                     absl::FunctionRef<bool(double done)> progress) {
   constexpr std::chrono::milliseconds kProgressInterval{100};
   grpc::ClientContext context;
   context.set_deadline(std::chrono::system_clock::now() +
                        std::chrono::seconds(120 + batches.size()));
-  wire::AddMetadata(context, target, hello.run());
+  transport::AddMetadata(context, target, hello.run());
   std::atomic<size_t> stored = 0;
   auto sending = std::async(std::launch::async,
                             [&] { return SendStream(target, context, hello, batches, stored); });
@@ -58,26 +58,26 @@ absl::Status Upload(const wire::Target& target, const v1::Hello& hello,
   return sending.get().ok() ? absl::OkStatus() : absl::CancelledError("the upload was given up");
 }
 
-absl::Status Knock(const wire::Target& target, std::chrono::seconds patience) {
-  const auto stub = v1::IngestService::NewStub(wire::Connect(target));
+absl::Status CheckAccess(const transport::Target& target, std::chrono::seconds patience) {
+  const auto stub = v1::IngestService::NewStub(transport::Connect(target));
   grpc::ClientContext context;
   context.set_deadline(std::chrono::system_clock::now() + patience);
-  wire::AddMetadata(context, target, "");
+  transport::AddMetadata(context, target, "");
   const auto call = stub->Ingest(&context);
   call->WritesDone();
   return ExplainFailure(target.address, call->Finish());
 }
 
-absl::StatusOr<v1::DeleteRunResponse> DeleteRun(const wire::Target& target,
+absl::StatusOr<v1::DeleteRunResponse> DeleteRun(const transport::Target& target,
                                                 const std::string& run) {
   grpc::ClientContext context;
   context.set_deadline(std::chrono::system_clock::now() + std::chrono::minutes(10));
-  wire::AddMetadata(context, target, run);
+  transport::AddMetadata(context, target, run);
   v1::DeleteRunRequest request;
   request.set_run(run);
   v1::DeleteRunResponse response;
-  const grpc::Status status =
-      v1::IngestService::NewStub(wire::Connect(target))->DeleteRun(&context, request, &response);
+  const grpc::Status status = v1::IngestService::NewStub(transport::Connect(target))
+                                  ->DeleteRun(&context, request, &response);
   if (!status.ok()) return ExplainFailure(target.address, status);
   return response;
 }

@@ -3,6 +3,7 @@
 #include <absl/time/clock.h>
 #include <spdlog/spdlog.h>
 
+#include "client/transport/quoting.h"
 #include "proto/wire/protocol.h"
 #include "service/rpc/status.h"
 
@@ -32,7 +33,7 @@ class RankCall final : public grpc::ServerBidiReactor<v1::IngestRequest, v1::Ing
       const v1::Hello& hello = request_.hello();
       name_ = fmt::format("rank {} of {}run '{}'", hello.rank(),
                           hello.simulated_gpu().empty() ? "" : "simulated ",
-                          wire::Printable(hello.run().substr(0, wire::kMaxNameBytes)));
+                          transport::Printable(hello.run().substr(0, wire::kMaxNameBytes)));
     }
     loop_.Post(
         [this, received_ns = absl::GetCurrentTimeNanos()](Ingestor& ingestor) {
@@ -63,7 +64,7 @@ class RankCall final : public grpc::ServerBidiReactor<v1::IngestRequest, v1::Ing
           absl::ResourceExhaustedError("it cannot store: " + std::string(committed.message()))));
     } else if (!answer_.ok()) {
       spdlog::warn("dropping {}: {}", name_,
-                   wire::Printable(std::string(answer_.status().message())));
+                   transport::Printable(std::string(answer_.status().message())));
       Finish(ToGrpc(answer_.status()));
     } else {
       if (request_.has_hello()) spdlog::info("{} has connected", name_);
@@ -73,7 +74,7 @@ class RankCall final : public grpc::ServerBidiReactor<v1::IngestRequest, v1::Ing
   }
 
   IngestLoop& loop_;
-  Ingestor::Link link_;
+  Ingestor::Connection link_;
   std::string name_ = "a caller";
   v1::IngestRequest request_;
   absl::StatusOr<v1::IngestResponse> answer_;
@@ -83,13 +84,14 @@ class RankCall final : public grpc::ServerBidiReactor<v1::IngestRequest, v1::Ing
 
 grpc::ServerBidiReactor<v1::IngestRequest, v1::IngestResponse>* IngestService::Ingest(
     grpc::CallbackServerContext* context) {
-  return new RankCall(loop_, gate_.Admit(wire::Purpose::kIngest, *context));
+  return new RankCall(loop_, authenticator_.Admit(transport::Purpose::kIngest, *context));
 }
 
 grpc::Status IngestService::DeleteRun(grpc::ServerContext* context,
                                       const v1::DeleteRunRequest* request,
                                       v1::DeleteRunResponse* response) {
-  if (grpc::Status refusal = gate_.Admit(wire::Purpose::kIngest, *context); !refusal.ok())
+  if (grpc::Status refusal = authenticator_.Admit(transport::Purpose::kIngest, *context);
+      !refusal.ok())
     return refusal;
   return Reply(loop_.Await<v1::DeleteRunResponse>(
                    [&](Ingestor& ingestor) { return ingestor.DeleteRun(*request); }),

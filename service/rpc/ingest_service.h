@@ -1,8 +1,8 @@
 #pragma once
 
+#include "aggregator/ingest/ingest_loop.h"
 #include "rankmem/v1/ingest.grpc.pb.h"
-#include "service/rpc/gate.h"
-#include "service/rpc/ingest_loop.h"
+#include "service/rpc/authenticator.h"
 
 namespace rankmem::rpc {
 
@@ -11,7 +11,8 @@ namespace rankmem::rpc {
 class IngestService final
     : public v1::IngestService::WithCallbackMethod_Ingest<v1::IngestService::Service> {
  public:
-  IngestService(IngestLoop& loop, const Gate& gate) : loop_(loop), gate_(gate) {}
+  IngestService(IngestLoop& loop, const Authenticator& authenticator)
+      : loop_(loop), authenticator_(authenticator) {}
 
   grpc::ServerBidiReactor<v1::IngestRequest, v1::IngestResponse>* Ingest(
       grpc::CallbackServerContext* context) override;
@@ -20,7 +21,7 @@ class IngestService final
 
  private:
   IngestLoop& loop_;
-  const Gate& gate_;
+  const Authenticator& authenticator_;
 };
 
 }  // namespace rankmem::rpc

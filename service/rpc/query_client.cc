@@ -1,37 +1,28 @@
 #include "service/rpc/query_client.h"
 
-#include <grpcpp/server_builder.h>
-
 #include <chrono>
 
 namespace rankmem::rpc {
 
 constexpr std::chrono::hours kExportDeadline{6};
 
-QueryClient QueryClient::ForAggregator(std::string address) {
-  QueryClient client;
-  const auto security = wire::ClientSecurity::FromEnvironment(wire::Purpose::kQuery);
-  client.unusable_ = security.status();
-  client.target_ = {std::move(address), security.value_or(wire::ClientSecurity{})};
-  client.stub_ = v1::QueryService::NewStub(wire::Connect(client.target_));
-  return client;
+QueryClient::QueryClient(std::string aggregator_address) {
+  const auto security = transport::ClientSecurity::FromEnvironment(transport::Purpose::kQuery);
+  unusable_ = security.status();
+  target_ = {std::move(aggregator_address), security.value_or(transport::ClientSecurity{})};
+  stub_ = v1::QueryService::NewStub(transport::Connect(target_));
 }
 
-QueryClient QueryClient::ForDirectory(std::filesystem::path data_directory) {
-  QueryClient client;
-  client.target_.address = data_directory;
-  client.service_ = std::make_unique<QueryService>(std::move(data_directory), nullptr, Gate());
-  client.server_ = grpc::ServerBuilder().RegisterService(client.service_.get()).BuildAndStart();
-  grpc::ChannelArguments arguments;
-  arguments.SetMaxReceiveMessageSize(-1);
-  client.stub_ = v1::QueryService::NewStub(client.server_->InProcessChannel(arguments));
-  return client;
-}
+QueryClient::QueryClient(std::string name, const std::shared_ptr<grpc::Channel>& channel,
+                         std::shared_ptr<void> server)
+    : target_{std::move(name)},
+      server_(std::move(server)),
+      stub_(v1::QueryService::NewStub(channel)) {}
 
 void QueryClient::Prepare(grpc::ClientContext& context, const std::string& run,
                           std::chrono::seconds patience) const {
   context.set_deadline(std::chrono::system_clock::now() + patience);
-  wire::AddMetadata(context, target_, run);
+  transport::AddMetadata(context, target_, run);
 }
 
 absl::Status QueryClient::Export(

@@ -1,23 +1,20 @@
+// QueryClient makes the calls of v1::QueryService for a command, and puts their failures into
+// words. A command owns its client, and calls it from one thread.
 #pragma once
 
 #include <absl/functional/function_ref.h>
 #include <absl/status/statusor.h>
-#include <grpcpp/server.h>
 
 #include <chrono>
-#include <filesystem>
 #include <memory>
 #include <string>
 
-#include "proto/wire/channel.h"
+#include "client/transport/channel.h"
 #include "rankmem/v1/query.grpc.pb.h"
-#include "service/rpc/query_service.h"
 #include "service/rpc/status.h"
 
 namespace rankmem::rpc {
 
-// Asks an aggregator, or a data directory through a service in this process, so that both give the
-// same answers.
 class QueryClient {
  public:
   using Stub = v1::QueryService::Stub;
@@ -25,8 +22,10 @@ class QueryClient {
   using Method = grpc::Status (Stub::*)(grpc::ClientContext*, const Request&, Response*);
 
   // If the environment's credentials cannot be read, each call fails with the reason.
-  static QueryClient ForAggregator(std::string address);
-  static QueryClient ForDirectory(std::filesystem::path data_directory);
+  explicit QueryClient(std::string aggregator_address);
+  // Calls a server in this process, and keeps that alive. Errors call it `name`.
+  QueryClient(std::string name, const std::shared_ptr<grpc::Channel>& channel,
+              std::shared_ptr<void> server);
 
   template <typename Request, typename Response>
   absl::StatusOr<Response> Call(Method<Request, Response> method, const Request& request) {
@@ -60,8 +59,6 @@ class QueryClient {
                       absl::FunctionRef<absl::Status(const v1::ExportRunResponse&)> take);
 
  private:
-  QueryClient() = default;
-
   // Each page repeats the steps that it is about. A live run can reach a higher peak between two
   // pages, so the request is pinned to the step of the first.
   template <typename Request, typename Response>
@@ -80,10 +77,9 @@ class QueryClient {
   void Prepare(grpc::ClientContext& context, const std::string& run,
                std::chrono::seconds patience = std::chrono::minutes(2)) const;
 
-  wire::Target target_;
+  transport::Target target_;
   absl::Status unusable_;
-  std::unique_ptr<QueryService> service_;
-  std::unique_ptr<grpc::Server> server_;
+  std::shared_ptr<void> server_;
   std::unique_ptr<Stub> stub_;
 };
 

@@ -2,22 +2,22 @@
 
 #include "aggregator/diagnose/diagnose.h"
 #include "aggregator/formats/export/export.h"
+#include "aggregator/ingest/ingest_loop.h"
 #include "aggregator/query/queries.h"
-#include "aggregator/store/data_directory.h"
-#include "service/rpc/ingest_loop.h"
 #include "service/rpc/status.h"
 
 namespace rankmem::rpc {
 
 template <typename Request, typename Response>
-grpc::Status QueryService::Answer(absl::StatusOr<Response> (*query)(store::Database&,
+grpc::Status QueryService::Answer(absl::StatusOr<Response> (*query)(history::Reader&,
                                                                     const Request&),
                                   const grpc::ServerContext& context, const Request& request,
                                   Response& response) const {
-  if (grpc::Status refusal = gate_.Admit(wire::Purpose::kQuery, context); !refusal.ok())
+  if (grpc::Status refusal = authenticator_.Admit(transport::Purpose::kQuery, context);
+      !refusal.ok())
     return refusal;
-  absl::StatusOr<store::Database> snapshot = store::OpenSnapshot(data_directory_);
-  return snapshot.ok() ? Reply(query(*snapshot, request), response) : ToGrpc(snapshot.status());
+  const auto reader = history_.OpenReader();
+  return reader.ok() ? Reply(query(**reader, request), response) : ToGrpc(reader.status());
 }
 
 grpc::Status QueryService::ListRuns(grpc::ServerContext* context,
@@ -76,13 +76,14 @@ grpc::Status QueryService::Diagnose(grpc::ServerContext* context,
 grpc::Status QueryService::ExportRun(grpc::ServerContext* context,
                                      const v1::ExportRunRequest* request,
                                      grpc::ServerWriter<v1::ExportRunResponse>* writer) {
-  if (grpc::Status refusal = gate_.Admit(wire::Purpose::kQuery, *context); !refusal.ok())
+  if (grpc::Status refusal = authenticator_.Admit(transport::Purpose::kQuery, *context);
+      !refusal.ok())
     return refusal;
-  absl::StatusOr<store::Database> snapshot = store::OpenSnapshot(data_directory_);
-  if (!snapshot.ok()) return ToGrpc(snapshot.status());
+  const auto reader = history_.OpenReader();
+  if (!reader.ok()) return ToGrpc(reader.status());
   v1::ExportRunResponse piece;
   const absl::StatusOr<v1::ExportRunResponse> last =
-      exporting::Export(*snapshot, *request, [&](std::string_view data) {
+      exporting::Export(**reader, *request, [&](std::string_view data) {
         piece.set_data(std::string(data));
         return writer->Write(piece);
       });
@@ -94,7 +95,8 @@ grpc::Status QueryService::ExportRun(grpc::ServerContext* context,
 grpc::Status QueryService::TraceSteps(grpc::ServerContext* context,
                                       const v1::TraceStepsRequest* request,
                                       v1::TraceStepsResponse* response) {
-  if (grpc::Status refusal = gate_.Admit(wire::Purpose::kQuery, *context); !refusal.ok())
+  if (grpc::Status refusal = authenticator_.Admit(transport::Purpose::kQuery, *context);
+      !refusal.ok())
     return refusal;
   if (!loop_) {
     return {grpc::FAILED_PRECONDITION,

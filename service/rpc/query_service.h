@@ -1,23 +1,25 @@
+// QueryService answers the calls of v1::QueryService. Each call runs on a thread of gRPC's with a
+// history::Reader of its own, so queries and ingest never wait for each other. The service is
+// synchronous, since reading the history blocks. The Server owns it.
 #pragma once
 
-#include <filesystem>
 #include <utility>
 
-#include "aggregator/store/database.h"
+#include "aggregator/history/history.h"
 #include "rankmem/v1/query.grpc.pb.h"
-#include "service/rpc/gate.h"
+#include "service/rpc/authenticator.h"
+
+namespace rankmem {
+class IngestLoop;
+}  // namespace rankmem
 
 namespace rankmem::rpc {
 
-class IngestLoop;
-
-// Answers each call from a snapshot of its own, so that queries and ingest never wait for each
-// other. It is synchronous, since SQLite blocks.
 class QueryService final : public v1::QueryService::Service {
  public:
   // Without a `loop`, there are no live ranks to ask for anything.
-  QueryService(std::filesystem::path data_directory, IngestLoop* loop, Gate gate)
-      : data_directory_(std::move(data_directory)), loop_(loop), gate_(std::move(gate)) {}
+  QueryService(const history::History& history, IngestLoop* loop, Authenticator authenticator)
+      : history_(history), loop_(loop), authenticator_(std::move(authenticator)) {}
 
   grpc::Status ListRuns(grpc::ServerContext* context, const v1::ListRunsRequest* request,
                         v1::ListRunsResponse* response) override;
@@ -44,13 +46,13 @@ class QueryService final : public v1::QueryService::Service {
 
  private:
   template <typename Request, typename Response>
-  grpc::Status Answer(absl::StatusOr<Response> (*query)(store::Database&, const Request&),
+  grpc::Status Answer(absl::StatusOr<Response> (*query)(history::Reader&, const Request&),
                       const grpc::ServerContext& context, const Request& request,
                       Response& response) const;
 
-  std::filesystem::path data_directory_;
+  const history::History& history_;
   IngestLoop* loop_;
-  Gate gate_;
+  Authenticator authenticator_;
 };
 
 }  // namespace rankmem::rpc

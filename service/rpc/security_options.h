@@ -4,7 +4,7 @@
 
 namespace rankmem::rpc {
 
-// The strings name files. A token without one comes from the environment; see wire::ReadToken.
+// The strings name files. A token without one comes from the environment; see transport::ReadToken.
 struct SecurityOptions {
   std::string ingest_token{};
   std::string query_token{};

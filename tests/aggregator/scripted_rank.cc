@@ -12,7 +12,7 @@ ScriptedRank::ScriptedRank(uint32_t rank, uint32_t world_size) {
   hello.set_rank(rank);
   hello.set_world_size(world_size);
   hello.set_host("host");
-  Checkpoint(0, 0);
+  Resync(0, 0);
 }
 
 uint32_t ScriptedRank::Text(const std::string& text) {
@@ -69,7 +69,7 @@ void ScriptedRank::Add(wire::Event event) {
   if (writer_.full()) Cut();
 }
 
-void ScriptedRank::Checkpoint(uint64_t step, uint64_t lost_events) {
+void ScriptedRank::Resync(uint64_t step, uint64_t lost_events) {
   Cut();
   v1::Checkpoint checkpoint;
   checkpoint.set_step(step);

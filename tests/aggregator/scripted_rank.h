@@ -33,7 +33,7 @@ class ScriptedRank {
   // The next event happens at `time_ns`.
   void At(int64_t time_ns) { time_ns_ = time_ns - kEventNs; }
   // Starts afresh in `step`, with nothing live and no site known.
-  void Checkpoint(uint64_t step, uint64_t lost_events);
+  void Resync(uint64_t step, uint64_t lost_events);
   // Ends the current batch.
   void Cut();
   void End(v1::Ending ending = v1::ENDING_STOPPED);

@@ -25,48 +25,48 @@ void AggregatorTest::Restart() {
 
 void AggregatorTest::RestartWithoutRecovery() {
   ingestor_.reset();
-  store_.reset();
-  store_ = store::WritableStore::Open(directory_).value();
-  board_ = std::make_unique<LiveBoard>();
-  ingestor_ = std::make_unique<Ingestor>(db(), *board_, retention_);
+  writer_.reset();
+  writer_ = OnDisk().OpenWriter().value();
+  live_ = std::make_unique<LiveRuns>();
+  ingestor_ = std::make_unique<Ingestor>(history(), *live_, retention_);
 }
 
-absl::StatusOr<v1::IngestResponse> AggregatorTest::Deliver(Ingestor::Link& link,
+absl::StatusOr<v1::IngestResponse> AggregatorTest::Deliver(Ingestor::Connection& connection,
                                                            const v1::IngestRequest& request) {
-  absl::StatusOr<v1::IngestResponse> response = ingestor_->Receive(link, request, now_ns_);
+  absl::StatusOr<v1::IngestResponse> response = ingestor_->Receive(connection, request, now_ns_);
   RANKMEM_RETURN_IF_ERROR(ingestor_->Commit(now_ns_));
   return response;
 }
 
-absl::StatusOr<v1::IngestResponse> AggregatorTest::Greet(Ingestor::Link& link,
+absl::StatusOr<v1::IngestResponse> AggregatorTest::Greet(Ingestor::Connection& connection,
                                                          const v1::Hello& hello) {
   v1::IngestRequest request;
   *request.mutable_hello() = hello;
-  return Deliver(link, request);
+  return Deliver(connection, request);
 }
 
-absl::StatusOr<v1::IngestResponse> AggregatorTest::Send(Ingestor::Link& link,
+absl::StatusOr<v1::IngestResponse> AggregatorTest::Send(Ingestor::Connection& connection,
                                                         const v1::Batch& batch) {
   v1::IngestRequest request;
   *request.add_batches() = batch;
-  return Deliver(link, request);
+  return Deliver(connection, request);
 }
 
 absl::Status AggregatorTest::TryToPlay(ScriptedRank& rank) {
   rank.Cut();
-  Ingestor::Link link;
-  absl::Status status = Greet(link, rank.hello).status();
+  Ingestor::Connection connection;
+  absl::Status status = Greet(connection, rank.hello).status();
   for (const v1::Batch& batch : rank.batches()) {
-    if (status.ok()) status = Send(link, batch).status();
+    if (status.ok()) status = Send(connection, batch).status();
   }
-  ingestor_->Disconnect(link, now_ns_);
+  ingestor_->Disconnect(connection, now_ns_);
   status.Update(ingestor_->Commit(now_ns_));
   return status;
 }
 
 std::vector<v1::Step> AggregatorTest::Steps() {
   const v1::ListStepsResponse response =
-      query::ListSteps(db(), AboutTheRun<v1::ListStepsRequest>()).value();
+      query::ListSteps(history(), AboutTheRun<v1::ListStepsRequest>()).value();
   return {response.steps().begin(), response.steps().end()};
 }
 

@@ -7,9 +7,10 @@
 #include <memory>
 #include <vector>
 
+#include "aggregator/history/sqlite/connection.h"
+#include "aggregator/history/sqlite/sqlite_history.h"
 #include "aggregator/ingest/ingestor.h"
 #include "aggregator/query/queries.h"
-#include "aggregator/store/data_directory.h"
 #include "tests/aggregator/scripted_rank.h"
 
 namespace rankmem {
@@ -25,8 +26,9 @@ class AggregatorTest : public testing::Test {
   // The same for a rank that comes back before it is its turn to be recovered.
   void RestartWithoutRecovery();
 
-  absl::StatusOr<v1::IngestResponse> Greet(Ingestor::Link& link, const v1::Hello& hello);
-  absl::StatusOr<v1::IngestResponse> Send(Ingestor::Link& link, const v1::Batch& batch);
+  absl::StatusOr<v1::IngestResponse> Greet(Ingestor::Connection& connection,
+                                           const v1::Hello& hello);
+  absl::StatusOr<v1::IngestResponse> Send(Ingestor::Connection& connection, const v1::Batch& batch);
   // Sends all of the rank's batches over a connection of their own.
   absl::Status TryToPlay(ScriptedRank& rank);
   void Play(ScriptedRank& rank) { ASSERT_EQ(TryToPlay(rank), absl::OkStatus()); }
@@ -38,18 +40,23 @@ class AggregatorTest : public testing::Test {
     return request;
   }
 
-  store::Database& db() { return store_->database(); }
+  history::sqlite::SqliteHistory OnDisk() const { return history::sqlite::SqliteHistory(directory_); }
+  history::Writer& history() { return *writer_; }
+  // For the tests that look at the tables, or damage them.
+  history::sqlite::Database& db() {
+    return dynamic_cast<history::sqlite::Connection&>(*writer_).database();
+  }
   std::vector<v1::Step> Steps();
 
   std::filesystem::path directory_;
-  std::unique_ptr<store::WritableStore> store_;
-  std::unique_ptr<LiveBoard> board_;
+  std::unique_ptr<history::Writer> writer_;
+  std::unique_ptr<LiveRuns> live_;
   std::unique_ptr<Ingestor> ingestor_;
-  store::Retention retention_;  // counts from the next Restart
+  history::Retention retention_;  // counts from the next Restart
   int64_t now_ns_ = 1;
 
  private:
-  absl::StatusOr<v1::IngestResponse> Deliver(Ingestor::Link& link,
+  absl::StatusOr<v1::IngestResponse> Deliver(Ingestor::Connection& connection,
                                              const v1::IngestRequest& request);
 };
 

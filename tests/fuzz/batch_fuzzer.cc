@@ -2,12 +2,10 @@
 
 #include <cstdlib>
 
-#include "aggregator/categorize/categorizer.h"
-#include "aggregator/categorize/summarize.h"
-#include "aggregator/merge/timeline.h"
-#include "aggregator/replay/repeats.h"
-#include "aggregator/store/codec.h"
-#include "aggregator/store/state_codec.h"
+#include "aggregator/analysis/rank_analyzer.h"
+#include "aggregator/history/codec.h"
+#include "aggregator/history/state_codec.h"
+#include "aggregator/query/merged_timeline.h"
 
 namespace rankmem {
 namespace {
@@ -16,41 +14,38 @@ void Require(bool condition) {
   if (!condition) std::abort();
 }
 
-void Follow(const v1::IngestRequest& request) {
-  SiteTable sites;
-  SiteTraitsTable traits(sites);
-  Replay replay(RankSites(sites, {}));
-  Categorizer categorizer;
-  const auto analyse = [&](Segment& segment) {
-    traits.Update();
-    categorizer.Categorize(traits, segment);
-    for (const auto& [device, summary] : Summarize(segment, traits, {}, 0)) {
-      Require(Breakdown(summary.step.at_peak()).total() == summary.step.peak_bytes());
-    }
-    const absl::StatusOr<Segment> stored =
-        store::DecodeSegment(store::EncodeSegment(segment), sites.size());
-    Require(stored.ok());
-    MergedTimeline timeline({segment.start_ns, segment.end_ns}, {});
-    timeline.AddRank(0, "", {*stored}, 0);
-    v1::GetTimelineResponse response;
-    timeline.Write(3, response);
-    return absl::OkStatus();
-  };
-  const auto check_times = [](const RepeatedStep& step) {
-    Require(step.start_ns <= step.TimeAfter(1) && step.TimeAfter(1) <= step.skipped.end_ns());
-    return absl::OkStatus();
-  };
-  Repeats repeats(replay);
-  std::shared_ptr<const wire::Pattern> pattern;
-  for (const v1::Batch& batch : request.batches()) {
-    if (const std::string& bytes = batch.repetition().pattern(); !bytes.empty())
-      pattern = wire::Pattern::Check(bytes).value_or(nullptr);
-    if (!repeats.Apply(batch, pattern, analyse, check_times).ok()) return;
+void Check(const AnalysedStep& step, SiteId site_count) {
+  for (const auto& [device, summary] : step.latest) {
+    const v1::Step& figures = summary.step;
+    Require(Breakdown(figures.at_peak()).total() == figures.peak_bytes());
+    Require(figures.start_time_ns() <= figures.peak_time_ns() &&
+            figures.peak_time_ns() <= figures.end_time_ns());
   }
-  if (!repeats.Flush().ok()) return;
-  Require(store::DecodeState(store::EncodeState({replay.Save(), categorizer.lessons(), {}, 0}),
-                             sites.size())
-              .has_value());
+  const auto* detail = std::get_if<OwnDetail>(&step.detail);
+  if (!detail) return;
+  const absl::StatusOr<Chunk> stored =
+      history::DecodeChunk(history::EncodeChunk(detail->chunk), site_count);
+  Require(stored.ok());
+  MergedTimeline timeline({stored->start_ns, stored->end_ns}, {});
+  timeline.AddRank(0, "", {*stored}, 0);
+  v1::GetTimelineResponse response;
+  timeline.Write(3, response);
+}
+
+void Follow(const v1::IngestRequest& request) {
+  RunTables tables;
+  RankAnalyzer analyzer(tables, {}, {});
+  ConnectionContext connection;
+  const auto check = [&](const AnalysedStep& step) {
+    Check(step, tables.sites.size());
+    return absl::OkStatus();
+  };
+  for (const v1::Batch& batch : request.batches()) {
+    if (!analyzer.Apply(batch, connection, 0, check).ok()) return;
+  }
+  Require(analyzer.Preview(0, check).ok());
+  Require(
+      history::DecodeState(history::EncodeState(analyzer.Save()), tables.sites.size()).has_value());
 }
 
 }  // namespace

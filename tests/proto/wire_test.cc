@@ -53,26 +53,12 @@ TEST(BatchTest, AFullOneFitsInAGrpcMessage) {
   EXPECT_LT(writer.Take().ByteSizeLong(), size_t{4} << 20U);
 }
 
-TEST(TextTest, PercentEncodingLeavesOnlyUnreservedBytes) {
-  EXPECT_EQ(PercentEncode("a-b_1 /é\n"), "a-b_1%20%2F%C3%A9%0A");
-}
-
 TEST(TextTest, EachInvalidByteIsReplaced) {
   EXPECT_EQ(ValidUtf8("é漢😀"), "é漢😀");
   EXPECT_EQ(ValidUtf8("a\xFF"), "a\uFFFD");
   EXPECT_EQ(ValidUtf8("\xC0\x80"), "\uFFFD\uFFFD");
   EXPECT_EQ(ValidUtf8("\xED\xA0\x80"), "\uFFFD\uFFFD\uFFFD");
   EXPECT_EQ(ValidUtf8("\xE6\xBC"), "\uFFFD\uFFFD");
-}
-
-TEST(TextTest, ANameInASuggestedCommandStaysOneWord) {
-  EXPECT_EQ(ShellWord("llama-7b"), "llama-7b");
-  EXPECT_EQ(ShellWord("it's $(x)"), R"('it'\''s $(x)')");
-  EXPECT_EQ(ShellWord("a\nb'"), R"($'a\x0ab\x27')");
-}
-
-TEST(TextTest, PrintableTextHasNoControlCharacter) {
-  EXPECT_EQ(Printable("a\n\x1b[2J\u009B\u00A3"), "a\\n\\x1b[2J\\x9b\u00A3");
 }
 
 }  // namespace

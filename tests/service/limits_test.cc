@@ -4,42 +4,42 @@
 #include <cstdlib>
 
 #include "service/metrics/catalogue.h"
-#include "service/rpc/gate.h"
+#include "service/rpc/authenticator.h"
 
 namespace rankmem {
 namespace {
 
-using rpc::Gate;
-using wire::Purpose;
+using rpc::Authenticator;
+using transport::Purpose;
 
-class GateTest : public testing::Test {
+class AuthenticatorTest : public testing::Test {
  protected:
-  ~GateTest() override {
+  ~AuthenticatorTest() override {
     unsetenv("RANKMEM_INGEST_TOKEN");
     unsetenv("RANKMEM_QUERY_TOKEN");
   }
 };
 
-TEST_F(GateTest, AnOpenAddressNeedsBothTokensOrTheWordInsecure) {
-  EXPECT_FALSE(Gate::Load({})->CheckExposure("a").ok());
-  EXPECT_TRUE(Gate::Load({.insecure = true})->CheckExposure("a").ok());
+TEST_F(AuthenticatorTest, AnOpenAddressNeedsBothTokensOrTheWordInsecure) {
+  EXPECT_FALSE(Authenticator::Load({})->CheckExposure("a").ok());
+  EXPECT_TRUE(Authenticator::Load({.insecure = true})->CheckExposure("a").ok());
   setenv("RANKMEM_INGEST_TOKEN", "one", 1);
-  EXPECT_FALSE(Gate::Load({})->CheckExposure("a").ok());
+  EXPECT_FALSE(Authenticator::Load({})->CheckExposure("a").ok());
   setenv("RANKMEM_QUERY_TOKEN", "two", 1);
-  EXPECT_TRUE(Gate::Load({})->CheckExposure("a").ok());
-  EXPECT_FALSE(Gate::Load({})->CheckMetricsExposure("a").ok());
+  EXPECT_TRUE(Authenticator::Load({})->CheckExposure("a").ok());
+  EXPECT_FALSE(Authenticator::Load({})->CheckMetricsExposure("a").ok());
 }
 
-TEST_F(GateTest, OnlyTheWholeTokenIsAccepted) {
+TEST_F(AuthenticatorTest, OnlyTheWholeTokenIsAccepted) {
   setenv("RANKMEM_QUERY_TOKEN", "secret\n", 1);
-  const Gate gate = Gate::Load({}).value();
-  EXPECT_TRUE(gate.Accepts(Purpose::kQuery, "secret"));
+  const Authenticator authenticator = Authenticator::Load({}).value();
+  EXPECT_TRUE(authenticator.Accepts(Purpose::kQuery, "secret"));
   for (const char* wrong : {"", "secre", "secretsecret", "Secret"})
-    EXPECT_FALSE(gate.Accepts(Purpose::kQuery, wrong)) << wrong;
+    EXPECT_FALSE(authenticator.Accepts(Purpose::kQuery, wrong)) << wrong;
 }
 
 TEST(SeriesLimitTest, AHugeRunTakesOnlyItsShareAndSaysHowManyRanksAreLeftOut) {
-  std::map<std::string, LiveBoard::RunView> runs;
+  std::map<std::string, LiveRuns::RunView> runs;
   for (uint32_t rank = 0; rank < 1000; ++rank) runs["huge"].ranks[rank];
   runs["small"].ranks[0];
   const auto families = metrics::Describe(runs, {}, {.series = 60});  // three for each rank
@@ -50,7 +50,7 @@ TEST(SeriesLimitTest, AHugeRunTakesOnlyItsShareAndSaysHowManyRanksAreLeftOut) {
 }
 
 TEST(SeriesLimitTest, ALargeRunHasItsStatisticsAndOnlyItsFullestRanks) {
-  std::map<std::string, LiveBoard::RunView> runs;
+  std::map<std::string, LiveRuns::RunView> runs;
   for (uint32_t rank = 0; rank < 101; ++rank)
     runs["large"].ranks[rank].devices[1].recent_peak_bytes = (rank + 50) % 101;
   const auto families = metrics::Describe(runs, {}, {.ranks = 2});

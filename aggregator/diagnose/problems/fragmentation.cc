@@ -6,6 +6,7 @@
 
 #include "aggregator/diagnose/checks.h"
 #include "aggregator/diagnose/problems/fragmentation.h"
+#include "aggregator/model/largest.h"
 #include "aggregator/model/words.h"
 #include "aggregator/query/attribution.h"
 
@@ -41,16 +42,15 @@ std::vector<Point> Incidents(const Track& track, double ratio) {
 
 // The largest are those that a cache in pieces cannot serve.
 std::vector<v1::Site> LargestRequests(Evidence& evidence, const Track& track, uint64_t step) {
-  const std::optional<Segment> segment = evidence.LastSegment(track.rank, step);
-  if (!segment) return {};
+  const std::optional<Chunk> chunk = evidence.LastChunk(track.rank, step);
+  if (!chunk) return {};
   std::vector<PeakPart> requests;
-  for (const Allocation& a : std::span(segment->allocations).subspan(segment->carried)) {
+  for (const Allocation& a : std::span(chunk->allocations).subspan(chunk->carried)) {
     if (a.device == track.device)
       requests.push_back({a.site, a.tensor, a.op, a.category, a.bytes, 1});
   }
-  std::ranges::stable_sort(requests, std::greater(), &PeakPart::bytes);
-  requests.resize(std::min(requests.size(), kRequestsShown));
-  return query::GroupBySite(requests, evidence.sites());
+  return query::GroupBySite(Largest(std::move(requests), &PeakPart::bytes, kRequestsShown),
+                            evidence.sites());
 }
 
 v1::Finding DescribeIncidents(Evidence& evidence, const Track& track) {
@@ -109,7 +109,7 @@ std::string AdviceOnFragmentation(const Evidence& evidence, uint32_t rank, Devic
 
 void FindFragmentation(Evidence& evidence, Findings& problems) {
   std::vector<uint32_t> failed;
-  for (const store::RankRow& row : evidence.ranks()) {
+  for (const history::RankRecord& row : evidence.ranks()) {
     const v1::Rank& rank = row.description;
     if (!FailedForFragmentation(rank.failed_allocation())) continue;
     failed.push_back(rank.rank());

@@ -24,11 +24,10 @@ std::optional<Growth> GrowthOf(const Evidence& evidence, const Track& track) {
 // Those that build on an earlier step's graph, as the latest traced step has seen them.
 std::vector<v1::Site> ChainingLines(Evidence& evidence, const Track& track, uint64_t bytes) {
   const std::optional<uint64_t> step = evidence.LastTracedStep(track.rank);
-  const std::optional<Segment> segment =
-      step ? evidence.LastSegment(track.rank, *step) : std::nullopt;
-  if (!segment) return {};
+  const std::optional<Chunk> chunk = step ? evidence.LastChunk(track.rank, *step) : std::nullopt;
+  if (!chunk) return {};
   std::set<SiteId> operators;
-  for (const Event& event : segment->events) {
+  for (const Event& event : chunk->events) {
     if (event.kind == v1::EVENT_KIND_EXTEND_GRAPH) operators.insert(event.subject);
   }
   std::vector<v1::Site> lines;

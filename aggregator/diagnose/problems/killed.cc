@@ -27,11 +27,11 @@ bool WasAskedToStop(const v1::Rank& rank) {
 // was heard from if its steps have waited in a spool, and were stored after the job had ended.
 int64_t LastAliveNs(Evidence& evidence) {
   if (evidence.ranks().empty()) return 0;
-  const store::RankRow& row =
-      *std::ranges::max_element(evidence.ranks(), {}, &store::RankRow::heard_ns);
+  const history::RankRecord& row =
+      *std::ranges::max_element(evidence.ranks(), {}, &history::RankRecord::heard_ns);
   int64_t alive_ns =
       row.description.ending() == v1::ENDING_UNSPECIFIED ? 0 : row.description.end_time_ns();
-  for (const store::StepRow& step :
+  for (const history::StepRecord& step :
        evidence.Steps({.first_step = std::max<uint64_t>(row.steps, 1) - 1,
                        .last_step = row.steps,
                        .rank = row.description.rank()}))
@@ -48,7 +48,7 @@ bool HasVanished(const v1::Rank& rank, int64_t last_alive_ns) {
 
 // A launcher's SIGKILL follows its SIGTERM, or a failure. Without the signal, any earlier end may
 // have been the cause.
-bool FollowsFrom(const v1::Rank& rank, const store::RankRow& row) {
+bool FollowsFrom(const v1::Rank& rank, const history::RankRecord& row) {
   const v1::Rank& other = row.description;
   if (other.ending() == v1::ENDING_UNSPECIFIED || other.end_time_ns() >= rank.end_time_ns())
     return false;
@@ -80,12 +80,12 @@ std::string HostOf(const v1::HostUsage& host) {
       Bytes(host.limit_bytes()));
 }
 
-v1::Finding Describe(Evidence& evidence, const store::RankRow& row) {
+v1::Finding Describe(Evidence& evidence, const history::RankRecord& row) {
   const v1::Rank& rank = row.description;
-  const std::vector<store::StepRow> last =
+  const std::vector<history::StepRecord> last =
       evidence.Steps({.first_step = row.steps, .last_step = row.steps, .rank = rank.rank()});
   const auto fullest = std::ranges::max_element(
-      last, {}, [](const store::StepRow& step) { return step.summary.end_bytes(); });
+      last, {}, [](const history::StepRecord& step) { return step.summary.end_bytes(); });
   const bool known = fullest != last.end();
 
   v1::Finding finding = NewFinding("killed", rank.rank(), known ? fullest->device : kCpu,
@@ -96,8 +96,8 @@ v1::Finding Describe(Evidence& evidence, const store::RankRow& row) {
       (known ? fmt::format(", with {} in tensors.", Bytes(finding.bytes())) +
                    HostOf(last[0].summary.host_usage())
              : "."));
-  if (const auto segment = evidence.LastSegment(rank.rank(), row.steps); segment && known) {
-    SetSites(query::GroupBySite(PartsAfter(*segment, segment->events.size(), fullest->device),
+  if (const auto chunk = evidence.LastChunk(rank.rank(), row.steps); chunk && known) {
+    SetSites(query::GroupBySite(PartsAfter(*chunk, chunk->events.size(), fullest->device),
                                 evidence.sites()),
              finding);
   }
@@ -114,14 +114,14 @@ v1::Finding Describe(Evidence& evidence, const store::RankRow& row) {
 
 void FindKilled(Evidence& evidence, Findings& problems) {
   const int64_t last_alive_ns = LastAliveNs(evidence);
-  const store::RankRow* first = nullptr;
-  for (const store::RankRow& row : evidence.ranks()) {
+  const history::RankRecord* first = nullptr;
+  for (const history::RankRecord& row : evidence.ranks()) {
     const bool earlier =
         first == nullptr || row.description.end_time_ns() < first->description.end_time_ns();
     if (earlier && HasVanished(row.description, last_alive_ns)) first = &row;
   }
   if (!first) return;
-  const auto is_cause = [&](const store::RankRow& row) {
+  const auto is_cause = [&](const history::RankRecord& row) {
     return FollowsFrom(first->description, row);
   };
   if (std::ranges::none_of(evidence.ranks(), is_cause)) problems.Add(Describe(evidence, *first));

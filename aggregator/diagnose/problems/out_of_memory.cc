@@ -20,12 +20,12 @@ struct Scene {
 
 // Without the step's events, its peak is the next best.
 Scene SceneOf(Evidence& evidence, uint32_t rank, Device device, uint64_t step) {
-  const std::vector<Segment> segments = evidence.Segments(rank, step);
-  for (size_t s = segments.size(); s-- > 0;) {
-    const std::vector<Event>& events = segments[s].events;
+  const std::vector<Chunk> chunks = evidence.Chunks(rank, step);
+  for (size_t s = chunks.size(); s-- > 0;) {
+    const std::vector<Event>& events = chunks[s].events;
     for (size_t i = events.size(); i-- > 0;) {
       if (events[i].kind == v1::EVENT_KIND_FAIL)
-        return {PartsAfter(segments[s], i, device), events[i].subject};
+        return {PartsAfter(chunks[s], i, device), events[i].subject};
     }
   }
   return {evidence.PeakParts(rank, device, step)};
@@ -50,7 +50,8 @@ const char* AdviceOn(Category largest, const v1::FailedAllocation& failure) {
   }
 }
 
-void Explain(Evidence& evidence, const store::RankRow& rank, Device device, v1::Finding& finding) {
+void Explain(Evidence& evidence, const history::RankRecord& rank, Device device,
+             v1::Finding& finding) {
   const v1::FailedAllocation& failure = finding.failed_allocation();
   const Scene scene = SceneOf(evidence, rank.description.rank(), device, failure.step());
   std::vector<v1::Site> sites = query::GroupBySite(scene.held, evidence.sites());
@@ -87,7 +88,7 @@ void Explain(Evidence& evidence, const store::RankRow& rank, Device device, v1::
 void FindOutOfMemory(Evidence& evidence, Findings& problems) {
   // The ranks that failed at one line are explained by the first of them.
   std::map<std::pair<std::string, uint32_t>, v1::Finding> by_line;
-  for (const store::RankRow& rank : evidence.ranks()) {
+  for (const history::RankRecord& rank : evidence.ranks()) {
     if (!rank.description.has_failed_allocation()) continue;
     const v1::FailedAllocation& failure = rank.description.failed_allocation();
     const std::pair line(failure.file(), failure.line());

@@ -23,14 +23,14 @@ const Point& MostCollected(const Track& track) {
 
 std::optional<v1::Finding> Examine(Evidence& evidence, const Track& track) {
   const uint64_t step = MostCollected(track).step;
-  const std::optional<Segment> segment = evidence.LastSegment(track.rank, step);
-  if (!segment) return std::nullopt;
+  const std::optional<Chunk> chunk = evidence.LastChunk(track.rank, step);
+  if (!chunk) return std::nullopt;
   std::map<SiteId, uint64_t> made_in_a_step;
-  for (const Allocation& a : std::span(segment->allocations).subspan(segment->carried)) {
+  for (const Allocation& a : std::span(chunk->allocations).subspan(chunk->carried)) {
     if (!a.freed || a.collected) ++made_in_a_step[a.site];
   }
-  std::vector<PeakPart> garbage = PartsWhere(*segment, track.device, [&](uint32_t index) {
-    return index < segment->carried && segment->allocations[index].collected;
+  std::vector<PeakPart> garbage = PartsWhere(*chunk, track.device, [&](uint32_t index) {
+    return index < chunk->carried && chunk->allocations[index].collected;
   });
   std::erase_if(garbage, [&](const PeakPart& part) {
     return made_in_a_step[part.site] == 0 ||

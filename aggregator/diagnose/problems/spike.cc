@@ -7,6 +7,7 @@
 #include <set>
 
 #include "aggregator/diagnose/checks.h"
+#include "aggregator/model/largest.h"
 #include "aggregator/model/words.h"
 #include "aggregator/query/attribution.h"
 
@@ -52,7 +53,7 @@ std::vector<v1::Step> StepsAround(Evidence& evidence, const Track& track,
   const uint64_t middle = highest[0].step();
   std::map<uint64_t, v1::Step> by_number;
   for (const v1::Step& step : highest) by_number[step.step()] = step;
-  for (store::StepRow& row :
+  for (history::StepRecord& row :
        evidence.Steps({.first_step = std::max(middle, kNeighbours + kFirstSteadyStep) - kNeighbours,
                        .last_step = middle + kNeighbours,
                        .rank = track.rank,
@@ -63,8 +64,7 @@ std::vector<v1::Step> StepsAround(Evidence& evidence, const Track& track,
   std::vector<v1::Step> steps;
   steps.reserve(by_number.size());
   for (auto& [number, step] : by_number) steps.push_back(std::move(step));
-  std::ranges::stable_sort(steps, std::greater(), &v1::Step::peak_bytes);
-  return steps;
+  return Largest(std::move(steps), &v1::Step::peak_bytes);
 }
 
 enum class Work : uint8_t { kTheSame, kEvaluation, kOther };
@@ -72,8 +72,8 @@ enum class Work : uint8_t { kTheSame, kEvaluation, kOther };
 // What the step did beyond the usual one. Nothing if their events have been thinned out.
 std::optional<Work> WorkOf(Evidence& evidence, const Track& track, const Spike& spike,
                            const std::vector<PeakPart>& parts) {
-  const std::optional<Segment> usual = evidence.LastSegment(track.rank, spike.usual.step());
-  const std::optional<Segment> own = evidence.LastSegment(track.rank, spike.step.step());
+  const std::optional<Chunk> usual = evidence.LastChunk(track.rank, spike.usual.step());
+  const std::optional<Chunk> own = evidence.LastChunk(track.rank, spike.step.step());
   if (!usual || !own) return std::nullopt;
   std::set<SiteId> known;
   for (const Allocation& a : usual->allocations) known.insert(a.site);
@@ -100,7 +100,7 @@ std::optional<v1::Finding> Examine(Evidence& evidence, const Track& track,
   std::optional<Spike> spike =
       FindSpike(StepsAround(evidence, track, std::span(highest).first(1)), ratio);
   if (!spike) return std::nullopt;
-  if (!evidence.LastSegment(track.rank, spike->usual.step())) spike->usual = track.latest;
+  if (!evidence.LastChunk(track.rank, spike->usual.step())) spike->usual = track.latest;
   const std::vector<PeakPart> parts =
       evidence.PeakParts(track.rank, track.device, spike->step.step());
   const std::optional<Work> work = WorkOf(evidence, track, *spike, parts);
@@ -141,7 +141,7 @@ void FindSpikes(Evidence& evidence, Findings& problems) {
   const DeviceRange devices =
       evidence.main_tracks()[0]->device == kCpu ? DeviceRange{kCpu, kCpu} : kAllGpus;
   std::map<uint32_t, std::vector<v1::Step>> highest;
-  for (store::StepRow& row :
+  for (history::StepRecord& row :
        evidence.HighestSteps({.first_step = kFirstSteadyStep, .devices = devices}, kCandidates)) {
     if (row.summary.complete()) highest[row.key.rank].push_back(std::move(row.summary));
   }

@@ -26,7 +26,7 @@ std::string FamilyOf(std::string_view path) {
 
 // By family, the block that each site of the step is in. A backward site has its forward frames.
 using Blocks = std::map<SiteId, std::string_view>;
-std::map<std::string, Blocks> FamiliesOf(const Segment& step, const SiteTable& sites) {
+std::map<std::string, Blocks> FamiliesOf(const Chunk& step, const SiteTable& sites) {
   std::set<SiteId> used;
   for (const Allocation& a : std::span(step.allocations).subspan(step.carried)) used.insert(a.site);
   std::map<std::string, Blocks> families;
@@ -132,7 +132,7 @@ class Checkpointing {
       changed_.Add(step_.allocations[*input].bytes, {changed_.LifeOf(*input).end, backward->end});
   }
 
-  const Segment& step_;
+  const Chunk& step_;
   const SiteTraitsTable& traits_;
   Device device_;
   WhatIf changed_;

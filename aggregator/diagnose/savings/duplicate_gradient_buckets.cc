@@ -26,7 +26,7 @@ std::vector<size_t> BackwardStarts(const Case& given, const WhatIf& step) {
 }  // namespace
 
 std::optional<v1::Finding> ViewGradientsInBuckets(const Case& given) {
-  const Segment& step = given.highest;
+  const Chunk& step = given.highest;
   const auto is_bucket = [&](uint32_t index) {
     const Allocation& a = step.allocations[index];
     return given.evidence.traits()[a.site].ddp_bucket && a.category == Category::kCommunication &&

@@ -33,7 +33,7 @@ bool IsUse(const Event& event) {
 bool BeginsOperator(const Event& event) { return event.kind == v1::EVENT_KIND_BEGIN_OPERATOR; }
 
 // A trace that begins late or is cut short has allocations before or after all of its operators.
-bool OperatorComesFirst(const Segment& step, auto&& events) {
+bool OperatorComesFirst(const Chunk& step, auto&& events) {
   const auto first = std::ranges::find_if(events, [&](const Event& event) {
     return event.is_operator() || (event.kind == v1::EVENT_KIND_ALLOCATE &&
                                    step.allocations[event.subject].bytes > kMaxNumberBytes);
@@ -41,14 +41,14 @@ bool OperatorComesFirst(const Segment& step, auto&& events) {
   return first != events.end() && first->is_operator();
 }
 
-bool IsTracedToItsEnd(const Segment& step) {
+bool IsTracedToItsEnd(const Chunk& step) {
   return std::cmp_less(std::ranges::count_if(step.events, BeginsOperator), kMaxOperatorsInATrace) &&
          OperatorComesFirst(step, std::views::reverse(step.events));
 }
 
 // Every step uses the weights. A trace that does not show that, because they are tensor subclasses
 // or a CUDA graph is replayed, would not show the use of other memory either.
-bool ShowsTheWeightsInUse(const Segment& step) {
+bool ShowsTheWeightsInUse(const Chunk& step) {
   std::vector<bool> used(step.allocations.size());
   for (const Event& event : step.events | std::views::filter(IsUse)) used[event.subject] = true;
   uint64_t used_bytes = 0;
@@ -60,7 +60,7 @@ bool ShowsTheWeightsInUse(const Segment& step) {
   return used_bytes > unused_bytes;
 }
 
-bool IsWholeTrace(const Segment& step) {
+bool IsWholeTrace(const Chunk& step) {
   return OperatorComesFirst(step, step.events) && IsTracedToItsEnd(step) &&
          ShowsTheWeightsInUse(step);
 }
@@ -68,7 +68,7 @@ bool IsWholeTrace(const Segment& step) {
 // The allocations that were read from a file and outlive the step, by site and oldest first.
 using LoadedTensors = std::map<SiteId, std::vector<uint32_t>>;
 
-LoadedTensors FindLoadedTensors(const Segment& step, const SiteTraitsTable& traits) {
+LoadedTensors FindLoadedTensors(const Chunk& step, const SiteTraitsTable& traits) {
   LoadedTensors loaded;
   for (uint32_t index = 0; index < step.allocations.size(); ++index) {
     const Allocation& a = step.allocations[index];
@@ -79,7 +79,7 @@ LoadedTensors FindLoadedTensors(const Segment& step, const SiteTraitsTable& trai
 
 // Whether the trace follows each allocation from its file to the end of the step, and shows it
 // given to load_state_dict and to nothing else.
-std::vector<bool> FindCopiedOnly(const Segment& step, const SiteTraitsTable& traits) {
+std::vector<bool> FindCopiedOnly(const Chunk& step, const SiteTraitsTable& traits) {
   std::vector<bool> copied(step.allocations.size());
   if (!IsTracedToItsEnd(step)) return copied;
   std::vector<uint32_t> doubtful;
@@ -105,7 +105,7 @@ std::vector<bool> FindCopiedOnly(const Segment& step, const SiteTraitsTable& tra
 
 // Takes the sites that `step` has loaded out of `candidates`, and returns those of their
 // allocations that it has only copied.
-std::vector<uint32_t> TakeLoadedIn(const Segment& step, const SiteTraitsTable& traits,
+std::vector<uint32_t> TakeLoadedIn(const Chunk& step, const SiteTraitsTable& traits,
                                    LoadedTensors& candidates) {
   const std::vector<bool> copied = FindCopiedOnly(step, traits);
   std::vector<uint32_t> taken;
@@ -133,10 +133,10 @@ std::set<uint32_t> FindServed(const Case& given, LoadedTensors candidates) {
   for (const uint64_t number : numbers) {
     if (candidates.empty()) break;
     if (number > given.track.points.back().step) continue;
-    const std::vector<Segment> segments = given.evidence.Segments(given.track.rank, number);
-    // A step has several segments if it is very long or has a gap.
-    if (segments.size() != 1) continue;
-    const Segment& step = segments[0];
+    const std::vector<Chunk> chunks = given.evidence.Chunks(given.track.rank, number);
+    // A step has several chunks if it is very long or has a gap.
+    if (chunks.size() != 1) continue;
+    const Chunk& step = chunks[0];
     const auto is_compiled = [&](const Allocation& a) { return traits[a.site].compiled; };
     if (std::ranges::any_of(step.allocations, is_compiled)) return {};
 
@@ -150,7 +150,7 @@ std::set<uint32_t> FindServed(const Case& given, LoadedTensors candidates) {
 }  // namespace
 
 std::optional<v1::Finding> DropIdleMemory(const Case& given) {
-  const Segment& step = given.latest;
+  const Chunk& step = given.latest;
   const SiteTraitsTable& traits = given.evidence.traits();
   // What a module or an optimizer holds has the category of its role.
   const auto may_be_idle = [&](uint32_t index) {

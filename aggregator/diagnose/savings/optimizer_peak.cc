@@ -10,7 +10,7 @@
 namespace rankmem::diagnose {
 
 std::optional<v1::Finding> FuseOptimizer(const Case& given) {
-  const Segment& step = given.highest;
+  const Chunk& step = given.highest;
   WhatIf changed(step, given.track.device);
   const size_t peak = changed.MomentOfPeak();
   const auto is_scratch = [&](uint32_t index) {

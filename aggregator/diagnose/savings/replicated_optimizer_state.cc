@@ -70,7 +70,7 @@ std::vector<Parameter> ReplicatedParameters(const Case& given) {
 
 uint64_t PredictSaving(const Case& given, double share_gone, const Shard& shard,
                        uint64_t largest_bytes) {
-  const Segment& step = given.highest;
+  const Chunk& step = given.highest;
   WhatIf changed(step, given.track.device);
   std::vector<uint32_t> loop_scratch;
   for (uint32_t index = 0; index < step.allocations.size(); ++index) {
@@ -105,7 +105,7 @@ std::optional<v1::Finding> ShardOptimizerState(const Case& given) {
       1 - static_cast<double>(shard.state_bytes) / static_cast<double>(state_bytes);
   const uint64_t largest_bytes = std::ranges::max(parameters, {}, &Parameter::bytes).bytes;
 
-  const Segment& step = given.highest;
+  const Chunk& step = given.highest;
   v1::Finding finding =
       NewFinding("replicated_optimizer_state", given.track.rank, given.track.device,
                  PredictSaving(given, share_gone, shard, largest_bytes));

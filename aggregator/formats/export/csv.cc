@@ -3,7 +3,7 @@
 
 #include <absl/strings/str_replace.h>
 
-#include "aggregator/formats/export/history.h"
+#include "aggregator/formats/export/changes.h"
 #include "aggregator/model/status_macros.h"
 #include "aggregator/query/attribution.h"
 
@@ -26,7 +26,7 @@ std::string_view CategorySourceOf(const v1::Step& step) {
 }
 
 // `ending` follows the columns that every file has.
-absl::Status WriteRow(const Job& job, const store::StepRow& row, std::string_view ending) {
+absl::Status WriteRow(const Job& job, const history::StepRecord& row, std::string_view ending) {
   const v1::Step& step = row.summary;
   if (IsPlaceholder(step)) return absl::OkStatus();
   Output& out = job.output;
@@ -40,7 +40,7 @@ absl::Status WriteRow(const Job& job, const store::StepRow& row, std::string_vie
   out.Format(",{}", CategorySourceOf(step));
 
   RANKMEM_ASSIGN_OR_RETURN(const auto parts,
-                           store::ReadPeak(job.db, row.key, row.device, job.sites.size()));
+                           job.history.ReadPeak(row.key, row.device, job.sites.size()));
   const std::vector<v1::Site> sites = query::GroupBySite(parts, job.sites);
   if (sites.empty()) {
     out.Write(",,,,");
@@ -65,7 +65,7 @@ absl::Status WriteCsv(const Job& job) {
                     labels.empty() ? "" : ",notices");
   const std::string ending = (labels.empty() ? "" : "," + Cell(labels)) + "\r\n";
   return ForEachRow(job, job.steps,
-                    [&](const store::StepRow& row) { return WriteRow(job, row, ending); });
+                    [&](const history::StepRecord& row) { return WriteRow(job, row, ending); });
 }
 
 }  // namespace rankmem::exporting

@@ -23,7 +23,7 @@ constexpr auto kFormats = std::to_array<Format>({
     {"raw", WriteRawTimeline, true},
 });
 
-std::string InWords(const store::StepFilter& steps, const std::string& device) {
+std::string InWords(const history::StepFilter& steps, const std::string& device) {
   return fmt::format(
       "{} of {}{}",
       steps.first_step == steps.last_step ? fmt::format("step {}", steps.first_step) : "all steps",
@@ -33,7 +33,7 @@ std::string InWords(const store::StepFilter& steps, const std::string& device) {
 
 }  // namespace
 
-absl::StatusOr<v1::ExportRunResponse> Export(store::Database& db,
+absl::StatusOr<v1::ExportRunResponse> Export(history::Reader& history,
                                              const v1::ExportRunRequest& request, Sink sink) {
   const auto* format = std::ranges::find(kFormats, request.format(), &Format::name);
   if (format == kFormats.end()) {
@@ -41,21 +41,22 @@ absl::StatusOr<v1::ExportRunResponse> Export(store::Database& db,
         "'{}' is not a format; use perfetto, csv, snapshot, timeline or raw", request.format()));
   }
   query::Wanted wanted = query::WantedBy(request);
-  RANKMEM_ASSIGN_OR_RETURN(query::Selection selection, query::Select(db, wanted));
-  RANKMEM_ASSIGN_OR_RETURN(const store::StepRow highest, query::SelectPeak(db, selection, wanted));
-  store::StepFilter steps{selection.attempt.id, wanted.step.value_or(0),
-                          wanted.step.value_or(store::kLastStep), wanted.rank,
-                          wanted.device.empty() ? DeviceRange{} : selection.devices};
+  RANKMEM_ASSIGN_OR_RETURN(query::Selection selection, query::Select(history, wanted));
+  RANKMEM_ASSIGN_OR_RETURN(const history::StepRecord highest,
+                           query::SelectPeak(history, selection, wanted));
+  history::StepFilter steps{selection.attempt.id, wanted.step.value_or(0),
+                            wanted.step.value_or(history::kLastStep), wanted.rank,
+                            wanted.device.empty() ? DeviceRange{} : selection.devices};
   if (format->one_device) {
     steps.rank = highest.key.rank;
     steps.devices = {highest.device, highest.device};
     wanted.device = DeviceName(highest.device);
   }
-  RANKMEM_ASSIGN_OR_RETURN(const SiteTable sites, store::ReadSites(db, selection.attempt.run));
+  RANKMEM_ASSIGN_OR_RETURN(const SiteTable sites, history.ReadSites(selection.attempt.run));
   Output output(std::move(sink));
-  RANKMEM_RETURN_IF_ERROR(format->write({db, selection, sites, steps, output}));
+  RANKMEM_RETURN_IF_ERROR(format->write({history, selection, sites, steps, output}));
   output.Flush();
-  RANKMEM_ASSIGN_OR_RETURN(const int64_t thinned, store::CountStepsWithoutSegments(db, steps));
+  RANKMEM_ASSIGN_OR_RETURN(const int64_t thinned, history.CountStepsWithoutEvents(steps));
   v1::ExportRunResponse last;
   last.set_content(InWords(steps, wanted.device));
   if (thinned > 0 && format->write != WriteCsv)

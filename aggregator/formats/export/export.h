@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "aggregator/store/database.h"
+#include "aggregator/history/history.h"
 #include "rankmem/v1/query.pb.h"
 
 namespace rankmem::exporting {
@@ -16,7 +16,7 @@ using Sink = std::function<bool(std::string_view)>;
 
 // Writes the file without ever holding more than one step of it. Returns the last piece, which has
 // no data, and says what the file holds.
-absl::StatusOr<v1::ExportRunResponse> Export(store::Database& db,
+absl::StatusOr<v1::ExportRunResponse> Export(history::Reader& history,
                                              const v1::ExportRunRequest& request, Sink sink);
 
 }  // namespace rankmem::exporting

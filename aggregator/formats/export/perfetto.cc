@@ -4,7 +4,7 @@
 
 #include <map>
 
-#include "aggregator/formats/export/history.h"
+#include "aggregator/formats/export/changes.h"
 #include "aggregator/model/status_macros.h"
 #include "aggregator/query/aligned_step.h"
 #include "rankmem/perfetto/v1/trace.pb.h"
@@ -17,7 +17,7 @@ namespace trace = perfetto::v1;
 class RankWriter {
  public:
   RankWriter(const Job& job, const query::AlignedStep::Rank& rank)
-      : job_(job), history_(job.steps.devices), process_((rank.key.rank + uint64_t{1}) << 32U) {
+      : job_(job), follower_(job.steps.devices), process_((rank.key.rank + uint64_t{1}) << 32U) {
     trace::Track& track = *NewPacket().mutable_track();
     track.set_id(process_);
     track.mutable_process()->set_pid(static_cast<int32_t>(rank.key.rank) + 1);  // 0 is the kernel's
@@ -27,16 +27,16 @@ class RankWriter {
     Send();
   }
 
-  void AddStep(const std::vector<Segment>& segments, int64_t clock_offset_ns) {
-    if (segments.empty()) return;
-    Begin("steps", history_.Advance(segments.front().start_ns + clock_offset_ns),
-          fmt::format("step {}", segments.front().step));
-    for (const Segment& segment : segments) {
-      history_.Follow(
-          segment, clock_offset_ns, [&](const Change& change) { AddChange(change); },
+  void AddStep(const std::vector<Chunk>& chunks, int64_t clock_offset_ns) {
+    if (chunks.empty()) return;
+    Begin("steps", follower_.Advance(chunks.front().start_ns + clock_offset_ns),
+          fmt::format("step {}", chunks.front().step));
+    for (const Chunk& chunk : chunks) {
+      follower_.Follow(
+          chunk, clock_offset_ns, [&](const Change& change) { AddChange(change); },
           [&](const Event& event, int64_t time_ns) { AddOperator(event, time_ns); });
     }
-    const int64_t end_ns = history_.Advance(segments.back().end_ns + clock_offset_ns);
+    const int64_t end_ns = follower_.Advance(chunks.back().end_ns + clock_offset_ns);
     for (const auto& [name, track] : tracks_) {
       while (track.level > 0 && !track.is_counter) End(name, end_ns);
     }
@@ -123,7 +123,7 @@ class RankWriter {
   }
 
   const Job& job_;
-  History history_;
+  ChangeFollower follower_;
   uint64_t process_;  // its track, after which the rank's others are numbered
   std::map<std::string, Track> tracks_;
   trace::Trace pending_;
@@ -134,17 +134,17 @@ class RankWriter {
 absl::Status WritePerfetto(const Job& job) {
   std::map<uint32_t, RankWriter> writers;
   std::optional<uint64_t> last_step;
-  store::StepFilter filter = job.steps;
+  history::StepFilter filter = job.steps;
   filter.devices = {kCpu, kCpu};
-  return ForEachRow(job, filter, [&](const store::StepRow& row) -> absl::Status {
+  return ForEachRow(job, filter, [&](const history::StepRecord& row) -> absl::Status {
     if (std::exchange(last_step, row.key.step) == row.key.step) return absl::OkStatus();
-    RANKMEM_ASSIGN_OR_RETURN(const auto step,
-                             query::AlignStep(job.db, job.selection, row.key.step, filter.rank));
+    RANKMEM_ASSIGN_OR_RETURN(
+        const auto step, query::AlignStep(job.history, job.selection, row.key.step, filter.rank));
     for (const query::AlignedStep::Rank& rank : step.ranks) {
-      RANKMEM_ASSIGN_OR_RETURN(const auto segments,
-                               store::ReadSegments(job.db, rank.key, job.sites.size()));
+      RANKMEM_ASSIGN_OR_RETURN(const auto chunks,
+                               job.history.ReadChunks(rank.key, job.sites.size()));
       writers.try_emplace(rank.key.rank, job, rank)
-          .first->second.AddStep(segments, rank.clock_offset_ns);
+          .first->second.AddStep(chunks, rank.clock_offset_ns);
     }
     return absl::OkStatus();
   });

@@ -6,9 +6,10 @@
 
 #include <map>
 
-#include "aggregator/formats/export/history.h"
+#include "aggregator/formats/export/changes.h"
 #include "aggregator/formats/pickle_opcodes.h"
 #include "aggregator/model/status_macros.h"
+#include "proto/wire/little_endian.h"
 
 namespace rankmem::exporting {
 namespace {
@@ -63,9 +64,7 @@ class Pickler {
 
  private:
   void PutNumber(uint64_t number, size_t bytes) {
-    std::string digits;
-    for (; digits.size() < bytes; number >>= 8U) digits += static_cast<char>(number);
-    output_.Write(digits);
+    output_.Write(wire::ToLittleEndian(number, bytes));
   }
 
   Output& output_;

@@ -5,7 +5,7 @@
 #include <array>
 #include <utility>
 
-#include "aggregator/formats/export/history.h"
+#include "aggregator/formats/export/changes.h"
 #include "aggregator/formats/torch_timeline.h"
 #include "aggregator/model/status_macros.h"
 

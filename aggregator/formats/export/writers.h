@@ -44,11 +44,11 @@ class Output {
 
 // What to write, and where to.
 struct Job {
-  store::Database& db;
+  history::Reader& history;
   const query::Selection& selection;
   const SiteTable& sites;
   // For a format that holds one rank's device, this names just that.
-  store::StepFilter steps;
+  history::StepFilter steps;
   Output& output;
 };
 

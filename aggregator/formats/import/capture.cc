@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <functional>
 
+#include "aggregator/analysis/allocation_tracker.h"
 #include "aggregator/model/status_macros.h"
-#include "aggregator/replay/replay.h"
 #include "proto/wire/batch.h"
 
 namespace rankmem::import {
@@ -103,9 +103,9 @@ void Capture::NoteNotKnown(std::initializer_list<const char*> names) {
 
 absl::Status Rehearse(const std::vector<v1::Batch>& batches) {
   SiteTable sites;
-  Replay replay(RankSites(sites, {}));
+  AllocationTracker tracker(RankSites(sites, {}));
   for (const v1::Batch& batch : batches) {
-    RANKMEM_RETURN_IF_ERROR(replay.Apply(batch, [](Segment&) { return absl::OkStatus(); }));
+    RANKMEM_RETURN_IF_ERROR(tracker.Apply(batch, [](Chunk&) { return absl::OkStatus(); }));
   }
   return absl::OkStatus();
 }

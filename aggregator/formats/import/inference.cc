@@ -1,8 +1,8 @@
 #include <array>
 #include <vector>
 
-#include "aggregator/categorize/site_traits.h"
 #include "aggregator/formats/import/readers.h"
+#include "aggregator/rules/site_traits.h"
 
 namespace rankmem::import {
 namespace {

@@ -6,6 +6,7 @@
 
 #include "aggregator/formats/import/file.h"
 #include "aggregator/formats/pickle_opcodes.h"
+#include "proto/wire/little_endian.h"
 
 namespace rankmem::import {
 namespace {
@@ -164,12 +165,7 @@ std::string_view Pickle::Take(uint64_t count) {
   return bytes_.substr(position_ - count, count);
 }
 
-uint64_t Pickle::TakeNumber(size_t bytes) {
-  const std::string_view digits = Take(bytes);
-  uint64_t number = 0;
-  for (size_t i = bytes; i-- > 0;) number = number << 8U | static_cast<uint8_t>(digits[i]);
-  return number;
-}
+uint64_t Pickle::TakeNumber(size_t bytes) { return wire::FromLittleEndian(Take(bytes)); }
 
 void Pickle::Push(Value value) {
   Count(1);
@@ -183,9 +179,7 @@ void Pickle::PushInteger(std::string_view little_endian) {
   }
   const bool negative =
       !little_endian.empty() && static_cast<uint8_t>(little_endian.back()) >= 0x80;
-  uint64_t number = negative ? UINT64_MAX : 0;
-  for (size_t i = little_endian.size(); i-- > 0;)
-    number = number << 8U | static_cast<uint8_t>(little_endian[i]);
+  const uint64_t number = wire::FromLittleEndian(little_endian, negative ? UINT64_MAX : 0);
   Push({.number = static_cast<int64_t>(number), .type = Type::kInteger});
 }
 

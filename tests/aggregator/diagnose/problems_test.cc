@@ -23,7 +23,7 @@ class ProblemsTest : public AggregatorTest {
   std::vector<std::string> Problems(const std::string& run = "run") {
     v1::DiagnoseRequest request;
     request.set_run(run);
-    found_ = diagnose::Diagnose(db(), request).value();
+    found_ = diagnose::Diagnose(history(), request).value();
     std::vector<std::string> problems;
     for (const v1::Finding& problem : found_.problems()) {
       const std::vector<uint32_t> ranks(problem.ranks().begin(), problem.ranks().end());
@@ -230,8 +230,8 @@ TEST_F(ProblemsTest, ARankThatGoesWithItsRelayIsKilledOnceTheOthersHaveOutlivedI
   now_ns_ = 600 * kSecond;
   PlayEnding(0, v1::ENDING_VANISHED, 600, SIGABRT);
   EXPECT_THAT(Problems(), ElementsAre("killed 2"));
-  Ingestor::Link link;
-  ASSERT_TRUE(Greet(link, silent.hello).ok());
+  Ingestor::Connection connection;
+  ASSERT_TRUE(Greet(connection, silent.hello).ok());
   EXPECT_THAT(Problems(), ElementsAre("killed 0"));
 }
 

@@ -8,8 +8,8 @@ using absl::StatusCode;
 constexpr int64_t kMinute = 60'000'000'000;
 
 TEST_F(IngestorTest, AStreamMustBeginWithAHello) {
-  Ingestor::Link link;
-  EXPECT_THAT(Send(link, {}).status(), Fails(StatusCode::kInvalidArgument, "Hello"));
+  Ingestor::Connection connection;
+  EXPECT_THAT(Send(connection, {}).status(), Fails(StatusCode::kInvalidArgument, "Hello"));
 }
 
 TEST_F(IngestorTest, ANewerProtocolIsRefused) {
@@ -23,17 +23,17 @@ TEST_F(IngestorTest, ARankMustBeBelowTheWorldSize) {
   EXPECT_THAT(TryToPlay(rank), Fails(StatusCode::kInvalidArgument, "rank 2 of 2"));
 }
 
-TEST_F(IngestorTest, AMissingBatchMarksTheStepsUpToTheNextCheckpoint) {
+TEST_F(IngestorTest, AMissingBatchMarksTheStepsUpToTheNextResync) {
   ScriptedRank rank;
   for (int step = 0; step < 3; ++step) rank.EndStep();
-  rank.Checkpoint(3, 0);
+  rank.Resync(3, 0);
   rank.EndStep();
   rank.EndStep();
-  Ingestor::Link link;
-  ASSERT_TRUE(Greet(link, rank.hello).ok());
-  EXPECT_EQ(Send(link, rank.batches()[0]).value().acknowledged(), 1);
-  EXPECT_TRUE(Send(link, rank.batches()[2]).value().send_checkpoint());
-  ASSERT_TRUE(Send(link, rank.batches()[3]).ok() && Send(link, rank.batches()[4]).ok());
+  Ingestor::Connection connection;
+  ASSERT_TRUE(Greet(connection, rank.hello).ok());
+  EXPECT_EQ(Send(connection, rank.batches()[0]).value().acknowledged(), 1);
+  EXPECT_TRUE(Send(connection, rank.batches()[2]).value().send_checkpoint());
+  ASSERT_TRUE(Send(connection, rank.batches()[3]).ok() && Send(connection, rank.batches()[4]).ok());
 
   std::vector<bool> complete;
   for (const v1::Step& step : Steps()) complete.push_back(step.complete());
@@ -41,11 +41,11 @@ TEST_F(IngestorTest, AMissingBatchMarksTheStepsUpToTheNextCheckpoint) {
 }
 
 TEST_F(IngestorTest, BeyondTheLimitOfRunsOnlyTheNewcomerIsRefused) {
-  std::vector<Ingestor::Link> links(Ingestor::kMaxConnectedRuns + 2);
-  const auto greet = [&](size_t link, size_t run) {
+  std::vector<Ingestor::Connection> links(Ingestor::kMaxConnectedRuns + 2);
+  const auto greet = [&](size_t connection, size_t run) {
     ScriptedRank rank;
     rank.hello.set_run(std::to_string(run));
-    return Greet(links[link], rank.hello).status();
+    return Greet(links[connection], rank.hello).status();
   };
   size_t run = 0;
   for (; run < Ingestor::kMaxConnectedRuns; ++run) ASSERT_TRUE(greet(run, run).ok());
@@ -61,7 +61,7 @@ TEST_F(IngestorTest, ARestartedJobIsANewAttemptOfItsRun) {
       Play(rank);
     }
   }
-  const v1::ListRunsResponse runs = query::ListRuns(db(), {}).value();
+  const v1::ListRunsResponse runs = query::ListRuns(history(), {}).value();
   ASSERT_EQ(runs.runs_size(), 1);
   EXPECT_EQ(runs.runs(0).attempt(), 1);
   EXPECT_EQ(runs.runs(0).ranks(), 2);
@@ -69,7 +69,7 @@ TEST_F(IngestorTest, ARestartedJobIsANewAttemptOfItsRun) {
 
   auto first = AboutTheRun<v1::CompareRanksRequest>();
   first.set_attempt(0);
-  EXPECT_EQ(query::CompareRanks(db(), first).value().spread().max_bytes(), 10);
+  EXPECT_EQ(query::CompareRanks(history(), first).value().spread().max_bytes(), 10);
 }
 
 TEST_F(IngestorTest, TwoJobsOfOneNameNeverShareAnAttempt) {
@@ -78,19 +78,19 @@ TEST_F(IngestorTest, TwoJobsOfOneNameNeverShareAnAttempt) {
   theirs.hello.set_launch("another");
   Play(ours);
   Play(theirs);
-  EXPECT_EQ(query::ListRuns(db(), {}).value().runs(0).ranks(), 1);
+  EXPECT_EQ(query::ListRuns(history(), {}).value().runs(0).ranks(), 1);
 }
 
-TEST_F(IngestorTest, AnAggregatorThatJoinsLateAsksForACheckpoint) {
+TEST_F(IngestorTest, AnAggregatorThatJoinsLateAsksForAResync) {
   ScriptedRank rank;
   rank.EndStep();
   rank.EndStep();
-  rank.Checkpoint(2, 0);
+  rank.Resync(2, 0);
   rank.EndStep();
-  Ingestor::Link link;
-  ASSERT_TRUE(Greet(link, rank.hello).ok());
-  EXPECT_TRUE(Send(link, rank.batches()[1]).value().send_checkpoint());
-  EXPECT_FALSE(Send(link, rank.batches()[2]).value().send_checkpoint());
+  Ingestor::Connection connection;
+  ASSERT_TRUE(Greet(connection, rank.hello).ok());
+  EXPECT_TRUE(Send(connection, rank.batches()[1]).value().send_checkpoint());
+  EXPECT_FALSE(Send(connection, rank.batches()[2]).value().send_checkpoint());
   EXPECT_EQ(Steps().at(0).step(), 2);
 }
 
@@ -98,11 +98,11 @@ TEST_F(IngestorTest, ALongStepIsStoredWhileItIsStillGoingOn) {
   ScriptedRank rank;
   rank.Allocate(10);
   rank.Cut();
-  Ingestor::Link link;
-  ASSERT_TRUE(Greet(link, rank.hello).ok());
-  ASSERT_TRUE(Send(link, rank.batches()[0]).ok());
+  Ingestor::Connection connection;
+  ASSERT_TRUE(Greet(connection, rank.hello).ok());
+  ASSERT_TRUE(Send(connection, rank.batches()[0]).ok());
   EXPECT_THAT(Steps(), testing::IsEmpty());
-  ingestor_->Tick(now_ns_ + Ingestor::kOpenStepIntervalNs);
+  ingestor_->Tick(now_ns_ + RankStream::kPreviewIntervalNs);
   EXPECT_EQ(Steps().at(0).peak_bytes(), 10);
 }
 
@@ -115,14 +115,14 @@ TEST_F(IngestorTest, TheBoardKeepsASpikeForTwoMinutesAndARunForFiveAfterItsEnd) 
   rank.End();
   Play(rank);
   const auto view_after = [&](int64_t ns) {
-    return board_->Read(now_ns_ + ns).at("run").ranks.at(0).devices.at(kCpu);
+    return live_->Read(now_ns_ + ns).at("run").ranks.at(0).devices.at(kCpu);
   };
 
   EXPECT_EQ(view_after(0).last_step->peak_bytes(), 10);
   EXPECT_EQ(view_after(2 * kMinute).recent_peak_bytes, 1000);
   EXPECT_EQ(view_after(3 * kMinute).recent_peak_bytes, 10);
   EXPECT_EQ(view_after(5 * kMinute).run_peak_bytes, 1000);
-  EXPECT_THAT(board_->Read(now_ns_ + 5 * kMinute + 1), testing::IsEmpty());
+  EXPECT_THAT(live_->Read(now_ns_ + 5 * kMinute + 1), testing::IsEmpty());
 }
 
 }  // namespace

@@ -29,14 +29,14 @@ TEST_F(LimitsTest, TooManySitesEndTheStream) {
 
 TEST_F(LimitsTest, TooManyLiveAllocationsEndTheStream) {
   SiteTable sites;
-  Replay replay(RankSites(sites, {}));
+  AllocationTracker tracker(RankSites(sites, {}));
   ScriptedRank rank;
-  for (size_t count = 0; count <= Replay::kMaxLiveAllocations; ++count) rank.Allocate(1);
+  for (size_t count = 0; count <= AllocationTracker::kMaxLiveAllocations; ++count) rank.Allocate(1);
   rank.Cut();
   absl::Status status;
   for (const v1::Batch& batch : rank.batches()) {
     ASSERT_EQ(status, absl::OkStatus());
-    status = replay.Apply(batch, [](Segment&) { return absl::OkStatus(); });
+    status = tracker.Apply(batch, [](Chunk&) { return absl::OkStatus(); });
   }
   EXPECT_THAT(status, Fails(StatusCode::kInvalidArgument, "2000000 live allocations"));
 }
@@ -45,16 +45,16 @@ TEST_F(LimitsTest, AStepWithTooManyEventsFailsItsQueryAlone) {
   ScriptedRank rank;
   rank.EndStep();
   Play(rank);
-  Segment full;
-  full.events.assign(Replay::kMaxSegmentEvents, {.kind = v1::EVENT_KIND_END_OPERATOR});
-  ASSERT_TRUE(store::WriteSegment(db(), {.attempt = 1}, 0, full).ok());
-  for (size_t copy = 1; copy <= store::kMaxEventsInAQuery / full.events.size() + 1; ++copy) {
+  Chunk full;
+  full.events.assign(AllocationTracker::kMaxChunkEvents, {.kind = v1::EVENT_KIND_END_OPERATOR});
+  ASSERT_TRUE(history().WriteStep(1, 0, {0, false, 0, {}, {}, OwnDetail{full}}).ok());
+  for (size_t copy = 1; copy <= history::kMaxEventsInAQuery / full.events.size() + 1; ++copy) {
     ASSERT_TRUE(db().Run("INSERT INTO segments SELECT attempt, step, rank, ?, detail FROM segments "
                          "WHERE number = 0",
                          {copy})
                     .ok());
   }
-  EXPECT_THAT(query::GetTimeline(db(), AboutTheRun<v1::GetTimelineRequest>()).status(),
+  EXPECT_THAT(query::GetTimeline(history(), AboutTheRun<v1::GetTimelineRequest>()).status(),
               Fails(StatusCode::kResourceExhausted, "rankmem.step()"));
   EXPECT_EQ(Steps().size(), 2);
   ExpectThatAnotherRunGoesOn();

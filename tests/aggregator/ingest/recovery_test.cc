@@ -51,15 +51,15 @@ TEST_P(CrashTest, TheStoredStepsEqualThoseOfAnUndisturbedRun) {
 
   const auto crash = [&] { random() % 2 == 0 ? Restart() : RestartWithoutRecovery(); };
   for (uint64_t acknowledged = 0; acknowledged < rank.batches().size(); crash()) {
-    Ingestor::Link link;
-    ASSERT_EQ(Greet(link, rank.hello).value().acknowledged(), acknowledged);
+    Ingestor::Connection connection;
+    ASSERT_EQ(Greet(connection, rank.hello).value().acknowledged(), acknowledged);
     for (auto left = random() % 6; left > 0 && acknowledged < rank.batches().size(); --left) {
-      acknowledged = Send(link, rank.batches()[acknowledged]).value().acknowledged();
+      acknowledged = Send(connection, rank.batches()[acknowledged]).value().acknowledged();
     }
     if (acknowledged == rank.batches().size()) continue;
     v1::IngestRequest uncommitted;
     *uncommitted.add_batches() = rank.batches()[acknowledged];
-    ASSERT_TRUE(ingestor_->Receive(link, uncommitted, now_ns_).ok());
+    ASSERT_TRUE(ingestor_->Receive(connection, uncommitted, now_ns_).ok());
   }
   EXPECT_EQ(TakeStepsAndStartOver(), undisturbed);
 }
@@ -74,9 +74,9 @@ TEST_F(RecoveryTest, WhatIsAcknowledgedIsStoredThoughRankAndAggregatorDieTogethe
     rank.Allocate(bytes);
     rank.Cut();
   }
-  Ingestor::Link link;
-  ASSERT_TRUE(Greet(link, rank.hello).ok());
-  for (const v1::Batch& batch : rank.batches()) ASSERT_TRUE(Send(link, batch).ok());
+  Ingestor::Connection connection;
+  ASSERT_TRUE(Greet(connection, rank.hello).ok());
+  for (const v1::Batch& batch : rank.batches()) ASSERT_TRUE(Send(connection, batch).ok());
   Restart();
   EXPECT_EQ(Steps().at(0).peak_bytes(), 30);
 }
@@ -89,12 +89,12 @@ class LargeRecoveryTest : public AggregatorTest {
   LargeRecoveryTest() {
     for (uint32_t number = 0; number < kRanks; ++number) {
       ScriptedRank rank(number, kRanks);
-      Ingestor::Link link;
-      EXPECT_TRUE(Greet(link, rank.hello).ok());
+      Ingestor::Connection connection;
+      EXPECT_TRUE(Greet(connection, rank.hello).ok());
       for (const uint64_t bytes : {10, 20}) {
         rank.Allocate(bytes);
         rank.Cut();
-        EXPECT_TRUE(Send(link, rank.batches().back()).ok());
+        EXPECT_TRUE(Send(connection, rank.batches().back()).ok());
       }
     }
     Restart();
@@ -148,12 +148,13 @@ TEST_F(RecoveryTest, AMalformedStreamKeepsItsEarlierStepsAndHarmsNoOtherRank) {
   good.EndStep();
   Play(good);
 
-  const auto comparison = query::CompareRanks(db(), AboutTheRun<v1::CompareRanksRequest>()).value();
+  const auto comparison =
+      query::CompareRanks(history(), AboutTheRun<v1::CompareRanksRequest>()).value();
   EXPECT_EQ(comparison.spread().spread_bytes(), 9 - 5);
   EXPECT_EQ(comparison.troubled_ranks(0).ending(), v1::ENDING_REFUSED);
   auto peak = AboutTheRun<v1::ExplainPeakRequest>();
   peak.set_rank(0);
-  EXPECT_EQ(query::ExplainPeak(db(), peak).value().sites(0).file(), "\uFFFD.py");
+  EXPECT_EQ(query::ExplainPeak(history(), peak).value().sites(0).file(), "\uFFFD.py");
 }
 
 }  // namespace

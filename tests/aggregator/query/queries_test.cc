@@ -33,7 +33,7 @@ class QueryTest : public AggregatorTest {
 
   absl::StatusOr<v1::ExplainPeakResponse> Explain(v1::Grouping by) {
     explain_.set_by(by);
-    return query::ExplainPeak(db(), explain_);
+    return query::ExplainPeak(history(), explain_);
   }
 
   v1::ExplainPeakRequest explain_ = AboutTheRun<v1::ExplainPeakRequest>();
@@ -45,7 +45,7 @@ TEST_F(QueryTest, ACoarseHeatMapHidesNoPeakAndNamesItsRankAndStep) {
   request.set_max_columns(2);
   const auto cells = [&] {
     std::vector<std::array<uint64_t, 3>> found;
-    const auto map = query::GetHeatMap(db(), request).value();
+    const auto map = query::GetHeatMap(history(), request).value();
     for (const v1::HeatMapCell& cell : map.cells()) {
       EXPECT_EQ(Breakdown(cell.at_peak()).total(), cell.peak_bytes());
       found.push_back({cell.rank(), cell.step(), cell.peak_bytes() / kMiB});
@@ -66,14 +66,15 @@ TEST_F(QueryTest, AHeatMapOfTooManyCellsIsRefused) {
   rank.EndStep();
   Play(rank);
   auto request = AboutTheRun<v1::GetHeatMapRequest>();
-  EXPECT_EQ(query::GetHeatMap(db(), request).value().ranks_per_row(), 391);
+  EXPECT_EQ(query::GetHeatMap(history(), request).value().ranks_per_row(), 391);
   request.set_max_rows(UINT32_MAX);
-  EXPECT_THAT(query::GetHeatMap(db(), request).status(),
+  EXPECT_THAT(query::GetHeatMap(history(), request).status(),
               Fails(StatusCode::kInvalidArgument, "max_rows"));
 }
 
 TEST_F(QueryTest, AComparisonTakesTheHighestStepAndExplainsItsOutlier) {
-  const auto comparison = query::CompareRanks(db(), AboutTheRun<v1::CompareRanksRequest>()).value();
+  const auto comparison =
+      query::CompareRanks(history(), AboutTheRun<v1::CompareRanksRequest>()).value();
   EXPECT_EQ(comparison.step(), 1);
   EXPECT_EQ(comparison.spread().spread_bytes(), 8 * kMiB);
   ASSERT_EQ(comparison.outliers_size(), 1);
@@ -87,7 +88,8 @@ TEST_F(QueryTest, AComparisonTakesTheHighestStepAndExplainsItsOutlier) {
 }
 
 TEST_F(QueryTest, AComparisonNamesMissingAndVanishedRanks) {
-  const auto comparison = query::CompareRanks(db(), AboutTheRun<v1::CompareRanksRequest>()).value();
+  const auto comparison =
+      query::CompareRanks(history(), AboutTheRun<v1::CompareRanksRequest>()).value();
   EXPECT_THAT(comparison.missing_ranks(), ElementsAre(3));
   EXPECT_THAT(comparison.troubled_ranks(), ElementsAre(testing::Property(&v1::Rank::rank, 2)));
 }
@@ -121,7 +123,7 @@ TEST_F(QueryTest, ThePagesOfStepsHoldEachOnceInOrder) {
   request.set_page_size(5);
   std::vector<uint64_t> positions;
   do {
-    const v1::ListStepsResponse page = query::ListSteps(db(), request).value();
+    const v1::ListStepsResponse page = query::ListSteps(history(), request).value();
     for (const v1::Step& step : page.steps()) positions.push_back(step.step() * 3 + step.rank());
     request.set_page_token(page.next_page_token());
   } while (!request.page_token().empty());
@@ -132,7 +134,7 @@ TEST_F(QueryTest, EachMistakeIsNamed) {
   const auto failure_with = [&](auto change) {
     v1::ExplainPeakRequest request = explain_;
     change(request);
-    return query::ExplainPeak(db(), request).status();
+    return query::ExplainPeak(history(), request).status();
   };
   EXPECT_THAT(failure_with([](auto& r) { r.set_run("rnu"); }),
               Fails(StatusCode::kNotFound, "latest: 'run'"));

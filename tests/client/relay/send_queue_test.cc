@@ -69,9 +69,9 @@ TEST_F(SendQueueTest, WhatIsLeftAtTheEndNeedsNoEarlierBatch) {
   SendQueue queue = MakeQueue(1'000'000);
   for (const v1::Batch& batch : rank_.batches()) queue.Push(batch);
   queue.Acknowledge(3);
-  Ingestor::Link link;
-  ASSERT_TRUE(Greet(link, rank_.hello).ok());
-  queue.TakeAll([&](const v1::Batch& batch) { ASSERT_TRUE(Send(link, batch).ok()); });
+  Ingestor::Connection connection;
+  ASSERT_TRUE(Greet(connection, rank_.hello).ok());
+  queue.TakeAll([&](const v1::Batch& batch) { ASSERT_TRUE(Send(connection, batch).ok()); });
   ExpectExactStepsFrom(3);
 }
 
@@ -80,11 +80,11 @@ TEST_F(SendQueueTest, AnAggregatorThatHasLostItsDataIsToldWhatItNeeds) {
   for (const v1::Batch& batch : rank_.batches()) queue.Push(batch);
   queue.Acknowledge(3);
   queue.Settle();
-  Ingestor::Link link;
-  queue.Acknowledge(Greet(link, rank_.hello).value().acknowledged());
+  Ingestor::Connection connection;
+  queue.Acknowledge(Greet(connection, rank_.hello).value().acknowledged());
   EXPECT_FALSE(queue.After(0));
   for (queue.Settle(); !queue.empty(); queue.Settle())
-    queue.Acknowledge(Send(link, *queue.After(0)).value().acknowledged());
+    queue.Acknowledge(Send(connection, *queue.After(0)).value().acknowledged());
   ExpectExactStepsFrom(3);
 }
 

@@ -1,0 +1,249 @@
+#include "aggregator/analysis/allocation_tracker.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "aggregator/model/status_macros.h"
+
+namespace rankmem {
+namespace {
+
+// Keeps differences of times, and steps as the store's signed numbers, from overflowing.
+constexpr int64_t kMaxNumber = INT64_MAX / 2;
+
+absl::Status Malformed(const wire::Event& event, std::string_view problem) {
+  return absl::InvalidArgumentError(fmt::format("{} {}", v1::EventKind_Name(event.kind), problem));
+}
+
+absl::Status CheckReadings(const v1::Readings& readings) {
+  constexpr size_t kMaxBytes = 16'384;
+  const auto is_sound = [](const v1::GpuReading& gpu) { return gpu.index() < kUnknownDevice - 1; };
+  if (readings.ByteSizeLong() <= kMaxBytes && std::ranges::all_of(readings.gpus(), is_sound))
+    return absl::OkStatus();
+  return absl::InvalidArgumentError("the readings are too large, or are of an unknown device");
+}
+
+}  // namespace
+
+absl::Status AllocationTracker::Apply(const v1::Batch& batch, Sink sink) {
+  RANKMEM_RETURN_IF_ERROR(wire::CheckColumns(batch));
+  if (batch.has_checkpoint()) RANKMEM_RETURN_IF_ERROR(Resync(batch.checkpoint(), sink));
+  counts_.lost_events += batch.lost_events();
+  if (!in_sync()) {
+    counts_.lost_events += batch.events().kinds_size();
+    return absl::OkStatus();
+  }
+  RANKMEM_RETURN_IF_ERROR(sites_.Define(batch));
+  if (batch.has_readings()) {
+    RANKMEM_RETURN_IF_ERROR(CheckReadings(batch.readings()));
+    open_.readings = batch.readings();
+  }
+  for (wire::EventReader reader(batch.events(), next_allocation_); !reader.done();) {
+    RANKMEM_RETURN_IF_ERROR(Apply(reader.Next(), sink));
+  }
+  if (!batch.events().kinds().empty()) at_step_start_ = wire::EndsStep(batch.events());
+  if (batch.lost_events() > 0) open_.complete = at_step_start_ = false;
+  return absl::OkStatus();
+}
+
+void AllocationTracker::NoteMissingBatches() {
+  if (in_sync()) sync_ = SyncState::kOutOfSync;
+  open_.complete = at_step_start_ = false;
+}
+
+void AllocationTracker::Skip(const store::v1::SkippedSteps& skipped) {
+  const uint64_t allocations = skipped.steps() * skipped.allocations_per_step();
+  for (size_t index = skipped.lasting(); index < open_.allocations.size(); ++index)
+    open_.allocations[index].id += allocations;
+  next_allocation_ += allocations;
+  open_.step += skipped.steps();
+  open_.start_ns = open_.end_ns = skipped.end_ns();
+  at_step_start_ = true;  // which a restored state does not know
+}
+
+void AllocationTracker::Shrink() {
+  open_.allocations.shrink_to_fit();
+  open_.events.shrink_to_fit();
+}
+
+bool AllocationTracker::IsLogged(int kind) {
+  constexpr std::array kUnlogged = {v1::EVENT_KIND_RESTORE,       v1::EVENT_KIND_END_STEP,
+                                    v1::EVENT_KIND_SWITCH_THREAD, v1::EVENT_KIND_RESERVED,
+                                    v1::EVENT_KIND_ALLOCATED,     v1::EVENT_KIND_UNMATCHED_FREE,
+                                    v1::EVENT_KIND_CATEGORY,      v1::EVENT_KIND_DEVICE_FREE};
+  return std::ranges::count(kUnlogged, kind) == 0;
+}
+
+void AllocationTracker::Restore(TrackerState state) {
+  sync_ = state.sync;
+  open_ = std::move(state.open);
+  next_allocation_ = state.next_allocation;
+  thread_ = state.thread;
+  sites_.Reset(std::move(state.definitions));
+}
+
+absl::Status AllocationTracker::Resync(const v1::Checkpoint& resync, Sink sink) {
+  if (resync.time_ns() < 0 || resync.time_ns() > kMaxNumber || resync.step() > kMaxNumber ||
+      resync.next_allocation() > kMaxNumber || resync.step() < open_.step) {
+    return absl::InvalidArgumentError("a checkpoint goes back a step, or is out of range");
+  }
+  // Joining a rank that is under way is a gap too, though nobody counted its events.
+  const bool joining = !has_open_chunk() && resync.next_allocation() > 0 && !resync.beginning();
+  const bool gap = resync.lost_events() > 0 || joining || sync_ == SyncState::kOutOfSync;
+  if (has_open_chunk()) {
+    open_.complete &= !gap;
+    RANKMEM_RETURN_IF_ERROR(Close(/*ends_step=*/resync.step() > open_.step, sink));
+  }
+  counts_.lost_events += resync.lost_events();
+  open_ = {};
+  open_.step = resync.step();
+  open_.start_ns = open_.end_ns = resync.time_ns();
+  open_.complete = !gap;
+  next_allocation_ = resync.next_allocation();
+  sites_.Reset({});
+  sync_ = SyncState::kInSync;
+  at_step_start_ = false;
+  return absl::OkStatus();
+}
+
+absl::Status AllocationTracker::Apply(const wire::Event& event, Sink sink) {
+  const std::optional<SiteId> site = sites_.Find(event.site);
+  if (!site) return Malformed(event, "refers to a site that is not defined");
+  if (event.device > kLastDevice) return Malformed(event, "is on an unknown device");
+  if (event.time_ns > kMaxNumber) return Malformed(event, "has a time that is out of range");
+  const auto device = static_cast<Device>(event.device);
+  open_.end_ns = std::max(open_.end_ns, event.time_ns);
+
+  switch (event.kind) {
+    case v1::EVENT_KIND_ALLOCATE:
+    case v1::EVENT_KIND_ADOPT:
+    case v1::EVENT_KIND_RESTORE:
+      RANKMEM_RETURN_IF_ERROR(Add(event, *site));
+      break;
+    case v1::EVENT_KIND_END_STEP:
+      return Close(/*ends_step=*/true, sink);
+    case v1::EVENT_KIND_SWITCH_THREAD:
+      thread_ = static_cast<uint16_t>(event.value);
+      break;
+    case v1::EVENT_KIND_BEGIN_OPERATOR:
+      open_.traced = true;
+      [[fallthrough]];
+    case v1::EVENT_KIND_END_OPERATOR:
+    case v1::EVENT_KIND_EXTEND_GRAPH:
+      Log(event.kind, *site);
+      break;
+    case v1::EVENT_KIND_FAIL:
+    case v1::EVENT_KIND_DEVICE_FREE:
+    case v1::EVENT_KIND_RESERVED:
+    case v1::EVENT_KIND_ALLOCATED:
+      NoteDeviceFact(event, *site, open_.devices[device]);
+      break;
+    case v1::EVENT_KIND_UNMATCHED_FREE:
+      ++counts_.unmatched_frees;
+      break;
+    default:
+      RANKMEM_RETURN_IF_ERROR(Touch(event, *site));
+  }
+  return open_.events.size() < kMaxChunkEvents ? absl::OkStatus()
+                                               : Close(/*ends_step=*/false, sink);
+}
+
+void AllocationTracker::NoteDeviceFact(const wire::Event& event, SiteId site, DeviceFacts& facts) {
+  if (event.kind == v1::EVENT_KIND_FAIL) {
+    facts.failure = {event.bytes, site, open_.events.size(), facts.reserved_bytes};
+    Log(event.kind, site);
+  } else if (event.kind == v1::EVENT_KIND_RESERVED) {
+    facts.reserved_bytes = event.bytes;
+    facts.peak_reserved_bytes = std::max(facts.peak_reserved_bytes, event.bytes);
+  } else if (event.kind == v1::EVENT_KIND_ALLOCATED) {
+    facts.allocated_bytes = event.bytes;
+  } else if (facts.failure) {
+    facts.failure->device_free_bytes = event.bytes;
+  }
+}
+
+absl::Status AllocationTracker::Add(const wire::Event& event, SiteId site) {
+  std::vector<Allocation>& allocations = open_.allocations;
+  if (event.bytes > kMaxAllocationBytes) return Malformed(event, "has an absurd size");
+  if (open_.carried >= kMaxLiveAllocations) {
+    return Malformed(event,
+                     fmt::format("exceeds the limit of {} live allocations", kMaxLiveAllocations));
+  }
+  if (event.kind == v1::EVENT_KIND_RESTORE) {
+    // The roles within a checkpoint are old news.
+    std::erase_if(open_.events, [](const Event& e) { return e.kind == v1::EVENT_KIND_ROLE; });
+    const bool in_order = allocations.empty() || allocations.back().id < event.allocation;
+    if (!open_.events.empty() || !in_order || event.allocation >= next_allocation_) {
+      return Malformed(event, "is out of order");
+    }
+    ++open_.carried;
+  } else {
+    ++next_allocation_;
+    Log(event.kind, allocations.size());
+  }
+  allocations.push_back({.id = event.allocation,
+                         .bytes = event.bytes,
+                         .site = site,
+                         .device = static_cast<Device>(event.device)});
+  return absl::OkStatus();
+}
+
+absl::Status AllocationTracker::Touch(const wire::Event& event, SiteId site) {
+  Allocation* allocation = FindLive(event.allocation);
+  if (!allocation) return Malformed(event, "refers to an allocation that is not live");
+  const auto index = static_cast<uint32_t>(allocation - open_.allocations.data());
+  if (event.kind == v1::EVENT_KIND_ROLE) {
+    if (event.value > v1::Role_MAX) return Malformed(event, "states an unknown role");
+    allocation->role = static_cast<v1::Role>(event.value);
+    allocation->tensor = site;
+    Log(event.kind, index);
+  } else if (event.kind == v1::EVENT_KIND_CATEGORY) {
+    if (event.value >= kCategories.size()) return Malformed(event, "states an unknown category");
+    allocation->given = kCategories[event.value];
+  } else if (event.kind == v1::EVENT_KIND_READ || event.kind == v1::EVENT_KIND_WRITE) {
+    Log(event.kind, index);
+  } else {
+    allocation->freed = true;
+    allocation->freed_in_call = event.kind == v1::EVENT_KIND_FREE_IN_CALL;
+    allocation->collected = event.kind == v1::EVENT_KIND_FREE_BY_COLLECTOR;
+    Log(v1::EVENT_KIND_FREE, index);
+  }
+  return absl::OkStatus();
+}
+
+void AllocationTracker::Log(v1::EventKind kind, uint32_t subject) {
+  open_.events.push_back({open_.end_ns, subject, thread_, static_cast<uint8_t>(kind)});
+}
+
+absl::Status AllocationTracker::Close(bool ends_step, Sink sink) {
+  open_.ends_step = ends_step;
+  RANKMEM_RETURN_IF_ERROR(sink(open_));
+
+  std::erase_if(open_.allocations, [](const Allocation& allocation) { return allocation.freed; });
+  open_.carried = open_.allocations.size();
+  open_.events.clear();
+  for (auto& [device, facts] : open_.devices) {
+    facts = {facts.reserved_bytes, facts.reserved_bytes.value_or(0), std::nullopt, std::nullopt};
+  }
+  open_.step += ends_step ? 1 : 0;
+  open_.start_ns = open_.end_ns;
+  open_.ends_step = open_.traced = false;
+  open_.complete = true;
+  return absl::OkStatus();
+}
+
+Allocation* AllocationTracker::FindLive(uint64_t id) {
+  // The ids born in this chunk are consecutive, and those carried into it are sorted.
+  std::vector<Allocation>& all = open_.allocations;
+  const auto born = all.begin() + open_.carried;
+  auto found = all.end();
+  if (born != all.end() && id >= born->id) {
+    if (id < next_allocation_) found = born + static_cast<ptrdiff_t>(id - born->id);
+  } else {
+    found = std::ranges::lower_bound(all.begin(), born, id, {}, &Allocation::id);
+  }
+  return found != all.end() && found->id == id && !found->freed ? &*found : nullptr;
+}
+
+}  // namespace rankmem

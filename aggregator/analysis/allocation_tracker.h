@@ -1,0 +1,82 @@
+#pragma once
+
+#include <absl/functional/function_ref.h>
+#include <absl/status/status.h>
+
+#include <cstdint>
+
+#include "aggregator/analysis/rank_sites.h"
+#include "aggregator/model/rank_state.h"
+#include "proto/wire/batch.h"
+#include "rankmem/store/v1/store.pb.h"
+
+namespace rankmem {
+
+// Follows one rank's live allocations through its batches, and cuts its events into chunks. The
+// result does not depend on how the events were batched.
+class AllocationTracker {
+ public:
+  static constexpr size_t kMaxChunkEvents = 1'000'000;
+  static constexpr size_t kMaxLiveAllocations = 2'000'000;
+  static constexpr uint64_t kMaxAllocationBytes = uint64_t{1} << 42U;
+
+  // Gets each chunk as it closes. What it writes into live allocations is carried on with them.
+  using Sink = absl::FunctionRef<absl::Status(Chunk&)>;
+
+  explicit AllocationTracker(RankSites sites) : sites_(std::move(sites)) {}
+
+  // Until a checkpoint has come, events are only counted as lost. A batch that contradicts itself
+  // or those before is an InvalidArgumentError, after which the tracker is of no further use.
+  absl::Status Apply(const v1::Batch& batch, Sink sink);
+
+  // Marks the open chunk, and waits for a checkpoint.
+  void NoteMissingBatches();
+
+  // Moves on by whole steps that leave the live allocations as they were, but for their ids.
+  // Precondition: the last event has ended a step.
+  void Skip(const store::v1::SkippedSteps& skipped);
+  // Gives back the memory that the last step's events took.
+  void Shrink();
+  // Whether an event of this kind becomes one of the chunk's.
+  static bool IsLogged(int kind);
+
+  bool at_step_start() const { return at_step_start_; }
+  uint64_t next_allocation() const { return next_allocation_; }
+  uint16_t thread() const { return thread_; }
+  bool in_sync() const { return sync_ == SyncState::kInSync; }
+  bool has_open_chunk() const { return sync_ != SyncState::kNeverSynced; }
+  // The events since the last chunk closed.
+  const Chunk& open_chunk() const { return open_; }
+
+  struct Counts {
+    uint64_t lost_events = 0;
+    uint64_t unmatched_frees = 0;
+  };
+  Counts counts() const { return counts_; }
+
+  // All but the counts.
+  TrackerState Save() const {
+    return {sync_, open_, next_allocation_, thread_, sites_.definitions()};
+  }
+  void Restore(TrackerState state);
+
+ private:
+  absl::Status Resync(const v1::Checkpoint& resync, Sink sink);
+  absl::Status Apply(const wire::Event& event, Sink sink);
+  void NoteDeviceFact(const wire::Event& event, SiteId site, DeviceFacts& facts);
+  absl::Status Add(const wire::Event& event, SiteId site);
+  absl::Status Touch(const wire::Event& event, SiteId site);
+  void Log(v1::EventKind kind, uint32_t subject);
+  absl::Status Close(bool ends_step, Sink sink);
+  Allocation* FindLive(uint64_t id);
+
+  RankSites sites_;
+  SyncState sync_ = SyncState::kNeverSynced;
+  Chunk open_;
+  uint64_t next_allocation_ = 0;
+  uint16_t thread_ = 0;
+  bool at_step_start_ = false;  // the last event has ended a step
+  Counts counts_;
+};
+
+}  // namespace rankmem

@@ -1,0 +1,112 @@
+#include "aggregator/analysis/categorizer.h"
+
+#include <algorithm>
+#include <optional>
+
+#include "aggregator/analysis/data_flow.h"
+#include "aggregator/analysis/operator_calls.h"
+
+namespace rankmem {
+namespace {
+
+std::optional<Category> CategoryOf(v1::Role role) {
+  switch (role) {
+    case v1::ROLE_PARAMETER:
+      return Category::kParameter;
+    case v1::ROLE_GRADIENT:
+      return Category::kGradient;
+    case v1::ROLE_OPTIMIZER_STATE:
+      return Category::kOptimizerState;
+    case v1::ROLE_BUFFER:
+      return Category::kBuffer;
+    case v1::ROLE_COMMUNICATION:
+      return Category::kCommunication;
+    default:
+      return std::nullopt;
+  }
+}
+
+// The first rule that fits wins. `flow` is what data flow says of the allocation or its site.
+Category Decide(const Allocation& allocation, bool carried, const SiteTraits& site, Category flow) {
+  if (allocation.given) return *allocation.given;
+  if (const std::optional<Category> category = CategoryOf(allocation.role)) return *category;
+  if (site.unsharded_parameter) return Category::kParameter;
+  if (flow == Category::kParameter && !allocation.freed_in_call) return Category::kParameter;
+  if (site.communication) return Category::kCommunication;
+  const bool short_lived = allocation.freed && !carried;
+  const bool scratch = site.in_optimizer || flow == Category::kTemporary;
+  if (allocation.freed_in_call || (scratch && short_lived)) return Category::kTemporary;
+  if (site.recomputing) return Category::kActivation;
+  if (site.in_backward) return Category::kAutogradDetail;
+  if (flow == Category::kInput || flow == Category::kActivation) return flow;
+  if (site.in_loader) return Category::kInput;
+  return site.in_model ? Category::kActivation : Category::kUnknown;
+}
+
+void NoteUses(Chunk& chunk) {
+  constexpr uint8_t kEnough = 31;
+  for (const Event& event : chunk.events) {
+    const bool uses = event.kind == v1::EVENT_KIND_READ || event.kind == v1::EVENT_KIND_WRITE;
+    if (uses && event.subject < chunk.carried) chunk.allocations[event.subject].used_later = true;
+  }
+  for (Allocation& old : std::span(chunk.allocations).first(chunk.carried)) {
+    if (!old.used_later && old.unused_traces < kEnough) ++old.unused_traces;
+  }
+}
+
+}  // namespace
+
+void Categorizer::Categorize(const SiteTraitsTable& traits, Chunk& chunk) {
+  Apply(traits, chunk);
+  if (!chunk.traced) return;
+  NoteUses(chunk);
+  Learn(traits, chunk);
+  Apply(traits, chunk);
+}
+
+void Categorizer::Apply(const SiteTraitsTable& traits, Chunk& chunk) const {
+  for (size_t index = 0; index < chunk.allocations.size(); ++index) {
+    Allocation& allocation = chunk.allocations[index];
+    const auto found = learned_.find(allocation.site);
+    const LearnedSite learned = found == learned_.end() ? LearnedSite{} : found->second;
+    const Category flow =
+        allocation.proven == Category::kUnknown ? learned.category : allocation.proven;
+    allocation.category = Decide(allocation, index < chunk.carried, traits[allocation.site], flow);
+    if (allocation.op == 0) allocation.op = learned.op;
+  }
+}
+
+void Categorizer::Learn(const SiteTraitsTable& traits, Chunk& chunk) {
+  const std::vector<OperatorCall> calls = FindOperatorCalls(chunk, traits.sites());
+  FollowDataFlow(calls, traits, chunk);
+
+  // In backward the node is the better name, and the site has it on every step.
+  absl::flat_hash_map<SiteId, uint64_t> largest;
+  for (const OperatorCall& call : calls) {
+    const SiteTraits& site = traits[call.site];
+    if (site.in_backward && !site.recomputing) continue;
+    for (const uint32_t index : call.makes) {
+      Allocation& allocation = chunk.allocations[index];
+      allocation.op = call.site;
+      if (uint64_t& bytes = largest[allocation.site]; allocation.bytes >= bytes) {
+        bytes = allocation.bytes;
+        learned_[allocation.site].op = call.site;
+      }
+    }
+  }
+
+  // Where a site's allocations disagree, the most bytes win. Adopted memory shares no real site.
+  absl::flat_hash_map<SiteId, Breakdown> votes;
+  for (const Allocation& allocation : chunk.allocations) {
+    if (allocation.site != 0 && allocation.proven != Category::kUnknown &&
+        !allocation.freed_in_call) {
+      votes[allocation.site][allocation.proven] += allocation.bytes;
+    }
+  }
+  for (const auto& [site, bytes] : votes) {
+    learned_[site].category =
+        std::ranges::max(kCategories, {}, [&bytes = bytes](Category c) { return bytes[c]; });
+  }
+}
+
+}  // namespace rankmem

@@ -1,0 +1,194 @@
+#include "aggregator/analysis/summarize.h"
+
+#include <algorithm>
+#include <array>
+#include "aggregator/analysis/phases.h"
+#include "aggregator/analysis/usage.h"
+#include "aggregator/model/parts.h"
+
+namespace rankmem {
+namespace {
+
+// The running total of one device.
+struct Level {
+  uint64_t bytes = 0;
+  uint64_t peak_bytes = 0;
+  size_t events_to_peak = 0;
+  std::array<uint64_t, kPhaseCount> phase_peaks{};
+  uint64_t allocations = 0;
+  uint64_t bytes_at_failure = 0;
+  bool exact = true;
+};
+
+Level FollowLevel(const Chunk& chunk, const SiteTraitsTable& traits, Device device,
+                  const DeviceFacts& facts) {
+  Level level;
+  for (uint32_t index = 0; index < chunk.carried; ++index) {
+    if (chunk.allocations[index].device == device) level.bytes += chunk.allocations[index].bytes;
+  }
+  level.peak_bytes = level.bytes_at_failure = level.bytes;
+  PhaseFollower phases;
+  for (size_t i = 0; i < chunk.events.size(); ++i) {
+    const Event& event = chunk.events[i];
+    if (!event.adds() && !event.frees()) continue;
+    const Allocation& allocation = chunk.allocations[event.subject];
+    if (allocation.device != device) continue;
+    level.bytes += event.adds() ? allocation.bytes : -allocation.bytes;
+    if (facts.failure && i < facts.failure->events_before) level.bytes_at_failure = level.bytes;
+    if (event.frees()) continue;
+
+    const SiteTraits& site = traits[allocation.site];
+    uint64_t& phase_peak = level.phase_peaks[phases.Next(allocation, site)];
+    phase_peak = std::max(phase_peak, level.bytes);
+    level.allocations += event.kind == v1::EVENT_KIND_ALLOCATE ? 1 : 0;
+    level.exact &= !site.allocator_total;
+    if (level.bytes > level.peak_bytes) {
+      level.peak_bytes = level.bytes;
+      level.events_to_peak = i + 1;
+    }
+  }
+  return level;
+}
+
+v1::PhaseBytes ToProto(const std::array<uint64_t, kPhaseCount>& peaks) {
+  v1::PhaseBytes message;
+  message.set_data_loading(peaks[kDataLoading]);
+  message.set_forward(peaks[kForward]);
+  message.set_backward(peaks[kBackward]);
+  message.set_optimizer(peaks[kOptimizer]);
+  message.set_other(peaks[kOther]);
+  return message;
+}
+
+v1::FailedAllocation Describe(const Failure& failure, uint64_t live_bytes, const SiteTable& sites) {
+  const Location location = Locate(sites, failure.site);
+  v1::FailedAllocation message;
+  message.set_bytes(failure.bytes);
+  message.set_live_bytes(live_bytes);
+  message.set_module(std::string(location.module));
+  message.set_file(std::string(location.frame.file));
+  message.set_line(location.frame.line);
+  if (failure.reserved_bytes) message.set_reserved_bytes(*failure.reserved_bytes);
+  if (failure.device_free_bytes) message.set_device_free_bytes(*failure.device_free_bytes);
+  return message;
+}
+
+void DescribeEnd(const Chunk& chunk, Device device, v1::Step& step) {
+  Breakdown at_end;
+  uint64_t allocations = 0;
+  uint64_t collected_bytes = 0;
+  for (uint32_t index = 0; index < chunk.allocations.size(); ++index) {
+    const Allocation& a = chunk.allocations[index];
+    if (a.device != device) continue;
+    if (a.collected && index < chunk.carried) collected_bytes += a.bytes;
+    if (a.freed) continue;
+    at_end[a.category] += a.bytes;
+    ++allocations;
+  }
+  *step.mutable_at_end() = at_end.ToProto();
+  step.set_end_allocations(allocations);
+  step.set_collected_bytes(collected_bytes);
+}
+
+void SummarizeDevice(const Chunk& chunk, const SiteTraitsTable& traits, Device device,
+                     int64_t clock_offset_ns, DeviceSummary& summary) {
+  const auto found = chunk.devices.find(device);
+  const DeviceFacts facts = found == chunk.devices.end() ? DeviceFacts{} : found->second;
+  const Level level = FollowLevel(chunk, traits, device, facts);
+  summary.events_to_peak = level.events_to_peak;
+  summary.parts = PartsAfter(chunk, level.events_to_peak, device);
+  Breakdown at_peak;
+  for (const PeakPart& part : summary.parts) at_peak[part.category] += part.bytes;
+  const int64_t peak_ns =
+      level.events_to_peak == 0 ? chunk.start_ns : chunk.events[level.events_to_peak - 1].time_ns;
+
+  v1::Step& step = summary.step;
+  step.set_step(chunk.step);
+  step.set_device(DeviceName(device));
+  step.set_peak_bytes(level.peak_bytes);
+  step.set_end_bytes(level.bytes);
+  *step.mutable_at_peak() = at_peak.ToProto();
+  DescribeEnd(chunk, device, step);
+  AddUsage(chunk, device, step);
+  *step.mutable_phase_peaks() = ToProto(level.phase_peaks);
+  step.set_complete(chunk.complete && level.exact);
+  step.set_finished(chunk.ends_step);
+  step.set_traced(chunk.traced);
+  step.set_start_time_ns(chunk.start_ns + clock_offset_ns);
+  step.set_end_time_ns(chunk.end_ns + clock_offset_ns);
+  step.set_peak_time_ns(peak_ns + clock_offset_ns);
+  step.set_allocations(level.allocations);
+  if (facts.reserved_bytes) step.set_reserved_bytes(facts.peak_reserved_bytes);
+  if (facts.allocated_bytes) step.set_allocated_bytes(*facts.allocated_bytes);
+  if (facts.failure) {
+    *step.mutable_failed_allocation() =
+        Describe(*facts.failure, level.bytes_at_failure, traits.sites());
+    step.mutable_failed_allocation()->set_step(chunk.step);
+    step.mutable_failed_allocation()->set_device(step.device());
+  }
+}
+
+void ExtendDevice(DeviceSummary& summary, const DeviceSummary& next) {
+  const v1::Step before = std::exchange(summary.step, next.step);
+  v1::Step& step = summary.step;
+  if (before.peak_bytes() >= step.peak_bytes()) {
+    step.set_peak_bytes(before.peak_bytes());
+    step.set_peak_time_ns(before.peak_time_ns());
+    *step.mutable_at_peak() = before.at_peak();
+  } else {
+    summary.parts = next.parts;
+  }
+  const v1::PhaseBytes& a = before.phase_peaks();
+  const v1::PhaseBytes& b = next.step.phase_peaks();
+  *step.mutable_phase_peaks() =
+      ToProto({std::max(a.data_loading(), b.data_loading()), std::max(a.forward(), b.forward()),
+               std::max(a.backward(), b.backward()), std::max(a.optimizer(), b.optimizer()),
+               std::max(a.other(), b.other())});
+  step.set_start_time_ns(before.start_time_ns());
+  step.set_complete(before.complete() && step.complete());
+  step.set_traced(before.traced() || step.traced());
+  step.set_allocations(before.allocations() + step.allocations());
+  step.set_collected_bytes(before.collected_bytes() + step.collected_bytes());
+  if (before.reserved_bytes() > step.reserved_bytes())
+    step.set_reserved_bytes(before.reserved_bytes());
+  if (before.has_failed_allocation() && !step.has_failed_allocation()) {
+    *step.mutable_failed_allocation() = before.failed_allocation();
+  }
+}
+
+}  // namespace
+
+StepSummary Summarize(const Chunk& chunk, const SiteTraitsTable& traits, const v1::Step& identity,
+                      int64_t clock_offset_ns) {
+  std::array<bool, kLastDevice + 1> used{};
+  used[kCpu] = true;
+  for (const Allocation& allocation : chunk.allocations) used[allocation.device] = true;
+  for (const auto& [device, facts] : chunk.devices) used[device] = true;
+  for (const v1::GpuReading& gpu : chunk.readings.gpus()) used[gpu.index() + 1] = true;
+
+  StepSummary summary;
+  for (size_t device = 0; device < used.size(); ++device) {
+    if (!used[device]) continue;
+    summary[device].step = identity;
+    SummarizeDevice(chunk, traits, device, clock_offset_ns, summary[device]);
+  }
+  return summary;
+}
+
+void Extend(StepSummary& step, const StepSummary& next) {
+  const v1::Step& next_cpu = next.at(kCpu).step;
+  for (const auto& [device, summary] : next) {
+    if (const auto [known, is_new] = step.try_emplace(device, summary); !is_new) {
+      ExtendDevice(known->second, summary);
+    }
+  }
+  // What holds for the step holds for a device that only some of its chunks used.
+  const bool complete = step.at(kCpu).step.complete();
+  for (auto& [device, summary] : step) {
+    summary.step.set_finished(next_cpu.finished());
+    summary.step.set_end_time_ns(next_cpu.end_time_ns());
+    if (!complete) summary.step.set_complete(false);
+  }
+}
+
+}  // namespace rankmem

@@ -1,0 +1,85 @@
+#include "aggregator/formats/export/changes.h"
+
+#include <utility>
+
+#include "aggregator/model/status_macros.h"
+
+namespace rankmem::exporting {
+
+using Kind = Change::Kind;
+
+absl::Status ForEachRow(const Job& job, history::StepFilter filter,
+                        absl::FunctionRef<absl::Status(const history::StepRecord&)> visit) {
+  constexpr int64_t kRowsAtATime = 1000;
+  while (true) {
+    RANKMEM_ASSIGN_OR_RETURN(const auto rows, job.history.ReadFirstSteps(filter, kRowsAtATime));
+    if (rows.empty()) return absl::OkStatus();
+    for (const history::StepRecord& row : rows) {
+      if (!job.output.wanted()) return absl::CancelledError("the export is no longer wanted");
+      RANKMEM_RETURN_IF_ERROR(visit(row));
+    }
+    filter.first_step = rows.back().key.step;
+    filter.first_rank = rows.back().key.rank;
+    filter.first_device = rows.back().device + 1;
+  }
+}
+
+void ChangeFollower::Tell(Visit visit, Kind kind, const Live& live) const {
+  if (devices_.contains(live.allocation.device)) visit({kind, time_ns_, live.id, live.allocation});
+}
+
+// Both lists are oldest first. After a gap, some of the old are gone and some of the carried are
+// new.
+void ChangeFollower::CarryOver(const Chunk& chunk, Visit visit) {
+  std::vector<Live> carried;
+  for (const Live& old : live_) {
+    const Allocation* next =
+        carried.size() < chunk.carried ? &chunk.allocations[carried.size()] : nullptr;
+    const Allocation& before = old.allocation;
+    if (!next || next->bytes != before.bytes || next->site != before.site ||
+        next->device != before.device) {
+      Tell(visit, Kind::kFree, old);
+      continue;
+    }
+    carried.push_back({old.id, *next});
+    if (next->category == before.category) continue;
+    Tell(visit, Kind::kLeaveCategory, old);
+    Tell(visit, Kind::kJoinCategory, carried.back());
+  }
+  const Kind kind = std::exchange(begun_, true) ? Kind::kAllocate : Kind::kOld;
+  while (carried.size() < chunk.carried) {
+    carried.push_back({next_id_++, chunk.allocations[carried.size()]});
+    Tell(visit, kind, carried.back());
+  }
+  live_ = std::move(carried);
+}
+
+void ChangeFollower::Follow(const Chunk& chunk, int64_t clock_offset_ns, Visit visit,
+                            VisitOperator visit_operator) {
+  Advance(chunk.start_ns + clock_offset_ns);
+  CarryOver(chunk, visit);
+  while (live_.size() < chunk.allocations.size())
+    live_.push_back({next_id_++, chunk.allocations[live_.size()]});
+  for (const Event& event : chunk.events) {
+    Advance(event.time_ns + clock_offset_ns);
+    if (event.adds() || event.frees()) {
+      Tell(visit, event.adds() ? Kind::kAllocate : Kind::kFree, live_[event.subject]);
+    } else if (event.is_operator()) {
+      visit_operator(event, time_ns_);
+    }
+  }
+  std::erase_if(live_, [](const Live& live) { return live.allocation.freed; });
+}
+
+absl::Status ForEachChange(const Job& job, ChangeFollower::Visit visit) {
+  ChangeFollower follower(job.steps.devices);
+  history::StepFilter each_step_once = job.steps;
+  each_step_once.devices = {kCpu, kCpu};
+  return ForEachRow(job, each_step_once, [&](const history::StepRecord& row) -> absl::Status {
+    RANKMEM_ASSIGN_OR_RETURN(const auto chunks, job.history.ReadChunks(row.key, job.sites.size()));
+    for (const Chunk& chunk : chunks) follower.Follow(chunk, row.clock_offset_ns, visit);
+    return absl::OkStatus();
+  });
+}
+
+}  // namespace rankmem::exporting

@@ -1,0 +1,69 @@
+// Walks over a run's stored steps, for the writers.
+#pragma once
+
+#include <absl/functional/function_ref.h>
+
+#include <cstdint>
+#include <vector>
+
+#include "aggregator/formats/export/writers.h"
+#include "rankmem/v1/query.pb.h"
+
+namespace rankmem::exporting {
+
+// Visits the rows that `filter` selects, in their order. Stops if the output is no longer wanted.
+absl::Status ForEachRow(const Job& job, history::StepFilter filter,
+                        absl::FunctionRef<absl::Status(const history::StepRecord&)> visit);
+
+// One change to a rank's memory.
+struct Change {
+  enum class Kind : uint8_t {
+    kOld,  // live when the history begins
+    kAllocate,
+    kFree,
+    kLeaveCategory,  // between two steps; kJoinCategory follows at once
+    kJoinCategory,
+  };
+
+  Kind kind;
+  int64_t time_ns;
+  uint64_t id;
+  const Allocation& allocation;
+
+  bool adds() const { return kind != Kind::kFree && kind != Kind::kLeaveCategory; }
+};
+
+// Follows one rank's allocations from chunk to chunk. Its times never decrease.
+class ChangeFollower {
+ public:
+  using Visit = absl::FunctionRef<void(const Change&)>;
+  using VisitOperator = absl::FunctionRef<void(const Event&, int64_t time_ns)>;
+
+  explicit ChangeFollower(DeviceRange devices) : devices_(devices) {}
+
+  void Follow(
+      const Chunk& chunk, int64_t clock_offset_ns, Visit visit,
+      VisitOperator visit_operator = [](const Event&, int64_t) {});
+  // Returns the later of `time_ns` and every time so far.
+  int64_t Advance(int64_t time_ns) { return time_ns_ = std::max(time_ns_, time_ns); }
+
+ private:
+  struct Live {
+    uint64_t id = 0;
+    Allocation allocation;
+  };
+
+  void Tell(Visit visit, Change::Kind kind, const Live& live) const;
+  void CarryOver(const Chunk& chunk, Visit visit);
+
+  DeviceRange devices_;
+  std::vector<Live> live_;  // in the order of a chunk's allocations
+  uint64_t next_id_ = 0;
+  int64_t time_ns_ = 0;
+  bool begun_ = false;
+};
+
+// The changes of the job's one rank.
+absl::Status ForEachChange(const Job& job, ChangeFollower::Visit visit);
+
+}  // namespace rankmem::exporting

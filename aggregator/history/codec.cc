@@ -1,0 +1,223 @@
+#include "aggregator/history/codec.h"
+
+#include <zstd.h>
+
+#include <algorithm>
+#include <memory>
+#include <utility>
+
+#include "aggregator/history/packed_columns.h"
+#include "proto/wire/timing.h"
+#include "rankmem/store/v1/store.pb.h"
+
+namespace rankmem::history {
+namespace {
+
+enum class Content : uint8_t { kRepetitive, kNoisy };
+
+using Column = google::protobuf::RepeatedField<uint32_t>;
+
+constexpr uint64_t kMaxDecodedBytes = uint64_t{1} << 30U;
+
+bool Fits(const Column& column, int rows, size_t limit) {
+  return column.size() == rows &&
+         std::ranges::all_of(column, [&](uint32_t value) { return value < limit; });
+}
+
+// The columns that both messages have, one row per size.
+template <typename Message>
+bool HasSoundRows(const Message& message, SiteId site_count) {
+  const int rows = message.sizes_size();
+  return Fits(message.sites(), rows, site_count) && Fits(message.tensors(), rows, site_count) &&
+         Fits(message.operators(), rows, site_count) &&
+         Fits(message.categories(), rows, kCategories.size());
+}
+
+template <typename Message, typename Item>
+void AppendRows(std::string& bytes, const std::vector<Item>& items) {
+  AppendColumn(bytes, Message::kSizesFieldNumber, items, &Item::bytes);
+  AppendColumn(bytes, Message::kSitesFieldNumber, items, &Item::site);
+  AppendColumn(bytes, Message::kTensorsFieldNumber, items, &Item::tensor);
+  AppendColumn(bytes, Message::kOperatorsFieldNumber, items, &Item::op);
+  AppendColumn(bytes, Message::kCategoriesFieldNumber, items, &Item::category);
+}
+
+template <typename Item, typename Message>
+Item ReadRow(const Message& message, int row) {
+  Item item;
+  item.bytes = message.sizes(row);
+  item.site = message.sites(row);
+  item.tensor = message.tensors(row);
+  item.op = message.operators(row);
+  item.category = static_cast<Category>(message.categories(row));
+  return item;
+}
+
+uint32_t MarksOf(const Allocation& a) {
+  return (a.collected ? 1U : 0U) | (a.used_later ? 2U : 0U) | uint32_t{a.unused_traces} << 2U;
+}
+
+void Mark(Allocation& a, uint32_t marks) {
+  a.collected = (marks & 1U) != 0;
+  a.used_later = (marks & 2U) != 0;
+  a.unused_traces = marks >> 2U;
+}
+
+std::string Pack(const std::string& plain, Content content = Content::kRepetitive) {
+  thread_local const std::unique_ptr<ZSTD_CCtx, decltype(&ZSTD_freeCCtx)> context(ZSTD_createCCtx(),
+                                                                                  ZSTD_freeCCtx);
+  ZSTD_CCtx_setParameter(context.get(), ZSTD_c_compressionLevel, 1);
+  ZSTD_CCtx_setParameter(context.get(), ZSTD_c_checksumFlag, 1);
+  // In noise, looking for matches takes most of the time and gains nothing. 0 is the level's own.
+  ZSTD_CCtx_setParameter(context.get(), ZSTD_c_minMatch, content == Content::kNoisy ? 7 : 0);
+  ZSTD_CCtx_setParameter(context.get(), ZSTD_c_hashLog, content == Content::kNoisy ? 6 : 0);
+  std::string packed(ZSTD_compressBound(plain.size()), '\0');
+  packed.resize(
+      ZSTD_compress2(context.get(), packed.data(), packed.size(), plain.data(), plain.size()));
+  return packed;
+}
+
+absl::Status Damaged() { return absl::DataLossError("the stored detail of this step is damaged"); }
+
+}  // namespace
+
+std::string Compress(const google::protobuf::MessageLite& message) {
+  return Pack(message.SerializeAsString());
+}
+
+bool Decompress(std::string_view packed, google::protobuf::MessageLite& message) {
+  const uint64_t size = ZSTD_getFrameContentSize(packed.data(), packed.size());
+  if (size > kMaxDecodedBytes) return false;
+  std::string plain(size, '\0');
+  return ZSTD_decompress(plain.data(), plain.size(), packed.data(), packed.size()) == size &&
+         message.ParseFromString(plain);
+}
+
+std::string EncodeParts(const std::vector<PeakPart>& parts) {
+  std::string bytes;
+  AppendRows<store::v1::PeakParts>(bytes, parts);
+  AppendColumn(bytes, store::v1::PeakParts::kCountsFieldNumber, parts, &PeakPart::count);
+  return Pack(bytes);
+}
+
+absl::StatusOr<std::vector<PeakPart>> DecodeParts(std::string_view bytes, SiteId site_count) {
+  store::v1::PeakParts message;
+  if (!Decompress(bytes, message) || !HasSoundRows(message, site_count) ||
+      message.counts_size() != message.sizes_size()) {
+    return Damaged();
+  }
+  std::vector<PeakPart> parts;
+  for (int row = 0; row < message.sizes_size(); ++row) {
+    parts.emplace_back(ReadRow<PeakPart>(message, row)).count = message.counts(row);
+  }
+  return parts;
+}
+
+std::string EncodeChunk(const Chunk& chunk) {
+  using Detail = store::v1::SegmentDetail;
+  const bool in_microseconds = std::ranges::all_of(chunk.events, [&](const Event& event) {
+    return (event.time_ns - chunk.start_ns) % 1000 == 0;
+  });
+  Detail head;
+  head.set_start_ns(chunk.start_ns);
+  head.set_end_ns(chunk.end_ns);
+  head.set_carried(chunk.carried);
+  head.set_time_unit_ns(in_microseconds ? 1000 : 1);
+  std::string bytes = head.SerializeAsString();
+  bytes.reserve(12 * chunk.allocations.size() + 6 * chunk.events.size());
+
+  AppendRows<Detail>(bytes, chunk.allocations);
+  AppendColumn(bytes, Detail::kDevicesFieldNumber, chunk.allocations, &Allocation::device);
+  AppendColumn(bytes, Detail::kMarksFieldNumber, chunk.allocations,
+               [](const Allocation& a) { return MarksOf(a); });
+  AppendColumn(bytes, Detail::kKindsFieldNumber, chunk.events, &Event::kind);
+  AppendColumn(bytes, Detail::kThreadsFieldNumber, chunk.events, &Event::thread);
+  AppendColumn(bytes, Detail::kTimeDeltasFieldNumber, chunk.events,
+               [&, time_ns = chunk.start_ns](const Event& event) mutable {
+                 const uint64_t delta_ns = event.time_ns - std::exchange(time_ns, event.time_ns);
+                 return in_microseconds ? delta_ns / 1000 : delta_ns;
+               });
+  AppendColumn(bytes, Detail::kSubjectDeltasFieldNumber, chunk.events,
+               [subject = int64_t{0}](const Event& event) mutable {
+                 const int64_t delta = event.subject - std::exchange(subject, event.subject);
+                 return delta < 0 ? -2 * delta - 1 : 2 * delta;  // a sint64
+               });
+  return Pack(bytes);
+}
+
+absl::StatusOr<Chunk> DecodeChunk(std::string_view bytes, SiteId site_count) {
+  store::v1::SegmentDetail message;
+  if (!Decompress(bytes, message) || !HasSoundRows(message, site_count)) return Damaged();
+  const int events = message.kinds_size();
+  if (!Fits(message.devices(), message.sizes_size(), kLastDevice + 1) ||
+      message.marks_size() != message.sizes_size() ||
+      std::cmp_greater(message.carried(), message.sizes_size()) ||
+      message.time_deltas_size() != events || message.threads_size() != events ||
+      message.subject_deltas_size() != events) {
+    return Damaged();
+  }
+  Chunk chunk;
+  chunk.start_ns = message.start_ns();
+  chunk.end_ns = message.end_ns();
+  chunk.carried = message.carried();
+  for (int row = 0; row < message.sizes_size(); ++row) {
+    Allocation& allocation = chunk.allocations.emplace_back(ReadRow<Allocation>(message, row));
+    allocation.device = message.devices(row);
+    Mark(allocation, message.marks(row));
+  }
+  uint64_t time_ns = chunk.start_ns;
+  uint32_t subject = 0;
+  for (int row = 0; row < events; ++row) {
+    time_ns += message.time_deltas(row) * message.time_unit_ns();
+    subject += message.subject_deltas(row);
+    const Event event{static_cast<int64_t>(time_ns), subject,
+                      static_cast<uint16_t>(message.threads(row)),
+                      static_cast<uint8_t>(message.kinds(row))};
+    if (subject >= (event.is_about_site() ? site_count : chunk.allocations.size()))
+      return Damaged();
+    if (event.frees()) chunk.allocations[subject].freed = true;
+    chunk.traced |= event.is_operator();
+    chunk.events.push_back(event);
+  }
+  return chunk;
+}
+
+std::string EncodeTiming(const SharedDetail& detail) {
+  return Pack(detail.timing.SerializeAsString(), Content::kNoisy);
+}
+
+std::string EncodeUnloggedEvents(const SharedDetail& detail) {
+  store::v1::Original message;
+  message.mutable_unlogged_events()->Add(detail.unlogged_events.begin(),
+                                         detail.unlogged_events.end());
+  return message.SerializeAsString();
+}
+
+absl::Status Retime(const SharedTimes& times, Chunk& chunk) {
+  v1::Timing timing;
+  store::v1::Original layout;
+  if (!Decompress(times.timing, timing) || !layout.ParseFromString(times.unlogged_events))
+    return Damaged();
+  const std::optional<int64_t> end_ns = wire::EndOf(timing);
+  const Column& unlogged = layout.unlogged_events();
+  if (!end_ns || timing.deltas().size() != chunk.events.size() + unlogged.size()) return Damaged();
+  chunk.start_ns = times.start_ns;
+  chunk.end_ns = *end_ns;
+
+  int64_t time_ns = timing.base_time_ns();
+  auto event = chunk.events.begin();
+  auto skipped = unlogged.begin();
+  uint32_t position = 0;
+  for (const uint64_t delta : wire::DeltasOf(timing)) {
+    time_ns += static_cast<int64_t>(delta * std::max(timing.time_unit_ns(), 1U));
+    if (skipped != unlogged.end() && *skipped == position) {
+      ++skipped;
+    } else if (event != chunk.events.end()) {
+      (event++)->time_ns = time_ns;
+    }
+    ++position;
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace rankmem::history

@@ -1,0 +1,40 @@
+// Writes one member of many structs as a packed field of Protobuf's wire format. Every event of an
+// analysed step is stored this way, and a generated message takes several times as long, because it
+// first copies the numbers and then measures them.
+#pragma once
+
+#include <google/protobuf/io/coded_stream.h>
+
+#include <array>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+
+namespace rankmem::history {
+
+// Appends to `message` the packed field `field`, which has `number_of` each item.
+template <typename Items, typename NumberOf>
+void AppendColumn(std::string& message, int field, const Items& items, NumberOf number_of) {
+  using google::protobuf::io::CodedOutputStream;
+  constexpr size_t kMaxVarintBytes = 10;
+  constexpr uint32_t kHasLength = 2;  // the wire type
+  if (items.empty()) return;
+  // NOLINTNEXTLINE(modernize-avoid-c-arrays): a vector would zero it first
+  const auto column = std::make_unique_for_overwrite<uint8_t[]>(kMaxVarintBytes * items.size());
+  uint8_t* end = column.get();
+  for (const auto& item : items) {
+    end = CodedOutputStream::WriteVarint64ToArray(
+        static_cast<uint64_t>(std::invoke(number_of, item)), end);
+  }
+  const size_t size = end - column.get();
+  std::array<uint8_t, 2 * kMaxVarintBytes> head{};
+  end = CodedOutputStream::WriteTagToArray(static_cast<uint32_t>(field) << 3U | kHasLength,
+                                           head.data());
+  end = CodedOutputStream::WriteVarint64ToArray(size, end);
+  message.append(reinterpret_cast<const char*>(head.data()), end - head.data())
+      .append(reinterpret_cast<const char*>(column.get()), size);
+}
+
+}  // namespace rankmem::history

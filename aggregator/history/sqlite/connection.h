@@ -1,0 +1,80 @@
+// Connection implements the history's Reader and Writer on one connection to SQLite. SqliteHistory
+// opens it, and its caller then owns it and uses it from one thread at a time. history.h says what
+// each method does, and schema.h has the tables.
+#pragma once
+
+#include <utility>
+
+#include "aggregator/history/history.h"
+#include "aggregator/history/sqlite/database.h"
+
+namespace rankmem::history::sqlite {
+
+class Connection : public Writer {
+ public:
+  explicit Connection(Database database) : db_(std::move(database)) {}
+
+  // Lets tests look at the tables, and damage them.
+  Database& database() { return db_; }
+
+  absl::Status Commit() override {
+    return db_.in_transaction() ? db_.Run("COMMIT") : absl::OkStatus();
+  }
+  void Rollback() override {
+    if (db_.in_transaction()) db_.Run("ROLLBACK").IgnoreError();
+  }
+
+  // In runs.cc.
+  absl::StatusOr<std::optional<Attempt>> FindAttempt(const std::string& run,
+                                                     std::optional<uint32_t> number) override;
+  absl::StatusOr<std::vector<Attempt>> LatestAttempts(int64_t before, uint32_t limit) override;
+  absl::StatusOr<std::vector<Attempt>> AttemptsOfCommand(const std::string& command_id,
+                                                         int64_t before, uint32_t limit) override;
+  absl::StatusOr<std::vector<RankRecord>> ReadRanks(int64_t attempt) override;
+  absl::StatusOr<SiteTable> ReadSites(int64_t run) override;
+  absl::StatusOr<Registration> Register(const v1::Hello& hello, int64_t now_ns) override;
+  absl::Status WriteRank(const RankRecord& rank) override;
+  absl::Status WriteSites(int64_t run, const SiteTable& sites, SiteId first) override;
+
+  // In steps.cc.
+  absl::StatusOr<std::vector<StepRecord>> ReadFirstSteps(const StepFilter& filter,
+                                                         int64_t limit) override;
+  absl::StatusOr<std::vector<StepRecord>> ReadHighestSteps(const StepFilter& filter,
+                                                           int64_t limit) override;
+  absl::StatusOr<std::optional<std::pair<uint64_t, uint64_t>>> FindStepRange(
+      const StepFilter& filter) override;
+  absl::Status VisitPeaks(const StepFilter& filter,
+                          absl::FunctionRef<void(const PeakRecord&)> visit) override;
+  absl::StatusOr<std::vector<uint64_t>> LatestTracedSteps(int64_t attempt, size_t count) override;
+  absl::Status WriteSummary(const StepRecord& record) override;
+  absl::Status MarkNotable(int64_t attempt, uint64_t step, bool traced) override;
+
+  // In detail.cc.
+  absl::StatusOr<std::vector<PeakPart>> ReadPeak(const StepKey& key, Device device,
+                                                 SiteId site_count) override;
+  absl::StatusOr<std::vector<Chunk>> ReadChunks(const StepKey& key, SiteId site_count) override;
+  absl::StatusOr<int64_t> CountStepsWithoutEvents(const StepFilter& filter) override;
+  absl::Status WriteStep(int64_t attempt, uint32_t rank, const AnalysedStep& step) override;
+
+  // In streams.cc.
+  absl::StatusOr<size_t> WriteState(int64_t attempt, const v1::Hello& hello,
+                                    const RankState& state) override;
+  absl::StatusOr<size_t> AppendToJournal(uint64_t stream, const v1::Batch& batch,
+                                         const store::v1::SkippedSteps& skipped) override;
+  absl::Status TruncateJournal(uint64_t stream, uint64_t sequence) override;
+  absl::Status ForgetStream(uint64_t stream) override;
+  absl::StatusOr<std::optional<SavedStream>> ReadStream(const RankRecord& rank,
+                                                        SiteId site_count) override;
+  absl::StatusOr<std::vector<uint64_t>> InterruptedStreams() override;
+  absl::StatusOr<std::optional<v1::Hello>> ReadHello(uint64_t stream) override;
+
+  // In retention.cc.
+  absl::StatusOr<uint32_t> DeleteRun(int64_t run) override;
+  absl::Status CleanUp(const Retention& retention, const std::set<int64_t>& live,
+                       int64_t now_ns) override;
+
+ private:
+  Database db_;
+};
+
+}  // namespace rankmem::history::sqlite

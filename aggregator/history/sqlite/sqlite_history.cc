@@ -1,0 +1,127 @@
+#include "aggregator/history/sqlite/sqlite_history.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdio>
+#include <cstring>
+#include <fstream>
+
+#include "aggregator/history/sqlite/connection.h"
+#include "aggregator/history/sqlite/schema.h"
+#include "aggregator/model/status_macros.h"
+
+namespace rankmem::history::sqlite {
+namespace {
+
+constexpr const char* kStoreFile = "rankmem.sqlite";
+constexpr const char* kLogFile = "rankmem.sqlite-wal";
+constexpr const char* kLockFile = "writer.lock";
+
+// An open file description's lock: it ends with the process, and can be tested without taking it.
+flock WriteLock() {
+  flock lock{};
+  lock.l_type = F_WRLCK;
+  return lock;
+}
+
+// Returns 0 for a database that is still empty.
+absl::StatusOr<int64_t> VersionOf(Database& database, const std::filesystem::path& directory) {
+  RANKMEM_ASSIGN_OR_RETURN(const int64_t version, database.Number("PRAGMA user_version"));
+  if (version <= kStoreVersion) return version;
+  return absl::FailedPreconditionError(
+      fmt::format("{} has store version {}, and this rankmem reads up to {}; upgrade rankmem",
+                  directory.string(), version, kStoreVersion));
+}
+
+// Even a reader has SQLite make a log. Where none is and none can be made, the one file has it all.
+Database::Mode ModeToRead(const std::filesystem::path& directory) {
+  const auto allows = [&](const char* name, int use) {
+    return access((directory / name).c_str(), use) == 0;
+  };
+  const bool writable = allows(".", W_OK) && allows(kStoreFile, W_OK);
+  return writable || allows(kLogFile, F_OK) ? Database::Mode::kExisting : Database::Mode::kFrozen;
+}
+
+struct CloseFile {
+  void operator()(std::FILE* file) const { std::fclose(file); }
+};
+using LockFile = std::unique_ptr<std::FILE, CloseFile>;
+
+// A connection that holds the directory's lock. Base classes are destroyed in reverse order, so the
+// lock outlasts the connection.
+class LockedConnection final : private LockFile, public Connection {
+ public:
+  LockedConnection(LockFile lock, Database database)
+      : LockFile(std::move(lock)), Connection(std::move(database)) {}
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Writer>> SqliteHistory::OpenWriter() const {
+  std::error_code error;
+  std::filesystem::create_directories(directory_, error);
+  LockFile lock_file(std::fopen((directory_ / kLockFile).c_str(), "ae"));
+  if (!lock_file) {
+    return absl::FailedPreconditionError(
+        fmt::format("cannot write to {}: {}; choose another with --data-dir", directory_.string(),
+                    error ? error.message() : std::strerror(errno)));
+  }
+  if (flock lock = WriteLock(); fcntl(fileno(lock_file.get()), F_OFD_SETLK, &lock) != 0) {
+    const std::string writer = FindWriter();
+    return absl::AlreadyExistsError(fmt::format(
+        "another rankmem is writing to {}; choose another --data-dir{}", directory_.string(),
+        writer.empty() ? "" : ", or send to it with --aggregator " + writer));
+  }
+  RANKMEM_RETURN_IF_ERROR(AdvertiseWriter(""));
+
+  RANKMEM_ASSIGN_OR_RETURN(Database database,
+                           Database::Open(directory_ / kStoreFile, Database::Mode::kCreate));
+  RANKMEM_ASSIGN_OR_RETURN(const int64_t version, VersionOf(database, directory_));
+  // With a write-ahead log, readers never wait for the writer, and a commit survives the death of
+  // the process. Large pages hold a step's rows whole, and take fewer system calls.
+  RANKMEM_RETURN_IF_ERROR(database.Script(R"sql(
+      PRAGMA page_size = 16384; PRAGMA cache_size = -16000; PRAGMA auto_vacuum = INCREMENTAL;
+      PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;
+      PRAGMA journal_size_limit = 16000000; PRAGMA wal_autocheckpoint = 900)sql"));
+  if (version == 0) {
+    RANKMEM_RETURN_IF_ERROR(database.Script(
+        fmt::format("BEGIN; {} PRAGMA user_version = {}; COMMIT", kSchema, kStoreVersion).c_str()));
+  }
+  return std::make_unique<LockedConnection>(std::move(lock_file), std::move(database));
+}
+
+absl::StatusOr<std::unique_ptr<Reader>> SqliteHistory::OpenReader() const {
+  absl::Status no_store = absl::NotFoundError(
+      fmt::format("{} holds no runs; record one with `rankmem run`, or name the right --data-dir "
+                  "or --aggregator",
+                  directory_.string()));
+  std::error_code error;
+  if (!std::filesystem::exists(directory_ / kStoreFile, error) && !error) return no_store;
+  RANKMEM_ASSIGN_OR_RETURN(Database database,
+                           Database::Open(directory_ / kStoreFile, ModeToRead(directory_)));
+  RANKMEM_RETURN_IF_ERROR(database.Script("PRAGMA query_only = ON; BEGIN"));
+  RANKMEM_ASSIGN_OR_RETURN(const int64_t version, VersionOf(database, directory_));
+  if (version == 0) return no_store;
+  return std::make_unique<Connection>(std::move(database));
+}
+
+absl::Status SqliteHistory::AdvertiseWriter(const std::string& address) const {
+  if (std::ofstream(directory_ / kLockFile) << address << std::flush) return absl::OkStatus();
+  return absl::InternalError(fmt::format("cannot write {}: {}", kLockFile, std::strerror(errno)));
+}
+
+std::string SqliteHistory::FindWriter() const {
+  const LockFile lock_file(std::fopen((directory_ / kLockFile).c_str(), "re"));
+  flock lock = WriteLock();
+  std::string address;
+  if (lock_file && fcntl(fileno(lock_file.get()), F_OFD_GETLK, &lock) == 0 &&
+      lock.l_type != F_UNLCK) {
+    std::ifstream(directory_ / kLockFile) >> address;
+  }
+  return address;
+}
+
+}  // namespace rankmem::history::sqlite

@@ -1,0 +1,146 @@
+#include "aggregator/history/state_codec.h"
+
+#include <algorithm>
+
+#include "aggregator/history/codec.h"
+#include "rankmem/store/v1/store.pb.h"
+
+namespace rankmem::history {
+namespace {
+
+Category CategoryAt(uint32_t position) {
+  return position < kCategories.size() ? kCategories[position] : Category::kUnknown;
+}
+
+store::v1::DeviceState Encode(const DeviceFacts& facts) {
+  store::v1::DeviceState row;
+  if (facts.reserved_bytes) row.set_reserved_bytes(*facts.reserved_bytes);
+  if (facts.allocated_bytes) row.set_allocated_bytes(*facts.allocated_bytes);
+  row.set_peak_reserved_bytes(facts.peak_reserved_bytes);
+  if (!facts.failure) return row;
+  const Failure& failure = *facts.failure;
+  row.set_failed_bytes(failure.bytes);
+  row.set_failed_site(failure.site);
+  row.set_events_before_failure(failure.events_before);
+  if (failure.reserved_bytes) row.set_reserved_bytes_at_failure(*failure.reserved_bytes);
+  if (failure.device_free_bytes) row.set_device_free_bytes_at_failure(*failure.device_free_bytes);
+  return row;
+}
+
+DeviceFacts Decode(const store::v1::DeviceState& row) {
+  DeviceFacts facts;
+  if (row.has_reserved_bytes()) facts.reserved_bytes = row.reserved_bytes();
+  if (row.has_allocated_bytes()) facts.allocated_bytes = row.allocated_bytes();
+  facts.peak_reserved_bytes = row.peak_reserved_bytes();
+  if (!row.has_failed_bytes()) return facts;
+  Failure failure{row.failed_bytes(), row.failed_site(), row.events_before_failure()};
+  if (row.has_reserved_bytes_at_failure()) failure.reserved_bytes = row.reserved_bytes_at_failure();
+  if (row.has_device_free_bytes_at_failure())
+    failure.device_free_bytes = row.device_free_bytes_at_failure();
+  facts.failure = failure;
+  return facts;
+}
+
+void EncodeOpenChunk(const Chunk& chunk, store::v1::StreamState& message) {
+  message.set_segment(EncodeChunk(chunk));
+  message.set_step(chunk.step);
+  message.set_complete(chunk.complete);
+  message.set_traced(chunk.traced);
+  *message.mutable_readings() = chunk.readings;
+  for (const Allocation& allocation : chunk.allocations) {
+    store::v1::AllocationState& row = *message.add_allocations();
+    row.set_id(allocation.id);
+    row.set_role(allocation.role);
+    if (allocation.given) row.set_given(static_cast<uint32_t>(*allocation.given));
+    row.set_proven(static_cast<uint32_t>(allocation.proven));
+    row.set_from_gradient(allocation.from_gradient);
+    row.set_freed_in_call(allocation.freed_in_call);
+  }
+  for (const auto& [device, facts] : chunk.devices) {
+    (*message.mutable_devices())[device] = Encode(facts);
+  }
+}
+
+std::optional<Chunk> DecodeOpenChunk(const store::v1::StreamState& message, SiteId site_count) {
+  absl::StatusOr<Chunk> chunk = DecodeChunk(message.segment(), site_count);
+  if (!chunk.ok() || std::ssize(chunk->allocations) != message.allocations_size())
+    return std::nullopt;
+  chunk->step = message.step();
+  chunk->complete = message.complete();
+  chunk->traced = message.traced();
+  chunk->readings = message.readings();
+  for (int index = 0; index < message.allocations_size(); ++index) {
+    const store::v1::AllocationState& row = message.allocations(index);
+    Allocation& allocation = chunk->allocations[index];
+    allocation.id = row.id();
+    allocation.role = row.role();
+    if (row.has_given()) allocation.given = CategoryAt(row.given());
+    allocation.proven = CategoryAt(row.proven());
+    allocation.from_gradient = row.from_gradient();
+    allocation.freed_in_call = row.freed_in_call();
+  }
+  for (const auto& [device, row] : message.devices()) {
+    if (row.failed_site() >= site_count) return std::nullopt;
+    chunk->devices[device] = Decode(row);
+  }
+  return *std::move(chunk);
+}
+
+}  // namespace
+
+std::string EncodeState(const RankState& state) {
+  const TrackerState& tracker = state.tracker;
+  store::v1::StreamState message;
+  message.set_footing(static_cast<uint32_t>(tracker.sync));
+  message.set_next_allocation(tracker.next_allocation);
+  message.set_thread(tracker.thread);
+  for (const std::string& text : tracker.definitions.texts) message.add_texts(text);
+  for (const SiteId site : tracker.definitions.sites) message.add_sites(site);
+  EncodeOpenChunk(tracker.open, message);
+  for (const auto& [site, learned] : state.learned) {
+    store::v1::SiteLesson& row = (*message.mutable_lessons())[site];
+    row.set_category(static_cast<uint32_t>(learned.category));
+    row.set_op(learned.op);
+  }
+  message.set_segments(state.chunks);
+  message.set_pattern(state.pattern);
+  for (const auto& [device, summary] : state.step) {
+    store::v1::StepSoFar& row = (*message.mutable_step_so_far())[device];
+    *row.mutable_summary() = summary.step;
+    row.set_parts(EncodeParts(summary.parts));
+  }
+  return Compress(message);
+}
+
+std::optional<RankState> DecodeState(std::string_view bytes, SiteId site_count) {
+  store::v1::StreamState message;
+  const auto is_site = [&](SiteId site) { return site < site_count; };
+  if (!Decompress(bytes, message) ||
+      message.footing() > static_cast<uint32_t>(SyncState::kOutOfSync) || message.texts().empty() ||
+      message.sites().empty() || !std::ranges::all_of(message.sites(), is_site)) {
+    return std::nullopt;
+  }
+  std::optional<Chunk> open = DecodeOpenChunk(message, site_count);
+  if (!open) return std::nullopt;
+  RankState state;
+  state.tracker = {static_cast<SyncState>(message.footing()),
+                   *std::move(open),
+                   message.next_allocation(),
+                   static_cast<uint16_t>(message.thread()),
+                   {{message.texts().begin(), message.texts().end()},
+                    {message.sites().begin(), message.sites().end()}}};
+  for (const auto& [site, row] : message.lessons()) {
+    if (!is_site(row.op())) return std::nullopt;
+    state.learned[site] = {CategoryAt(row.category()), row.op()};
+  }
+  state.chunks = message.segments();
+  state.pattern = message.pattern();
+  for (const auto& [device, row] : message.step_so_far()) {
+    absl::StatusOr<std::vector<PeakPart>> parts = DecodeParts(row.parts(), site_count);
+    if (!parts.ok()) return std::nullopt;
+    state.step[device] = {row.summary(), *std::move(parts)};
+  }
+  return state;
+}
+
+}  // namespace rankmem::history

@@ -1,0 +1,93 @@
+// RankStream is the aggregator's end of one rank's stream. It puts the batches in order, gives them
+// to a RankAnalyzer, and hands the analysed steps on to the history and the live view. After each
+// batch, the history has enough for another RankStream to go on with the same results.
+//
+// The Ingestor owns one for each connected rank, calls it on the ingest thread, and commits.
+#pragma once
+
+#include <memory>
+#include <utility>
+
+#include "aggregator/analysis/rank_analyzer.h"
+#include "aggregator/history/history.h"
+#include "aggregator/ingest/clock_offset.h"
+#include "aggregator/ingest/journal.h"
+#include "aggregator/live/live_runs.h"
+
+namespace rankmem {
+
+// What the streams of one run share.
+struct ConnectedRun {
+  explicit ConnectedRun(SiteTable stored)
+      : tables(std::move(stored)), stored_sites(tables.sites.size()) {}
+
+  RunTables tables;
+  SiteId stored_sites;  // how many of the sites the history has
+};
+
+class RankStream {
+ public:
+  // A longer gap in a rank's steps is not filled with placeholders.
+  static constexpr uint64_t kMaxLostSteps = 100'000;
+  // A step that takes longer is stored this often, as far as it has come.
+  static constexpr int64_t kPreviewIntervalNs = 5'000'000'000;
+
+  RankStream(history::Writer& history, LiveRuns& live, history::Registration registration,
+             const v1::Hello& hello, std::shared_ptr<ConnectedRun> run,
+             std::shared_ptr<ClockOffset> clock);
+
+  // Goes on from the stream's saved state, if it has one. Call this first.
+  absl::Status Resume();
+
+  // Ignores a batch that it has had already. An InvalidArgumentError is the rank's fault, and ends
+  // the stream; any other error is the history's.
+  absl::Status Apply(const v1::Batch& batch, ConnectionContext& connection, int64_t now_ns);
+
+  // Stores the step in progress if it has been going on for too long. Call this regularly.
+  absl::Status Tick(int64_t now_ns);
+  // Stores the step in progress, and empties the journal. The object can then be destroyed.
+  absl::Status Suspend(int64_t now_ns);
+
+  // Stores when the connection was lost, or 0 once it is back.
+  absl::Status NoteSilence(int64_t since_ns);
+  void SetConnected(bool connected, int64_t now_ns);
+
+  const Attempt& attempt() const { return attempt_; }
+  uint32_t rank() const { return record_.description.rank(); }
+  ClockOffset& clock() { return *clock_; }
+  uint64_t step_in_progress() const { return record_.steps; }
+  uint64_t sequence() const { return record_.sequence; }
+  bool ended() const { return record_.description.ending() != v1::ENDING_UNSPECIFIED; }
+  bool needs_resync() const { return !analyzer_->in_sync() && record_.sequence > 0 && !ended(); }
+
+ private:
+  // The stream comes from another tool's file. It is not live, and is sent again, not resumed.
+  bool imported() const { return record_.description.has_provenance(); }
+
+  v1::Step Identity() const;
+  absl::Status Analyse(const v1::Batch& batch, ConnectionContext& connection, int64_t now_ns);
+  void NoteEnding(const v1::Batch& batch, int64_t now_ns);
+  absl::Status StorePreview(int64_t now_ns);
+  absl::Status StoreSites();
+  // Gives a step to the history and the live view.
+  absl::Status HandOn(const AnalysedStep& step, bool is_preview, int64_t now_ns);
+  // Enters the step in the rank's record. Returns whether it has a failure or a new highest peak.
+  bool UpdateRecord(const AnalysedStep& step);
+  // Stores the steps between the last one and `up_to`, of which no end has arrived, as incomplete.
+  absl::Status MarkLostSteps(uint64_t up_to, int64_t time_ns);
+
+  history::Writer& history_;
+  LiveRuns& live_;
+  Attempt attempt_;
+  history::RankRecord record_;
+  std::shared_ptr<ConnectedRun> run_;
+  std::shared_ptr<ClockOffset> clock_;
+  std::unique_ptr<RankAnalyzer> analyzer_;
+  Journal journal_;
+
+  bool has_steps_;
+  bool changed_since_preview_ = false;
+  int64_t last_stored_ns_ = 0;
+};
+
+}  // namespace rankmem

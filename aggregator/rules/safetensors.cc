@@ -1,0 +1,14 @@
+// The rules for safetensors, which reads checkpoints.
+
+#include "aggregator/rules/rule.h"
+
+namespace rankmem::rules {
+namespace {
+
+constexpr auto kRules = std::to_array<Rule>({{"torch.py", kAnyFunction, ReadsFile}});
+
+}  // namespace
+
+constinit const Framework kSafetensors{"safetensors", kRules};
+
+}  // namespace rankmem::rules

@@ -1,0 +1,37 @@
+// BackgroundDiagnosis diagnoses the live runs as they go, and gives LiveRuns the counts of its
+// findings, from which the metrics and alerts are made.
+//
+// The Server owns it. It has one thread, which reads the history through a Reader of its own, so
+// ingest never waits for it. That thread works a twentieth of its time at most.
+#pragma once
+
+#include <absl/synchronization/notification.h>
+
+#include <string>
+#include <thread>
+
+#include "aggregator/history/history.h"
+#include "aggregator/live/live_runs.h"
+#include "rankmem/v1/findings.pb.h"
+
+namespace rankmem::app {
+
+class BackgroundDiagnosis {
+ public:
+  BackgroundDiagnosis(const history::History& history, LiveRuns& live, v1::Thresholds thresholds);
+  BackgroundDiagnosis(const BackgroundDiagnosis&) = delete;
+  BackgroundDiagnosis& operator=(const BackgroundDiagnosis&) = delete;
+  ~BackgroundDiagnosis();
+
+ private:
+  void Run();
+  void Diagnose(const std::string& run);
+
+  const history::History& history_;
+  LiveRuns& live_;
+  v1::Thresholds thresholds_;
+  absl::Notification stopping_;
+  std::thread thread_;
+};
+
+}  // namespace rankmem::app

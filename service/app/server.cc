@@ -1,0 +1,98 @@
+#include "service/app/server.h"
+
+#include <absl/time/clock.h>
+
+#include <chrono>
+
+#include "aggregator/history/sqlite/sqlite_history.h"
+#include "aggregator/model/status_macros.h"
+#include "service/app/background_diagnosis.h"
+#include "service/metrics/catalogue.h"
+#include "service/metrics/endpoint.h"
+#include "service/rpc/listener.h"
+
+namespace rankmem::app {
+
+using history::sqlite::SqliteHistory;
+
+// Queries that are under way get this long to finish. Ranks never hang up by themselves, so their
+// streams are then cut, and they later send again what was not acknowledged.
+constexpr std::chrono::milliseconds kShutdownGrace{500};
+
+// Each part uses only those above it, so they can be destroyed from the bottom up.
+struct Server::Parts {
+  Parts(rpc::Authenticator loaded, std::unique_ptr<history::Writer> opened,
+        const ServerOptions& options)
+      : authenticator(std::move(loaded)),
+        history(options.data_directory),
+        writer(std::move(opened)),
+        loop(*writer, live, options.retention) {}
+
+  rpc::Authenticator authenticator;
+  SqliteHistory history;
+  std::unique_ptr<history::Writer> writer;
+  LiveRuns live;
+  IngestLoop loop;
+  rpc::IngestService ingest{loop, authenticator};
+  rpc::QueryService queries{history, &loop, authenticator};
+  std::optional<BackgroundDiagnosis> diagnosis;
+  std::unique_ptr<metrics::Endpoint> metrics;
+  std::unique_ptr<grpc::Server> grpc;
+};
+
+absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& options) {
+  RANKMEM_ASSIGN_OR_RETURN(auto authenticator, rpc::Authenticator::Load(options.security));
+  RANKMEM_ASSIGN_OR_RETURN(auto writer, SqliteHistory(options.data_directory).OpenWriter());
+  std::unique_ptr<Server> server(
+      new Server(std::make_unique<Parts>(std::move(authenticator), std::move(writer), options)));
+  RANKMEM_RETURN_IF_ERROR(server->Listen(options.listen));
+  if (!options.metrics_listen.empty()) RANKMEM_RETURN_IF_ERROR(server->ServeMetrics(options));
+  RANKMEM_RETURN_IF_ERROR(server->parts_->history.AdvertiseWriter(server->address_));
+  return server;
+}
+
+Server::Server(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}
+
+Server::~Server() {
+  if (parts_->grpc) parts_->grpc->Shutdown(std::chrono::system_clock::now() + kShutdownGrace);
+}
+
+absl::Status Server::Listen(const std::string& wanted) {
+  const rpc::Authenticator& authenticator = parts_->authenticator;
+  RANKMEM_ASSIGN_OR_RETURN(
+      rpc::Address address,
+      rpc::FindListenAddress(wanted, "--listen", authenticator.CheckExposure(wanted)));
+  RANKMEM_ASSIGN_OR_RETURN(parts_->grpc,
+                           rpc::Listen(address, authenticator, parts_->ingest, parts_->queries));
+  address_ = address.ToString();
+  return absl::OkStatus();
+}
+
+absl::Status Server::ServeMetrics(const ServerOptions& options) {
+  const std::string& wanted = options.metrics_listen;
+  RANKMEM_ASSIGN_OR_RETURN(
+      rpc::Address address,
+      rpc::FindListenAddress(wanted, "--metrics-listen",
+                             parts_->authenticator.CheckMetricsExposure(wanted)));
+  metrics::Endpoint::Accepts accepts;
+  if (const rpc::Authenticator& authenticator = parts_->authenticator;
+      authenticator.wants_token(transport::Purpose::kMetrics)) {
+    accepts = [&authenticator](const std::string& password) {
+      return authenticator.Accepts(transport::Purpose::kMetrics, password);
+    };
+  }
+  metrics::Limits limits;
+  limits.ranks = options.metrics_ranks.value_or(limits.ranks);
+  const auto collect = [&live = parts_->live, directory = options.data_directory, limits] {
+    return metrics::Describe(live.Read(absl::GetCurrentTimeNanos()),
+                             metrics::ReadOwnUsage(directory), limits);
+  };
+  RANKMEM_ASSIGN_OR_RETURN(parts_->metrics,
+                           metrics::Endpoint::Start(address.ToString(), collect, accepts));
+  parts_->diagnosis.emplace(parts_->history, parts_->live, options.thresholds);
+  address.port = parts_->metrics->port();
+  metrics_address_ = address.ToString();
+  return absl::OkStatus();
+}
+
+}  // namespace rankmem::app
