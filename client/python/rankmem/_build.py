@@ -22,7 +22,7 @@ from rankmem._notices import warn
 from rankmem._python import why_unsupported
 from rankmem._toolchain import TorchFlags, torch_flags
 
-_FOLDERS = ("client/ring", "client/probe")
+_FOLDERS = ("client/ring", "client/probe/*")
 
 
 class BuildError(Exception):
@@ -110,7 +110,7 @@ def _compile_unless_it_failed(flags: TorchFlags, library: Path, retry: bool) -> 
 
 
 def _sources(pattern: str) -> list[Path]:
-    return sorted(path for folder in _FOLDERS for path in (SOURCE_ROOT / folder).glob(pattern))
+    return sorted(path for folder in _FOLDERS for path in SOURCE_ROOT.glob(f"{folder}/{pattern}"))
 
 
 def _name(flags: TorchFlags, with_cuda: bool) -> str:

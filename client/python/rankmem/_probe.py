@@ -1,4 +1,4 @@
-"""The probe's C interface (client/probe/python_api.cc), with Python's types."""
+"""The probe's C interface (client/probe/cpython/python_api.cc), with Python's types."""
 
 import ctypes
 import dataclasses

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-_OLDEST, _NEWEST = (3, 11), (3, 14)  # client/probe/python_interpreter.cc has the same
+_OLDEST, _NEWEST = (3, 11), (3, 14)  # client/probe/cpython/python_interpreter.cc has the same
 
 
 def why_unsupported() -> str | None:

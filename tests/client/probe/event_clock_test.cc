@@ -1,4 +1,4 @@
-#include "client/probe/event_clock.h"
+#include "client/probe/core/event_clock.h"
 
 #include <gtest/gtest.h>
 

@@ -7,9 +7,9 @@
 #include <set>
 #include <string>
 
-#include "client/probe/frame_sites.h"
-#include "client/probe/name_limiter.h"
-#include "client/probe/recorder.h"
+#include "client/probe/core/frame_sites.h"
+#include "client/probe/core/name_limiter.h"
+#include "client/probe/core/recorder.h"
 
 namespace rankmem::probe {
 namespace {

@@ -1,4 +1,4 @@
-#include "client/probe/recorder.h"
+#include "client/probe/core/recorder.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -6,7 +6,7 @@
 #include <array>
 #include <bit>
 
-#include "client/probe/trace_policy.h"
+#include "client/probe/core/trace_policy.h"
 
 namespace rankmem::probe {
 namespace {

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+
+#include "client/probe/core/dictionary.h"
+#include "client/probe/core/growth.h"
+
+namespace rankmem::probe {
+
+// Stands for all names beyond a limit.
+inline constexpr std::string_view kGeneratedName = "<generated>";
+
+// Keeps one kind of name from filling the dictionary. A name that counts the steps, such as
+// `step 17`, would make every site new in every step.
+//
+// Names that differ only in their numbers are a family. Its members are kept apart (`layer 3`,
+// `layer 4`) up to the limit; from then on, new ones become one name (`step #`).
+class NameLimiter {
+ public:
+  explicit NameLimiter(Dictionary& dictionary,
+                       Growth::Limit family_limit = {.steps = 3, .members = 1024})
+      : dictionary_(dictionary), family_limit_(family_limit) {}
+
+  // Returns `name`, or its family's name. It adds nothing to the dictionary.
+  std::string Generalize(std::string_view name, uint64_t step);
+
+  // The text of the generalized name. Once new families have turned up in many steps, as they do
+  // with random names, any further one is kGeneratedName.
+  ring::TextId Intern(std::string_view name, uint64_t step) {
+    const std::optional<ring::TextId> known = dictionary_.FindText(name);
+    return known ? *known : InternNew(name, step);
+  }
+
+ private:
+  ring::TextId InternNew(std::string_view name, uint64_t step);
+
+  Dictionary& dictionary_;
+  Growth::Limit family_limit_;
+  std::unordered_map<size_t, Growth> families_;  // by the hash of the family's name
+  Growth new_families_;
+};
+
+}  // namespace rankmem::probe

@@ -1,0 +1,267 @@
+#include "client/probe/core/recorder.h"
+
+#include <c10/util/ApproximateClock.h>
+
+#include <algorithm>
+#include <deque>
+#include <utility>
+
+namespace rankmem::probe {
+
+using ring::Kind;
+using ring::Role;
+
+Recorder::Recorder(ring::Ring& ring, Dictionary& dictionary)
+    : outbox_(ring), dictionary_(dictionary) {
+  Checkpoint();
+}
+
+void Recorder::Allocate(const Block& block, const Origin& origin) {
+  CheckpointIfWanted();
+  if (!HasRoomFor(block)) {
+    LeaveOut(block);
+    return;
+  }
+  SwitchTo(origin.thread);
+  Insert(block, Kind::kAllocate, {.site = origin.site, .call = origin.call});
+}
+
+void Recorder::Free(const void* address, CallId call, bool by_collector) {
+  CheckpointIfWanted();
+  const auto found = live_.find(address);
+  if (found == live_.end()) {
+    NoteUnmatchedFree(address);
+    return;
+  }
+  const Live& live = found->second;
+  const Kind later = by_collector ? Kind::kFreeByCollector : Kind::kFree;
+  Write({.kind = call != 0 && call == live.call ? Kind::kFreeInCall : later,
+         .time_ns = NowNs(),
+         .allocation = live.id});
+  if (live.unexplained) scan_need_.NoteExplained();
+  if (live.role == Role::kParameter || live.role == Role::kOptimizerState ||
+      live.role == Role::kBuffer)
+    scan_need_.NoteRoleFreed();
+  if (live.foreign) foreign_.erase(address);
+  live_.erase(found);
+}
+
+void Recorder::Fail(const Block& block, const Origin& origin) {
+  CheckpointIfWanted();
+  Write({.kind = Kind::kFail,
+         .device = block.device,
+         .site = origin.site,
+         .time_ns = NowNs(),
+         .bytes = block.bytes});
+}
+
+void Recorder::SetDeviceFree(ring::Device device, uint64_t bytes) {
+  Write({.kind = Kind::kDeviceFree, .device = device, .bytes = bytes});
+}
+
+void Recorder::Adopt(const Block& block, bool foreign, ring::SiteId site) {
+  const auto found = live_.find(block.address);
+  if (found != live_.end() && !found->second.foreign) return;
+  if (found == live_.end()) {
+    if (foreign && (!HasRoomFor(block) || foreign_.size() == kMaxForeignAllocations)) {
+      MarkIncomplete(block.device);  // as each scan will that finds it
+      return;
+    }
+    // It may be one of those that have been left out, which must not be counted twice.
+    if (!foreign && unrecorded_.devices.contains(block.device)) return;
+    if (!HasRoomFor(block)) {
+      LeaveOut(block);
+      return;
+    }
+  }
+  if (found == live_.end() || !foreign || found->second.bytes != block.bytes) {
+    Insert(block, Kind::kAdopt, {.site = site, .foreign = foreign});
+  }
+  if (foreign) foreign_[block.address] = true;
+}
+
+void Recorder::EndScan() {
+  std::vector<const void*> gone;
+  for (auto& [address, adopted] : foreign_) {
+    if (!std::exchange(adopted, false)) gone.push_back(address);
+  }
+  for (const void* address : gone) Free(address, 0);
+  for (auto& [address, live] : live_) {
+    if (std::exchange(live.unexplained, false)) scan_need_.NotePassedOver(live.site);
+  }
+  scan_need_.EndScan();
+}
+
+int64_t Recorder::NowNs() { return clock_.At(c10::getApproximateTime(), ring::NowNs); }
+
+void Recorder::LeaveOut(const Block& block) {
+  ++unrecorded_.count;
+  unrecorded_.sum_of_addresses += reinterpret_cast<uintptr_t>(block.address);
+  unrecorded_.devices.insert(block.device);
+  MarkIncomplete(block.device);
+}
+
+void Recorder::NoteUnmatchedFree(const void* address) {
+  Write({.kind = Kind::kUnmatchedFree});
+  if (unrecorded_.devices.empty()) return;
+  unrecorded_.sum_of_addresses -= reinterpret_cast<uintptr_t>(address);
+  if (--unrecorded_.count == 0 && unrecorded_.sum_of_addresses == 0) unrecorded_.devices.clear();
+}
+
+// The aggregator knows this annotation, and marks a step that has an allocation there.
+void Recorder::MarkIncomplete(ring::Device device) {
+  overflowed_ = true;
+  if (!marked_devices_.insert(device).second) return;
+  const ring::SiteId site = dictionary_.OwnAnnotation("unrecorded allocations");
+  const uint64_t id = next_id_++;
+  Write(
+      {.kind = Kind::kAdopt, .device = device, .site = site, .time_ns = NowNs(), .allocation = id});
+  Write({.kind = Kind::kFree, .time_ns = NowNs(), .allocation = id});
+}
+
+void Recorder::Insert(const Block& block, Kind kind, Live live) {
+  // Foreign memory that went away since the last scan can come back at the same address.
+  if (live_.find(block.address) != live_.end()) Free(block.address, 0);
+  live.id = next_id_++;
+  live.bytes = block.bytes;
+  live.device = block.device;
+  live.unexplained = scan_need_.NoteBirth(live.site);
+  live_.emplace(block.address, live);
+  Write({.kind = kind,
+         .device = live.device,
+         .site = live.site,
+         .time_ns = NowNs(),
+         .allocation = live.id,
+         .bytes = live.bytes});
+}
+
+void Recorder::StateRole(const void* address, Role role, ring::SiteId tensor, bool by_scan) {
+  const auto found = live_.find(address);
+  if (found == live_.end()) return;
+  Live& live = found->second;
+  const bool outranks = live.role == Role::kNone || role < live.role;
+  const bool names = role == live.role && live.tensor == 0 && tensor != 0;
+  if (!outranks && !names) return;
+  if (by_scan && outranks) scan_need_.NoteRoleFromScan(live.site);
+  if (role != Role::kLeaf && std::exchange(live.unexplained, false)) scan_need_.NoteExplained();
+  live.role = role;
+  live.tensor = tensor;
+  WriteRole(live);
+}
+
+void Recorder::RetractRole(const void* address, Role role) {
+  const auto found = live_.find(address);
+  if (found == live_.end() || found->second.role != role) return;
+  found->second.role = Role::kNone;
+  found->second.tensor = 0;
+  WriteRole(found->second);
+}
+
+std::pair<Role, ring::SiteId> Recorder::RoleOf(const void* address) const {
+  const auto found = live_.find(address);
+  if (found == live_.end()) return {Role::kNone, 0};
+  return {found->second.role, found->second.tensor};
+}
+
+void Recorder::WriteRole(const Live& live) {
+  Write({.kind = Kind::kRole,
+         .value = static_cast<uint16_t>(live.role),
+         .site = live.tensor,
+         .allocation = live.id});
+}
+
+void Recorder::BeginOperator(const Origin& origin) {
+  SwitchTo(origin.thread);
+  Write({.kind = Kind::kBeginOperator, .site = origin.site, .time_ns = NowNs()});
+}
+
+void Recorder::Access(const void* address, Kind read_or_write) {
+  if (const auto found = live_.find(address); found != live_.end()) {
+    Write({.kind = read_or_write, .allocation = found->second.id});
+  }
+}
+
+void Recorder::EndOperator(uint16_t thread) {
+  SwitchTo(thread);
+  Write({.kind = Kind::kEndOperator, .time_ns = NowNs()});
+}
+
+void Recorder::SetReserved(ring::Device device, uint64_t bytes) {
+  if (std::exchange(reserved_bytes_[device], bytes) == bytes) return;
+  Write({.kind = Kind::kReserved, .device = device, .time_ns = NowNs(), .bytes = bytes});
+}
+
+void Recorder::SetAllocated(ring::Device device, uint64_t bytes) {
+  Write({.kind = Kind::kAllocated, .device = device, .bytes = bytes});
+}
+
+void Recorder::Report(const ring::ReadingRecord& reading) {
+  outbox_.Write(std::bit_cast<ring::Record>(reading));
+}
+
+void Recorder::EndStep() {
+  CheckpointIfWanted();
+  Write({.kind = Kind::kEndStep, .time_ns = NowNs()});
+  ++step_;
+  marked_devices_.clear();
+  for (const ring::Device device : unrecorded_.devices) MarkIncomplete(device);
+}
+
+bool Recorder::Flush() {
+  CheckpointIfWanted();
+  return outbox_.Flush();
+}
+
+void Recorder::set_capture(std::vector<ring::Record>* capture) {
+  capture_ = capture;
+  thread_ = -1;
+}
+
+void Recorder::SwitchTo(uint16_t thread) {
+  if (std::exchange(thread_, thread) != thread) {
+    Write({.kind = Kind::kSwitchThread, .value = thread});
+  }
+}
+
+void Recorder::Write(const ring::Record& event) {
+  const std::vector<ring::Record>& definitions = dictionary_.definitions();
+  while (definitions_written_ < definitions.size()) {
+    outbox_.Write(definitions[definitions_written_++]);
+  }
+  outbox_.Write(event);
+  if (capture_) capture_->push_back(event);
+}
+
+void Recorder::CheckpointIfWanted() {
+  if (outbox_.WantsCheckpoint()) Checkpoint();
+}
+
+void Recorder::Checkpoint() {
+  std::vector<const Live*> oldest_first;
+  oldest_first.reserve(live_.size());
+  for (const auto& [address, live] : live_) oldest_first.push_back(&live);
+  std::ranges::sort(oldest_first, {}, &Live::id);
+
+  std::deque<ring::Record> body(dictionary_.definitions().begin(), dictionary_.definitions().end());
+  definitions_written_ = body.size();
+  for (const Live* live : oldest_first) {
+    body.push_back({.kind = Kind::kRestore,
+                    .device = live->device,
+                    .site = live->site,
+                    .allocation = live->id,
+                    .bytes = live->bytes});
+    if (live->role == Role::kNone) continue;
+    body.push_back({.kind = Kind::kRole,
+                    .value = static_cast<uint16_t>(live->role),
+                    .site = live->tensor,
+                    .allocation = live->id});
+  }
+  for (const auto& [device, bytes] : reserved_bytes_) {
+    if (bytes > 0) body.push_back({.kind = Kind::kReserved, .device = device, .bytes = bytes});
+  }
+  outbox_.WriteCheckpoint({.time_ns = NowNs(), .next_allocation = next_id_, .step = step_},
+                          std::move(body));
+  thread_ = -1;
+}
+
+}  // namespace rankmem::probe

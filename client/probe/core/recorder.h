@@ -1,0 +1,143 @@
+#pragma once
+
+#include <c10/util/flat_hash_map.h>
+
+#include <cstdint>
+#include <map>
+#include <set>
+#include <vector>
+
+#include "client/probe/core/dictionary.h"
+#include "client/probe/core/event_clock.h"
+#include "client/probe/core/hash.h"
+#include "client/probe/core/outbox.h"
+#include "client/probe/core/scan_need.h"
+
+namespace rankmem::probe {
+
+// A piece of memory. Addresses are unique across a process's devices.
+struct Block {
+  const void* address = nullptr;
+  uint64_t bytes = 0;
+  ring::Device device = ring::kCpu;
+};
+
+// Names one execution of one call. 0 equals none.
+using CallId = uint32_t;
+
+// Where an event comes from.
+struct Origin {
+  ring::SiteId site = 0;
+  CallId call = 0;
+  uint16_t thread = 0;
+};
+
+// Keeps the table of live allocations, and writes every change of it to the ring. It knows nothing
+// of torch. Not thread-safe: the probe's lock gives all threads' events their one order.
+//
+// An allocation for which the table has no room is not recorded. Every step in which one of those
+// is live is marked as incomplete.
+class Recorder {
+ public:
+  static constexpr size_t kMaxLiveAllocations = 1'000'000;
+  // The last part of the table is for large allocations, since those explain a peak.
+  static constexpr size_t kMaxSmallAllocations = 900'000;
+  static constexpr uint64_t kSmallBytes = 65'536;
+  static constexpr size_t kMaxForeignAllocations = 100'000;
+
+  Recorder(ring::Ring& ring, Dictionary& dictionary);
+
+  void Allocate(const Block& block, const Origin& origin);
+  void Free(const void* address, CallId call, bool by_collector = false);
+  void Fail(const Block& block, const Origin& origin);
+  // What the device had free at the last failure.
+  void SetDeviceFree(ring::Device device, uint64_t bytes);
+
+  // Counts memory that no hook saw being allocated, unless it is counted already. If no hook will
+  // see it freed either, it is `foreign` and lasts until a scan no longer adopts it.
+  void Adopt(const Block& block, bool foreign, ring::SiteId site = 0);
+  void EndScan();
+  // No hook sees foreign memory go, so that always needs one.
+  bool needs_scan() const { return scan_need_.any() || !foreign_.empty(); }
+
+  // Does nothing if the memory is not counted, or has a role that outranks this one.
+  void StateRole(const void* address, ring::Role role, ring::SiteId tensor, bool by_scan = false);
+  void RetractRole(const void* address, ring::Role role);
+  // The role of counted memory and the name of its tensor; else kNone and 0.
+  std::pair<ring::Role, ring::SiteId> RoleOf(const void* address) const;
+
+  void BeginOperator(const Origin& origin);
+  void Access(const void* address, ring::Kind read_or_write);
+  void EndOperator(uint16_t thread);
+  void ExtendGraph(ring::SiteId site) { Write({.kind = ring::Kind::kExtendGraph, .site = site}); }
+
+  uint64_t reserved_bytes(ring::Device device) { return reserved_bytes_[device]; }
+  void SetReserved(ring::Device device, uint64_t bytes);
+  void SetAllocated(ring::Device device, uint64_t bytes);
+  void Report(const ring::ReadingRecord& reading);
+
+  void EndStep();
+  uint64_t step() const { return step_; }
+
+  // Returns whether the ring holds all that the relay needs to know.
+  bool Flush();
+  // Whether an allocation has ever been left out.
+  bool overflowed() const { return overflowed_; }
+  bool crowded() { return outbox_.crowded(); }
+
+  // While it is not null, `capture` gets a copy of every event.
+  void set_capture(std::vector<ring::Record>* capture);
+
+ private:
+  struct Live {
+    uint64_t id = 0;
+    uint64_t bytes = 0;
+    ring::SiteId site = 0;
+    ring::SiteId tensor = 0;
+    CallId call = 0;
+    ring::Role role = ring::Role::kNone;
+    ring::Device device = ring::kCpu;
+    bool foreign = false;
+    bool unexplained = false;  // see ScanNeed
+  };
+
+  // The live allocations that are not in the table. A free that matches nothing may also be of
+  // memory from before the recording, so they are all gone only when the sum is 0 as well.
+  struct Unrecorded {
+    uint64_t count = 0;
+    uintptr_t sum_of_addresses = 0;
+    std::set<ring::Device> devices;  // empty if there is none
+  };
+
+  int64_t NowNs();
+  bool HasRoomFor(const Block& block) const {
+    return live_.size() < (block.bytes < kSmallBytes ? kMaxSmallAllocations : kMaxLiveAllocations);
+  }
+  void LeaveOut(const Block& block);
+  void NoteUnmatchedFree(const void* address);
+  void MarkIncomplete(ring::Device device);
+  void Insert(const Block& block, ring::Kind kind, Live live);
+  void WriteRole(const Live& live);
+  void SwitchTo(uint16_t thread);
+  void Write(const ring::Record& event);
+  void CheckpointIfWanted();
+  void Checkpoint();
+
+  Outbox outbox_;
+  EventClock clock_;
+  Dictionary& dictionary_;
+  size_t definitions_written_ = 0;
+  ska::flat_hash_map<const void*, Live, AddressHash> live_;
+  Unrecorded unrecorded_;
+  std::set<ring::Device> marked_devices_;  // as incomplete, in this step
+  bool overflowed_ = false;
+  std::map<const void*, bool> foreign_;  // true: adopted in this scan
+  ScanNeed scan_need_;
+  std::map<ring::Device, uint64_t> reserved_bytes_;
+  uint64_t next_id_ = 0;
+  uint64_t step_ = 0;
+  int thread_ = -1;
+  std::vector<ring::Record>* capture_ = nullptr;
+};
+
+}  // namespace rankmem::probe

@@ -1,0 +1,114 @@
+#include "client/probe/core/relay_process.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <spawn.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <cstdio>
+#include <cstring>
+#include <thread>
+
+namespace rankmem::probe {
+namespace {
+
+// Returns 0 or an errno.
+int SpawnDetached(const std::vector<std::string>& command, int ring_fd, int lifeline, pid_t* pid) {
+  // Copies above the targets, so that placing one descriptor cannot overwrite the other.
+  const int ring_copy = fcntl(ring_fd, F_DUPFD_CLOEXEC, ring::kRelayLifelineFd + 1);
+  const int lifeline_copy = fcntl(lifeline, F_DUPFD_CLOEXEC, ring::kRelayLifelineFd + 1);
+  posix_spawn_file_actions_t files;
+  posix_spawn_file_actions_init(&files);
+  posix_spawn_file_actions_adddup2(&files, ring_copy, ring::kRelayRingFd);
+  posix_spawn_file_actions_adddup2(&files, lifeline_copy, ring::kRelayLifelineFd);
+  for (const int fd : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    posix_spawn_file_actions_addopen(&files, fd, "/dev/null", O_RDWR, 0);
+  }
+  // A process group of its own: torchrun kills the rank's.
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
+
+  std::vector<char*> arguments;
+  arguments.reserve(command.size() + 1);
+  for (const std::string& word : command) arguments.push_back(const_cast<char*>(word.c_str()));
+  arguments.push_back(nullptr);
+  const int error = posix_spawnp(pid, arguments[0], &files, &attributes, arguments.data(), environ);
+
+  posix_spawnattr_destroy(&attributes);
+  posix_spawn_file_actions_destroy(&files);
+  close(ring_copy);
+  close(lifeline_copy);
+  return error;
+}
+
+// The child forks the relay and exits, so that the program's own waits never meet it. If it takes
+// long, as on a slow file system, training goes on and the events wait in the ring.
+bool FailsToStart(pid_t child) {
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(5);
+  int status = 0;
+  while (waitpid(child, &status, WNOHANG) == 0 && std::chrono::steady_clock::now() < deadline) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+  return status != 0;
+}
+
+}  // namespace
+
+void Warn(std::string_view message) {
+  const std::string_view line = message.substr(0, message.find('\n'));
+  std::fprintf(stderr, "rankmem: %.*s\n", static_cast<int>(line.size()), line.data());
+}
+
+std::unique_ptr<RelayProcess> RelayProcess::Spawn(const std::vector<std::string>& command,
+                                                  const ring::Ring& ring) {
+  std::array<int, 2> ends{};
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
+    Warn(std::string("not recording: cannot make a socket: ") + std::strerror(errno));
+    return nullptr;
+  }
+  std::unique_ptr<RelayProcess> relay(new RelayProcess(ends[0]));
+  pid_t pid = 0;
+  const int error = SpawnDetached(command, ring.fd(), ends[1], &pid);
+  close(ends[1]);
+  if (error != 0) {
+    Warn("not recording: cannot run " + command[0] + ": " + std::strerror(error) +
+         (error == EAGAIN || error == ENOMEM ? ". Raise the limits on processes and memory"
+                                             : ". Put rankmem on PATH, or set RANKMEM_EXECUTABLE"));
+    return nullptr;
+  }
+  if (!FailsToStart(pid)) return relay;
+  relay->PrintNotices(std::chrono::milliseconds(0));
+  Warn("not recording: `" + command[0] + " relay` failed");
+  return nullptr;
+}
+
+RelayProcess::~RelayProcess() { close(lifeline_); }
+
+void RelayProcess::PrintNotices(std::chrono::milliseconds timeout) const {
+  const int64_t deadline_ns = ring::NowNs() + std::chrono::nanoseconds(timeout).count();
+  std::array<char, 1024> text{};
+  while (true) {
+    pollfd lifeline{.fd = lifeline_, .events = POLLIN, .revents = 0};
+    const int64_t left_ms = std::max<int64_t>(deadline_ns - ring::NowNs(), 0) / 1'000'000;
+    const int ready = poll(&lifeline, 1, static_cast<int>(left_ms));
+    if (ready < 0 && errno == EINTR) continue;
+    const ssize_t size = ready > 0 ? read(lifeline_, text.data(), text.size()) : 0;
+    if (size <= 0) return;
+    std::fwrite(text.data(), 1, size, stderr);
+  }
+}
+
+bool RelayProcess::gone() const {
+  pollfd lifeline{.fd = lifeline_, .events = 0, .revents = 0};
+  return poll(&lifeline, 1, 0) > 0 && lifeline.revents == POLLHUP;
+}
+
+void RelayProcess::HangUp() const { shutdown(lifeline_, SHUT_WR); }
+
+}  // namespace rankmem::probe

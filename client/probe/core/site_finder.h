@@ -1,0 +1,65 @@
+#pragma once
+
+#include <c10/util/flat_hash_map.h>
+
+#include <cstdint>
+
+#include "client/probe/core/dictionary.h"
+#include "client/probe/core/forward_sites.h"
+#include "client/probe/core/frame_sites.h"
+#include "client/probe/core/interpreter.h"
+#include "client/probe/core/thread_scopes.h"
+
+namespace rankmem::probe {
+
+// What autograd says of the calling thread. Defined beside the hooks, with torch's headers.
+bool InGraphTask();
+bool GradModeIsOn();
+NodeNumber NextNodeNumber();
+uint64_t NextSequence();  // that of NextNodeNumber
+
+// Names the place that the calling thread is at. The usual case costs one walk over the Python
+// frames and one look-up of their hash.
+class SiteFinder {
+ public:
+  struct Found {
+    ring::SiteId site = 0;
+    bool is_new = false;
+    bool in_model = false;  // a module or a backward pass is running
+  };
+
+  // `interpreter` is null in a program without Python, whose operators are then its sites.
+  SiteFinder(Dictionary& dictionary, const Interpreter* interpreter)
+      : dictionary_(dictionary), interpreter_(interpreter), frame_sites_(dictionary) {}
+
+  Found Find(ThreadScopes& thread, uint64_t step);
+  // Remembers `site` for the autograd node that the thread made last, unless that has one.
+  void Stamp(ThreadScopes& thread, ring::SiteId site);
+
+  // The innermost call that is running: a backward node (recomputation aside), else a Python
+  // instruction or, without Python, an outermost operator.
+  CallId CurrentCall(ThreadScopes& thread);
+  CallId NewCall() { return ++last_call_ == 0 ? ++last_call_ : last_call_; }
+  // Changes whenever Python code or autograd's engine, not another operator, calls an operator.
+  uint64_t Caller(const ThreadScopes& thread) const;
+
+  // Replaces the paths of all modules.
+  void NameModules(FrameSites::ModuleNames names);
+  // See FrameSites::set_keeps_addresses.
+  void KeepModuleAddresses(bool keep);
+
+ private:
+  ring::SiteId SiteOfNode(ThreadScopes::Node& node);
+  ring::SiteId Build(ThreadScopes& thread, ring::SiteId root, bool recomputing, uint64_t step);
+
+  Dictionary& dictionary_;
+  const Interpreter* interpreter_;
+  ska::flat_hash_map<uint64_t, ring::SiteId> sites_by_hash_;
+  FrameSites frame_sites_;
+  ForwardSites forward_sites_;
+  // By forward site, its last node's name and site: a fraction of the dictionary's size.
+  std::vector<std::pair<ring::TextId, ring::SiteId>> last_nodes_;
+  CallId last_call_ = 0;
+};
+
+}  // namespace rankmem::probe

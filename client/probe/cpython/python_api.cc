@@ -1,0 +1,114 @@
+// The C interface that rankmem/_probe.py calls. Its declarations there must match.
+
+#include <cstddef>
+#include <cstdint>
+
+#include "client/probe/cpython/python_interpreter.h"
+#include "client/probe/devices/cuda_hook.h"
+#include "client/probe/devices/nccl_memory.h"
+#include "client/probe/torch/probe.h"
+#include "client/probe/torch/tensor_memory.h"
+
+namespace probe = rankmem::probe;
+namespace ring = rankmem::ring;
+using probe::Observe;
+using probe::Observer;
+using probe::ThreadScopes;
+
+#pragma GCC visibility push(default)
+extern "C" {
+
+bool rankmem_begin(void* module_call, void* run_backward, void* scan) {
+  static const probe::Interpreter& python =
+      probe::PythonInterpreter(module_call, run_backward, scan);
+  return probe::Begin(&python);
+}
+
+// `schedule` holds the members of probe::Schedule in their order. The result is an argument,
+// because Python loses a returned value if a signal's handler raises an exception meanwhile.
+void rankmem_connect(const char* const* command, size_t words, const uint64_t* schedule,
+                     bool* connected) {
+  *connected = probe::Connect(
+      {command, command + words},
+      {schedule[0], schedule[1], schedule[2], schedule[3], schedule[4], schedule[5] != 0});
+}
+
+void rankmem_end_step() { probe::EndStep(); }
+
+void rankmem_end() { probe::End(); }
+
+void rankmem_attach_cuda() { probe::AttachCuda(); }
+
+void rankmem_report_nccl(const probe::NcclCommunicator* communicators, size_t count) {
+  probe::ReportNccl({communicators, count});
+}
+
+void rankmem_report_pinned(uint64_t bytes) {
+  probe::Report({.gauge = ring::Gauge::kPinnedBytes, .value = bytes});
+}
+
+// One of `gc.callbacks`.
+void rankmem_note_collection(const wchar_t* phase, void* /*details*/) {
+  const bool starts = std::wstring_view(phase) == L"start";
+  Observe([&](Observer&, ThreadScopes& thread) { thread.collecting_garbage = starts; });
+}
+
+void rankmem_name_modules(const probe::ModulePath* modules, size_t count) {
+  Observe([&](Observer& observer, ThreadScopes&) { observer.NameModules({modules, count}); });
+}
+
+void* rankmem_instances_among(void* objects, void* types) {
+  return probe::InstancesAmong(objects, types);
+}
+
+uint32_t rankmem_tensor_name(const char* name) { return probe::TensorName(name); }
+
+void rankmem_state_roles(uint8_t role, const probe::TensorRole* tensors, size_t count) {
+  probe::StateRoles(static_cast<ring::Role>(role), {tensors, count});
+}
+
+void rankmem_end_scan() {
+  Observe([](Observer& observer, ThreadScopes&) { observer.recorder().EndScan(); });
+}
+
+bool rankmem_needs_scan() {
+  bool needed = false;
+  Observe([&](Observer& observer, ThreadScopes&) { needed = observer.needs_scan(); });
+  return needed;
+}
+
+void rankmem_want_scan() {
+  Observe([](Observer& observer, ThreadScopes&) { observer.WantScan(); });
+}
+
+void rankmem_trace_set_up() {
+  Observe([](Observer& observer, ThreadScopes&) { observer.TraceSetUp(); });
+}
+
+uint64_t rankmem_nodes_run() {
+  uint64_t nodes = 0;
+  Observe([&](Observer& observer, ThreadScopes&) { nodes = observer.nodes_run(); });
+  return nodes;
+}
+
+bool rankmem_in_node() {
+  bool in_node = false;
+  Observe([&](Observer&, ThreadScopes& thread) { in_node = !thread.nodes.empty(); });
+  return in_node;
+}
+
+void rankmem_begin_capture(uint64_t number) {
+  Observe([&](Observer& observer, ThreadScopes&) { observer.BeginCapture(number); });
+}
+
+// The records stay valid until the thread's next call.
+const void* rankmem_end_capture(uint64_t number, size_t* bytes) {
+  thread_local std::vector<ring::Record> records;
+  records.clear();
+  Observe([&](Observer& observer, ThreadScopes&) { records = observer.EndCapture(number); });
+  *bytes = records.size() * sizeof(ring::Record);
+  return records.data();
+}
+
+}  // extern "C"
+#pragma GCC visibility pop

@@ -1,0 +1,190 @@
+// Reads CPython's interpreter frames directly. A thread's own frames cannot change while it is in
+// one of our hooks, and the code objects that they hold are immutable, so this needs no GIL.
+
+#include <Python.h>
+
+#if PY_VERSION_HEX < 0x030B0000 || PY_VERSION_HEX >= 0x030F0000 || defined(Py_GIL_DISABLED)
+#error "rankmem supports CPython 3.11 to 3.14, with the GIL"
+#endif
+
+#define Py_BUILD_CORE
+#if PY_VERSION_HEX >= 0x030E0000
+#include <internal/pycore_interpframe_structs.h>
+#else
+#include <internal/pycore_frame.h>
+#endif
+#undef Py_BUILD_CORE
+
+#include <algorithm>
+#include <span>
+
+#include "client/probe/core/hash.h"
+#include "client/probe/cpython/python_interpreter.h"
+
+namespace rankmem::probe {
+namespace {
+
+using RawFrame = _PyInterpreterFrame;
+
+// Deeper stacks lose their outer frames.
+constexpr int kMaxFrames = 256;
+
+#if PY_VERSION_HEX >= 0x030E0000
+PyObject* ObjectOf(_PyStackRef reference) {
+  return reinterpret_cast<PyObject*>(reference.bits & ~uintptr_t{3});  // low bits are tags
+}
+#else
+PyObject* ObjectOf(PyObject* object) { return object; }
+#endif
+
+#if PY_VERSION_HEX >= 0x030D0000
+const RawFrame* TopOf(const PyThreadState& thread) { return thread.current_frame; }
+const void* InstructionOf(const RawFrame& frame) { return frame.instr_ptr; }
+PyCodeObject* CodeOf(const RawFrame& frame) {
+  return reinterpret_cast<PyCodeObject*>(ObjectOf(frame.f_executable));
+}
+#else
+const RawFrame* TopOf(const PyThreadState& thread) { return thread.cframe->current_frame; }
+const void* InstructionOf(const RawFrame& frame) { return frame.prev_instr; }
+PyCodeObject* CodeOf(const RawFrame& frame) { return frame.f_code; }
+#endif
+
+// From 3.12 on, the interpreter marks each entry from C with a frame that runs no code.
+bool IsEntryMarker(const RawFrame& frame) { return frame.owner > FRAME_OWNED_BY_FRAME_OBJECT; }
+
+const RawFrame* TopFrame() {
+  const PyThreadState* thread = PyGILState_GetThisThreadState();
+  return thread ? TopOf(*thread) : nullptr;
+}
+
+uint64_t ActivationOf(const RawFrame& frame) { return Mix(Mix(0, &frame), CodeOf(frame)); }
+
+// PyUnicode_AsUTF8 would allocate, which needs the GIL.
+std::string Utf8Of(PyObject* text) {
+  std::string utf8;
+  const auto append = [&](Py_UCS4 bits) { utf8 += static_cast<char>(bits); };
+  for (Py_ssize_t i = 0; i < PyUnicode_GET_LENGTH(text); ++i) {
+    const Py_UCS4 c = PyUnicode_READ_CHAR(text, i);
+    if (c < 0x80) {
+      append(c);
+      continue;
+    }
+    unsigned rest = 1;
+    if (c >= 0x800) rest = c >= 0x10000 ? 3 : 2;
+    append((0xFF80U >> rest & 0xFFU) | c >> (6 * rest));
+    while (rest-- > 0) append(0x80U | (c >> (6 * rest) & 0x3FU));
+  }
+  return utf8;
+}
+
+class CPython final : public Interpreter {
+ public:
+  CPython(void* module_call, void* run_backward, void* scan)
+      : module_call_(module_call), run_backward_(run_backward), scan_(scan) {}
+
+  uint64_t Instruction() const override {
+    const RawFrame* frame = TopFrame();
+    return frame ? Mix(Mix(0, frame), InstructionOf(*frame)) : 0;
+  }
+
+  Summary Summarize() const override {
+    Summary summary;
+    summary.in_backward = Walk([&](const RawFrame& frame) {
+      // A new code object can take a dead one's address, but hardly also its file and line table.
+      const PyCodeObject& code = *CodeOf(frame);
+      const uint64_t identity = reinterpret_cast<uintptr_t>(code.co_filename) * 31 +
+                                reinterpret_cast<uintptr_t>(code.co_linetable) +
+                                code.co_firstlineno;
+      summary.hash = Mix(summary.hash ^ identity << 16U, InstructionOf(frame));
+      if (const void* module = ModuleOf(frame)) {
+        summary.hash = Mix(summary.hash, module);
+        summary.in_module = true;
+      }
+    });
+    return summary;
+  }
+
+  std::vector<uint64_t> Activations() const override {
+    std::vector<uint64_t> activations;
+    Walk([&](const RawFrame& frame) { activations.push_back(ActivationOf(frame)); });
+    std::ranges::reverse(activations);
+    return activations;
+  }
+
+  std::vector<Frame> Frames() const override {
+    std::vector<Frame> frames;
+    Walk([&](const RawFrame& frame) {
+      PyCodeObject* code = CodeOf(frame);
+      const auto offset = static_cast<const char*>(InstructionOf(frame)) - code->co_code_adaptive;
+      int line = 0;
+      int end_column = 0;
+      int unused = 0;
+      PyCode_Addr2Location(code, static_cast<int>(offset), &line, &unused, &unused, &end_column);
+      const PyObject* module = ModuleOf(frame);
+      frames.push_back({.activation = ActivationOf(frame),
+                        .module = module,
+                        .module_class = module ? module->ob_type : nullptr,
+                        .function = module ? module->ob_type->tp_name : Utf8Of(code->co_name),
+                        .file = Utf8Of(code->co_filename),
+                        .line = static_cast<uint32_t>(std::max(line, 0)),
+                        .column = static_cast<uint32_t>(std::max(end_column, 0))});
+    });
+    std::ranges::reverse(frames);
+    return frames;
+  }
+
+  void RequestScan() const override {
+    // Passing an error on keeps a Ctrl-C that arrives during the scan.
+    const auto call = [](void* scan) {
+      PyObject* result = PyObject_CallNoArgs(static_cast<PyObject*>(scan));
+      Py_XDECREF(result);
+      return result ? 0 : -1;
+    };
+    Py_AddPendingCall(call, scan_);
+  }
+
+ private:
+  // Visits the frames from the innermost on. Returns whether it stopped at `backward()`.
+  template <typename Visit>
+  bool Walk(Visit visit) const {
+    int budget = kMaxFrames;
+    for (const RawFrame* frame = TopFrame(); frame && budget > 0; frame = frame->previous) {
+      if (IsEntryMarker(*frame)) continue;
+      if (CodeOf(*frame) == run_backward_) return true;
+      visit(*frame);
+      --budget;
+    }
+    return false;
+  }
+
+  const PyObject* ModuleOf(const RawFrame& frame) const {
+    return CodeOf(frame) == module_call_ ? ObjectOf(frame.localsplus[0]) : nullptr;
+  }
+
+  const void* module_call_;
+  const void* run_backward_;
+  void* scan_;
+};
+
+}  // namespace
+
+const Interpreter& PythonInterpreter(void* module_call, void* run_backward, void* scan) {
+  return *new CPython(module_call, run_backward, scan);  // hooks may run until the very end
+}
+
+void* InstancesAmong(void* objects, void* types) {
+  const auto items_of = [](void* sequence) {
+    auto* object = static_cast<PyObject*>(sequence);
+    return std::span(PySequence_Fast_ITEMS(object), PySequence_Fast_GET_SIZE(object));
+  };
+  PyObject* instances = PyList_New(0);
+  for (PyObject* object : items_of(objects)) {
+    const bool wanted = std::ranges::any_of(items_of(types), [&](PyObject* type) {
+      return PyObject_TypeCheck(object, reinterpret_cast<PyTypeObject*>(type)) != 0;
+    });
+    if (instances && wanted && PyList_Append(instances, object) != 0) Py_CLEAR(instances);
+  }
+  return instances;
+}
+
+}  // namespace rankmem::probe

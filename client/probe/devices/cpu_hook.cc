@@ -1,0 +1,77 @@
+#include "client/probe/devices/cpu_hook.h"
+
+#include <c10/core/CPUAllocator.h>
+
+#include <limits>
+
+#include "client/probe/core/relay_process.h"
+#include "client/probe/torch/probe.h"
+
+namespace rankmem::probe {
+namespace {
+
+c10::DeleterFnPtr wrapped_deleter = nullptr;
+
+void ObserveAndDelete(void* address) {
+  // Before the release, or another thread could be seen to allocate the address first.
+  if (address) {
+    Observe([&](Observer& observer, ThreadScopes& thread) { observer.Free(thread, address); });
+  }
+  wrapped_deleter(address);
+}
+
+class ObservedAllocator final : public c10::Allocator {
+ public:
+  explicit ObservedAllocator(c10::Allocator& wrapped) : wrapped_(wrapped) {}
+
+  c10::DataPtr allocate(size_t bytes) override {
+    c10::DataPtr data = AllocateOrReport(bytes);
+    if (data && WatchCpuFree(data)) {
+      Observe([&](Observer& observer, ThreadScopes& thread) {
+        observer.Allocate(thread, {data.get(), bytes});
+      });
+    }
+    return data;
+  }
+
+  c10::DeleterFnPtr raw_deleter() const override { return ObserveAndDelete; }
+
+  void copy_data(void* to, const void* from, size_t bytes) const override {
+    wrapped_.copy_data(to, from, bytes);
+  }
+
+ private:
+  c10::DataPtr AllocateOrReport(size_t bytes) {
+    try {
+      return wrapped_.allocate(bytes);
+    } catch (...) {
+      Observe([&](Observer& observer, ThreadScopes& thread) {
+        observer.Fail(thread, {nullptr, bytes});
+      });
+      throw;
+    }
+  }
+
+  c10::Allocator& wrapped_;
+};
+
+}  // namespace
+
+bool InstallCpuHook() {
+  c10::Allocator& wrapped = *c10::GetCPUAllocator();
+  wrapped_deleter = wrapped.raw_deleter();
+  if (!wrapped_deleter) {
+    Warn("not recording: the program's own CPU allocator cannot be wrapped");
+    return false;
+  }
+  c10::SetCPUAllocator(new ObservedAllocator(wrapped), std::numeric_limits<uint8_t>::max());
+  return true;
+}
+
+bool WatchCpuFree(c10::DataPtr& data) {
+  return data.get() == data.get_context() &&
+         (data.get_deleter() == ObserveAndDelete ||
+          data.compare_exchange_deleter(wrapped_deleter, ObserveAndDelete));
+}
+
+}  // namespace rankmem::probe

@@ -1,0 +1,10 @@
+// Takes the CUDA hook's place where torch has no CUDA, or CUDA's headers cannot be found.
+
+#include "client/probe/devices/cuda_hook.h"
+
+namespace rankmem::probe {
+
+void AttachCuda() {}
+void SampleCuda() {}
+
+}  // namespace rankmem::probe

@@ -1,0 +1,127 @@
+#include "client/probe/devices/cuda_hook.h"
+
+#include <c10/cuda/CUDAFunctions.h>
+
+#include <array>
+#include <atomic>
+#include <optional>
+
+#include "client/probe/core/relay_process.h"
+#include "client/probe/devices/cuda_contexts.h"
+#include "client/probe/devices/cuda_translation.h"
+#include "client/probe/torch/probe.h"
+
+namespace rankmem::probe {
+namespace {
+
+enum class CudaMode : uint8_t { kDetached, kTrace, kTotalsOnly, kNothing };
+std::atomic<CudaMode> cuda_mode = CudaMode::kDetached;
+
+// Set while a snapshot is being taken. Guarded by the probe's lock.
+std::unordered_set<size_t>* freed_during_snapshot = nullptr;
+
+// Runs under the allocator's lock.
+void OnTraceEntry(const cuda_allocator::TraceEntry& entry) {
+  Observe([&](Observer& observer, ThreadScopes& thread) {
+    if (freed_during_snapshot && entry.action_ == cuda_allocator::TraceEntry::FREE_COMPLETED) {
+      freed_during_snapshot->insert(entry.addr_);
+    }
+    TranslateCudaEntry(entry, observer, thread);
+  });
+}
+
+CudaMode AttachTracker(cuda_allocator::CUDAAllocator& allocator) {
+  if (allocator.name() == "native") {
+    allocator.attachAllocatorTraceTracker(OnTraceEntry);  // there is no way to detach
+    return CudaMode::kTrace;
+  }
+  if (allocator.name() != "cudaMallocAsync")
+    allocator.getDeviceStats(0);  // throws if it keeps none
+  Warn("the " + allocator.name() +
+       " CUDA allocator has no trace, so GPU memory is only its total at the end of each step");
+  return CudaMode::kTotalsOnly;
+}
+
+void AdoptBlocksInUse() {
+  static auto& freed = *new std::unordered_set<size_t>;
+  Observe([&](Observer&, ThreadScopes&) { freed_during_snapshot = &freed; });
+  const cuda_allocator::SnapshotInfo snapshot = cuda_allocator::snapshot();
+  Observe([&](Observer& observer, ThreadScopes&) {
+    TranslateCudaSnapshot(snapshot.segments, freed, observer.recorder());
+    freed_during_snapshot = nullptr;
+    freed.clear();
+  });
+}
+
+// Without a trace, one allocation stands for all that is in use on a device.
+void ReplaceTotal(Observer& observer, ring::Device device, uint64_t bytes) {
+  static std::array<char, 256> stand_ins;  // their addresses are nobody else's
+  static std::array<bool, 256> present;
+  const ring::SiteId site = observer.dictionary().OwnAnnotation("allocator total");
+  if (std::exchange(present[device], true)) observer.recorder().Free(&stand_ins[device], 0);
+  observer.recorder().Adopt({&stand_ins[device], bytes, device}, /*foreign=*/false, site);
+}
+
+uint64_t LargestFreeBlock(c10::DeviceIndex index) {
+  size_t bytes = 1;  // from 0, the allocator would ask the driver, and could make a context
+  cuda_allocator::cacheInfo(index, &bytes);
+  return bytes == 1 ? 0 : bytes;
+}
+
+void SampleDevice(c10::DeviceIndex index) {
+  const auto stats = cuda_allocator::getDeviceStats(index);
+  if (stats.reserved_bytes[kAllPools].peak == 0) return;
+  const ring::Device device = ring::CudaDevice(index);
+  if (cuda_mode == CudaMode::kTrace) {
+    Report({.device = device,
+            .gauge = ring::Gauge::kLargestFreeBlockBytes,
+            .value = LargestFreeBlock(index)});
+  }
+  Observe([&](Observer& observer, ThreadScopes&) {
+    if (cuda_mode == CudaMode::kTotalsOnly)
+      ReplaceTotal(observer, device, stats.allocated_bytes[kAllPools].current);
+    TranslateCudaStats(stats, device, observer.recorder());
+  });
+}
+
+bool IsRecording() {
+  bool recording = false;
+  Observe([&](Observer&, ThreadScopes&) { recording = true; });
+  return recording;
+}
+
+template <typename Work>
+void GiveUpOnError(Work work) {
+  try {
+    work();
+  } catch (const std::exception& error) {
+    cuda_mode = CudaMode::kNothing;
+    Warn(std::string("GPU memory is not recorded: ") + error.what());
+  }
+}
+
+}  // namespace
+
+void AttachCuda() {
+  cuda_allocator::CUDAAllocator* allocator = cuda_allocator::get();
+  if (!allocator || !allocator->initialized()) return;
+  bool first_time = false;
+  Observe([&](Observer& observer, ThreadScopes&) { first_time = observer.ClaimCuda(); });
+  if (!first_time) return;
+  GiveUpOnError([&] {
+    if (cuda_mode == CudaMode::kDetached) cuda_mode = AttachTracker(*allocator);
+    if (cuda_mode == CudaMode::kTrace) AdoptBlocksInUse();
+  });
+}
+
+void SampleCuda() {
+  if (cuda_mode == CudaMode::kDetached || cuda_mode == CudaMode::kNothing || !IsRecording()) return;
+  ReportCudaContexts();
+  GiveUpOnError([] {
+    for (c10::DeviceIndex index = 0; index < c10::cuda::device_count(); ++index) {
+      SampleDevice(index);
+    }
+  });
+}
+
+}  // namespace rankmem::probe

@@ -1,0 +1,77 @@
+#include "client/probe/devices/cuda_translation.h"
+
+#include <algorithm>
+#include <bit>
+#include <map>
+
+namespace rankmem::probe {
+
+void TranslateCudaEntry(const cuda_allocator::TraceEntry& entry, Observer& observer,
+                        ThreadScopes& thread) {
+  using Entry = cuda_allocator::TraceEntry;
+  const Block block{std::bit_cast<const void*>(entry.addr_), entry.size_,
+                    ring::CudaDevice(entry.device_)};
+  Recorder& recorder = observer.recorder();
+  switch (entry.action_) {
+    case Entry::ALLOC:
+      observer.Allocate(thread, block);
+      break;
+    // Not FREE_REQUESTED: until other streams are done with a block, it cannot be used again.
+    case Entry::FREE_COMPLETED:
+      observer.Free(thread, block.address);
+      break;
+    case Entry::SEGMENT_MAP:
+      recorder.Report(
+          {.device = block.device, .gauge = ring::Gauge::kExpandableSegments, .value = 1});
+      [[fallthrough]];
+    case Entry::SEGMENT_ALLOC:
+      recorder.SetReserved(block.device, recorder.reserved_bytes(block.device) + block.bytes);
+      break;
+    case Entry::SEGMENT_FREE:
+    case Entry::SEGMENT_UNMAP: {
+      const uint64_t reserved = recorder.reserved_bytes(block.device);
+      recorder.SetReserved(block.device, reserved - std::min(reserved, block.bytes));
+      break;
+    }
+    case Entry::OOM:
+      observer.Fail(thread, block);
+      recorder.SetDeviceFree(block.device, entry.addr_);  // this entry has no address
+      break;
+    default:
+      break;
+  }
+}
+
+void TranslateCudaStats(const c10::CachingDeviceAllocator::DeviceStats& stats, ring::Device device,
+                        Recorder& recorder) {
+  const auto current = [](const c10::CachingAllocator::StatArray& pools) {
+    return static_cast<uint64_t>(pools[kAllPools].current);
+  };
+  recorder.SetReserved(device, current(stats.reserved_bytes));
+  recorder.SetAllocated(device, current(stats.allocated_bytes));
+  recorder.Report(
+      {.device = device, .gauge = ring::Gauge::kActiveBytes, .value = current(stats.active_bytes)});
+  recorder.Report({.device = device,
+                   .gauge = ring::Gauge::kAllocatorRetries,
+                   .value = static_cast<uint64_t>(stats.num_alloc_retries)});
+}
+
+void TranslateCudaSnapshot(const std::vector<cuda_allocator::SegmentInfo>& segments,
+                           const std::unordered_set<size_t>& freed, Recorder& recorder) {
+  std::map<ring::Device, uint64_t> reserved;
+  for (const cuda_allocator::SegmentInfo& segment : segments) {
+    const ring::Device device = ring::CudaDevice(segment.device);
+    reserved[device] += segment.total_size;
+    size_t address = segment.address;
+    for (const cuda_allocator::BlockInfo& block : segment.blocks) {
+      if (block.active && !freed.contains(address)) {
+        recorder.Adopt({std::bit_cast<const void*>(address), block.requested_size, device},
+                       /*foreign=*/false);
+      }
+      address += block.size;
+    }
+  }
+  for (const auto& [device, bytes] : reserved) recorder.SetReserved(device, bytes);
+}
+
+}  // namespace rankmem::probe
