@@ -3,12 +3,12 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
 # The part that needs only a hash map and a counter from torch's headers.
 rankmem_library(recorder
-  SOURCES core/dictionary.cc core/frame_sites.cc core/name_limiter.cc core/outbox.cc core/recorder.cc core/trace_policy.cc
+  SOURCES core/dictionary.cc core/frame_sites.cc core/name_limiter.cc core/ring_writer.cc core/recorder.cc core/trace_policy.cc
   LINK rankmem_ring)
 target_include_directories(rankmem_recorder SYSTEM PUBLIC ${torch_includes})
 
 rankmem_library(probe
-  SOURCES devices/cpu_hook.cc torch/graph_watch.cc devices/nccl_memory.cc core/observer.cc torch/probe.cc core/relay_process.cc
+  SOURCES devices/cpu_hook.cc torch/graph_watch.cc devices/nccl_memory.cc core/tracker.cc torch/probe.cc core/relay_process.cc
           torch/scope_hooks.cc core/site_finder.cc torch/tensor_memory.cc
   LINK rankmem_recorder rankmem_torch Threads::Threads ${CMAKE_DL_LIBS})
 if(TARGET rankmem_torch_cuda)

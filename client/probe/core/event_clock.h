@@ -10,13 +10,13 @@ namespace rankmem::probe {
 // moment. Whatever that counter does, a time is never further ahead than that, and never goes back.
 class EventClock {
  public:
-  static constexpr int64_t kMomentNs = 20'000;
+  static constexpr int64_t kMaxExtrapolationNs = 20'000;
   static constexpr int64_t kCalibrationNs = 100'000'000;
 
   // `ticks` is the counter's value now.
   int64_t At(uint64_t ticks, int64_t (*read_ns)()) {
     const double since_ns = static_cast<double>(ticks - last_.ticks) * ns_per_tick_;
-    const bool near = since_ns > 0 && since_ns < kMomentNs;
+    const bool near = since_ns > 0 && since_ns < kMaxExtrapolationNs;
     const int64_t ns = near ? last_.ns + static_cast<int64_t>(since_ns) : Take({ticks, read_ns()});
     return latest_ns_ = std::max(latest_ns_, ns);
   }

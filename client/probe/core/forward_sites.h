@@ -17,7 +17,7 @@ struct NodeNumber {
 // Remembers where in forward the recent autograd nodes were made. Older entries are overwritten.
 class ForwardSites {
  public:
-  void Stamp(NodeNumber node, ring::SiteId site) {
+  void Remember(NodeNumber node, ring::SiteId site) {
     if (entries_.empty()) entries_.resize(kCapacity);
     const uint64_t key = KeyOf(node);
     entries_[key % kCapacity] = {CheckOf(key), site};

@@ -9,8 +9,8 @@ namespace {
 using ring::FrameKind;
 
 // A function may take many steps to reach all of its lines, but few lines call many functions.
-constexpr Growth::Limit kNewLinesLimit{.steps = 64};
-constexpr Growth::Limit kNewNamesLimit{.steps = 16, .members = 1024};
+constexpr GrowthLimiter::Limit kNewLinesLimit{.steps = 64};
+constexpr GrowthLimiter::Limit kNewNamesLimit{.steps = 16, .members = 1024};
 constexpr size_t kMaxSitesWithAddresses = 1024;
 
 }  // namespace

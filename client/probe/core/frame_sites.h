@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "client/probe/core/dictionary.h"
-#include "client/probe/core/growth.h"
+#include "client/probe/core/growth_limiter.h"
 #include "client/probe/core/hash.h"
 #include "client/probe/core/interpreter.h"
 #include "client/probe/core/name_limiter.h"
@@ -45,7 +45,7 @@ class FrameSites {
   Dictionary& dictionary_;
   NameLimiter names_;
   ModuleNames module_names_;
-  std::vector<Growth> callees_;  // by the caller's site
+  std::vector<GrowthLimiter> callees_;  // by the caller's site
   bool keeps_addresses_ = false;
   size_t sites_with_addresses_ = 0;
 };

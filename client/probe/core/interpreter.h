@@ -18,7 +18,7 @@ class Interpreter {
   };
 
   struct Frame {
-    uint64_t activation = 0;       // tells this call from the others on the stack
+    uint64_t id = 0;               // tells this call from the others on the stack
     const void* module = nullptr;  // set if the frame is the call of a module
     const void* module_class = nullptr;
     std::string function{};  // for a module, its class
@@ -32,8 +32,8 @@ class Interpreter {
   // A hash of the instruction that is running and its frame; 0 without frames.
   virtual uint64_t Instruction() const = 0;
   virtual Summary Summarize() const = 0;
-  // The frames' `activation`s, outermost first.
-  virtual std::vector<uint64_t> Activations() const = 0;
+  // The frames' `id`s, outermost first.
+  virtual std::vector<uint64_t> FrameIds() const = 0;
   // The frames, outermost first. Slow.
   virtual std::vector<Frame> Frames() const = 0;
 

@@ -7,7 +7,7 @@ namespace rankmem::probe {
 namespace {
 
 constexpr size_t kMaxFamilies = 4096;
-constexpr Growth::Limit kNewFamiliesLimit{.steps = 64};
+constexpr GrowthLimiter::Limit kNewFamiliesLimit{.steps = 64};
 
 bool IsDigit(char c) { return c >= '0' && c <= '9'; }
 bool IsLetter(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); }

@@ -6,7 +6,7 @@
 #include <unordered_map>
 
 #include "client/probe/core/dictionary.h"
-#include "client/probe/core/growth.h"
+#include "client/probe/core/growth_limiter.h"
 
 namespace rankmem::probe {
 
@@ -21,7 +21,7 @@ inline constexpr std::string_view kGeneratedName = "<generated>";
 class NameLimiter {
  public:
   explicit NameLimiter(Dictionary& dictionary,
-                       Growth::Limit family_limit = {.steps = 3, .members = 1024})
+                       GrowthLimiter::Limit family_limit = {.steps = 3, .members = 1024})
       : dictionary_(dictionary), family_limit_(family_limit) {}
 
   // Returns `name`, or its family's name. It adds nothing to the dictionary.
@@ -38,9 +38,9 @@ class NameLimiter {
   ring::TextId InternNew(std::string_view name, uint64_t step);
 
   Dictionary& dictionary_;
-  Growth::Limit family_limit_;
-  std::unordered_map<size_t, Growth> families_;  // by the hash of the family's name
-  Growth new_families_;
+  GrowthLimiter::Limit family_limit_;
+  std::unordered_map<size_t, GrowthLimiter> families_;  // by the hash of the family's name
+  GrowthLimiter new_families_;
 };
 
 }  // namespace rankmem::probe

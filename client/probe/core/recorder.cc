@@ -12,14 +12,14 @@ using ring::Kind;
 using ring::Role;
 
 Recorder::Recorder(ring::Ring& ring, Dictionary& dictionary)
-    : outbox_(ring), dictionary_(dictionary) {
+    : writer_(ring), dictionary_(dictionary) {
   Checkpoint();
 }
 
 void Recorder::Allocate(const Block& block, const Origin& origin) {
   CheckpointIfWanted();
   if (!HasRoomFor(block)) {
-    LeaveOut(block);
+    NoteUnrecorded(block);
     return;
   }
   SwitchTo(origin.thread);
@@ -38,10 +38,10 @@ void Recorder::Free(const void* address, CallId call, bool by_collector) {
   Write({.kind = call != 0 && call == live.call ? Kind::kFreeInCall : later,
          .time_ns = NowNs(),
          .allocation = live.id});
-  if (live.unexplained) scan_need_.NoteExplained();
+  if (live.scan_candidate) scan_trigger_.DropCandidate();
   if (live.role == Role::kParameter || live.role == Role::kOptimizerState ||
       live.role == Role::kBuffer)
-    scan_need_.NoteRoleFreed();
+    scan_trigger_.NoteRoleFreed();
   if (live.foreign) foreign_.erase(address);
   live_.erase(found);
 }
@@ -70,7 +70,7 @@ void Recorder::Adopt(const Block& block, bool foreign, ring::SiteId site) {
     // It may be one of those that have been left out, which must not be counted twice.
     if (!foreign && unrecorded_.devices.contains(block.device)) return;
     if (!HasRoomFor(block)) {
-      LeaveOut(block);
+      NoteUnrecorded(block);
       return;
     }
   }
@@ -87,14 +87,14 @@ void Recorder::EndScan() {
   }
   for (const void* address : gone) Free(address, 0);
   for (auto& [address, live] : live_) {
-    if (std::exchange(live.unexplained, false)) scan_need_.NotePassedOver(live.site);
+    if (std::exchange(live.scan_candidate, false)) scan_trigger_.NoteNoRoleFromScan(live.site);
   }
-  scan_need_.EndScan();
+  scan_trigger_.EndScan();
 }
 
 int64_t Recorder::NowNs() { return clock_.At(c10::getApproximateTime(), ring::NowNs); }
 
-void Recorder::LeaveOut(const Block& block) {
+void Recorder::NoteUnrecorded(const Block& block) {
   ++unrecorded_.count;
   unrecorded_.sum_of_addresses += reinterpret_cast<uintptr_t>(block.address);
   unrecorded_.devices.insert(block.device);
@@ -125,7 +125,7 @@ void Recorder::Insert(const Block& block, Kind kind, Live live) {
   live.id = next_id_++;
   live.bytes = block.bytes;
   live.device = block.device;
-  live.unexplained = scan_need_.NoteBirth(live.site);
+  live.scan_candidate = scan_trigger_.NoteAllocation(live.site);
   live_.emplace(block.address, live);
   Write({.kind = kind,
          .device = live.device,
@@ -135,21 +135,22 @@ void Recorder::Insert(const Block& block, Kind kind, Live live) {
          .bytes = live.bytes});
 }
 
-void Recorder::StateRole(const void* address, Role role, ring::SiteId tensor, bool by_scan) {
+void Recorder::SetRole(const void* address, Role role, ring::SiteId tensor, bool by_scan) {
   const auto found = live_.find(address);
   if (found == live_.end()) return;
   Live& live = found->second;
   const bool outranks = live.role == Role::kNone || role < live.role;
   const bool names = role == live.role && live.tensor == 0 && tensor != 0;
   if (!outranks && !names) return;
-  if (by_scan && outranks) scan_need_.NoteRoleFromScan(live.site);
-  if (role != Role::kLeaf && std::exchange(live.unexplained, false)) scan_need_.NoteExplained();
+  if (by_scan && outranks) scan_trigger_.NoteRoleFromScan(live.site);
+  if (role != Role::kLeaf && std::exchange(live.scan_candidate, false))
+    scan_trigger_.DropCandidate();
   live.role = role;
   live.tensor = tensor;
   WriteRole(live);
 }
 
-void Recorder::RetractRole(const void* address, Role role) {
+void Recorder::ClearRole(const void* address, Role role) {
   const auto found = live_.find(address);
   if (found == live_.end() || found->second.role != role) return;
   found->second.role = Role::kNone;
@@ -196,7 +197,7 @@ void Recorder::SetAllocated(ring::Device device, uint64_t bytes) {
 }
 
 void Recorder::Report(const ring::ReadingRecord& reading) {
-  outbox_.Write(std::bit_cast<ring::Record>(reading));
+  writer_.Write(std::bit_cast<ring::Record>(reading));
 }
 
 void Recorder::EndStep() {
@@ -209,7 +210,7 @@ void Recorder::EndStep() {
 
 bool Recorder::Flush() {
   CheckpointIfWanted();
-  return outbox_.Flush();
+  return writer_.Flush();
 }
 
 void Recorder::set_capture(std::vector<ring::Record>* capture) {
@@ -226,14 +227,14 @@ void Recorder::SwitchTo(uint16_t thread) {
 void Recorder::Write(const ring::Record& event) {
   const std::vector<ring::Record>& definitions = dictionary_.definitions();
   while (definitions_written_ < definitions.size()) {
-    outbox_.Write(definitions[definitions_written_++]);
+    writer_.Write(definitions[definitions_written_++]);
   }
-  outbox_.Write(event);
+  writer_.Write(event);
   if (capture_) capture_->push_back(event);
 }
 
 void Recorder::CheckpointIfWanted() {
-  if (outbox_.WantsCheckpoint()) Checkpoint();
+  if (writer_.WantsCheckpoint()) Checkpoint();
 }
 
 void Recorder::Checkpoint() {
@@ -259,7 +260,7 @@ void Recorder::Checkpoint() {
   for (const auto& [device, bytes] : reserved_bytes_) {
     if (bytes > 0) body.push_back({.kind = Kind::kReserved, .device = device, .bytes = bytes});
   }
-  outbox_.WriteCheckpoint({.time_ns = NowNs(), .next_allocation = next_id_, .step = step_},
+  writer_.WriteCheckpoint({.time_ns = NowNs(), .next_allocation = next_id_, .step = step_},
                           std::move(body));
   thread_ = -1;
 }

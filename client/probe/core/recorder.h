@@ -10,8 +10,8 @@
 #include "client/probe/core/dictionary.h"
 #include "client/probe/core/event_clock.h"
 #include "client/probe/core/hash.h"
-#include "client/probe/core/outbox.h"
-#include "client/probe/core/scan_need.h"
+#include "client/probe/core/ring_writer.h"
+#include "client/probe/core/scan_trigger.h"
 
 namespace rankmem::probe {
 
@@ -58,11 +58,11 @@ class Recorder {
   void Adopt(const Block& block, bool foreign, ring::SiteId site = 0);
   void EndScan();
   // No hook sees foreign memory go, so that always needs one.
-  bool needs_scan() const { return scan_need_.any() || !foreign_.empty(); }
+  bool needs_scan() const { return scan_trigger_.any() || !foreign_.empty(); }
 
   // Does nothing if the memory is not counted, or has a role that outranks this one.
-  void StateRole(const void* address, ring::Role role, ring::SiteId tensor, bool by_scan = false);
-  void RetractRole(const void* address, ring::Role role);
+  void SetRole(const void* address, ring::Role role, ring::SiteId tensor, bool by_scan = false);
+  void ClearRole(const void* address, ring::Role role);
   // The role of counted memory and the name of its tensor; else kNone and 0.
   std::pair<ring::Role, ring::SiteId> RoleOf(const void* address) const;
 
@@ -83,7 +83,7 @@ class Recorder {
   bool Flush();
   // Whether an allocation has ever been left out.
   bool overflowed() const { return overflowed_; }
-  bool crowded() { return outbox_.crowded(); }
+  bool over_half_full() { return writer_.over_half_full(); }
 
   // While it is not null, `capture` gets a copy of every event.
   void set_capture(std::vector<ring::Record>* capture);
@@ -98,7 +98,7 @@ class Recorder {
     ring::Role role = ring::Role::kNone;
     ring::Device device = ring::kCpu;
     bool foreign = false;
-    bool unexplained = false;  // see ScanNeed
+    bool scan_candidate = false;  // see ScanTrigger
   };
 
   // The live allocations that are not in the table. A free that matches nothing may also be of
@@ -113,7 +113,7 @@ class Recorder {
   bool HasRoomFor(const Block& block) const {
     return live_.size() < (block.bytes < kSmallBytes ? kMaxSmallAllocations : kMaxLiveAllocations);
   }
-  void LeaveOut(const Block& block);
+  void NoteUnrecorded(const Block& block);
   void NoteUnmatchedFree(const void* address);
   void MarkIncomplete(ring::Device device);
   void Insert(const Block& block, ring::Kind kind, Live live);
@@ -123,7 +123,7 @@ class Recorder {
   void CheckpointIfWanted();
   void Checkpoint();
 
-  Outbox outbox_;
+  RingWriter writer_;
   EventClock clock_;
   Dictionary& dictionary_;
   size_t definitions_written_ = 0;
@@ -132,7 +132,7 @@ class Recorder {
   std::set<ring::Device> marked_devices_;  // as incomplete, in this step
   bool overflowed_ = false;
   std::map<const void*, bool> foreign_;  // true: adopted in this scan
-  ScanNeed scan_need_;
+  ScanTrigger scan_trigger_;
   std::map<ring::Device, uint64_t> reserved_bytes_;
   uint64_t next_id_ = 0;
   uint64_t step_ = 0;

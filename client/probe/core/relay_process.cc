@@ -18,14 +18,14 @@ namespace rankmem::probe {
 namespace {
 
 // Returns 0 or an errno.
-int SpawnDetached(const std::vector<std::string>& command, int ring_fd, int lifeline, pid_t* pid) {
+int SpawnDetached(const std::vector<std::string>& command, int ring_fd, int socket, pid_t* pid) {
   // Copies above the targets, so that placing one descriptor cannot overwrite the other.
   const int ring_copy = fcntl(ring_fd, F_DUPFD_CLOEXEC, ring::kRelayLifelineFd + 1);
-  const int lifeline_copy = fcntl(lifeline, F_DUPFD_CLOEXEC, ring::kRelayLifelineFd + 1);
+  const int socket_copy = fcntl(socket, F_DUPFD_CLOEXEC, ring::kRelayLifelineFd + 1);
   posix_spawn_file_actions_t files;
   posix_spawn_file_actions_init(&files);
   posix_spawn_file_actions_adddup2(&files, ring_copy, ring::kRelayRingFd);
-  posix_spawn_file_actions_adddup2(&files, lifeline_copy, ring::kRelayLifelineFd);
+  posix_spawn_file_actions_adddup2(&files, socket_copy, ring::kRelayLifelineFd);
   for (const int fd : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
     posix_spawn_file_actions_addopen(&files, fd, "/dev/null", O_RDWR, 0);
   }
@@ -43,7 +43,7 @@ int SpawnDetached(const std::vector<std::string>& command, int ring_fd, int life
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&files);
   close(ring_copy);
-  close(lifeline_copy);
+  close(socket_copy);
   return error;
 }
 
@@ -83,32 +83,32 @@ std::unique_ptr<RelayProcess> RelayProcess::Spawn(const std::vector<std::string>
     return nullptr;
   }
   if (!FailsToStart(pid)) return relay;
-  relay->PrintNotices(std::chrono::milliseconds(0));
+  relay->PrintWarnings(std::chrono::milliseconds(0));
   Warn("not recording: `" + command[0] + " relay` failed");
   return nullptr;
 }
 
-RelayProcess::~RelayProcess() { close(lifeline_); }
+RelayProcess::~RelayProcess() { close(socket_); }
 
-void RelayProcess::PrintNotices(std::chrono::milliseconds timeout) const {
+void RelayProcess::PrintWarnings(std::chrono::milliseconds timeout) const {
   const int64_t deadline_ns = ring::NowNs() + std::chrono::nanoseconds(timeout).count();
   std::array<char, 1024> text{};
   while (true) {
-    pollfd lifeline{.fd = lifeline_, .events = POLLIN, .revents = 0};
+    pollfd socket{.fd = socket_, .events = POLLIN, .revents = 0};
     const int64_t left_ms = std::max<int64_t>(deadline_ns - ring::NowNs(), 0) / 1'000'000;
-    const int ready = poll(&lifeline, 1, static_cast<int>(left_ms));
+    const int ready = poll(&socket, 1, static_cast<int>(left_ms));
     if (ready < 0 && errno == EINTR) continue;
-    const ssize_t size = ready > 0 ? read(lifeline_, text.data(), text.size()) : 0;
+    const ssize_t size = ready > 0 ? read(socket_, text.data(), text.size()) : 0;
     if (size <= 0) return;
     std::fwrite(text.data(), 1, size, stderr);
   }
 }
 
 bool RelayProcess::gone() const {
-  pollfd lifeline{.fd = lifeline_, .events = 0, .revents = 0};
-  return poll(&lifeline, 1, 0) > 0 && lifeline.revents == POLLHUP;
+  pollfd socket{.fd = socket_, .events = 0, .revents = 0};
+  return poll(&socket, 1, 0) > 0 && socket.revents == POLLHUP;
 }
 
-void RelayProcess::HangUp() const { shutdown(lifeline_, SHUT_WR); }
+void RelayProcess::CloseForWriting() const { shutdown(socket_, SHUT_WR); }
 
 }  // namespace rankmem::probe

@@ -13,7 +13,7 @@ namespace rankmem::probe {
 // Prints "rankmem: `message`" as one line on standard error.
 void Warn(std::string_view message);
 
-// The rank's end of the lifeline to its relay. The relay finishes by itself once that is closed,
+// The rank's end of the socket to its relay. The relay finishes by itself once that is closed,
 // which the destructor or the death of the process does.
 class RelayProcess {
  public:
@@ -27,16 +27,16 @@ class RelayProcess {
   ~RelayProcess();
 
   // Prints what the relay has to say, for at most `timeout` or until it is gone.
-  void PrintNotices(std::chrono::milliseconds timeout) const;
-  // Whether the relay has ended, which before HangUp it does only if it is killed.
+  void PrintWarnings(std::chrono::milliseconds timeout) const;
+  // Whether the relay has ended, which before CloseForWriting it does only if it is killed.
   bool gone() const;
   // Tells the relay that the ring is complete.
-  void HangUp() const;
+  void CloseForWriting() const;
 
  private:
-  explicit RelayProcess(int lifeline) : lifeline_(lifeline) {}
+  explicit RelayProcess(int socket) : socket_(socket) {}
 
-  int lifeline_;
+  int socket_;
 };
 
 }  // namespace rankmem::probe

@@ -20,8 +20,8 @@ size_t MaxCachedHashes(size_t sites) { return std::min(30'000 + 4 * sites, Dicti
 // How many of `frames` were on the stack already when `annotation` began.
 size_t DepthOf(const ThreadScopes::Annotation& annotation,
                const std::vector<Interpreter::Frame>& frames) {
-  const auto differing = std::ranges::mismatch(annotation.activations, frames, {}, {},
-                                               &Interpreter::Frame::activation);
+  const auto differing =
+      std::ranges::mismatch(annotation.frame_ids, frames, {}, {}, &Interpreter::Frame::id);
   return differing.in2 - frames.begin();
 }
 
@@ -61,11 +61,11 @@ SiteFinder::Found SiteFinder::Find(ThreadScopes& thread, uint64_t step) {
   return found;
 }
 
-void SiteFinder::Stamp(ThreadScopes& thread, ring::SiteId site) {
+void SiteFinder::RememberForwardSite(ThreadScopes& thread, ring::SiteId site) {
   // An operator makes its node before it allocates its result.
   const uint64_t sequence = NextSequence();
-  if (std::exchange(thread.stamped_sequence, sequence) != sequence)
-    forward_sites_.Stamp({NextNodeNumber().thread, sequence - 1}, site);
+  if (std::exchange(thread.remembered_sequence, sequence) != sequence)
+    forward_sites_.Remember({NextNodeNumber().thread, sequence - 1}, site);
 }
 
 CallId SiteFinder::CurrentCall(ThreadScopes& thread) {

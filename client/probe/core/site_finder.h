@@ -34,7 +34,7 @@ class SiteFinder {
 
   Found Find(ThreadScopes& thread, uint64_t step);
   // Remembers `site` for the autograd node that the thread made last, unless that has one.
-  void Stamp(ThreadScopes& thread, ring::SiteId site);
+  void RememberForwardSite(ThreadScopes& thread, ring::SiteId site);
 
   // The innermost call that is running: a backward node (recomputation aside), else a Python
   // instruction or, without Python, an outermost operator.

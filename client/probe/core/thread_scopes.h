@@ -17,7 +17,7 @@ struct ThreadScopes {
   struct Annotation {
     ScopeHandle handle = nullptr;
     ring::TextId name = 0;
-    std::vector<uint64_t> activations{};  // the Python stack when it began
+    std::vector<uint64_t> frame_ids{};  // the Python stack when it began
   };
 
   struct Node {
@@ -51,9 +51,9 @@ struct ThreadScopes {
   CallId instruction_call = 0;
 
   // Tracing began in the middle of this caller's operator, whose inner operators would mislead.
-  std::optional<uint64_t> half_seen_caller{};
+  std::optional<uint64_t> partly_traced_caller{};
 
-  uint64_t stamped_sequence = 0;
+  uint64_t remembered_sequence = 0;
   uint64_t first_sequence_of_step = 0;  // known for the thread that ends the steps
   bool collecting_garbage = false;
   // Became a `.grad` in the last node. If a hook replaces it at once, it was only copied from.

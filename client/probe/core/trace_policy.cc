@@ -19,19 +19,19 @@ void TracePolicy::Start(const Schedule& schedule) {
 }
 
 void TracePolicy::BeginStep(uint64_t step) {
-  savings_ = std::min(savings_ + 1, kMaxSavings);
+  budget_ = std::min(budget_ + 1, kMaxBudget);
   operators_left_ = coming_steps_ > 0 || schedule_.Includes(step) ? kMaxOperatorsPerStep : 0;
   if (coming_steps_ > 0) --coming_steps_;
-  if (step % kStepsBetweenTraces == kStepsBetweenTraces - 1) Spend();
+  if (step % kStepsBetweenTraces == kStepsBetweenTraces - 1) TraceIfBudgetAllows();
 }
 
 void TracePolicy::Request(uint64_t steps) { coming_steps_ = std::max(coming_steps_, steps); }
 
-void TracePolicy::Spend() {
-  if (!started_ || tracing() || savings_ < kStepsToEarnATrace) return;
+void TracePolicy::TraceIfBudgetAllows() {
+  if (!started_ || tracing() || budget_ < kCostOfTrace) return;
   // At once, because what is new, such as an evaluation, may not come again in the next step. That
   // one is traced as well, because a prefetched batch is only used there.
-  savings_ -= kStepsToEarnATrace;
+  budget_ -= kCostOfTrace;
   operators_left_ = kMaxOperatorsPerStep;
   Request(1);
 }

@@ -33,23 +33,23 @@ class TracePolicy {
   }
   void BeginStep(uint64_t step);
   void Request(uint64_t steps);
-  void NoteNewSite() { Spend(); }
+  void NoteNewSite() { TraceIfBudgetAllows(); }
   void NoteOperator();
-  void GiveUpOnStep() { operators_left_ = 0; }
+  void StopForThisStep() { operators_left_ = 0; }
 
  private:
-  static constexpr int kStepsToEarnATrace = 200;  // a trace spans two steps
+  static constexpr int kCostOfTrace = 200;  // a trace spans two steps
   static constexpr uint64_t kStepsBetweenTraces = 1000;
-  static constexpr int kMaxSavings = 3 * kStepsToEarnATrace;
+  static constexpr int kMaxBudget = 3 * kCostOfTrace;
 
   // Traces the rest of this step and the next, if that is within the budget.
-  void Spend();
+  void TraceIfBudgetAllows();
 
   bool started_ = false;
   Schedule schedule_;
   uint64_t coming_steps_ = 0;
   uint64_t operators_left_ = 0;
-  int savings_ = kMaxSavings;
+  int budget_ = kMaxBudget;
 };
 
 }  // namespace rankmem::probe

@@ -11,9 +11,9 @@
 
 namespace probe = rankmem::probe;
 namespace ring = rankmem::ring;
-using probe::Observe;
-using probe::Observer;
 using probe::ThreadScopes;
+using probe::Tracker;
+using probe::WithTracker;
 
 #pragma GCC visibility push(default)
 extern "C" {
@@ -50,11 +50,11 @@ void rankmem_report_pinned(uint64_t bytes) {
 // One of `gc.callbacks`.
 void rankmem_note_collection(const wchar_t* phase, void* /*details*/) {
   const bool starts = std::wstring_view(phase) == L"start";
-  Observe([&](Observer&, ThreadScopes& thread) { thread.collecting_garbage = starts; });
+  WithTracker([&](Tracker&, ThreadScopes& thread) { thread.collecting_garbage = starts; });
 }
 
 void rankmem_name_modules(const probe::ModulePath* modules, size_t count) {
-  Observe([&](Observer& observer, ThreadScopes&) { observer.NameModules({modules, count}); });
+  WithTracker([&](Tracker& tracker, ThreadScopes&) { tracker.NameModules({modules, count}); });
 }
 
 void* rankmem_instances_among(void* objects, void* types) {
@@ -63,49 +63,49 @@ void* rankmem_instances_among(void* objects, void* types) {
 
 uint32_t rankmem_tensor_name(const char* name) { return probe::TensorName(name); }
 
-void rankmem_state_roles(uint8_t role, const probe::TensorRole* tensors, size_t count) {
-  probe::StateRoles(static_cast<ring::Role>(role), {tensors, count});
+void rankmem_set_roles(uint8_t role, const probe::TensorRole* tensors, size_t count) {
+  probe::SetRoles(static_cast<ring::Role>(role), {tensors, count});
 }
 
 void rankmem_end_scan() {
-  Observe([](Observer& observer, ThreadScopes&) { observer.recorder().EndScan(); });
+  WithTracker([](Tracker& tracker, ThreadScopes&) { tracker.recorder().EndScan(); });
 }
 
 bool rankmem_needs_scan() {
   bool needed = false;
-  Observe([&](Observer& observer, ThreadScopes&) { needed = observer.needs_scan(); });
+  WithTracker([&](Tracker& tracker, ThreadScopes&) { needed = tracker.needs_scan(); });
   return needed;
 }
 
 void rankmem_want_scan() {
-  Observe([](Observer& observer, ThreadScopes&) { observer.WantScan(); });
+  WithTracker([](Tracker& tracker, ThreadScopes&) { tracker.WantScan(); });
 }
 
 void rankmem_trace_set_up() {
-  Observe([](Observer& observer, ThreadScopes&) { observer.TraceSetUp(); });
+  WithTracker([](Tracker& tracker, ThreadScopes&) { tracker.TraceSetUp(); });
 }
 
 uint64_t rankmem_nodes_run() {
   uint64_t nodes = 0;
-  Observe([&](Observer& observer, ThreadScopes&) { nodes = observer.nodes_run(); });
+  WithTracker([&](Tracker& tracker, ThreadScopes&) { nodes = tracker.nodes_run(); });
   return nodes;
 }
 
 bool rankmem_in_node() {
   bool in_node = false;
-  Observe([&](Observer&, ThreadScopes& thread) { in_node = !thread.nodes.empty(); });
+  WithTracker([&](Tracker&, ThreadScopes& thread) { in_node = !thread.nodes.empty(); });
   return in_node;
 }
 
 void rankmem_begin_capture(uint64_t number) {
-  Observe([&](Observer& observer, ThreadScopes&) { observer.BeginCapture(number); });
+  WithTracker([&](Tracker& tracker, ThreadScopes&) { tracker.BeginCapture(number); });
 }
 
 // The records stay valid until the thread's next call.
 const void* rankmem_end_capture(uint64_t number, size_t* bytes) {
   thread_local std::vector<ring::Record> records;
   records.clear();
-  Observe([&](Observer& observer, ThreadScopes&) { records = observer.EndCapture(number); });
+  WithTracker([&](Tracker& tracker, ThreadScopes&) { records = tracker.EndCapture(number); });
   *bytes = records.size() * sizeof(ring::Record);
   return records.data();
 }

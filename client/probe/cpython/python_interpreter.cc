@@ -57,7 +57,7 @@ const RawFrame* TopFrame() {
   return thread ? TopOf(*thread) : nullptr;
 }
 
-uint64_t ActivationOf(const RawFrame& frame) { return Mix(Mix(0, &frame), CodeOf(frame)); }
+uint64_t IdOf(const RawFrame& frame) { return Mix(Mix(0, &frame), CodeOf(frame)); }
 
 // PyUnicode_AsUTF8 would allocate, which needs the GIL.
 std::string Utf8Of(PyObject* text) {
@@ -104,11 +104,11 @@ class CPython final : public Interpreter {
     return summary;
   }
 
-  std::vector<uint64_t> Activations() const override {
-    std::vector<uint64_t> activations;
-    Walk([&](const RawFrame& frame) { activations.push_back(ActivationOf(frame)); });
-    std::ranges::reverse(activations);
-    return activations;
+  std::vector<uint64_t> FrameIds() const override {
+    std::vector<uint64_t> frame_ids;
+    Walk([&](const RawFrame& frame) { frame_ids.push_back(IdOf(frame)); });
+    std::ranges::reverse(frame_ids);
+    return frame_ids;
   }
 
   std::vector<Frame> Frames() const override {
@@ -121,7 +121,7 @@ class CPython final : public Interpreter {
       int unused = 0;
       PyCode_Addr2Location(code, static_cast<int>(offset), &line, &unused, &unused, &end_column);
       const PyObject* module = ModuleOf(frame);
-      frames.push_back({.activation = ActivationOf(frame),
+      frames.push_back({.id = IdOf(frame),
                         .module = module,
                         .module_class = module ? module->ob_type : nullptr,
                         .function = module ? module->ob_type->tp_name : Utf8Of(code->co_name),

@@ -15,7 +15,7 @@ c10::DeleterFnPtr wrapped_deleter = nullptr;
 void ObserveAndDelete(void* address) {
   // Before the release, or another thread could be seen to allocate the address first.
   if (address) {
-    Observe([&](Observer& observer, ThreadScopes& thread) { observer.Free(thread, address); });
+    WithTracker([&](Tracker& tracker, ThreadScopes& thread) { tracker.Free(thread, address); });
   }
   wrapped_deleter(address);
 }
@@ -27,8 +27,8 @@ class ObservedAllocator final : public c10::Allocator {
   c10::DataPtr allocate(size_t bytes) override {
     c10::DataPtr data = AllocateOrReport(bytes);
     if (data && WatchCpuFree(data)) {
-      Observe([&](Observer& observer, ThreadScopes& thread) {
-        observer.Allocate(thread, {data.get(), bytes});
+      WithTracker([&](Tracker& tracker, ThreadScopes& thread) {
+        tracker.Allocate(thread, {data.get(), bytes});
       });
     }
     return data;
@@ -45,9 +45,8 @@ class ObservedAllocator final : public c10::Allocator {
     try {
       return wrapped_.allocate(bytes);
     } catch (...) {
-      Observe([&](Observer& observer, ThreadScopes& thread) {
-        observer.Fail(thread, {nullptr, bytes});
-      });
+      WithTracker(
+          [&](Tracker& tracker, ThreadScopes& thread) { tracker.Fail(thread, {nullptr, bytes}); });
       throw;
     }
   }

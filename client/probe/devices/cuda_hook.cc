@@ -22,11 +22,11 @@ std::unordered_set<size_t>* freed_during_snapshot = nullptr;
 
 // Runs under the allocator's lock.
 void OnTraceEntry(const cuda_allocator::TraceEntry& entry) {
-  Observe([&](Observer& observer, ThreadScopes& thread) {
+  WithTracker([&](Tracker& tracker, ThreadScopes& thread) {
     if (freed_during_snapshot && entry.action_ == cuda_allocator::TraceEntry::FREE_COMPLETED) {
       freed_during_snapshot->insert(entry.addr_);
     }
-    TranslateCudaEntry(entry, observer, thread);
+    TranslateCudaEntry(entry, tracker, thread);
   });
 }
 
@@ -44,22 +44,22 @@ CudaMode AttachTracker(cuda_allocator::CUDAAllocator& allocator) {
 
 void AdoptBlocksInUse() {
   static auto& freed = *new std::unordered_set<size_t>;
-  Observe([&](Observer&, ThreadScopes&) { freed_during_snapshot = &freed; });
+  WithTracker([&](Tracker&, ThreadScopes&) { freed_during_snapshot = &freed; });
   const cuda_allocator::SnapshotInfo snapshot = cuda_allocator::snapshot();
-  Observe([&](Observer& observer, ThreadScopes&) {
-    TranslateCudaSnapshot(snapshot.segments, freed, observer.recorder());
+  WithTracker([&](Tracker& tracker, ThreadScopes&) {
+    TranslateCudaSnapshot(snapshot.segments, freed, tracker.recorder());
     freed_during_snapshot = nullptr;
     freed.clear();
   });
 }
 
 // Without a trace, one allocation stands for all that is in use on a device.
-void ReplaceTotal(Observer& observer, ring::Device device, uint64_t bytes) {
-  static std::array<char, 256> stand_ins;  // their addresses are nobody else's
+void ReplaceTotal(Tracker& tracker, ring::Device device, uint64_t bytes) {
+  static std::array<char, 256> placeholders;  // their addresses are nobody else's
   static std::array<bool, 256> present;
-  const ring::SiteId site = observer.dictionary().OwnAnnotation("allocator total");
-  if (std::exchange(present[device], true)) observer.recorder().Free(&stand_ins[device], 0);
-  observer.recorder().Adopt({&stand_ins[device], bytes, device}, /*foreign=*/false, site);
+  const ring::SiteId site = tracker.dictionary().OwnAnnotation("allocator total");
+  if (std::exchange(present[device], true)) tracker.recorder().Free(&placeholders[device], 0);
+  tracker.recorder().Adopt({&placeholders[device], bytes, device}, /*foreign=*/false, site);
 }
 
 uint64_t LargestFreeBlock(c10::DeviceIndex index) {
@@ -77,16 +77,16 @@ void SampleDevice(c10::DeviceIndex index) {
             .gauge = ring::Gauge::kLargestFreeBlockBytes,
             .value = LargestFreeBlock(index)});
   }
-  Observe([&](Observer& observer, ThreadScopes&) {
+  WithTracker([&](Tracker& tracker, ThreadScopes&) {
     if (cuda_mode == CudaMode::kTotalsOnly)
-      ReplaceTotal(observer, device, stats.allocated_bytes[kAllPools].current);
-    TranslateCudaStats(stats, device, observer.recorder());
+      ReplaceTotal(tracker, device, stats.allocated_bytes[kAllPools].current);
+    TranslateCudaStats(stats, device, tracker.recorder());
   });
 }
 
 bool IsRecording() {
   bool recording = false;
-  Observe([&](Observer&, ThreadScopes&) { recording = true; });
+  WithTracker([&](Tracker&, ThreadScopes&) { recording = true; });
   return recording;
 }
 
@@ -106,7 +106,7 @@ void AttachCuda() {
   cuda_allocator::CUDAAllocator* allocator = cuda_allocator::get();
   if (!allocator || !allocator->initialized()) return;
   bool first_time = false;
-  Observe([&](Observer& observer, ThreadScopes&) { first_time = observer.ClaimCuda(); });
+  WithTracker([&](Tracker& tracker, ThreadScopes&) { first_time = tracker.ClaimCuda(); });
   if (!first_time) return;
   GiveUpOnError([&] {
     if (cuda_mode == CudaMode::kDetached) cuda_mode = AttachTracker(*allocator);

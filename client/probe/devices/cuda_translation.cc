@@ -6,19 +6,19 @@
 
 namespace rankmem::probe {
 
-void TranslateCudaEntry(const cuda_allocator::TraceEntry& entry, Observer& observer,
+void TranslateCudaEntry(const cuda_allocator::TraceEntry& entry, Tracker& tracker,
                         ThreadScopes& thread) {
   using Entry = cuda_allocator::TraceEntry;
   const Block block{std::bit_cast<const void*>(entry.addr_), entry.size_,
                     ring::CudaDevice(entry.device_)};
-  Recorder& recorder = observer.recorder();
+  Recorder& recorder = tracker.recorder();
   switch (entry.action_) {
     case Entry::ALLOC:
-      observer.Allocate(thread, block);
+      tracker.Allocate(thread, block);
       break;
     // Not FREE_REQUESTED: until other streams are done with a block, it cannot be used again.
     case Entry::FREE_COMPLETED:
-      observer.Free(thread, block.address);
+      tracker.Free(thread, block.address);
       break;
     case Entry::SEGMENT_MAP:
       recorder.Report(
@@ -34,7 +34,7 @@ void TranslateCudaEntry(const cuda_allocator::TraceEntry& entry, Observer& obser
       break;
     }
     case Entry::OOM:
-      observer.Fail(thread, block);
+      tracker.Fail(thread, block);
       recorder.SetDeviceFree(block.device, entry.addr_);  // this entry has no address
       break;
     default:

@@ -7,13 +7,13 @@
 #include <unordered_set>
 #include <vector>
 
-#include "client/probe/core/observer.h"
+#include "client/probe/core/tracker.h"
 
 namespace rankmem::probe {
 
 namespace cuda_allocator = c10::cuda::CUDACachingAllocator;
 
-void TranslateCudaEntry(const cuda_allocator::TraceEntry& entry, Observer& observer,
+void TranslateCudaEntry(const cuda_allocator::TraceEntry& entry, Tracker& tracker,
                         ThreadScopes& thread);
 
 inline constexpr size_t kAllPools = 0;  // their place in an array of statistics

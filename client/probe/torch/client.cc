@@ -95,7 +95,7 @@ void Client::Describe(const at::Tensor& tensor, Role role, const std::string& na
   if (tensor.is_cuda()) probe::AttachCuda();
   const probe::TensorRole fact{tensor.unsafeGetTensorImpl(),
                                name.empty() ? 0 : probe::TensorName(name)};
-  probe::StateRoles(static_cast<ring::Role>(role), {&fact, 1});
+  probe::SetRoles(static_cast<ring::Role>(role), {&fact, 1});
 }
 
 void Client::Describe(const std::vector<Communicator>& communicators) const {

@@ -29,9 +29,9 @@ constexpr milliseconds kMaxWaitForRelay{3000};
 constexpr int64_t kRelayCheckIntervalNs = 250'000'000;
 constexpr int kMaxReplacements = 5;
 
-struct Recording {
+struct Session {
   std::shared_ptr<ring::Ring> ring;
-  std::unique_ptr<Observer> observer;
+  std::unique_ptr<Tracker> tracker;
   std::shared_ptr<RelayProcess> relay{};
   std::vector<std::string> command{};  // the relay's
   int replacements = 0;
@@ -40,8 +40,8 @@ struct Recording {
 
 // None of these has a destructor, since tensors are freed until the process is gone.
 SpinLock probe_mutex;
-std::atomic<Recording*> recording = nullptr;  // changed and followed only under the mutex
-uint64_t generation = 0;                      // counts the recordings
+std::atomic<Session*> recording = nullptr;  // changed and followed only under the mutex
+uint64_t generation = 0;                    // counts the recordings
 
 struct ThreadSlot {
   ThreadScopes* scopes = nullptr;
@@ -50,13 +50,13 @@ struct ThreadSlot {
 thread_local ThreadSlot thread_slot;
 
 void OnThreadExit(void* /*unused*/) {
-  Observe([](Observer& observer, ThreadScopes& thread) {
-    observer.RemoveThread(thread);
+  WithTracker([](Tracker& tracker, ThreadScopes& thread) {
+    tracker.RemoveThread(thread);
     thread_slot = {};
   });
 }
 
-ThreadScopes& ScopesOfThisThread(Observer& observer) {
+ThreadScopes& ScopesOfThisThread(Tracker& tracker) {
   if (thread_slot.generation != generation) {
     // Unlike a thread_local's destructor, a key's runs again if the thread comes back here.
     static const pthread_key_t exit_key = [] {
@@ -65,20 +65,20 @@ ThreadScopes& ScopesOfThisThread(Observer& observer) {
       return key;
     }();
     pthread_setspecific(exit_key, &thread_slot);
-    thread_slot = {&observer.AddThread(), generation};
+    thread_slot = {&tracker.AddThread(), generation};
   }
   return *thread_slot.scopes;
 }
 
 // Precondition: the mutex is held.
-std::unique_ptr<Recording> TakeRecording() {
+std::unique_ptr<Session> TakeSession() {
   SetOperatorDetail(OperatorDetail::kNone);
-  return std::unique_ptr<Recording>(recording.exchange(nullptr));
+  return std::unique_ptr<Session>(recording.exchange(nullptr));
 }
 
 void AfterForkInChild() {
-  // Only the ring and the lifeline are let go. Freeing the tables would copy the parent's pages.
-  if (Recording* inherited = recording.exchange(nullptr)) {
+  // Only the ring and the socket are let go. Freeing the tables would copy the parent's pages.
+  if (Session* inherited = recording.exchange(nullptr)) {
     inherited->ring.reset();
     inherited->relay.reset();
   }
@@ -112,38 +112,38 @@ std::shared_ptr<RelayProcess> Replace(const std::vector<std::string>& command, r
 }
 
 // Now and then, prints what the relay has to say and makes sure that it is still there.
-void LookAfterRelay() {
+void CheckRelay() {
   std::shared_ptr<ring::Ring> ring;
   std::shared_ptr<RelayProcess> relay;
-  Observe([&](Observer&, ThreadScopes&) {
-    Recording& current = *recording.load();
+  WithTracker([&](Tracker&, ThreadScopes&) {
+    Session& current = *recording.load();
     if (ring::NowNs() < current.next_relay_check_ns) return;
     current.next_relay_check_ns = ring::NowNs() + kRelayCheckIntervalNs;
     ring = current.ring;
     relay = current.relay;
   });
   if (!relay) return;
-  relay->PrintNotices(milliseconds(0));
+  relay->PrintWarnings(milliseconds(0));
   if (!relay->gone()) return;
 
   std::vector<std::string> command;
   int replacements = 0;
-  Observe([&](Observer&, ThreadScopes&) {
-    Recording& current = *recording.load();
+  WithTracker([&](Tracker&, ThreadScopes&) {
+    Session& current = *recording.load();
     if (std::exchange(current.relay, nullptr) != relay) return;  // another thread has seen to it
     command = current.command;
     replacements = ++current.replacements;
   });
   if (command.empty()) return;
   relay = Replace(command, *ring, replacements);
-  Observe([&](Observer&, ThreadScopes&) { recording.load()->relay = relay; });
+  WithTracker([&](Tracker&, ThreadScopes&) { recording.load()->relay = relay; });
 }
 
-void Dismiss(const RelayProcess& relay, ring::Ring& ring) {
+void StopRelay(const RelayProcess& relay, ring::Ring& ring) {
   Wake(relay, ring);
   ring.mailbox().stopped = true;
-  relay.HangUp();
-  relay.PrintNotices(kMaxWaitForRelay);
+  relay.CloseForWriting();
+  relay.PrintWarnings(kMaxWaitForRelay);
 }
 
 void WarnOfOverflow() {
@@ -175,33 +175,33 @@ bool Begin(const Interpreter* interpreter) {
     }
     return false;
   }
-  auto observer = std::make_unique<Observer>(*ring, interpreter);
+  auto tracker = std::make_unique<Tracker>(*ring, interpreter);
   ++generation;
-  recording = new Recording{std::move(ring), std::move(observer)};
+  recording = new Session{std::move(ring), std::move(tracker)};
   return true;
 }
 
 bool Connect(const std::vector<std::string>& command, const Schedule& schedule) {
   std::shared_ptr<ring::Ring> ring;
   std::shared_ptr<RelayProcess> relay;
-  Observe([&](Observer&, ThreadScopes&) {
+  WithTracker([&](Tracker&, ThreadScopes&) {
     ring = recording.load()->ring;
     relay = std::move(recording.load()->relay);
   });
   if (!ring) return false;
   if (relay) {
-    Dismiss(*relay, *ring);
+    StopRelay(*relay, *ring);
     ring->mailbox().stopped = false;
     ring->mailbox().stream_id = 0;
     ring->mailbox().checkpoint_wanted = true;
   }
   relay = RelayProcess::Spawn(command, *ring);
   if (!relay) return false;
-  Observe([&](Observer& observer, ThreadScopes&) {
+  WithTracker([&](Tracker& tracker, ThreadScopes&) {
     recording.load()->relay = std::move(relay);
     recording.load()->command = command;
-    observer.recorder().Flush();
-    observer.StartTracing(schedule);
+    tracker.recorder().Flush();
+    tracker.StartTracing(schedule);
   });
   return true;
 }
@@ -210,25 +210,25 @@ void EndStep() {
   SampleCuda();
   const uint64_t nodes = CountKeptNodes();
   bool overflowed = false;
-  Observe([&](Observer& observer, ThreadScopes& thread) {
-    observer.recorder().Report({.gauge = ring::Gauge::kGraphNodes, .value = nodes});
-    observer.EndStep(thread);
-    overflowed = observer.ClaimOverflow();
+  WithTracker([&](Tracker& tracker, ThreadScopes& thread) {
+    tracker.recorder().Report({.gauge = ring::Gauge::kGraphNodes, .value = nodes});
+    tracker.EndStep(thread);
+    overflowed = tracker.ClaimOverflow();
   });
   if (overflowed) WarnOfOverflow();
-  LookAfterRelay();
+  CheckRelay();
 }
 
 void Report(const ring::ReadingRecord& reading) {
-  Observe([&](Observer& observer, ThreadScopes&) { observer.recorder().Report(reading); });
+  WithTracker([&](Tracker& tracker, ThreadScopes&) { tracker.recorder().Report(reading); });
 }
 
 void End() {
   SampleCuda();
   std::unique_lock lock(probe_mutex);
-  const std::unique_ptr<Recording> ended = TakeRecording();
+  const std::unique_ptr<Session> ended = TakeSession();
   lock.unlock();
-  if (ended && ended->observer->ClaimOverflow()) WarnOfOverflow();
+  if (ended && ended->tracker->ClaimOverflow()) WarnOfOverflow();
   if (ended && ended->relay && ended->relay->gone()) {
     ended->relay = Replace(ended->command, *ended->ring, ended->replacements + 1);
   }
@@ -236,22 +236,22 @@ void End() {
 
   Wake(*ended->relay, *ended->ring);
   const auto deadline = std::chrono::steady_clock::now() + kMaxWaitForRoom;
-  while (!ended->observer->recorder().Flush() && std::chrono::steady_clock::now() < deadline) {
+  while (!ended->tracker->recorder().Flush() && std::chrono::steady_clock::now() < deadline) {
     std::this_thread::sleep_for(milliseconds(2));
   }
-  Dismiss(*ended->relay, *ended->ring);
+  StopRelay(*ended->relay, *ended->ring);
 }
 
-void Observe(c10::function_ref<void(Observer&, ThreadScopes&)> visit) noexcept {
+void WithTracker(c10::function_ref<void(Tracker&, ThreadScopes&)> visit) noexcept {
   if (!recording.load(std::memory_order_relaxed)) return;
   const std::scoped_lock lock(probe_mutex);
-  Recording* current = recording.load(std::memory_order_relaxed);
+  Session* current = recording.load(std::memory_order_relaxed);
   if (!current) return;
   try {
-    visit(*current->observer, ScopesOfThisThread(*current->observer));
+    visit(*current->tracker, ScopesOfThisThread(*current->tracker));
   } catch (const std::exception& error) {
     ++current->ring->mailbox().lost_events;
-    TakeRecording();
+    TakeSession();
     std::fprintf(stderr, "rankmem: recording has stopped: %s\n", error.what());
   }
 }

@@ -13,7 +13,7 @@
 #include <string>
 #include <vector>
 
-#include "client/probe/core/observer.h"
+#include "client/probe/core/tracker.h"
 
 namespace rankmem::probe {
 
@@ -33,6 +33,6 @@ void End();
 
 // Calls `visit` under the lock, with the calling thread's scopes, if a recording is on. A forked
 // child has none. If `visit` throws, the recording ends and the program goes on.
-void Observe(c10::function_ref<void(Observer&, ThreadScopes&)> visit) noexcept;
+void WithTracker(c10::function_ref<void(Tracker&, ThreadScopes&)> visit) noexcept;
 
 }  // namespace rankmem::probe

@@ -23,22 +23,22 @@ using Operands = c10::SmallVector<Operand, 8>;
 Context OnAnnotationBegin(const at::RecordFunction& scope) {
   // An asynchronous one, such as a collective's, does not enclose what its thread does next.
   if (scope.isAsync()) return nullptr;
-  Observe([&](Observer& observer, ThreadScopes& thread) {
-    observer.BeginAnnotation(thread, &scope, scope.name());
+  WithTracker([&](Tracker& tracker, ThreadScopes& thread) {
+    tracker.BeginAnnotation(thread, &scope, scope.name());
   });
   return nullptr;
 }
 
 void OnAnnotationEnd(const at::RecordFunction& scope) {
-  Observe([&](Observer& observer, ThreadScopes&) { observer.EndAnnotation(&scope); });
+  WithTracker([&](Tracker& tracker, ThreadScopes&) { tracker.EndAnnotation(&scope); });
 }
 
 Context OnNodeBegin(const at::RecordFunction& scope) {
   std::optional<NodeNumber> number;
   if (scope.seqNr() >= 0) number = {scope.forwardThreadId(), static_cast<uint64_t>(scope.seqNr())};
   NoteRunningNode();
-  Observe([&](Observer& observer, ThreadScopes& thread) {
-    observer.BeginNode(thread, &scope, scope.name(), number);
+  WithTracker([&](Tracker& tracker, ThreadScopes& thread) {
+    tracker.BeginNode(thread, &scope, scope.name(), number);
   });
   return nullptr;
 }
@@ -52,20 +52,20 @@ void NoteAccumulatedGradient() {
   const auto leaf_storages = StoragesOf(leaf);
   const void* leaf_address = leaf_storages.empty() ? nullptr : AddressOf(*leaf_storages[0]);
   const auto gradients = StoragesOf(*leaf.autograd_meta()->grad().unsafeGetTensorImpl());
-  Observe([&](Observer& observer, ThreadScopes& thread) {
+  WithTracker([&](Tracker& tracker, ThreadScopes& thread) {
     for (c10::StorageImpl* gradient : gradients) {
-      observer.NoteGradient(thread, leaf_address, AddressOf(*gradient));
+      tracker.NoteGradient(thread, leaf_address, AddressOf(*gradient));
     }
   });
 }
 
 void OnNodeEnd(const at::RecordFunction& scope) {
   if (scope.seqNr() < 0) NoteAccumulatedGradient();
-  Observe([&](Observer&, ThreadScopes& thread) { Observer::EndNode(thread, &scope); });
+  WithTracker([&](Tracker&, ThreadScopes& thread) { Tracker::EndNode(thread, &scope); });
 }
 
 // Not by `grad_fn()`, which may make a view's node anew.
-std::optional<NodeNumber> MakerOf(const c10::TensorImpl& tensor) {
+std::optional<NodeNumber> GradFnOf(const c10::TensorImpl& tensor) {
   const auto* meta = dynamic_cast<const torch::autograd::AutogradMeta*>(tensor.autograd_meta());
   if (!meta || !meta->grad_fn_) return std::nullopt;
   return NodeNumber{meta->grad_fn_->thread_id(), meta->grad_fn_->sequence_nr()};
@@ -82,7 +82,7 @@ void AddOperands(const c10::IValue& argument, bool written, Operands& operands) 
   if (impl.is_wrapped_number()) return;
   const bool leaf = impl.requires_grad() && tensor.is_leaf();
   for (c10::StorageImpl* storage : StoragesOf(impl)) {
-    operands.push_back({AddressOf(*storage), written, leaf, MakerOf(impl)});
+    operands.push_back({AddressOf(*storage), written, leaf, GradFnOf(impl)});
   }
 }
 
@@ -105,14 +105,14 @@ Context OnOperatorBegin(const at::RecordFunction& scope) {
   const std::string_view name = scope.name();
   if (scope.isAsync() || name.starts_with("autograd::engine::")) return nullptr;
   const Operands operands = kWithOperands ? OperandsOf(scope) : Operands();
-  Observe([&](Observer& observer, ThreadScopes& thread) {
-    observer.BeginOperator(thread, &scope, name, {operands.data(), operands.size()});
+  WithTracker([&](Tracker& tracker, ThreadScopes& thread) {
+    tracker.BeginOperator(thread, &scope, name, {operands.data(), operands.size()});
   });
   return nullptr;
 }
 
 void OnOperatorEnd(const at::RecordFunction& scope, at::ObserverContext* /*unused*/) {
-  Observe([&](Observer& observer, ThreadScopes& thread) { observer.EndOperator(thread, &scope); });
+  WithTracker([&](Tracker& tracker, ThreadScopes& thread) { tracker.EndOperator(thread, &scope); });
 }
 
 // torch goes through all callbacks, disabled ones too, twice for each autograd node. So these two

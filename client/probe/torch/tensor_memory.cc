@@ -8,8 +8,8 @@
 namespace rankmem::probe {
 namespace {
 
-void StateRole(Recorder& recorder, const c10::TensorImpl& tensor, ring::Role role,
-               ring::SiteId name) {
+void SetRole(Recorder& recorder, const c10::TensorImpl& tensor, ring::Role role,
+             ring::SiteId name) {
   for (c10::StorageImpl* storage : StoragesOf(tensor)) {
     c10::DataPtr& data = storage->_mutable_data_ptr_no_checks();
     // The CUDA hook knows all of its allocator's memory, from a snapshot if need be.
@@ -18,7 +18,7 @@ void StateRole(Recorder& recorder, const c10::TensorImpl& tensor, ring::Role rol
       if (foreign && role == ring::Role::kNone) continue;
       recorder.Adopt({data.get(), storage->nbytes()}, foreign);
     }
-    if (role != ring::Role::kNone) recorder.StateRole(data.get(), role, name, /*by_scan=*/true);
+    if (role != ring::Role::kNone) recorder.SetRole(data.get(), role, name, /*by_scan=*/true);
   }
 }
 
@@ -48,22 +48,21 @@ const void* AddressOf(c10::StorageImpl& storage) {
 
 ring::SiteId TensorName(std::string_view name) {
   ring::SiteId site = 0;
-  Observe([&](Observer& observer, ThreadScopes&) {
-    site = observer.dictionary().Site(0, ring::FrameKind::kTensor, observer.InternPath(name));
+  WithTracker([&](Tracker& tracker, ThreadScopes&) {
+    site = tracker.dictionary().Site(0, ring::FrameKind::kTensor, tracker.InternPath(name));
   });
   return site;
 }
 
-void StateRoles(ring::Role role, std::span<const TensorRole> tensors) {
-  Observe([&](Observer& observer, ThreadScopes& thread) {
+void SetRoles(ring::Role role, std::span<const TensorRole> tensors) {
+  WithTracker([&](Tracker& tracker, ThreadScopes& thread) {
     thread.fresh_gradient = nullptr;  // what a scan finds in a `.grad` is a gradient for good
     for (const auto& [tensor, wide_name] : tensors) {
       const auto name = static_cast<ring::SiteId>(wide_name);
-      StateRole(observer.recorder(), *tensor, role, name);
+      SetRole(tracker.recorder(), *tensor, role, name);
       if (role != ring::Role::kParameter || !tensor->autograd_meta()) continue;
       if (const at::Tensor& gradient = tensor->autograd_meta()->grad(); gradient.defined()) {
-        StateRole(observer.recorder(), *gradient.unsafeGetTensorImpl(), ring::Role::kGradient,
-                  name);
+        SetRole(tracker.recorder(), *gradient.unsafeGetTensorImpl(), ring::Role::kGradient, name);
       }
     }
   });

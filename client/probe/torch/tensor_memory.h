@@ -26,6 +26,6 @@ ring::SiteId TensorName(std::string_view name);
 
 // States the role of each tensor, and for a parameter also that of its `.grad`. Memory that is not
 // yet counted is adopted. With Role::kNone that is all, and only where its free will be seen.
-void StateRoles(ring::Role role, std::span<const TensorRole> tensors);
+void SetRoles(ring::Role role, std::span<const TensorRole> tensors);
 
 }  // namespace rankmem::probe

@@ -18,9 +18,9 @@ import torch
 from rankmem._errors import OwnErrors
 from rankmem._failed_build import FailedBuild
 from rankmem._installation import SOURCE_ROOT
-from rankmem._notices import warn
 from rankmem._python import why_unsupported
 from rankmem._toolchain import TorchFlags, torch_flags
+from rankmem._warnings import warn
 
 _FOLDERS = ("client/ring", "client/probe/*")
 

@@ -11,14 +11,14 @@ from typing import Literal
 from rankmem._python import why_unsupported
 
 # A failure keeps rankmem from working. A note says what it will not know.
-Finding = tuple[Literal["ok", "note", "FAIL"], str, str]
+Check = tuple[Literal["ok", "note", "FAIL"], str, str]
 
 _OLDEST_TORCH = (2, 8)
 _NCCL_WITH_STATISTICS = (2, 29, 7)
 _CXX20 = "#include <ranges>\n#include <span>\nstatic_assert(std::ranges::range<std::span<int>>);"
 
 
-def _compiler() -> Finding:
+def _compiler() -> Check:
     from rankmem._build import BuildError, find_compiler
 
     try:
@@ -36,7 +36,7 @@ def _compiler() -> Finding:
     return "ok", "compiler", version.partition("\n")[0]
 
 
-def _headers(torch_includes: list[str]) -> Finding:
+def _headers(torch_includes: list[str]) -> Check:
     from rankmem._build import BuildError, find_python_headers
 
     if not os.path.isdir(os.path.join(torch_includes[0], "c10")):
@@ -52,7 +52,7 @@ def _headers(torch_includes: list[str]) -> Finding:
     return "ok", "headers", "those of Python and torch are there"
 
 
-def _probe(build: bool) -> Iterator[Finding]:
+def _probe(build: bool) -> Iterator[Check]:
     from rankmem._build import BuildError, cached_probe, probe_library, remembered_failure
     from rankmem._toolchain import torch_flags
 
@@ -88,7 +88,7 @@ def _probe(build: bool) -> Iterator[Finding]:
         yield "ok", "probe", str(library)
 
 
-def _gpu() -> Iterator[Finding]:
+def _gpu() -> Iterator[Check]:
     import torch
 
     from rankmem._build import cached_probe, lacks_cuda
@@ -122,7 +122,7 @@ def _gpu() -> Iterator[Finding]:
     yield _nccl()
 
 
-def _nccl() -> Finding:
+def _nccl() -> Check:
     import torch.distributed
 
     if not (torch.distributed.is_available() and torch.distributed.is_nccl_available()):
@@ -140,7 +140,7 @@ def _nccl() -> Finding:
     return "ok", "NCCL", name
 
 
-def _examine(build: bool) -> Iterator[Finding]:
+def _examine(build: bool) -> Iterator[Check]:
     if reason := why_unsupported():
         yield "FAIL", "python", f"{reason}. Name the job's with --python"
         return

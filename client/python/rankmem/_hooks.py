@@ -14,7 +14,7 @@ from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from rankmem._errors import OwnErrors
-from rankmem._notices import warn
+from rankmem._warnings import warn
 
 P = ParamSpec("P")
 

@@ -11,8 +11,8 @@ import torch
 
 from rankmem._errors import OwnErrors
 from rankmem._installation import SOURCE_ROOT, executable
-from rankmem._notices import warn
 from rankmem._schedule import Schedule
+from rankmem._warnings import warn
 
 
 @dataclasses.dataclass(frozen=True)

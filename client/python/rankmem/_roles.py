@@ -18,7 +18,7 @@ _MAX_NESTING = 4
 _MAX_STEPS_WITHOUT_SCAN = 64
 
 
-class _Facts:
+class _FoundTensors:
     """The tensors that one scan has found, by role. It keeps them alive until they are stated."""
 
     def __init__(self) -> None:
@@ -52,13 +52,13 @@ class _Facts:
         if role is Role.PARAMETER and tensor.is_leaf:
             self.add(Role.GRADIENT, tensor.grad, name, depth + 1)
 
-    def state(self, probe: Probe) -> None:
+    def send_to(self, probe: Probe) -> None:
         for role, facts in self._facts.items():
             if facts:
-                probe.state_roles(role, facts)
+                probe.set_roles(role, facts)
 
 
-class _Owner:
+class _NamedModule:
     """A module, and the probe's numbers for the names of its tensors."""
 
     def __init__(self, module: Module, path: str) -> None:
@@ -73,7 +73,7 @@ class RoleScanner:
     def __init__(self, probe: Probe, registry: Registry) -> None:
         self._probe = probe
         self._registry = registry
-        self._owners: list[_Owner] = []
+        self._owners: list[_NamedModule] = []
         self._named_modules: list[tuple[int, int, str]] = []  # as the probe has them
         self._paths_are_stale = True
         self._steps_to_skip = 0
@@ -101,19 +101,19 @@ class RoleScanner:
         if self._registry.modules.has_deaths or self._paths_are_stale:
             self._name_modules()
         with torch._C.DisableTorchFunction():
-            facts = _Facts()
+            facts = _FoundTensors()
             names = self._add_modules(facts)
             for optimizer in self._registry.optimizers:
                 _add_optimizer(facts, optimizer, names)
-            facts.state(self._probe)
+            facts.send_to(self._probe)
         self._probe.end_scan()
         self._steps_to_skip = _MAX_STEPS_WITHOUT_SCAN
 
     def scan_optimizer(self, optimizer: Optimizer) -> None:
         with torch._C.DisableTorchFunction():
-            facts = _Facts()
+            facts = _FoundTensors()
             _add_optimizer(facts, optimizer, {})
-            facts.state(self._probe)
+            facts.send_to(self._probe)
 
     def adopt_what_exists(self) -> bool:
         """Finds what was made before the recording began. Returns whether there are tensors."""
@@ -127,12 +127,12 @@ class RoleScanner:
             elif issubclass(kind, Optimizer):
                 self._registry.optimizers.add(found)
         with torch._C.DisableTorchFunction():
-            facts = _Facts()
+            facts = _FoundTensors()
             for tensor in tensors:
                 facts.add(Role.NONE, tensor, 0)
                 if tensor.is_leaf:
                     facts.add(Role.GRADIENT, tensor.grad, 0)
-            facts.state(self._probe)
+            facts.send_to(self._probe)
         self.scan()
         return bool(tensors)
 
@@ -141,7 +141,7 @@ class RoleScanner:
             self._paths_are_stale = False
             self._registry.modules.prune()
             named = self._registry.module_paths()
-            self._owners = [_Owner(module, path) for module, path in named]
+            self._owners = [_NamedModule(module, path) for module, path in named]
             # The probe knows each module's class. New paths cost it all the sites it has cached,
             # which a loss module that is made in every step must not.
             rows = [(id(m), id(type(m)), path) for m, path in named if path != type(m).__name__]
@@ -152,7 +152,7 @@ class RoleScanner:
             self._paths_are_stale = True
             raise
 
-    def _add_modules(self, facts: _Facts) -> dict[int, int]:
+    def _add_modules(self, facts: _FoundTensors) -> dict[int, int]:
         """Returns the parameters' names by the parameters' ids."""
         parameter_names: dict[int, int] = {}
         for owner in self._owners:
@@ -174,7 +174,7 @@ def _items(mapping: Any) -> Iterable[tuple[Any, Any]]:
     return list(mapping.items()) if mapping else ()
 
 
-def _add_optimizer(facts: _Facts, optimizer: Optimizer, names: dict[int, int]) -> None:
+def _add_optimizer(facts: _FoundTensors, optimizer: Optimizer, names: dict[int, int]) -> None:
     attributes = vars(optimizer)
     for group in attributes.get("param_groups", ()):
         for parameter in group["params"]:

@@ -41,13 +41,14 @@ class EventClockTest : public testing::Test {
 
 TEST_F(EventClockTest, KeepsTimeWithFewReadings) {
   EXPECT_LE(WorstErrorOver(1'000'000), 1);
-  EXPECT_NEAR(readings, 1e6 / EventClock::kMomentNs, 3);
+  EXPECT_NEAR(readings, 1e6 / EventClock::kMaxExtrapolationNs, 3);
 }
 
 TEST_F(EventClockTest, ACounterThatJumpsDoesLittleHarmAndOnlyForAWhile) {
   for (const int64_t jump : {-9'000'000'000'000L, -5000L, 40'000L, 9'000'000'000'000L}) {
     ticks_ += jump;
-    EXPECT_LE(WorstErrorOver(3 * EventClock::kCalibrationNs), EventClock::kMomentNs) << jump;
+    EXPECT_LE(WorstErrorOver(3 * EventClock::kCalibrationNs), EventClock::kMaxExtrapolationNs)
+        << jump;
     EXPECT_LE(WorstErrorOver(1'000'000), 1) << jump;
   }
 }

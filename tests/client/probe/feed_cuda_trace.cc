@@ -37,8 +37,8 @@ class Feeder {
         cuda_allocator::BlockInfo& block = segments_.back().blocks.emplace_back();
         std::cin >> block.size >> block.requested_size >> block.active;
       } else if (word == "attach") {
-        Observe([&](Observer& observer, ThreadScopes&) {
-          TranslateCudaSnapshot(segments_, {}, observer.recorder());
+        WithTracker([&](Tracker& tracker, ThreadScopes&) {
+          TranslateCudaSnapshot(segments_, {}, tracker.recorder());
         });
         Step();
       } else if (word == "device") {
@@ -79,8 +79,8 @@ class Feeder {
     const Entry entry(actions.at(action), static_cast<c10::DeviceIndex>(device_), address, size,
                       /*stream=*/nullptr,
                       /*mempool=*/{0, 0}, /*time=*/0);
-    Observe([&](Observer& observer, ThreadScopes& thread) {
-      TranslateCudaEntry(entry, observer, thread);
+    WithTracker([&](Tracker& tracker, ThreadScopes& thread) {
+      TranslateCudaEntry(entry, tracker, thread);
     });
   }
 
@@ -89,8 +89,8 @@ class Feeder {
     std::cin >> stats.reserved_bytes[kAllPools].current >> stats.active_bytes[kAllPools].current >>
         stats.num_alloc_retries;
     stats.allocated_bytes = stats.active_bytes;
-    Observe([&](Observer& observer, ThreadScopes&) {
-      TranslateCudaStats(stats, ring::CudaDevice(device_), observer.recorder());
+    WithTracker([&](Tracker& tracker, ThreadScopes&) {
+      TranslateCudaStats(stats, ring::CudaDevice(device_), tracker.recorder());
     });
   }
 

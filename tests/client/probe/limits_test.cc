@@ -81,7 +81,7 @@ TEST(ProbeMemoryTest, FullTablesAndTheirCheckpointStayWellBelowTheStatedCap) {
     } else {
       recorder.Allocate({Address(i), kMiB}, {});
     }
-    recorder.StateRole(Address(i), ring::Role::kBuffer, 0);
+    recorder.SetRole(Address(i), ring::Role::kBuffer, 0);
   }
   while (!ring->Peek().empty()) ring->Consume(ring->Peek().size());
   EXPECT_FALSE(recorder.Flush());  // the checkpoint is larger than the ring

@@ -47,7 +47,7 @@ class RecorderTest : public testing::Test {
 
 TEST_F(RecorderTest, AReusedAddressIsANewAllocationWithoutTheOldRole) {
   recorder_.Allocate(block_, {});
-  recorder_.StateRole(block_.address, Role::kGradient, 0);
+  recorder_.SetRole(block_.address, Role::kGradient, 0);
   recorder_.Free(block_.address, 0);
   recorder_.Allocate(block_, {});
   EXPECT_EQ(Read().back().allocation, 1);
@@ -57,7 +57,7 @@ TEST_F(RecorderTest, AReusedAddressIsANewAllocationWithoutTheOldRole) {
 TEST_F(RecorderTest, ARoleIsWrittenOnlyWhenItIsNews) {
   recorder_.Allocate(block_, {});
   for (const Role role : {Role::kBuffer, Role::kBuffer, Role::kParameter, Role::kBuffer}) {
-    recorder_.StateRole(block_.address, role, 0);
+    recorder_.SetRole(block_.address, role, 0);
   }
   EXPECT_THAT(ReadKinds(), ElementsAre(Kind::kAllocate, Kind::kRole, Kind::kRole));
 }
@@ -69,7 +69,7 @@ TEST_F(RecorderTest, OnlyWhatCouldHaveARoleCallsForAScan) {
   recorder_.Allocate(block_, {.site = kLoss});
   recorder_.Allocate(other, {.site = kState});
   EXPECT_TRUE(recorder_.needs_scan());
-  recorder_.StateRole(other.address, Role::kOptimizerState, 0, /*by_scan=*/true);
+  recorder_.SetRole(other.address, Role::kOptimizerState, 0, /*by_scan=*/true);
   recorder_.EndScan();
 
   recorder_.Free(block_.address, 0);

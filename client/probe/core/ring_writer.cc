@@ -1,4 +1,4 @@
-#include "client/probe/core/outbox.h"
+#include "client/probe/core/ring_writer.h"
 
 #include <algorithm>
 #include <bit>
@@ -7,7 +7,7 @@
 
 namespace rankmem::probe {
 
-void Outbox::WriteCheckpoint(ring::CheckpointRecord header, std::deque<ring::Record> body) {
+void RingWriter::WriteCheckpoint(ring::CheckpointRecord header, std::deque<ring::Record> body) {
   ring::Mailbox& mailbox = ring_.mailbox();
   mailbox.checkpoint_wanted = false;
   header.lost_events =
@@ -19,13 +19,13 @@ void Outbox::WriteCheckpoint(ring::CheckpointRecord header, std::deque<ring::Rec
   Flush();
 }
 
-bool Outbox::Flush() {
+bool RingWriter::Flush() {
   while (!backlog_.empty() && ring_.Push(backlog_.front())) backlog_.pop_front();
-  if (state_ == State::kBacklog && backlog_.empty()) state_ = State::kFlowing;
-  return state_ == State::kFlowing;
+  if (state_ == State::kBacklog && backlog_.empty()) state_ = State::kDirect;
+  return state_ == State::kDirect;
 }
 
-void Outbox::WriteSlowly(const ring::Record& record) {
+void RingWriter::WriteSlowly(const ring::Record& record) {
   if (state_ == State::kBacklog && backlog_.size() < backlog_limit_) {
     backlog_.push_back(record);
     Flush();
@@ -41,7 +41,7 @@ void Outbox::WriteSlowly(const ring::Record& record) {
   Drop(record);
 }
 
-void Outbox::Drop(const ring::Record& record) {
+void RingWriter::Drop(const ring::Record& record) {
   if (record.kind < ring::Kind::kText && record.kind != ring::Kind::kRestore) {
     ring_.mailbox().lost_events.fetch_add(1, std::memory_order_relaxed);
   }

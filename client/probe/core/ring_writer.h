@@ -11,18 +11,18 @@ namespace rankmem::probe {
 // The first record that does not fit begins a gap, in which all are dropped and the events among
 // them counted. A checkpoint ends the gap. Since a checkpoint may be larger than the ring, it waits
 // in a backlog with whatever follows it, and moves into the ring as the relay makes room.
-class Outbox {
+class RingWriter {
  public:
-  explicit Outbox(ring::Ring& ring) : ring_(ring) {}
+  explicit RingWriter(ring::Ring& ring) : ring_(ring) {}
 
   void Write(const ring::Record& record) {
-    if (state_ != State::kFlowing || !ring_.Push(record)) WriteSlowly(record);
+    if (state_ != State::kDirect || !ring_.Push(record)) WriteSlowly(record);
   }
 
   // There is room again after a gap, or the relay has asked.
   bool WantsCheckpoint() {
-    if (state_ == State::kGap) return !crowded();
-    return state_ == State::kFlowing &&
+    if (state_ == State::kGap) return !over_half_full();
+    return state_ == State::kDirect &&
            ring_.mailbox().checkpoint_wanted.load(std::memory_order_relaxed);
   }
 
@@ -32,16 +32,16 @@ class Outbox {
   // Moves as much of the backlog into the ring as fits. Returns whether all is in the ring now.
   bool Flush();
 
-  bool crowded() { return ring_.size() > ring_.capacity() / 2; }
+  bool over_half_full() { return ring_.size() > ring_.capacity() / 2; }
 
  private:
-  enum class State : uint8_t { kFlowing, kBacklog, kGap };
+  enum class State : uint8_t { kDirect, kBacklog, kGap };
 
   void WriteSlowly(const ring::Record& record);
   void Drop(const ring::Record& record);
 
   ring::Ring& ring_;
-  State state_ = State::kFlowing;
+  State state_ = State::kDirect;
   std::deque<ring::Record> backlog_;
   size_t backlog_limit_ = 0;
 };

@@ -1,4 +1,4 @@
-#include "client/probe/core/observer.h"
+#include "client/probe/core/tracker.h"
 
 #include <algorithm>
 #include <utility>
@@ -14,7 +14,7 @@ bool IsFromEarlierStep(NodeNumber node, const ThreadScopes& thread) {
 
 }  // namespace
 
-Observer::Observer(ring::Ring& ring, const Interpreter* interpreter)
+Tracker::Tracker(ring::Ring& ring, const Interpreter* interpreter)
     : mailbox_(ring.mailbox()),
       interpreter_(interpreter),
       recorder_(ring, dictionary_),
@@ -22,7 +22,7 @@ Observer::Observer(ring::Ring& ring, const Interpreter* interpreter)
   UpdateOperatorDetail();
 }
 
-void Observer::NameModules(std::span<const ModulePath> modules) {
+void Tracker::NameModules(std::span<const ModulePath> modules) {
   const size_t count = std::min(modules.size(), FrameSites::kMaxNamedModules);
   modules_overflowed_ |= count < modules.size();
   FrameSites::ModuleNames names;
@@ -31,12 +31,12 @@ void Observer::NameModules(std::span<const ModulePath> modules) {
   sites_.NameModules(std::move(names));
 }
 
-bool Observer::ClaimOverflow() {
+bool Tracker::ClaimOverflow() {
   const bool overflowed = dictionary_.overflowed() || recorder_.overflowed() || modules_overflowed_;
   return overflowed && !std::exchange(overflow_claimed_, true);
 }
 
-ThreadScopes& Observer::AddThread() {
+ThreadScopes& Tracker::AddThread() {
   if (unused_threads_.empty()) {
     return threads_.emplace_back(ThreadScopes{.index = static_cast<uint16_t>(threads_.size())});
   }
@@ -45,61 +45,61 @@ ThreadScopes& Observer::AddThread() {
   return thread;
 }
 
-void Observer::RemoveThread(ThreadScopes& thread) {
+void Tracker::RemoveThread(ThreadScopes& thread) {
   thread = {.index = thread.index};
   unused_threads_.push_back(&thread);
 }
 
-Origin Observer::OriginOf(ThreadScopes& thread) {
+Origin Tracker::OriginOf(ThreadScopes& thread) {
   const SiteFinder::Found found = sites_.Find(thread, recorder_.step());
   if (found.is_new && !tracing()) {
     policy_.NoteNewSite();
-    if (tracing()) thread.half_seen_caller = sites_.Caller(thread);
+    if (tracing()) thread.partly_traced_caller = sites_.Caller(thread);
     UpdateOperatorDetail();
   }
   if (found.in_model && std::exchange(scan_wanted_, false)) interpreter_->RequestScan();
   return {found.site, sites_.CurrentCall(thread), thread.index};
 }
 
-void Observer::Allocate(ThreadScopes& thread, const Block& block) {
+void Tracker::Allocate(ThreadScopes& thread, const Block& block) {
   const Origin origin = OriginOf(thread);
-  sites_.Stamp(thread, origin.site);
+  sites_.RememberForwardSite(thread, origin.site);
   recorder_.Allocate(block, origin);
 }
 
-void Observer::Free(ThreadScopes& thread, const void* address) {
+void Tracker::Free(ThreadScopes& thread, const void* address) {
   if (address == thread.fresh_gradient) {
     thread.fresh_gradient = nullptr;
-    if (InGraphTask()) recorder_.RetractRole(address, ring::Role::kGradient);
+    if (InGraphTask()) recorder_.ClearRole(address, ring::Role::kGradient);
   }
   recorder_.Free(address, sites_.CurrentCall(thread), thread.collecting_garbage);
 }
 
-void Observer::Fail(ThreadScopes& thread, const Block& block) {
+void Tracker::Fail(ThreadScopes& thread, const Block& block) {
   recorder_.Fail(block, OriginOf(thread));
   if (interpreter_) interpreter_->RequestScan();  // the memory in use is about to be of interest
 }
 
-void Observer::BeginAnnotation(ThreadScopes& thread, ScopeHandle handle, std::string_view name) {
+void Tracker::BeginAnnotation(ThreadScopes& thread, ScopeHandle handle, std::string_view name) {
   const ring::TextId text = annotation_names_.Intern(name, recorder_.step());
   auto& open = thread.annotations;
   // One that is opened in every step and never closed must not nest ever deeper.
   if (std::ranges::count(open, text, &ThreadScopes::Annotation::name) > 0) return;
   if (open.size() == kMaxOpenAnnotations) open.erase(open.begin());
   open.push_back({.handle = handle, .name = text});
-  if (interpreter_) open.back().activations = interpreter_->Activations();
+  if (interpreter_) open.back().frame_ids = interpreter_->FrameIds();
 }
 
-void Observer::EndAnnotation(ScopeHandle handle) {
+void Tracker::EndAnnotation(ScopeHandle handle) {
   for (ThreadScopes& thread : threads_) {
     std::erase_if(thread.annotations, [&](const auto& open) { return open.handle == handle; });
   }
 }
 
-void Observer::BeginNode(ThreadScopes& thread, ScopeHandle handle, std::string_view name,
-                         std::optional<NodeNumber> number) {
+void Tracker::BeginNode(ThreadScopes& thread, ScopeHandle handle, std::string_view name,
+                        std::optional<NodeNumber> number) {
   ++nodes_run_;
-  thread.half_seen_caller.reset();
+  thread.partly_traced_caller.reset();
   thread.fresh_gradient = nullptr;
   thread.nodes.push_back({.handle = handle,
                           .name = operator_names_.Intern(name, recorder_.step()),
@@ -107,34 +107,34 @@ void Observer::BeginNode(ThreadScopes& thread, ScopeHandle handle, std::string_v
                           .call = sites_.NewCall()});
 }
 
-void Observer::EndNode(ThreadScopes& thread, ScopeHandle handle) {
+void Tracker::EndNode(ThreadScopes& thread, ScopeHandle handle) {
   if (thread.nodes.empty() || thread.nodes.back().handle != handle) return;
   thread.last_node = thread.nodes.back();
   thread.nodes.pop_back();
   thread.instruction.reset();
 }
 
-void Observer::NoteGradient(ThreadScopes& thread, const void* leaf, const void* gradient) {
+void Tracker::NoteGradient(ThreadScopes& thread, const void* leaf, const void* gradient) {
   const auto [role, tensor] = recorder_.RoleOf(leaf);
   if (role != ring::Role::kParameter) {
     // Reentrant checkpointing hands gradients on through the `.grad` of its detached inputs.
     if (thread.nodes.size() > 1) return;
-    recorder_.StateRole(leaf, ring::Role::kLeaf, 0);
+    recorder_.SetRole(leaf, ring::Role::kLeaf, 0);
   }
   if (recorder_.RoleOf(gradient).first != ring::Role::kGradient) thread.fresh_gradient = gradient;
-  recorder_.StateRole(gradient, ring::Role::kGradient, tensor);
+  recorder_.SetRole(gradient, ring::Role::kGradient, tensor);
 }
 
-void Observer::BeginOperator(ThreadScopes& thread, ScopeHandle handle, std::string_view name,
-                             std::span<const Operand> operands) {
+void Tracker::BeginOperator(ThreadScopes& thread, ScopeHandle handle, std::string_view name,
+                            std::span<const Operand> operands) {
   ThreadScopes::Operator opened{.handle = handle,
                                 .name = operator_names_.Intern(name, recorder_.step()),
                                 .caller = sites_.Caller(thread),
                                 .call = sites_.NewCall()};
   const bool nested = !thread.operators.empty() && thread.operators.back().caller == opened.caller;
   const ring::SiteId outer_site = nested ? thread.operators.back().site : 0;
-  if (thread.half_seen_caller != opened.caller) thread.half_seen_caller.reset();
-  if (tracing() && !thread.half_seen_caller && (!nested || outer_site != 0)) {
+  if (thread.partly_traced_caller != opened.caller) thread.partly_traced_caller.reset();
+  if (tracing() && !thread.partly_traced_caller && (!nested || outer_site != 0)) {
     const ring::SiteId parent = nested ? outer_site : sites_.Find(thread, recorder_.step()).site;
     opened.site = dictionary_.Site(parent, ring::FrameKind::kOperator, opened.name);
   }
@@ -145,16 +145,16 @@ void Observer::BeginOperator(ThreadScopes& thread, ScopeHandle handle, std::stri
   for (const Operand& operand : nested ? std::span<const Operand>() : operands) {
     if (operand.node && IsFromEarlierStep(*operand.node, thread))
       thread.operators.back().sequence_before = NextSequence();
-    if (operand.leaf) recorder_.StateRole(operand.address, ring::Role::kLeaf, 0);
+    if (operand.leaf) recorder_.SetRole(operand.address, ring::Role::kLeaf, 0);
     recorder_.Access(operand.address, operand.written ? ring::Kind::kWrite : ring::Kind::kRead);
   }
   policy_.NoteOperator();
   // A trace is never worth losing allocations for.
-  if (recorder_.crowded()) policy_.GiveUpOnStep();
+  if (recorder_.over_half_full()) policy_.StopForThisStep();
   if (!tracing()) UpdateOperatorDetail();
 }
 
-void Observer::EndOperator(ThreadScopes& thread, ScopeHandle handle) {
+void Tracker::EndOperator(ThreadScopes& thread, ScopeHandle handle) {
   // An asynchronous operator ends later and elsewhere. It is closed with the one around it.
   auto& open = thread.operators;
   const auto ended = std::ranges::find(open, handle, &ThreadScopes::Operator::handle);
@@ -166,33 +166,33 @@ void Observer::EndOperator(ThreadScopes& thread, ScopeHandle handle) {
   open.erase(ended, open.end());
 }
 
-void Observer::StartTracing(const Schedule& schedule) {
+void Tracker::StartTracing(const Schedule& schedule) {
   policy_.Start(schedule);
   UpdateOperatorDetail();
 }
 
-void Observer::TraceSetUp() {
+void Tracker::TraceSetUp() {
   policy_.TraceSetUp();
   UpdateOperatorDetail();
 }
 
-void Observer::EndStep(ThreadScopes& thread) {
+void Tracker::EndStep(ThreadScopes& thread) {
   recorder_.EndStep();
   thread.first_sequence_of_step = NextSequence();
-  for (ThreadScopes& each : threads_) each.half_seen_caller.reset();
+  for (ThreadScopes& each : threads_) each.partly_traced_caller.reset();
   policy_.Request(mailbox_.steps_to_trace.exchange(0));
   policy_.BeginStep(recorder_.step());
   UpdateOperatorDetail();
 }
 
-void Observer::BeginCapture(uint64_t number) {
+void Tracker::BeginCapture(uint64_t number) {
   captures_[number] = captured_.size();
   recorder_.set_capture(&captured_);
   sites_.KeepModuleAddresses(true);
   UpdateOperatorDetail();
 }
 
-std::vector<ring::Record> Observer::EndCapture(uint64_t number) {
+std::vector<ring::Record> Tracker::EndCapture(uint64_t number) {
   const auto capture = captures_.extract(number);
   if (!capture) return {};
   std::vector<ring::Record> records = dictionary_.definitions();
@@ -207,7 +207,7 @@ std::vector<ring::Record> Observer::EndCapture(uint64_t number) {
   return records;
 }
 
-void Observer::UpdateOperatorDetail() {
+void Tracker::UpdateOperatorDetail() {
   const OperatorDetail untraced = interpreter_ ? OperatorDetail::kNone : OperatorDetail::kNames;
   SetOperatorDetail(tracing() ? OperatorDetail::kOperands : untraced);
 }

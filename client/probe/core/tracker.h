@@ -35,11 +35,11 @@ struct ModulePath {
 
 // Everything that one recording knows. The hooks tell it what the calling thread does; it works
 // out the site and passes the fact to the Recorder. Guarded by the probe's lock.
-class Observer {
+class Tracker {
  public:
-  Observer(ring::Ring& ring, const Interpreter* interpreter);
-  Observer(const Observer&) = delete;
-  Observer& operator=(const Observer&) = delete;
+  Tracker(ring::Ring& ring, const Interpreter* interpreter);
+  Tracker(const Tracker&) = delete;
+  Tracker& operator=(const Tracker&) = delete;
 
   Recorder& recorder() { return recorder_; }
   Dictionary& dictionary() { return dictionary_; }

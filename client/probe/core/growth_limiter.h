@@ -6,7 +6,7 @@ namespace rankmem::probe {
 
 // Tells a collection that is filling up from one that grows for ever. A program shows its code and
 // its names within a few steps, while one that generates them has new ones in step after step.
-class Growth {
+class GrowthLimiter {
  public:
   struct Limit {
     uint32_t steps = 0;  // in how many different steps members may be added
