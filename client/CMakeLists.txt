@@ -15,8 +15,5 @@ rankmem_library(relay
   LINK rankmem_channel rankmem_ring rankmem_sampler rankmem_send_queue absl::random_random
        absl::synchronization absl::time)
 
+add_subdirectory(probe)
 add_subdirectory(simulator)
-
-if(RANKMEM_CLIENT)
-  add_subdirectory(probe)
-endif()

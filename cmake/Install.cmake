@@ -26,7 +26,7 @@ endforeach()
 set_target_properties(rankmem PROPERTIES INSTALL_RPATH "$ORIGIN/../lib" INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS rankmem DESTINATION bin)
 install(FILES ${report_files} ${share}/report/plotly.min.js DESTINATION share/rankmem/report)
-install(DIRECTORY client/probe client/python client/ring DESTINATION share/rankmem/client
+install(DIRECTORY client/probe client/python client/ring client/sync DESTINATION share/rankmem/client
         PATTERN __pycache__ EXCLUDE PATTERN CMakeLists.txt EXCLUDE)
 
 if(NOT RANKMEM_CLIENT)
@@ -34,7 +34,7 @@ if(NOT RANKMEM_CLIENT)
 endif()
 
 # The C++ client, for find_package(rankmem). It is bound to the torch that it was compiled against.
-set(archives client probe recorder ring)
+set(archives client probe_torch probe_devices probe_core ring)
 list(TRANSFORM archives PREPEND rankmem_)
 install(TARGETS ${archives} DESTINATION lib)
 install(DIRECTORY client/probe/include/ DESTINATION include)

@@ -50,11 +50,12 @@ foreach(name batch file)
   endif()
 endforeach()
 
+rankmem_test(probe_test
+  SOURCES client/probe/event_clock_test.cc client/probe/flat_map_test.cc client/probe/limits_test.cc
+          client/probe/recorder_test.cc client/probe/tracker_test.cc
+  LINK rankmem_probe_core)
+
 if(RANKMEM_CLIENT)
-  rankmem_test(probe_test
-    SOURCES client/probe/event_clock_test.cc client/probe/limits_test.cc
-            client/probe/recorder_test.cc
-    LINK rankmem_recorder)
   if(TARGET rankmem_torch_cuda)
     rankmem_executable(feed_cuda_trace SOURCES client/probe/feed_cuda_trace.cc LINK rankmem_client)
   endif()

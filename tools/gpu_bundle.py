@@ -17,6 +17,7 @@ SOURCES = [
     "client/python",
     "client/ring",
     "client/simulator/python",
+    "client/sync",
     "tests/benchmarks",
     "tests/gpu",
     "tests/programs",

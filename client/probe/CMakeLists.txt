@@ -1,35 +1,45 @@
-include(Torch)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
-# The part that needs only a hash map and a counter from torch's headers.
-rankmem_library(recorder
-  SOURCES core/dictionary.cc core/frame_sites.cc core/name_limiter.cc core/ring_writer.cc core/recorder.cc core/trace_policy.cc
-  LINK rankmem_ring)
-target_include_directories(rankmem_recorder SYSTEM PUBLIC ${torch_includes})
+# The core has neither torch's nor Python's headers on its include path.
+rankmem_library(probe_core
+  SOURCES core/dictionary.cc core/frame_sites.cc core/name_limiter.cc core/recorder.cc
+          core/relay_process.cc core/ring_writer.cc core/session.cc core/site_finder.cc
+          core/trace_policy.cc core/tracker.cc
+  LINK rankmem_ring Threads::Threads)
 
-rankmem_library(probe
-  SOURCES devices/cpu_hook.cc torch/graph_watch.cc devices/nccl_memory.cc core/tracker.cc torch/probe.cc core/relay_process.cc
-          torch/scope_hooks.cc core/site_finder.cc torch/tensor_memory.cc
-  LINK rankmem_recorder rankmem_torch Threads::Threads ${CMAKE_DL_LIBS})
+if(NOT RANKMEM_CLIENT)
+  set_target_properties(rankmem_probe_core PROPERTIES EXCLUDE_FROM_ALL ON)  # only tests need it
+  return()
+endif()
+
+include(Torch)
+
+rankmem_library(probe_devices
+  SOURCES devices/cpu_hook.cc devices/nccl_memory.cc
+  LINK rankmem_probe_core rankmem_torch ${CMAKE_DL_LIBS})
 if(TARGET rankmem_torch_cuda)
-  target_sources(rankmem_probe PRIVATE devices/cuda_contexts.cc devices/cuda_hook.cc devices/cuda_translation.cc)
-  target_link_libraries(rankmem_probe PUBLIC rankmem_torch_cuda)
+  target_sources(rankmem_probe_devices
+    PRIVATE devices/cuda_contexts.cc devices/cuda_hook.cc devices/cuda_translation.cc)
+  target_link_libraries(rankmem_probe_devices PUBLIC rankmem_torch_cuda)
 else()
-  target_sources(rankmem_probe PRIVATE devices/cuda_absent.cc)
+  target_sources(rankmem_probe_devices PRIVATE devices/cuda_absent.cc)
 endif()
-
 if(TARGET rankmem_nccl_header)
-  target_link_libraries(rankmem_probe PRIVATE rankmem_nccl_header)
+  target_link_libraries(rankmem_probe_devices PRIVATE rankmem_nccl_header)
 endif()
 
-rankmem_library(client SOURCES torch/client.cc LINK rankmem_probe)
+rankmem_library(probe_torch
+  SOURCES torch/graph_watch.cc torch/probe.cc torch/scope_hooks.cc torch/tensor_memory.cc
+  LINK rankmem_probe_devices)
+
+rankmem_library(client SOURCES torch/client.cc LINK rankmem_probe_torch)
 target_include_directories(rankmem_client PUBLIC include)
 add_library(rankmem::client ALIAS rankmem_client)
 
-# The Python package compiles its own probe. This target puts that one's other files before the
-# compiler's warnings and the linter.
+# The Python package compiles its own probe. Nothing links this target: it lets the compiler's
+# warnings and the linter see the files that only that probe has.
 if(RANKMEM_TESTS)
-  rankmem_library(python_probe
-    SOURCES devices/cuda_absent.cc cpython/python_api.cc cpython/python_interpreter.cc
-    LINK rankmem_probe Python::Module)
+  rankmem_library(probe_cpython
+    SOURCES cpython/python_api.cc cpython/python_interpreter.cc devices/cuda_absent.cc
+    LINK rankmem_probe_torch Python::Module)
 endif()

@@ -18,8 +18,8 @@ ring::TextId Dictionary::Text(std::string_view text) {
 
 std::optional<ring::TextId> Dictionary::FindText(std::string_view text) const {
   if (text.empty()) return 0;
-  const auto known = texts_.find(text.substr(0, kMaxTextBytes));
-  return known == texts_.end() ? std::nullopt : std::optional(known->second);
+  const ring::TextId* known = texts_.Find(text.substr(0, kMaxTextBytes));
+  return known ? std::optional(*known) : std::nullopt;
 }
 
 ring::SiteId Dictionary::Site(const ring::SiteRecord& site) {
@@ -30,8 +30,8 @@ ring::SiteId Dictionary::Site(const ring::SiteRecord& site) {
 }
 
 std::optional<ring::SiteId> Dictionary::FindSite(const ring::SiteRecord& site) const {
-  const auto known = sites_.find(site);
-  return known == sites_.end() ? std::nullopt : std::optional(known->second);
+  const ring::SiteId* known = sites_.Find(site);
+  return known ? std::optional(*known) : std::nullopt;
 }
 
 ring::SiteId Dictionary::OwnAnnotation(std::string_view name) {
@@ -44,7 +44,7 @@ ring::SiteId Dictionary::OwnAnnotation(std::string_view name) {
 
 ring::TextId Dictionary::AddText(std::string_view text) {
   const auto id = static_cast<ring::TextId>(texts_.size() + 1);
-  texts_.emplace(text_storage_.emplace_back(text), id);
+  texts_.Set(text_storage_.emplace_back(text), id);
   text_bytes_ += text.size();
   for (bool more = true; more;) {
     ring::TextRecord piece;
@@ -58,7 +58,7 @@ ring::TextId Dictionary::AddText(std::string_view text) {
 
 ring::SiteId Dictionary::AddSite(const ring::SiteRecord& site) {
   const auto id = static_cast<ring::SiteId>(sites_.size() + 1);
-  sites_.emplace(site, id);
+  sites_.Set(site, id);
   definitions_.push_back(std::bit_cast<ring::Record>(site));
   return id;
 }

@@ -1,13 +1,12 @@
 #pragma once
 
-#include <c10/util/flat_hash_map.h>
-
 #include <deque>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "client/probe/core/flat_map.h"
 #include "client/ring/record.h"
 
 namespace rankmem::probe {
@@ -41,7 +40,6 @@ class Dictionary {
   const std::vector<ring::Record>& definitions() const { return definitions_; }
 
  private:
-  // It must cover every member that equality compares: the map doubles whenever a few keys collide.
   struct SiteHash {
     size_t operator()(const ring::SiteRecord& site) const;
   };
@@ -51,8 +49,8 @@ class Dictionary {
 
   std::deque<std::string> text_storage_;  // what the keys of `texts_` point into
   size_t text_bytes_ = 0;
-  ska::flat_hash_map<std::string_view, ring::TextId> texts_;
-  ska::flat_hash_map<ring::SiteRecord, ring::SiteId, SiteHash> sites_;
+  FlatMap<std::string_view, ring::TextId, std::hash<std::string_view>> texts_;
+  FlatMap<ring::SiteRecord, ring::SiteId, SiteHash> sites_;
   std::vector<ring::Record> definitions_;
   bool overflowed_ = false;
 };

@@ -5,6 +5,19 @@
 
 namespace rankmem::probe {
 
+// Returns the processor's time-stamp counter, or 0 on a processor whose counter is not supported.
+inline uint64_t ReadTicks() {
+#ifdef __x86_64__
+  return __builtin_ia32_rdtsc();
+#elif defined(__aarch64__)
+  uint64_t ticks = 0;
+  __asm__ __volatile__("mrs %0, cntvct_el0" : "=r"(ticks));
+  return ticks;
+#else
+  return 0;
+#endif
+}
+
 // Gives times to events that are microseconds apart. Reading the system's clock for each would be
 // a quarter of the probe's cost, so after a reading it goes on by the processor's counter for a
 // moment. Whatever that counter does, a time is never further ahead than that, and never goes back.

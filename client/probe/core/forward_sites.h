@@ -4,15 +4,10 @@
 #include <vector>
 
 #include "client/probe/core/hash.h"
+#include "client/probe/core/libtorch.h"
 #include "client/ring/record.h"
 
 namespace rankmem::probe {
-
-// Autograd numbers the nodes that each thread makes.
-struct NodeNumber {
-  uint64_t thread = 0;
-  uint64_t sequence = 0;
-};
 
 // Remembers where in forward the recent autograd nodes were made. Older entries are overwritten.
 class ForwardSites {

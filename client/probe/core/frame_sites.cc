@@ -17,9 +17,9 @@ constexpr size_t kMaxSitesWithAddresses = 1024;
 
 ring::SiteId FrameSites::SiteOf(ring::SiteId caller, const Interpreter::Frame& frame,
                                 uint64_t step) {
-  const auto named = module_names_.find(frame.module);
-  if (named != module_names_.end() && named->second.module_class == frame.module_class)
-    return dictionary_.Site(caller, FrameKind::kModule, named->second.path);
+  const ModuleName* named = module_names_.Find(frame.module);
+  if (named && named->module_class == frame.module_class)
+    return dictionary_.Site(caller, FrameKind::kModule, named->path);
   const std::string name = names_.Generalize(frame.function, step);
   if (!frame.module) {
     return Define({.parent = caller, .line = frame.line, .column = frame.column}, name,

@@ -1,13 +1,11 @@
 #pragma once
 
-#include <c10/util/flat_hash_map.h>
-
 #include <cstdint>
 #include <vector>
 
 #include "client/probe/core/dictionary.h"
+#include "client/probe/core/flat_map.h"
 #include "client/probe/core/growth_limiter.h"
-#include "client/probe/core/hash.h"
 #include "client/probe/core/interpreter.h"
 #include "client/probe/core/name_limiter.h"
 
@@ -26,7 +24,7 @@ class FrameSites {
     const void* module_class = nullptr;  // another module may have a dead one's address by now
     ring::TextId path = 0;
   };
-  using ModuleNames = ska::flat_hash_map<const void*, ModuleName, AddressHash>;
+  using ModuleNames = FlatMap<const void*, ModuleName>;
 
   explicit FrameSites(Dictionary& dictionary) : dictionary_(dictionary), names_(dictionary) {}
 

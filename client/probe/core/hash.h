@@ -1,7 +1,5 @@
 #pragma once
 
-#include <c10/util/flat_hash_map.h>
-
 #include <cstddef>
 #include <cstdint>
 
@@ -18,11 +16,11 @@ inline uint64_t Mix(uint64_t hash, const void* pointer) {
   return Mix(hash, reinterpret_cast<uintptr_t>(pointer));
 }
 
-// For maps by address. They double whenever a few keys collide, which under their default hash
-// depends on the distance between the addresses.
-struct AddressHash {
-  using hash_policy = ska::power_of_two_hash_policy;  // takes the low bits as they are
-  size_t operator()(const void* address) const { return Mix(0, address); }
+// Hashes an address or a number for a FlatMap.
+struct WordHash {
+  // Addresses are often evenly spaced, and one round of Mix leaves runs in the low bits of those.
+  size_t operator()(const void* address) const { return Mix(0, Mix(0, address)); }
+  size_t operator()(uint64_t number) const { return Mix(0, number); }
 };
 
 }  // namespace rankmem::probe

@@ -1,7 +1,5 @@
 #include "client/probe/core/recorder.h"
 
-#include <c10/util/ApproximateClock.h>
-
 #include <algorithm>
 #include <deque>
 #include <utility>
@@ -28,22 +26,20 @@ void Recorder::Allocate(const Block& block, const Origin& origin) {
 
 void Recorder::Free(const void* address, CallId call, bool by_collector) {
   CheckpointIfWanted();
-  const auto found = live_.find(address);
-  if (found == live_.end()) {
+  const std::optional<Live> live = live_.Take(address);
+  if (!live) {
     NoteUnmatchedFree(address);
     return;
   }
-  const Live& live = found->second;
   const Kind later = by_collector ? Kind::kFreeByCollector : Kind::kFree;
-  Write({.kind = call != 0 && call == live.call ? Kind::kFreeInCall : later,
+  Write({.kind = call != 0 && call == live->call ? Kind::kFreeInCall : later,
          .time_ns = NowNs(),
-         .allocation = live.id});
-  if (live.scan_candidate) scan_trigger_.DropCandidate();
-  if (live.role == Role::kParameter || live.role == Role::kOptimizerState ||
-      live.role == Role::kBuffer)
+         .allocation = live->id});
+  if (live->scan_candidate) scan_trigger_.DropCandidate();
+  if (live->role == Role::kParameter || live->role == Role::kOptimizerState ||
+      live->role == Role::kBuffer)
     scan_trigger_.NoteRoleFreed();
-  if (live.foreign) foreign_.erase(address);
-  live_.erase(found);
+  if (live->foreign) foreign_.erase(address);
 }
 
 void Recorder::Fail(const Block& block, const Origin& origin) {
@@ -60,9 +56,9 @@ void Recorder::SetDeviceFree(ring::Device device, uint64_t bytes) {
 }
 
 void Recorder::Adopt(const Block& block, bool foreign, ring::SiteId site) {
-  const auto found = live_.find(block.address);
-  if (found != live_.end() && !found->second.foreign) return;
-  if (found == live_.end()) {
+  const Live* known = live_.Find(block.address);
+  if (known && !known->foreign) return;
+  if (!known) {
     if (foreign && (!HasRoomFor(block) || foreign_.size() == kMaxForeignAllocations)) {
       MarkIncomplete(block.device);  // as each scan will that finds it
       return;
@@ -74,7 +70,7 @@ void Recorder::Adopt(const Block& block, bool foreign, ring::SiteId site) {
       return;
     }
   }
-  if (found == live_.end() || !foreign || found->second.bytes != block.bytes) {
+  if (!known || !foreign || known->bytes != block.bytes) {
     Insert(block, Kind::kAdopt, {.site = site, .foreign = foreign});
   }
   if (foreign) foreign_[block.address] = true;
@@ -86,13 +82,13 @@ void Recorder::EndScan() {
     if (!std::exchange(adopted, false)) gone.push_back(address);
   }
   for (const void* address : gone) Free(address, 0);
-  for (auto& [address, live] : live_) {
+  live_.ForEachValue([&](Live& live) {
     if (std::exchange(live.scan_candidate, false)) scan_trigger_.NoteNoRoleFromScan(live.site);
-  }
+  });
   scan_trigger_.EndScan();
 }
 
-int64_t Recorder::NowNs() { return clock_.At(c10::getApproximateTime(), ring::NowNs); }
+int64_t Recorder::NowNs() { return clock_.At(ReadTicks(), ring::NowNs); }
 
 void Recorder::NoteUnrecorded(const Block& block) {
   ++unrecorded_.count;
@@ -121,12 +117,12 @@ void Recorder::MarkIncomplete(ring::Device device) {
 
 void Recorder::Insert(const Block& block, Kind kind, Live live) {
   // Foreign memory that went away since the last scan can come back at the same address.
-  if (live_.find(block.address) != live_.end()) Free(block.address, 0);
+  if (live_.Find(block.address)) Free(block.address, 0);
   live.id = next_id_++;
   live.bytes = block.bytes;
   live.device = block.device;
   live.scan_candidate = scan_trigger_.NoteAllocation(live.site);
-  live_.emplace(block.address, live);
+  live_.Set(block.address, live);
   Write({.kind = kind,
          .device = live.device,
          .site = live.site,
@@ -136,9 +132,9 @@ void Recorder::Insert(const Block& block, Kind kind, Live live) {
 }
 
 void Recorder::SetRole(const void* address, Role role, ring::SiteId tensor, bool by_scan) {
-  const auto found = live_.find(address);
-  if (found == live_.end()) return;
-  Live& live = found->second;
+  Live* found = live_.Find(address);
+  if (!found) return;
+  Live& live = *found;
   const bool outranks = live.role == Role::kNone || role < live.role;
   const bool names = role == live.role && live.tensor == 0 && tensor != 0;
   if (!outranks && !names) return;
@@ -147,28 +143,28 @@ void Recorder::SetRole(const void* address, Role role, ring::SiteId tensor, bool
     scan_trigger_.DropCandidate();
   live.role = role;
   live.tensor = tensor;
-  WriteRole(live);
+  Write(RoleRecordOf(live));
 }
 
 void Recorder::ClearRole(const void* address, Role role) {
-  const auto found = live_.find(address);
-  if (found == live_.end() || found->second.role != role) return;
-  found->second.role = Role::kNone;
-  found->second.tensor = 0;
-  WriteRole(found->second);
+  Live* live = live_.Find(address);
+  if (!live || live->role != role) return;
+  live->role = Role::kNone;
+  live->tensor = 0;
+  Write(RoleRecordOf(*live));
 }
 
 std::pair<Role, ring::SiteId> Recorder::RoleOf(const void* address) const {
-  const auto found = live_.find(address);
-  if (found == live_.end()) return {Role::kNone, 0};
-  return {found->second.role, found->second.tensor};
+  const Live* live = live_.Find(address);
+  if (!live) return {Role::kNone, 0};
+  return {live->role, live->tensor};
 }
 
-void Recorder::WriteRole(const Live& live) {
-  Write({.kind = Kind::kRole,
-         .value = static_cast<uint16_t>(live.role),
-         .site = live.tensor,
-         .allocation = live.id});
+ring::Record Recorder::RoleRecordOf(const Live& live) {
+  return {.kind = Kind::kRole,
+          .value = static_cast<uint16_t>(live.role),
+          .site = live.tensor,
+          .allocation = live.id};
 }
 
 void Recorder::BeginOperator(const Origin& origin) {
@@ -177,8 +173,8 @@ void Recorder::BeginOperator(const Origin& origin) {
 }
 
 void Recorder::Access(const void* address, Kind read_or_write) {
-  if (const auto found = live_.find(address); found != live_.end()) {
-    Write({.kind = read_or_write, .allocation = found->second.id});
+  if (const Live* live = live_.Find(address)) {
+    Write({.kind = read_or_write, .allocation = live->id});
   }
 }
 
@@ -240,7 +236,7 @@ void Recorder::CheckpointIfWanted() {
 void Recorder::Checkpoint() {
   std::vector<const Live*> oldest_first;
   oldest_first.reserve(live_.size());
-  for (const auto& [address, live] : live_) oldest_first.push_back(&live);
+  live_.ForEachValue([&](const Live& live) { oldest_first.push_back(&live); });
   std::ranges::sort(oldest_first, {}, &Live::id);
 
   std::deque<ring::Record> body(dictionary_.definitions().begin(), dictionary_.definitions().end());
@@ -251,11 +247,7 @@ void Recorder::Checkpoint() {
                     .site = live->site,
                     .allocation = live->id,
                     .bytes = live->bytes});
-    if (live->role == Role::kNone) continue;
-    body.push_back({.kind = Kind::kRole,
-                    .value = static_cast<uint16_t>(live->role),
-                    .site = live->tensor,
-                    .allocation = live->id});
+    if (live->role != Role::kNone) body.push_back(RoleRecordOf(*live));
   }
   for (const auto& [device, bytes] : reserved_bytes_) {
     if (bytes > 0) body.push_back({.kind = Kind::kReserved, .device = device, .bytes = bytes});

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <c10/util/flat_hash_map.h>
-
 #include <cstdint>
 #include <map>
 #include <set>
@@ -9,7 +7,7 @@
 
 #include "client/probe/core/dictionary.h"
 #include "client/probe/core/event_clock.h"
-#include "client/probe/core/hash.h"
+#include "client/probe/core/flat_map.h"
 #include "client/probe/core/ring_writer.h"
 #include "client/probe/core/scan_trigger.h"
 
@@ -117,7 +115,7 @@ class Recorder {
   void NoteUnmatchedFree(const void* address);
   void MarkIncomplete(ring::Device device);
   void Insert(const Block& block, ring::Kind kind, Live live);
-  void WriteRole(const Live& live);
+  static ring::Record RoleRecordOf(const Live& live);
   void SwitchTo(uint16_t thread);
   void Write(const ring::Record& event);
   void CheckpointIfWanted();
@@ -127,7 +125,7 @@ class Recorder {
   EventClock clock_;
   Dictionary& dictionary_;
   size_t definitions_written_ = 0;
-  ska::flat_hash_map<const void*, Live, AddressHash> live_;
+  FlatMap<const void*, Live> live_;
   Unrecorded unrecorded_;
   std::set<ring::Device> marked_devices_;  // as incomplete, in this step
   bool overflowed_ = false;

@@ -36,8 +36,8 @@ std::string ThreadName() {
 SiteFinder::Found SiteFinder::Find(ThreadScopes& thread, uint64_t step) {
   const Interpreter::Summary stack =
       interpreter_ ? interpreter_->Summarize() : Interpreter::Summary{};
-  const bool in_backward = !thread.nodes.empty() || stack.in_backward || InGraphTask();
-  const bool recomputing = !thread.nodes.empty() && GradModeIsOn();
+  const bool in_backward = !thread.nodes.empty() || stack.in_backward || libtorch_.InGraphTask();
+  const bool recomputing = !thread.nodes.empty() && libtorch_.GradModeIsOn();
   ring::SiteId root = 0;
   if (in_backward) {
     root = SiteOfNode(thread.nodes.empty() ? thread.last_node : thread.nodes.back());
@@ -49,27 +49,27 @@ SiteFinder::Found SiteFinder::Find(ThreadScopes& thread, uint64_t step) {
   if (stack.hash == 0) hash = Mix(hash, thread.index);
 
   Found found{.in_model = stack.in_module || in_backward};
-  if (const auto known = sites_by_hash_.find(hash); known != sites_by_hash_.end()) {
-    found.site = known->second;
+  if (const ring::SiteId* known = sites_by_hash_.Find(hash)) {
+    found.site = *known;
     return found;
   }
   const size_t defined = dictionary_.definitions().size();
   found.site = Build(thread, root, recomputing, step);
   found.is_new = dictionary_.definitions().size() > defined;
-  if (sites_by_hash_.size() >= MaxCachedHashes(dictionary_.sites())) sites_by_hash_.clear();
-  sites_by_hash_.emplace(hash, found.site);
+  if (sites_by_hash_.size() >= MaxCachedHashes(dictionary_.sites())) sites_by_hash_.Clear();
+  sites_by_hash_.Set(hash, found.site);
   return found;
 }
 
 void SiteFinder::RememberForwardSite(ThreadScopes& thread, ring::SiteId site) {
   // An operator makes its node before it allocates its result.
-  const uint64_t sequence = NextSequence();
+  const uint64_t sequence = libtorch_.NextSequence();
   if (std::exchange(thread.remembered_sequence, sequence) != sequence)
-    forward_sites_.Remember({NextNodeNumber().thread, sequence - 1}, site);
+    forward_sites_.Remember({libtorch_.ThreadId(), sequence - 1}, site);
 }
 
 CallId SiteFinder::CurrentCall(ThreadScopes& thread) {
-  if (!thread.nodes.empty() && !GradModeIsOn()) return thread.nodes.back().call;
+  if (!thread.nodes.empty() && !libtorch_.GradModeIsOn()) return thread.nodes.back().call;
   if (!interpreter_ && !thread.operators.empty()) return thread.operators[0].call;
   const uint64_t instruction = interpreter_ ? interpreter_->Instruction() : 0;
   if (std::exchange(thread.instruction, instruction) != instruction) {
@@ -84,12 +84,12 @@ uint64_t SiteFinder::Caller(const ThreadScopes& thread) const {
 
 void SiteFinder::NameModules(FrameSites::ModuleNames names) {
   frame_sites_.set_module_names(std::move(names));
-  sites_by_hash_.clear();
+  sites_by_hash_.Clear();
 }
 
 void SiteFinder::KeepModuleAddresses(bool keep) {
   frame_sites_.set_keeps_addresses(keep);
-  sites_by_hash_.clear();
+  sites_by_hash_.Clear();
 }
 
 ring::SiteId SiteFinder::SiteOfNode(ThreadScopes::Node& node) {

@@ -1,22 +1,15 @@
 #pragma once
 
-#include <c10/util/flat_hash_map.h>
-
 #include <cstdint>
 
 #include "client/probe/core/dictionary.h"
+#include "client/probe/core/flat_map.h"
 #include "client/probe/core/forward_sites.h"
 #include "client/probe/core/frame_sites.h"
 #include "client/probe/core/interpreter.h"
 #include "client/probe/core/thread_scopes.h"
 
 namespace rankmem::probe {
-
-// What autograd says of the calling thread. Defined beside the hooks, with torch's headers.
-bool InGraphTask();
-bool GradModeIsOn();
-NodeNumber NextNodeNumber();
-uint64_t NextSequence();  // that of NextNodeNumber
 
 // Names the place that the calling thread is at. The usual case costs one walk over the Python
 // frames and one look-up of their hash.
@@ -29,8 +22,11 @@ class SiteFinder {
   };
 
   // `interpreter` is null in a program without Python, whose operators are then its sites.
-  SiteFinder(Dictionary& dictionary, const Interpreter* interpreter)
-      : dictionary_(dictionary), interpreter_(interpreter), frame_sites_(dictionary) {}
+  SiteFinder(Dictionary& dictionary, const Libtorch& libtorch, const Interpreter* interpreter)
+      : dictionary_(dictionary),
+        libtorch_(libtorch),
+        interpreter_(interpreter),
+        frame_sites_(dictionary) {}
 
   Found Find(ThreadScopes& thread, uint64_t step);
   // Remembers `site` for the autograd node that the thread made last, unless that has one.
@@ -53,8 +49,9 @@ class SiteFinder {
   ring::SiteId Build(ThreadScopes& thread, ring::SiteId root, bool recomputing, uint64_t step);
 
   Dictionary& dictionary_;
+  const Libtorch& libtorch_;
   const Interpreter* interpreter_;
-  ska::flat_hash_map<uint64_t, ring::SiteId> sites_by_hash_;
+  FlatMap<uint64_t, ring::SiteId> sites_by_hash_;
   FrameSites frame_sites_;
   ForwardSites forward_sites_;
   // By forward site, its last node's name and site: a fraction of the dictionary's size.

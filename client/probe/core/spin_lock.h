@@ -4,13 +4,15 @@
 #include <chrono>
 #include <thread>
 
+#include "client/sync/mutex.h"
+
 namespace rankmem::probe {
 
 // For what is held for nanoseconds and seldom wanted by two. Unlocking is a plain store, where a
 // mutex would wait for the ring's cache line.
-class SpinLock {
+class RANKMEM_LOCKABLE SpinLock {
  public:
-  void lock() {
+  void lock() RANKMEM_ACQUIRE() {
     constexpr int kSpins = 1000;
     for (int spins = 0; held_.exchange(true, std::memory_order_acquire);) {  // released by unlock
       while (held_.load(std::memory_order_relaxed)) {
@@ -19,7 +21,9 @@ class SpinLock {
       }
     }
   }
-  void unlock() { held_.store(false, std::memory_order_release); }
+  void unlock() RANKMEM_RELEASE() { held_.store(false, std::memory_order_release); }
+  // Tells the analysis that a callback runs under the lock. It checks nothing at run time.
+  void AssertHeld() const RANKMEM_ASSERT_HELD() {}
 
  private:
   std::atomic<bool> held_ = false;

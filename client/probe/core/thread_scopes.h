@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "client/probe/core/forward_sites.h"
+#include "client/probe/core/libtorch.h"
 #include "client/probe/core/recorder.h"
 
 namespace rankmem::probe {

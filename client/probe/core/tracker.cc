@@ -8,17 +8,14 @@ namespace {
 
 constexpr size_t kMaxOpenAnnotations = 32;
 
-bool IsFromEarlierStep(NodeNumber node, const ThreadScopes& thread) {
-  return node.thread == NextNodeNumber().thread && node.sequence < thread.first_sequence_of_step;
-}
-
 }  // namespace
 
-Tracker::Tracker(ring::Ring& ring, const Interpreter* interpreter)
+Tracker::Tracker(ring::Ring& ring, Libtorch& libtorch, const Interpreter* interpreter)
     : mailbox_(ring.mailbox()),
+      libtorch_(libtorch),
       interpreter_(interpreter),
       recorder_(ring, dictionary_),
-      sites_(dictionary_, interpreter) {
+      sites_(dictionary_, libtorch, interpreter) {
   UpdateOperatorDetail();
 }
 
@@ -27,7 +24,7 @@ void Tracker::NameModules(std::span<const ModulePath> modules) {
   modules_overflowed_ |= count < modules.size();
   FrameSites::ModuleNames names;
   for (const auto& [module, module_class, path] : modules.first(count))
-    names[module] = {module_class, InternPath(path)};
+    names.Set(module, {module_class, InternPath(path)});
   sites_.NameModules(std::move(names));
 }
 
@@ -70,7 +67,7 @@ void Tracker::Allocate(ThreadScopes& thread, const Block& block) {
 void Tracker::Free(ThreadScopes& thread, const void* address) {
   if (address == thread.fresh_gradient) {
     thread.fresh_gradient = nullptr;
-    if (InGraphTask()) recorder_.ClearRole(address, ring::Role::kGradient);
+    if (libtorch_.InGraphTask()) recorder_.ClearRole(address, ring::Role::kGradient);
   }
   recorder_.Free(address, sites_.CurrentCall(thread), thread.collecting_garbage);
 }
@@ -144,7 +141,7 @@ void Tracker::BeginOperator(ThreadScopes& thread, ScopeHandle handle, std::strin
   recorder_.BeginOperator({.site = opened.site, .thread = thread.index});
   for (const Operand& operand : nested ? std::span<const Operand>() : operands) {
     if (operand.node && IsFromEarlierStep(*operand.node, thread))
-      thread.operators.back().sequence_before = NextSequence();
+      thread.operators.back().sequence_before = libtorch_.NextSequence();
     if (operand.leaf) recorder_.SetRole(operand.address, ring::Role::kLeaf, 0);
     recorder_.Access(operand.address, operand.written ? ring::Kind::kWrite : ring::Kind::kRead);
   }
@@ -159,7 +156,7 @@ void Tracker::EndOperator(ThreadScopes& thread, ScopeHandle handle) {
   auto& open = thread.operators;
   const auto ended = std::ranges::find(open, handle, &ThreadScopes::Operator::handle);
   for (auto inner = ended; inner != open.end(); ++inner) {
-    if (inner->sequence_before && inner->sequence_before != NextSequence())
+    if (inner->sequence_before && inner->sequence_before != libtorch_.NextSequence())
       recorder_.ExtendGraph(inner->site);
     if (inner->site != 0) recorder_.EndOperator(thread.index);
   }
@@ -178,7 +175,7 @@ void Tracker::TraceSetUp() {
 
 void Tracker::EndStep(ThreadScopes& thread) {
   recorder_.EndStep();
-  thread.first_sequence_of_step = NextSequence();
+  thread.first_sequence_of_step = libtorch_.NextSequence();
   for (ThreadScopes& each : threads_) each.partly_traced_caller.reset();
   policy_.Request(mailbox_.steps_to_trace.exchange(0));
   policy_.BeginStep(recorder_.step());
@@ -207,9 +204,13 @@ std::vector<ring::Record> Tracker::EndCapture(uint64_t number) {
   return records;
 }
 
+bool Tracker::IsFromEarlierStep(NodeNumber node, const ThreadScopes& thread) const {
+  return node.thread == libtorch_.ThreadId() && node.sequence < thread.first_sequence_of_step;
+}
+
 void Tracker::UpdateOperatorDetail() {
   const OperatorDetail untraced = interpreter_ ? OperatorDetail::kNone : OperatorDetail::kNames;
-  SetOperatorDetail(tracing() ? OperatorDetail::kOperands : untraced);
+  libtorch_.SetOperatorDetail(tracing() ? OperatorDetail::kOperands : untraced);
 }
 
 }  // namespace rankmem::probe

@@ -14,10 +14,6 @@
 
 namespace rankmem::probe {
 
-// How closely torch's dispatcher is to report operators. Defined beside the hooks.
-enum class OperatorDetail : uint8_t { kNone, kNames, kOperands };
-void SetOperatorDetail(OperatorDetail detail);
-
 // Memory that an operator is given.
 struct Operand {
   const void* address = nullptr;
@@ -37,7 +33,7 @@ struct ModulePath {
 // out the site and passes the fact to the Recorder. Guarded by the probe's lock.
 class Tracker {
  public:
-  Tracker(ring::Ring& ring, const Interpreter* interpreter);
+  Tracker(ring::Ring& ring, Libtorch& libtorch, const Interpreter* interpreter);
   Tracker(const Tracker&) = delete;
   Tracker& operator=(const Tracker&) = delete;
 
@@ -96,9 +92,11 @@ class Tracker {
  private:
   bool tracing() const { return !captures_.empty() || policy_.tracing(); }
   Origin OriginOf(ThreadScopes& thread);
+  bool IsFromEarlierStep(NodeNumber node, const ThreadScopes& thread) const;
   void UpdateOperatorDetail();
 
   ring::Mailbox& mailbox_;
+  Libtorch& libtorch_;
   const Interpreter* interpreter_;
   Dictionary dictionary_;
   Recorder recorder_;

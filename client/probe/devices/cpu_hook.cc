@@ -5,7 +5,7 @@
 #include <limits>
 
 #include "client/probe/core/relay_process.h"
-#include "client/probe/torch/probe.h"
+#include "client/probe/core/session.h"
 
 namespace rankmem::probe {
 namespace {

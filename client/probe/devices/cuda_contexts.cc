@@ -4,8 +4,8 @@
 
 #include <bit>
 
+#include "client/probe/core/session.h"
 #include "client/probe/devices/loaded_library.h"
-#include "client/probe/torch/probe.h"
 
 namespace rankmem::probe {
 

@@ -7,9 +7,9 @@
 #include <optional>
 
 #include "client/probe/core/relay_process.h"
+#include "client/probe/core/session.h"
 #include "client/probe/devices/cuda_contexts.h"
 #include "client/probe/devices/cuda_translation.h"
-#include "client/probe/torch/probe.h"
 
 namespace rankmem::probe {
 namespace {

@@ -7,8 +7,8 @@
 #include <set>
 #include <string_view>
 
+#include "client/probe/core/session.h"
 #include "client/probe/devices/loaded_library.h"
-#include "client/probe/torch/probe.h"
 
 // The project's own build has NCCL's header. The probe is also compiled on users' machines, where
 // that may be older than the library, or need a whole toolkit.

@@ -1,38 +1,20 @@
-// The probe's life cycle, and the lock behind which its state is kept.
-//
-// The probe starts no thread, and its only I/O while training runs is a look at the relay's socket
-// a few times a second. Its lock is a leaf: whoever holds it takes no GIL, calls no tensor
-// allocator and waits for nothing.
-//
-// Each of its tables has a limit. With the default ring they add up to less than 384 MiB, which
-// docs/reliability.md promises. Only a capture, which the program asks for, comes on top.
+// The probe is the part of rankmem that runs inside a training process and records its allocations.
+// These functions connect its core (core/session.h) to torch's allocators and to autograd. The
+// Python package and the C++ client both call them, from any thread.
 #pragma once
 
-#include <c10/util/FunctionRef.h>
-
-#include <string>
-#include <vector>
-
-#include "client/probe/core/tracker.h"
+#include "client/probe/core/session.h"
 
 namespace rankmem::probe {
 
-// Installs the hooks and starts to record, into a ring that nobody reads yet. `interpreter` is null
-// in a program without Python. Returns false if a recording is on, or after a warning.
-bool Begin(const Interpreter* interpreter);
+// Installs the hooks, the first time, and begins a session. `interpreter` is null in a program
+// without Python. Returns false if there is a session already, or after a warning.
+bool Begin(const Interpreter* interpreter) RANKMEM_EXCLUDES(probe_lock);
 
-// Makes this process a rank: starts the relay with `command`, and the first traced step. A rank
-// that is connected already ends its stream and goes on as another. Returns false after a warning.
-bool Connect(const std::vector<std::string>& command, const Schedule& schedule);
+// Records the CUDA allocator's totals and the size of the kept autograd graphs, and ends the step.
+void EndStep() RANKMEM_EXCLUDES(probe_lock);
 
-void EndStep();
-void Report(const ring::ReadingRecord& reading);
-
-// Stops recording, and waits a few seconds at most for the relay to deliver the rest.
-void End();
-
-// Calls `visit` under the lock, with the calling thread's scopes, if a recording is on. A forked
-// child has none. If `visit` throws, the recording ends and the program goes on.
-void WithTracker(c10::function_ref<void(Tracker&, ThreadScopes&)> visit) noexcept;
+// Records the CUDA allocator's totals, and ends the session.
+void End() RANKMEM_EXCLUDES(probe_lock);
 
 }  // namespace rankmem::probe

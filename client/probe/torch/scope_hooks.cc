@@ -6,8 +6,8 @@
 #include <torch/csrc/autograd/functions/accumulate_grad.h>
 #include <torch/csrc/autograd/graph_task.h>
 
+#include "client/probe/core/session.h"
 #include "client/probe/torch/graph_watch.h"
-#include "client/probe/torch/probe.h"
 #include "client/probe/torch/tensor_memory.h"
 
 #ifndef NDEBUG
@@ -126,39 +126,38 @@ void OnScopeEnd(const at::RecordFunction& scope, at::ObserverContext* /*unused*/
   scope.scope() == at::RecordScope::USER_SCOPE ? OnAnnotationEnd(scope) : OnNodeEnd(scope);
 }
 
-// Guarded by the probe's lock.
-OperatorDetail operator_detail = OperatorDetail::kNone;
-at::CallbackHandle operator_callback = at::INVALID_CALLBACK_HANDLE;
+class HookedLibtorch final : public Libtorch {
+ public:
+  bool InGraphTask() const override { return torch::autograd::get_current_graph_task_id() != -1; }
+  bool GradModeIsOn() const override { return c10::GradMode::is_enabled(); }
+  uint64_t ThreadId() const override { return at::RecordFunction::currentThreadId(); }
+  uint64_t NextSequence() const override { return at::sequence_number::peek(); }
+
+  void SetOperatorDetail(OperatorDetail detail) override {
+    probe_lock.AssertHeld();
+    if (detail == detail_) return;
+    if (std::exchange(detail_, detail) != OperatorDetail::kNone) at::removeCallback(callback_);
+    if (detail == OperatorDetail::kNone) return;
+    const bool operands = detail == OperatorDetail::kOperands;
+    callback_ = at::addGlobalCallback(
+        at::RecordFunctionCallback(operands ? OnOperatorBegin<true> : OnOperatorBegin<false>,
+                                   OnOperatorEnd)
+            .scopes({at::RecordScope::FUNCTION})
+            .needsInputs(operands));
+  }
+
+ private:
+  OperatorDetail detail_ RANKMEM_GUARDED_BY(probe_lock) = OperatorDetail::kNone;
+  at::CallbackHandle callback_ RANKMEM_GUARDED_BY(probe_lock) = at::INVALID_CALLBACK_HANDLE;
+};
 
 }  // namespace
 
-void InstallScopeHooks() {
+Libtorch& InstallScopeHooks() {
   at::addGlobalCallback(
       at::RecordFunctionCallback(OnScopeBegin, OnScopeEnd)
           .scopes({at::RecordScope::USER_SCOPE, at::RecordScope::BACKWARD_FUNCTION}));
-}
-
-void SetOperatorDetail(OperatorDetail detail) {
-  if (detail == operator_detail) return;
-  if (std::exchange(operator_detail, detail) != OperatorDetail::kNone)
-    at::removeCallback(operator_callback);
-  if (detail == OperatorDetail::kNone) return;
-  const bool operands = detail == OperatorDetail::kOperands;
-  operator_callback = at::addGlobalCallback(
-      at::RecordFunctionCallback(operands ? OnOperatorBegin<true> : OnOperatorBegin<false>,
-                                 OnOperatorEnd)
-          .scopes({at::RecordScope::FUNCTION})
-          .needsInputs(operands));
-}
-
-bool InGraphTask() { return torch::autograd::get_current_graph_task_id() != -1; }
-
-bool GradModeIsOn() { return c10::GradMode::is_enabled(); }
-
-uint64_t NextSequence() { return at::sequence_number::peek(); }
-
-NodeNumber NextNodeNumber() {
-  return {at::RecordFunction::currentThreadId(), at::sequence_number::peek()};
+  return *new HookedLibtorch;  // hooks run until the process is gone
 }
 
 }  // namespace rankmem::probe

@@ -3,9 +3,11 @@
 // for them.
 #pragma once
 
+#include "client/probe/core/libtorch.h"
+
 namespace rankmem::probe {
 
-// Call once; the callbacks stay for good.
-void InstallScopeHooks();
+// Call this once. The callbacks and the result last as long as the process.
+Libtorch& InstallScopeHooks();
 
 }  // namespace rankmem::probe

@@ -2,8 +2,8 @@
 
 #include <ATen/SparseTensorImpl.h>
 
+#include "client/probe/core/session.h"
 #include "client/probe/devices/cpu_hook.h"
-#include "client/probe/torch/probe.h"
 
 namespace rankmem::probe {
 namespace {

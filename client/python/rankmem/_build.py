@@ -22,7 +22,7 @@ from rankmem._python import why_unsupported
 from rankmem._toolchain import TorchFlags, torch_flags
 from rankmem._warnings import warn
 
-_FOLDERS = ("client/ring", "client/probe/*")
+_FOLDERS = ("client/ring", "client/sync", "client/probe/*")
 
 
 class BuildError(Exception):
@@ -146,8 +146,7 @@ def _units(with_cuda: bool) -> list[list[Path]]:
     sources = [path for path in _sources("*.cc") if path.name != "client.cc"]
     python = [path for path in sources if path.name == "python_interpreter.cc"]
     cuda = [path for path in sources if path.name.startswith("cuda_")]
-    with_autograd = ("graph_watch", "scope_hooks", "tensor_memory")
-    torch_hooks = [path for path in sources if path.stem in with_autograd]
+    torch_hooks = [path for path in sources if path.parent.name == "torch"]
     rest = [path for path in sources if path not in python + cuda + torch_hooks]
     cuda = [path for path in cuda if (path.name != "cuda_absent.cc") == with_cuda]
     return [torch_hooks, rest, cuda, python]

@@ -16,9 +16,9 @@
 #include <map>
 #include <string>
 
+#include "client/probe/core/session.h"
 #include "client/probe/devices/cuda_contexts.h"
 #include "client/probe/devices/cuda_translation.h"
-#include "client/probe/torch/probe.h"
 #include "rankmem/client.h"
 
 namespace rankmem::probe {

@@ -40,7 +40,7 @@ TEST(FrameSitesTest, ExpertsThatFirstRunInDifferentStepsKeepTheirPaths) {
   FrameSites sites(dictionary);
   FrameSites::ModuleNames paths;
   for (uint64_t i = 0; i < kExperts; ++i)
-    paths[Address(i)] = {.path = dictionary.Text("experts." + std::to_string(i))};
+    paths.Set(Address(i), {.path = dictionary.Text("experts." + std::to_string(i))});
   sites.set_module_names(paths);
   std::set<ring::SiteId> found;
   for (uint64_t step = 0; step < kExperts; ++step)
@@ -51,7 +51,9 @@ TEST(FrameSitesTest, ExpertsThatFirstRunInDifferentStepsKeepTheirPaths) {
 TEST(FrameSitesTest, AModuleAtADeadOnesAddressDoesNotTakeItsPath) {
   Dictionary dictionary;
   FrameSites sites(dictionary);
-  sites.set_module_names({{Address(0), {Address(1), dictionary.Text("head")}}});
+  FrameSites::ModuleNames paths;
+  paths.Set(Address(0), {Address(1), dictionary.Text("head")});
+  sites.set_module_names(paths);
   const ring::SiteId site =
       sites.SiteOf(0, {.module = Address(0), .module_class = Address(2), .function = "Loss"}, 0);
   EXPECT_EQ(site, dictionary.Site(0, ring::FrameKind::kModule, dictionary.Text("Loss")));

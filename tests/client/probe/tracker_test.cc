@@ -1,0 +1,108 @@
+// Tests the whole core, from a hook's call to the ring, with fakes in place of torch and Python.
+
+#include "client/probe/core/tracker.h"
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <array>
+
+namespace rankmem::probe {
+namespace {
+
+using ring::FrameKind;
+using ring::Kind;
+using testing::ElementsAre;
+
+struct FakeLibtorch final : Libtorch {
+  bool InGraphTask() const override { return in_backward; }
+  bool GradModeIsOn() const override { return !in_backward; }
+  uint64_t ThreadId() const override { return 1; }
+  uint64_t NextSequence() const override { return nodes_made; }
+  void SetOperatorDetail(OperatorDetail wanted) override { detail = wanted; }
+
+  bool in_backward = false;
+  uint64_t nodes_made = 0;
+  OperatorDetail detail = OperatorDetail::kNone;
+};
+
+// The stack is one frame of `train` in train.py, or is empty while `line` is 0.
+struct FakeInterpreter final : Interpreter {
+  uint64_t Instruction() const override { return line; }
+  Summary Summarize() const override { return {.hash = line}; }
+  std::vector<uint64_t> FrameIds() const override { return {}; }
+  std::vector<Frame> Frames() const override {
+    if (line == 0) return {};
+    return {{.function = "train", .file = "train.py", .line = line}};
+  }
+  void RequestScan() const override {}
+
+  uint32_t line = 1;
+};
+
+class TrackerTest : public testing::Test {
+ protected:
+  void Allocate(size_t index, uint64_t bytes) {
+    tracker_.Allocate(thread_, {&memory_.at(index), bytes});
+  }
+  void Free(size_t index) { tracker_.Free(thread_, &memory_.at(index)); }
+
+  std::vector<ring::SiteId> SitesOf(Kind kind) const {
+    std::vector<ring::SiteId> sites;
+    for (const ring::Record& record : ring_->Peek()) {
+      if (record.kind == kind) sites.push_back(record.site);
+    }
+    return sites;
+  }
+
+  ring::SiteId SiteOfLine(uint32_t line) {
+    return dictionary_.Site(
+        {.name = dictionary_.Text("train"), .file = dictionary_.Text("train.py"), .line = line});
+  }
+
+  std::array<char, 8> memory_{};
+  FakeLibtorch libtorch_;
+  FakeInterpreter python_;
+  std::unique_ptr<ring::Ring> ring_ = ring::Ring::Create(1024);
+  Tracker tracker_{*ring_, libtorch_, &python_};
+  Dictionary& dictionary_ = tracker_.dictionary();
+  ThreadScopes& thread_ = tracker_.AddThread();
+};
+
+TEST_F(TrackerTest, AnAllocationInBackwardHasTheLineOfItsForwardCall) {
+  for (const uint32_t line : {10, 20}) {
+    python_.line = line;
+    ++libtorch_.nodes_made;
+    Allocate(libtorch_.nodes_made, 8);
+  }
+  python_.line = 0;
+  libtorch_.in_backward = true;
+  tracker_.BeginNode(thread_, this, "MulBackward0", NodeNumber{.thread = 1, .sequence = 0});
+  Allocate(0, 8);
+  const ring::SiteId node =
+      dictionary_.Site(SiteOfLine(10), FrameKind::kBackward, dictionary_.Text("MulBackward0"));
+  EXPECT_THAT(SitesOf(Kind::kAllocate), ElementsAre(SiteOfLine(10), SiteOfLine(20), node));
+}
+
+TEST_F(TrackerTest, OnlyAFreeWithinTheAllocatingCallIsMarkedAsSuch) {
+  Allocate(0, 8);
+  Allocate(1, 8);
+  Free(0);
+  ++python_.line;
+  Free(1);
+  EXPECT_EQ(SitesOf(Kind::kFreeInCall).size(), 1);
+  EXPECT_EQ(SitesOf(Kind::kFree).size(), 1);
+}
+
+TEST_F(TrackerTest, TorchReportsOperatorsOnlyDuringTheFirstSteps) {
+  EXPECT_EQ(libtorch_.detail, OperatorDetail::kNone);
+  tracker_.StartTracing({});
+  for (uint64_t step = 0; step < TracePolicy::kFirstSteps; ++step) {
+    EXPECT_EQ(libtorch_.detail, OperatorDetail::kOperands);
+    tracker_.EndStep(thread_);
+  }
+  EXPECT_EQ(libtorch_.detail, OperatorDetail::kNone);
+}
+
+}  // namespace
+}  // namespace rankmem::probe
