@@ -1,7 +1,7 @@
 // The fixed-size records that a probe writes and its relay reads.
 //
 // The numbers of the enumerations are those of rankmem/v1/ingest.proto, which says what they mean.
-// A change to a layout needs a new kRingVersion, and the same change in rankmem/_record.py.
+// A change to a layout needs a new kRingVersion.
 #pragma once
 
 #include <array>

@@ -93,9 +93,10 @@ class Model(nn.Module):
         return globals()[sys.argv[1]](self, self.first(x), step)
 
 
-def bytes_of_definitions():
+def count_definitions():
     client.begin_capture(0)
-    return len(client.end_capture(0)[0])
+    capture, _ = client.end_capture(0)
+    return len(capture.texts) + len(capture.sites)
 
 
 def late_function():
@@ -108,7 +109,7 @@ for step in range(STEPS):
     model(torch.ones(4, 8), step).sum().backward()
     rankmem.step()
     if step + 1 in (STEPS // 2, STEPS):
-        sizes.append(bytes_of_definitions())
+        sizes.append(count_definitions())
 late_function()
 rankmem.step()
 report(sizes=sizes)

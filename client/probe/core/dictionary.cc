@@ -42,6 +42,14 @@ ring::SiteId Dictionary::OwnAnnotation(std::string_view name) {
   return known ? *known : AddSite(site);
 }
 
+std::vector<ring::SiteRecord> Dictionary::CopySites() const {
+  std::vector<ring::SiteRecord> sites;
+  for (const ring::Record& record : definitions_) {
+    if (record.kind == ring::Kind::kSite) sites.push_back(std::bit_cast<ring::SiteRecord>(record));
+  }
+  return sites;
+}
+
 ring::TextId Dictionary::AddText(std::string_view text) {
   const auto id = static_cast<ring::TextId>(texts_.size() + 1);
   texts_.Set(text_storage_.emplace_back(text), id);

@@ -33,6 +33,12 @@ class Dictionary {
   // The site of an annotation that the probe makes itself. The limits do not apply to it.
   ring::SiteId OwnAnnotation(std::string_view name);
 
+  // These return all entries in the order of their ids.
+  std::vector<std::string> CopyTexts() const {
+    return {text_storage_.begin(), text_storage_.end()};
+  }
+  std::vector<ring::SiteRecord> CopySites() const;
+
   size_t sites() const { return sites_.size(); }
   // Whether a text or a site has been refused.
   bool overflowed() const { return overflowed_; }

@@ -209,11 +209,6 @@ bool Recorder::Flush() {
   return writer_.Flush();
 }
 
-void Recorder::set_capture(std::vector<ring::Record>* capture) {
-  capture_ = capture;
-  thread_ = -1;
-}
-
 void Recorder::SwitchTo(uint16_t thread) {
   if (std::exchange(thread_, thread) != thread) {
     Write({.kind = Kind::kSwitchThread, .value = thread});
@@ -226,7 +221,6 @@ void Recorder::Write(const ring::Record& event) {
     writer_.Write(definitions[definitions_written_++]);
   }
   writer_.Write(event);
-  if (capture_) capture_->push_back(event);
 }
 
 void Recorder::CheckpointIfWanted() {

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <map>
 #include <set>
-#include <vector>
+#include <utility>
 
 #include "client/probe/core/dictionary.h"
 #include "client/probe/core/event_clock.h"
@@ -83,9 +83,6 @@ class Recorder {
   bool overflowed() const { return overflowed_; }
   bool over_half_full() { return writer_.over_half_full(); }
 
-  // While it is not null, `capture` gets a copy of every event.
-  void set_capture(std::vector<ring::Record>* capture);
-
  private:
   struct Live {
     uint64_t id = 0;
@@ -135,7 +132,6 @@ class Recorder {
   uint64_t next_id_ = 0;
   uint64_t step_ = 0;
   int thread_ = -1;
-  std::vector<ring::Record>* capture_ = nullptr;
 };
 
 }  // namespace rankmem::probe

@@ -8,6 +8,14 @@ namespace {
 
 constexpr size_t kMaxOpenAnnotations = 32;
 
+ring::SiteId InnermostTracedOperator(const ThreadScopes& thread) {
+  ring::SiteId site = 0;
+  for (const ThreadScopes::Operator& open : thread.operators) {
+    if (open.site != 0) site = open.site;
+  }
+  return site;
+}
+
 }  // namespace
 
 Tracker::Tracker(ring::Ring& ring, Libtorch& libtorch, const Interpreter* interpreter)
@@ -62,6 +70,8 @@ void Tracker::Allocate(ThreadScopes& thread, const Block& block) {
   const Origin origin = OriginOf(thread);
   sites_.RememberForwardSite(thread, origin.site);
   recorder_.Allocate(block, origin);
+  for (auto& [number, capture] : captures_)
+    capture.Allocate(block, origin.site, InnermostTracedOperator(thread));
 }
 
 void Tracker::Free(ThreadScopes& thread, const void* address) {
@@ -70,6 +80,7 @@ void Tracker::Free(ThreadScopes& thread, const void* address) {
     if (libtorch_.InGraphTask()) recorder_.ClearRole(address, ring::Role::kGradient);
   }
   recorder_.Free(address, sites_.CurrentCall(thread), thread.collecting_garbage);
+  for (auto& [number, capture] : captures_) capture.Free(address);
 }
 
 void Tracker::Fail(ThreadScopes& thread, const Block& block) {
@@ -183,25 +194,19 @@ void Tracker::EndStep(ThreadScopes& thread) {
 }
 
 void Tracker::BeginCapture(uint64_t number) {
-  captures_[number] = captured_.size();
-  recorder_.set_capture(&captured_);
+  captures_[number] = {};
   sites_.KeepModuleAddresses(true);
   UpdateOperatorDetail();
 }
 
-std::vector<ring::Record> Tracker::EndCapture(uint64_t number) {
+Capture::Result Tracker::EndCapture(uint64_t number) {
   const auto capture = captures_.extract(number);
   if (!capture) return {};
-  std::vector<ring::Record> records = dictionary_.definitions();
-  records.insert(records.end(), captured_.begin() + static_cast<ptrdiff_t>(capture.mapped()),
-                 captured_.end());
   if (captures_.empty()) {
-    recorder_.set_capture(nullptr);
-    captured_ = std::vector<ring::Record>();  // gives the memory back
     sites_.KeepModuleAddresses(false);
     UpdateOperatorDetail();
   }
-  return records;
+  return std::move(capture.mapped()).Finish(dictionary_);
 }
 
 bool Tracker::IsFromEarlierStep(NodeNumber node, const ThreadScopes& thread) const {

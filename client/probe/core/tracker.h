@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "client/probe/core/capture.h"
 #include "client/probe/core/name_limiter.h"
 #include "client/probe/core/recorder.h"
 #include "client/probe/core/site_finder.h"
@@ -84,10 +85,10 @@ class Tracker {
   // True once: for the caller that is to adopt what the CUDA allocator holds.
   bool ClaimCuda() { return !std::exchange(cuda_claimed_, true); }
 
-  // Captures may overlap, and the caller numbers them. EndCapture returns all definitions followed
-  // by the events since BeginCapture; or nothing, if no capture of that number is on.
+  // Captures may overlap, and the caller numbers them. The result is empty if no capture of that
+  // number is open.
   void BeginCapture(uint64_t number);
-  std::vector<ring::Record> EndCapture(uint64_t number);
+  Capture::Result EndCapture(uint64_t number);
 
  private:
   bool tracing() const { return !captures_.empty() || policy_.tracing(); }
@@ -113,8 +114,7 @@ class Tracker {
   bool cuda_claimed_ = false;
   bool modules_overflowed_ = false;
   bool overflow_claimed_ = false;
-  std::map<uint64_t, size_t> captures_;  // where each begins in `captured_`
-  std::vector<ring::Record> captured_;
+  std::map<uint64_t, Capture> captures_;
 };
 
 }  // namespace rankmem::probe

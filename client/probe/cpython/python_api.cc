@@ -101,13 +101,10 @@ void rankmem_begin_capture(uint64_t number) {
   WithTracker([&](Tracker& tracker, ThreadScopes&) { tracker.BeginCapture(number); });
 }
 
-// The records stay valid until the thread's next call.
-const void* rankmem_end_capture(uint64_t number, size_t* bytes) {
-  thread_local std::vector<ring::Record> records;
-  records.clear();
-  WithTracker([&](Tracker& tracker, ThreadScopes&) { records = tracker.EndCapture(number); });
-  *bytes = records.size() * sizeof(ring::Record);
-  return records.data();
+void* rankmem_end_capture(uint64_t number) {
+  probe::Capture::Result capture;
+  WithTracker([&](Tracker& tracker, ThreadScopes&) { capture = tracker.EndCapture(number); });
+  return probe::ToPython(capture);  // without the lock, since Python may collect tensors meanwhile
 }
 
 }  // extern "C"

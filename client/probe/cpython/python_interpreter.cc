@@ -166,6 +166,18 @@ class CPython final : public Interpreter {
   void* scan_;
 };
 
+// `convert` returns a new reference for an item, or null after an error. So does this function.
+template <typename Item, typename Convert>
+PyObject* ListOf(const std::vector<Item>& items, Convert convert) {
+  PyObject* list = PyErr_Occurred() ? nullptr : PyList_New(0);
+  for (size_t i = 0; list && i < items.size(); ++i) {
+    PyObject* object = convert(items[i]);
+    if (!object || PyList_Append(list, object) != 0) Py_CLEAR(list);
+    Py_XDECREF(object);
+  }
+  return list;
+}
+
 }  // namespace
 
 const Interpreter& PythonInterpreter(void* module_call, void* run_backward, void* scan) {
@@ -185,6 +197,23 @@ void* InstancesAmong(void* objects, void* types) {
     if (instances && wanted && PyList_Append(instances, object) != 0) Py_CLEAR(instances);
   }
   return instances;
+}
+
+void* ToPython(const Capture::Result& capture) {
+  const auto allocation = [](const Capture::Allocation& a) {
+    return Py_BuildValue("kBIIN", a.bytes, a.device, a.site, a.operator_site,
+                         PyBool_FromLong(a.freed ? 1 : 0));
+  };
+  const auto text = [](const std::string& t) {
+    return PyUnicode_DecodeUTF8(t.data(), std::ssize(t), "replace");
+  };
+  const auto site = [](const ring::SiteRecord& s) {
+    return Py_BuildValue("iIIIIk", static_cast<int>(s.frame_kind), s.parent, s.name, s.file, s.line,
+                         s.module);
+  };
+  return Py_BuildValue("NNNN", ListOf(capture.allocations, allocation),
+                       ListOf(capture.changes, PyLong_FromSize_t), ListOf(capture.texts, text),
+                       ListOf(capture.sites, site));
 }
 
 }  // namespace rankmem::probe

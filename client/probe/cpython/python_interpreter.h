@@ -1,5 +1,6 @@
 #pragma once
 
+#include "client/probe/core/capture.h"
 #include "client/probe/core/interpreter.h"
 
 namespace rankmem::probe {
@@ -11,5 +12,9 @@ const Interpreter& PythonInterpreter(void* module_call, void* run_backward, void
 // A new list of those in the list `objects` that are of one of the tuple `types`; null after an
 // error. Unlike `isinstance`, it runs no property of a proxy. It needs the GIL.
 void* InstancesAmong(void* objects, void* types);
+
+// Returns a new tuple with the fields of `Capture` in rankmem/_probe.py, or null after an error. It
+// needs the GIL.
+void* ToPython(const Capture::Result& capture);
 
 }  // namespace rankmem::probe

@@ -68,7 +68,7 @@ def record() -> Iterator[Memory]:
         RuntimeError: rankmem cannot work here. Figures of 0 would make a test pass for nothing.
     """
     from rankmem._client import client
-    from rankmem._record import read_capture
+    from rankmem._record import describe_capture
 
     # Above this frame are contextlib's, the one with the `with`, and then its callers.
     frames = [frame.f_code for frame, _ in traceback.walk_stack(sys._getframe(2))]
@@ -79,6 +79,6 @@ def record() -> Iterator[Memory]:
         try:
             yield memory
         finally:
-            memory._outcome = read_capture(*client.end_capture(id(memory)), callers)
+            memory._outcome = describe_capture(*client.end_capture(id(memory)), callers)
     finally:
         client.drop_capture(id(memory))

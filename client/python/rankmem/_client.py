@@ -20,7 +20,7 @@ from rankmem._build import BuildError
 from rankmem._errors import OwnErrors
 from rankmem._gauges import Gauges
 from rankmem._hooks import entry_point
-from rankmem._probe import Probe
+from rankmem._probe import Capture, Probe
 from rankmem._registry import Registry
 from rankmem._relay import Options, chosen_schedule, relay_command
 from rankmem._roles import RoleScanner
@@ -106,14 +106,14 @@ class Client:
         session.roles.scan()  # names the modules
         session.probe.begin_capture(number)
 
-    def end_capture(self, number: int) -> tuple[bytes, dict[int, str]]:
-        """Returns the records, and the modules' paths by their ids."""
+    def end_capture(self, number: int) -> tuple[Capture, dict[int, str]]:
+        """Returns what was captured, and the modules' paths by their ids."""
         session = self._session
         if session is None or number not in session.captures:
             raise RuntimeError("recording was stopped inside a `with rankmem.record()` block")
-        records = session.probe.end_capture(number)
+        capture = session.probe.end_capture(number)
         self.drop_capture(number)
-        return records, session.roles.paths
+        return capture, session.roles.paths
 
     def drop_capture(self, number: int) -> None:
         """Undoes as much of `begin_capture` as has been done, and is not undone yet."""

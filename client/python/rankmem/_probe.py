@@ -7,7 +7,7 @@ import os
 from array import array
 from collections.abc import Callable, Sequence
 from ctypes import c_bool, c_char_p, c_size_t, c_uint8, c_uint32, c_uint64, c_void_p, py_object
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -21,6 +21,15 @@ class Role(enum.IntEnum):
     GRADIENT = 2
     OPTIMIZER_STATE = 3
     BUFFER = 4
+
+
+class Capture(NamedTuple):
+    """What the probe saw during a `record()` block; see client/probe/core/capture.h."""
+
+    allocations: list[tuple[int, int, int, int, bool]]  # bytes, device, site, operator, freed
+    changes: list[int]
+    texts: list[str]
+    sites: list[tuple[int, int, int, int, int, int]]  # kind, parent, name, file, line, module
 
 
 class _ModulePath(ctypes.Structure):
@@ -49,7 +58,7 @@ class Probe:
         self._name_modules = bind(quick, "name_modules", None, c_void_p, c_size_t)
         self._tensor_name = bind(quick, "tensor_name", c_uint32, c_char_p)
         self._state_roles = bind(quick, "set_roles", None, c_uint8, c_void_p, c_size_t)
-        self._end_capture = bind(quick, "end_capture", c_void_p, c_uint64, c_void_p)
+        self._end_capture = bind(quick, "end_capture", py_object, c_uint64)
         self._report_nccl = bind(quick, "report_nccl", None, c_void_p, c_size_t)
         self.report_pinned: Callable[[int], None] = bind(quick, "report_pinned", None, c_uint64)
         # No Python function, which could run inside torch.compile's tracing.
@@ -101,8 +110,6 @@ class Probe:
         packed = array("Q", [handle for pair in communicators for handle in pair])
         self._report_nccl(packed.buffer_info()[0], len(communicators))
 
-    def end_capture(self, number: int) -> bytes:
-        """Returns nothing for a capture that has not begun, or has ended."""
-        size = c_size_t()
-        address = self._end_capture(number, ctypes.byref(size))
-        return ctypes.string_at(address, size.value) if size.value else b""
+    def end_capture(self, number: int) -> Capture:
+        """Returns empty lists for a capture that has not begun, or has ended already."""
+        return Capture(*self._end_capture(number))

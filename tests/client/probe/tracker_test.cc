@@ -94,6 +94,27 @@ TEST_F(TrackerTest, OnlyAFreeWithinTheAllocatingCallIsMarkedAsSuch) {
   EXPECT_EQ(SitesOf(Kind::kFree).size(), 1);
 }
 
+TEST_F(TrackerTest, OverlappingCapturesEachSeeOnlyTheirOwnAllocations) {
+  Allocate(0, 100);
+  tracker_.BeginCapture(1);
+  Allocate(1, 10);
+  tracker_.BeginCapture(2);
+  Free(0);
+  Free(1);
+  Allocate(1, 20);
+  const Capture::Result first = tracker_.EndCapture(1);
+  Free(1);
+  const Capture::Result second = tracker_.EndCapture(2);
+
+  using testing::_;
+  using testing::FieldsAre;
+  EXPECT_THAT(first.changes, ElementsAre(0, 0, 1));
+  EXPECT_THAT(first.allocations,
+              ElementsAre(FieldsAre(10, _, _, _, true), FieldsAre(20, _, _, _, false)));
+  EXPECT_THAT(second.allocations, ElementsAre(FieldsAre(20, _, SiteOfLine(1), _, true)));
+  EXPECT_EQ(libtorch_.detail, OperatorDetail::kNone);
+}
+
 TEST_F(TrackerTest, TorchReportsOperatorsOnlyDuringTheFirstSteps) {
   EXPECT_EQ(libtorch_.detail, OperatorDetail::kNone);
   tracker_.StartTracing({});
