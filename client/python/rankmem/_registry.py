@@ -5,13 +5,11 @@ from collections.abc import Iterator
 from typing import Generic, TypeVar
 
 from torch.nn import Module
-from torch.nn.parallel import DataParallel, DistributedDataParallel
 from torch.optim import Optimizer
 
-T = TypeVar("T")
+from rankmem import frameworks
 
-# What torch.compile, checkpointing and FSDP call the module that they wrap.
-_WRAPPED = frozenset({"_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module"})
+T = TypeVar("T")
 
 
 class IdentitySet(Generic[T]):
@@ -76,7 +74,6 @@ def _children(module: Module) -> list[tuple[str, Module]]:
 
 
 def _child_path(parent: Module, path: str, name: str) -> str:
-    parallel = name == "module" and isinstance(parent, DistributedDataParallel | DataParallel)
-    if parallel or name in _WRAPPED:
+    if frameworks.is_wrapped_child(parent, name):
         return path
     return f"{path}.{name}" if path else name

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import torch
 
+from rankmem import frameworks
 from rankmem._errors import OwnErrors
 from rankmem._installation import SOURCE_ROOT, executable
 from rankmem._schedule import Schedule
@@ -54,7 +55,7 @@ def library_paths() -> list[str]:
     paths += [*site.getsitepackages(), site.getusersitepackages()]
     paths += [os.path.dirname(file) for file in (torch.__file__, __file__)]
     paths.append(str(SOURCE_ROOT / "client/simulator"))
-    paths.append(os.environ.get("TORCHINDUCTOR_CACHE_DIR", ""))
+    paths += frameworks.generated_code()
     return sorted({path for path in paths if path})
 
 

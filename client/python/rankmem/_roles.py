@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import Module, Parameter
 from torch.optim import Optimizer
 
+from rankmem import frameworks
 from rankmem._probe import Probe, Role
 from rankmem._registry import Registry
 
@@ -42,13 +43,12 @@ class _FoundTensors:
         self._facts[role] += (tensor._cdata, name)
 
     def _add_subclass(self, role: Role, tensor: Tensor, name: int, depth: int) -> None:
-        flatten = getattr(tensor, "__tensor_flatten__", None)
-        if flatten is None:
+        inner = frameworks.inner_tensors(tensor)
+        if inner is None:
             self._add_plain(role, tensor, name)
             return
-        # A wrapper, such as a DTensor, has no memory but that of the tensors in it.
-        for attribute in flatten()[0]:
-            self.add(role, getattr(tensor, attribute), name, depth + 1)
+        for part in inner:
+            self.add(role, part, name, depth + 1)
         if role is Role.PARAMETER and tensor.is_leaf:
             self.add(Role.GRADIENT, tensor.grad, name, depth + 1)
 

@@ -1,0 +1,51 @@
+"""What rankmem knows of the internals of frameworks, such as DDP and FSDP. This is not public API.
+
+To support another framework, add a file that defines `FRAMEWORK` (see _framework.py), and add its
+name to `_FILES`. Such a file must not import a package that the job may not have loaded.
+
+A framework that only uses torch's modules and optimizers needs no file. For example, _steps.py finds
+the steps of ZeroRedundancyOptimizer by its general rule for optimizers that call other optimizers.
+"""
+
+import importlib
+from collections.abc import Iterable
+
+from torch import Tensor
+from torch.nn import Module
+
+from rankmem.frameworks._framework import Framework
+
+_FILES = (
+    "activation_checkpointing",
+    "data_parallel",
+    "ddp",
+    "fsdp",
+    "tensor_subclasses",
+    "torch_compile",
+)
+
+_ALL: list[Framework] = [importlib.import_module(f"{__name__}.{file}").FRAMEWORK for file in _FILES]
+_WRAPPER_CLASSES = {
+    name: tuple(each.wrapped_children[name] for each in _ALL if name in each.wrapped_children)
+    for framework in _ALL
+    for name in framework.wrapped_children
+}
+_UNWRAPPERS = [framework.inner_tensors for framework in _ALL if framework.inner_tensors]
+
+
+def is_wrapped_child(parent: Module, name: str) -> bool:
+    """Returns whether `parent` is only a framework's wrapper around its child `name`."""
+    return isinstance(parent, _WRAPPER_CLASSES.get(name, ()))
+
+
+def inner_tensors(tensor: Tensor) -> Iterable[object] | None:
+    """Returns the tensors that hold a subclass's memory, or None if it holds that itself."""
+    for unwrap in _UNWRAPPERS:
+        if (inner := unwrap(tensor)) is not None:
+            return inner
+    return None
+
+
+def generated_code() -> list[str]:
+    """Returns the folders into which frameworks write Python code."""
+    return [folder for framework in _ALL for folder in framework.generated_code()]
