@@ -19,7 +19,7 @@
 namespace rankmem::probe {
 
 // Only the low bits of `Hash` choose a slot, so they must depend on the whole key.
-template <typename Key, typename Value, typename Hash = WordHash>
+template <typename Key, typename Value, typename Hash = AddressHash>
 class FlatMap {
  public:
   size_t size() const { return size_; }
@@ -31,13 +31,22 @@ class FlatMap {
   }
   Value* Find(const Key& key) { return const_cast<Value*>(std::as_const(*this).Find(key)); }
 
-  // Adds `key`, or replaces its value.
-  void Set(const Key& key, const Value& value) {
+  // Adds `key`, and returns its value for the caller to set. Returns null if `key` is present.
+  Value* Add(const Key& key) {
     if (size_ > mask_ / 2) Grow();
     const uint32_t tag = TagOf(key);
     Slot& slot = slots_[IndexOf(key, tag)];
-    if (slot.tag == kEmpty) ++size_;
-    slot = {key, value, tag};
+    if (slot.tag != kEmpty) return nullptr;
+    ++size_;
+    slot.key = key;
+    slot.tag = tag;
+    return &slot.value;
+  }
+
+  // Adds `key`, or replaces its value.
+  void Set(const Key& key, const Value& value) {
+    Value* added = Add(key);
+    *(added ? added : Find(key)) = value;
   }
 
   // Removes `key` and returns its value, if it is present.

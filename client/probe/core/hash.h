@@ -16,11 +16,12 @@ inline uint64_t Mix(uint64_t hash, const void* pointer) {
   return Mix(hash, reinterpret_cast<uintptr_t>(pointer));
 }
 
-// Hashes an address or a number for a FlatMap.
-struct WordHash {
-  // Addresses are often evenly spaced, and one round of Mix leaves runs in the low bits of those.
-  size_t operator()(const void* address) const { return Mix(0, Mix(0, address)); }
-  size_t operator()(uint64_t number) const { return Mix(0, number); }
+// These hash keys for a FlatMap.
+struct AddressHash {
+  size_t operator()(const void* address) const { return Mix(0, address); }
+};
+struct AlreadyMixed {
+  size_t operator()(uint64_t hash) const { return hash; }
 };
 
 }  // namespace rankmem::probe

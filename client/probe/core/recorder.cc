@@ -21,7 +21,7 @@ void Recorder::Allocate(const Block& block, const Origin& origin) {
     return;
   }
   SwitchTo(origin.thread);
-  Insert(block, Kind::kAllocate, {.site = origin.site, .call = origin.call});
+  Insert(block, Kind::kAllocate, origin.site, origin.call, /*foreign=*/false);
 }
 
 void Recorder::Free(const void* address, CallId call, bool by_collector) {
@@ -71,7 +71,7 @@ void Recorder::Adopt(const Block& block, bool foreign, ring::SiteId site) {
     }
   }
   if (!known || !foreign || known->bytes != block.bytes) {
-    Insert(block, Kind::kAdopt, {.site = site, .foreign = foreign});
+    Insert(block, Kind::kAdopt, site, /*call=*/0, foreign);
   }
   if (foreign) foreign_[block.address] = true;
 }
@@ -115,14 +115,17 @@ void Recorder::MarkIncomplete(ring::Device device) {
   Write({.kind = Kind::kFree, .time_ns = NowNs(), .allocation = id});
 }
 
-void Recorder::Insert(const Block& block, Kind kind, Live live) {
+void Recorder::Insert(const Block& block, Kind kind, ring::SiteId site, CallId call, bool foreign) {
+  Live* added = live_.Add(block.address);
   // Foreign memory that went away since the last scan can come back at the same address.
-  if (live_.Find(block.address)) Free(block.address, 0);
-  live.id = next_id_++;
-  live.bytes = block.bytes;
-  live.device = block.device;
-  live.scan_candidate = scan_trigger_.NoteAllocation(live.site);
-  live_.Set(block.address, live);
+  for (; !added; added = live_.Add(block.address)) Free(block.address, 0);
+  const Live& live = *added = {.id = next_id_++,
+                               .bytes = block.bytes,
+                               .site = site,
+                               .call = call,
+                               .device = block.device,
+                               .foreign = foreign,
+                               .scan_candidate = scan_trigger_.NoteAllocation(site)};
   Write({.kind = kind,
          .device = live.device,
          .site = live.site,

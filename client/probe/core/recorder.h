@@ -111,7 +111,7 @@ class Recorder {
   void NoteUnrecorded(const Block& block);
   void NoteUnmatchedFree(const void* address);
   void MarkIncomplete(ring::Device device);
-  void Insert(const Block& block, ring::Kind kind, Live live);
+  void Insert(const Block& block, ring::Kind kind, ring::SiteId site, CallId call, bool foreign);
   static ring::Record RoleRecordOf(const Live& live);
   void SwitchTo(uint16_t thread);
   void Write(const ring::Record& event);

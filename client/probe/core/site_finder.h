@@ -51,7 +51,7 @@ class SiteFinder {
   Dictionary& dictionary_;
   const Libtorch& libtorch_;
   const Interpreter* interpreter_;
-  FlatMap<uint64_t, ring::SiteId> sites_by_hash_;
+  FlatMap<uint64_t, ring::SiteId, AlreadyMixed> sites_by_hash_;
   FrameSites frame_sites_;
   ForwardSites forward_sites_;
   // By forward site, its last node's name and site: a fraction of the dictionary's size.

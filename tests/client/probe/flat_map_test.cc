@@ -38,7 +38,7 @@ void ExpectToAgreeWithStdMap(uint64_t keys) {
 }
 
 TEST(FlatMapTest, AgreesWithStdMapUnderRandomChanges) {
-  for (const uint64_t keys : {1, 12, 5000}) ExpectToAgreeWithStdMap<WordHash>(keys);
+  for (const uint64_t keys : {1, 12, 5000}) ExpectToAgreeWithStdMap<std::hash<uint64_t>>(keys);
 }
 
 TEST(FlatMapTest, AgreesWithStdMapWhenAllKeysCollide) {
