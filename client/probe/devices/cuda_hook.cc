@@ -17,12 +17,13 @@ namespace {
 enum class CudaMode : uint8_t { kDetached, kTrace, kTotalsOnly, kNothing };
 std::atomic<CudaMode> cuda_mode = CudaMode::kDetached;
 
-// Set while a snapshot is being taken. Guarded by the probe's lock.
-std::unordered_set<size_t>* freed_during_snapshot = nullptr;
+// This is set while a snapshot is being taken.
+std::unordered_set<size_t>* freed_during_snapshot RANKMEM_GUARDED_BY(probe_lock) = nullptr;
 
 // Runs under the allocator's lock.
 void OnTraceEntry(const cuda_allocator::TraceEntry& entry) {
   WithTracker([&](Tracker& tracker, ThreadScopes& thread) {
+    probe_lock.AssertHeld();
     if (freed_during_snapshot && entry.action_ == cuda_allocator::TraceEntry::FREE_COMPLETED) {
       freed_during_snapshot->insert(entry.addr_);
     }
@@ -44,9 +45,13 @@ CudaMode AttachTracker(cuda_allocator::CUDAAllocator& allocator) {
 
 void AdoptBlocksInUse() {
   static auto& freed = *new std::unordered_set<size_t>;
-  WithTracker([&](Tracker&, ThreadScopes&) { freed_during_snapshot = &freed; });
+  WithTracker([&](Tracker&, ThreadScopes&) {
+    probe_lock.AssertHeld();
+    freed_during_snapshot = &freed;
+  });
   const cuda_allocator::SnapshotInfo snapshot = cuda_allocator::snapshot();
   WithTracker([&](Tracker& tracker, ThreadScopes&) {
+    probe_lock.AssertHeld();
     TranslateCudaSnapshot(snapshot.segments, freed, tracker.recorder());
     freed_during_snapshot = nullptr;
     freed.clear();
@@ -54,7 +59,8 @@ void AdoptBlocksInUse() {
 }
 
 // Without a trace, one allocation stands for all that is in use on a device.
-void ReplaceTotal(Tracker& tracker, ring::Device device, uint64_t bytes) {
+void ReplaceTotal(Tracker& tracker, ring::Device device, uint64_t bytes)
+    RANKMEM_REQUIRES(probe_lock) {
   static std::array<char, 256> placeholders;  // their addresses are nobody else's
   static std::array<bool, 256> present;
   const ring::SiteId site = tracker.dictionary().OwnAnnotation("allocator total");
@@ -78,6 +84,7 @@ void SampleDevice(c10::DeviceIndex index) {
             .value = LargestFreeBlock(index)});
   }
   WithTracker([&](Tracker& tracker, ThreadScopes&) {
+    probe_lock.AssertHeld();
     if (cuda_mode == CudaMode::kTotalsOnly)
       ReplaceTotal(tracker, device, stats.allocated_bytes[kAllPools].current);
     TranslateCudaStats(stats, device, tracker.recorder());

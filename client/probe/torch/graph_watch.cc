@@ -7,8 +7,9 @@
 #include <algorithm>
 #include <atomic>
 #include <memory>
-#include <mutex>
 #include <vector>
+
+#include "client/sync/mutex.h"
 
 namespace rankmem::probe {
 namespace {
@@ -37,16 +38,19 @@ struct Pass {
 std::atomic<int> last_task = -1;
 std::atomic<int> nodes_to_watch = 0;
 std::atomic<uint64_t> uncounted_nodes = 0;  // of the last pass
-// Only ever tried, so that a child that was forked while it was held does not hang.
-std::mutex passes_mutex;
+// Nobody waits for this mutex, so a child that was forked while it was held does not hang.
+Mutex passes_mutex;
+// A node that is older than the previous pass belongs to both passes, and so says nothing of
+// whether either is kept.
+uint64_t first_new_sequence RANKMEM_GUARDED_BY(passes_mutex) = 0;
+uint64_t next_sequence RANKMEM_GUARDED_BY(passes_mutex) = 0;
 
-// These need the mutex.
-std::vector<Pass>& Passes() {
+std::vector<Pass>& Passes() RANKMEM_REQUIRES(passes_mutex) {
   static auto& passes = *new std::vector<Pass>;  // nodes run until the process is gone
   return passes;
 }
 
-std::vector<Pass>& LivePasses() {
+std::vector<Pass>& LivePasses() RANKMEM_REQUIRES(passes_mutex) {
   const uint64_t nodes = uncounted_nodes.exchange(0);
   if (!Passes().empty()) Passes().back().nodes += nodes;
   std::erase_if(Passes(), [](const Pass& pass) {
@@ -58,11 +62,8 @@ std::vector<Pass>& LivePasses() {
 }
 
 void WatchCurrentNode(int task) {
-  // A node that is older than the pass before is part of both, and tells of neither.
-  static uint64_t first_new_sequence = 0;
-  static uint64_t next_sequence = 0;
-  const std::unique_lock lock(passes_mutex, std::try_to_lock);
-  if (!lock) return;
+  if (!passes_mutex.try_lock()) return;
+  const ScopedLock lock(std::adopt_lock, passes_mutex);
   if (task > last_task) {
     last_task = task;
     first_new_sequence = next_sequence;
@@ -90,11 +91,10 @@ void NoteRunningNode() {
 }
 
 uint64_t CountKeptNodes() {
-  const std::unique_lock lock(passes_mutex, std::try_to_lock);
+  if (!passes_mutex.try_lock()) return 0;
+  const ScopedLock lock(std::adopt_lock, passes_mutex);
   uint64_t nodes = 0;
-  if (lock) {
-    for (const Pass& pass : LivePasses()) nodes += pass.nodes;
-  }
+  for (const Pass& pass : LivePasses()) nodes += pass.nodes;
   return nodes;
 }
 

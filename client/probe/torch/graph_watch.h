@@ -7,11 +7,13 @@
 
 #include <cstdint>
 
+#include "client/probe/core/session.h"
+
 namespace rankmem::probe {
 
 // The calling thread is about to run a node.
-void NoteRunningNode();
+void NoteRunningNode() RANKMEM_EXCLUDES(probe_lock);
 // How many nodes have run in the passes whose graph is still alive.
-uint64_t CountKeptNodes();
+uint64_t CountKeptNodes() RANKMEM_EXCLUDES(probe_lock);
 
 }  // namespace rankmem::probe

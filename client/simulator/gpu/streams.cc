@@ -36,20 +36,21 @@ struct Dependencies {
   std::map<std::shared_ptr<Mailbox>, uint64_t> messages;
 };
 
+struct Streams;
+
 }  // namespace
 }  // namespace rankmem::simulator
 
-// The fields of these two are guarded by the lock of `Streams`.
 struct CUstream_st {
-  int device = 0;
-  int priority = 0;
-  rankmem::simulator::Dependencies dependencies{};
-  uint64_t capture = 0;
+  const int device = 0;
+  const int priority = 0;
+  rankmem::simulator::Dependencies dependencies SIMULATOR_GUARDED_BY(rankmem::simulator::Streams){};
+  uint64_t capture SIMULATOR_GUARDED_BY(rankmem::simulator::Streams) = 0;
 };
 
 struct CUevent_st {
-  rankmem::simulator::Dependencies dependencies;
-  uint64_t capture = 0;
+  rankmem::simulator::Dependencies dependencies SIMULATOR_GUARDED_BY(rankmem::simulator::Streams);
+  uint64_t capture SIMULATOR_GUARDED_BY(rankmem::simulator::Streams) = 0;
 };
 
 namespace rankmem::simulator {
@@ -101,7 +102,8 @@ bool Finish(const Dependencies& dependencies) {
 }
 
 Dependencies DependenciesOf(Stream stream) {
-  return ProcessState<Streams>()->Find(stream).dependencies;
+  ProcessState<Streams> streams;
+  return streams->Find(stream).dependencies;
 }
 
 Dependencies DependenciesOf(Event event) {
