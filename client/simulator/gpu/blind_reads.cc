@@ -10,10 +10,10 @@
 #include <string>
 #include <tuple>
 
-#include "client/simulator/job/notices.h"
 #include "client/simulator/job/process_state.h"
 #include "client/simulator/job/python_stack.h"
 #include "client/simulator/job/settings.h"
+#include "client/simulator/job/warnings.h"
 
 namespace rankmem::simulator {
 namespace {
@@ -59,7 +59,8 @@ class Counts {
     if (lines_.size() >= kMaxPlaces && !lines_.contains(place)) place = "other lines";
     Line& line = lines_.try_emplace(place, Line{.offset = end_}).first->second;
     if (++line.count == kReadsOfALongLoop) {
-      Say(place + " has made " + std::to_string(line.count) + " blind reads, which give zeros. " +
+      Warn(
+          place + " has made " + std::to_string(line.count) + " blind reads, which give zeros. " +
           "If it is in a loop that waits for another value, as `generate` is, that will never end");
     }
     std::string text = std::to_string(line.count);

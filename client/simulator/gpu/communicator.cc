@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "client/simulator/gpu/devices.h"
-#include "client/simulator/job/notices.h"
+#include "client/simulator/job/warnings.h"
 
 namespace rankmem::simulator {
 namespace {
@@ -23,28 +23,28 @@ bool IsDeferredToReplay(Stream stream, Buffer output) {
 
 Communicator::Communicator(std::string id, int size, int rank, int device)
     : id_(std::move(id)), rank_(rank), device_(device), peers_(size) {
-  Mailbox(MailboxName(rank, "hello"), 0)
+  MessageLog(LogName(rank, "hello"), 0)
       .Post(std::to_string(getpid()) + " " + std::to_string(GpuOf(device)));
 }
 
-std::string Communicator::MailboxName(int sender, const std::string& purpose) const {
+std::string Communicator::LogName(int sender, const std::string& purpose) const {
   return id_ + "-" + std::to_string(sender) + "-" + purpose;
 }
 
 void Communicator::Connect() {
   std::set<int> gpus;
   for (int rank = 0; rank < size(); ++rank) {
-    const std::string hello = Mailbox(MailboxName(rank, "hello"), 0).Read(0).value_or("0 0");
+    const std::string hello = MessageLog(LogName(rank, "hello"), 0).Read(0).value_or("0 0");
     const pid_t process = std::stoi(hello);
     gpus.insert(std::stoi(hello.substr(hello.find(' '))));
     peers_[rank] = {
-        .collectives = std::make_shared<Mailbox>(MailboxName(rank, "all"), process),
-        .incoming = std::make_shared<Mailbox>(MailboxName(rank, std::to_string(rank_)), process),
-        .outgoing = std::make_shared<Mailbox>(MailboxName(rank_, std::to_string(rank)), getpid()),
+        .collectives = std::make_shared<MessageLog>(LogName(rank, "all"), process),
+        .incoming = std::make_shared<MessageLog>(LogName(rank, std::to_string(rank_)), process),
+        .outgoing = std::make_shared<MessageLog>(LogName(rank_, std::to_string(rank)), getpid()),
     };
   }
   if (rank_ == 0 && gpus.size() < peers_.size())
-    Say("two ranks of a communicator are on one GPU, which the real NCCL refuses");
+    Warn("two ranks of a communicator are on one GPU, which the real NCCL refuses");
 }
 
 bool Communicator::Collect(Buffer input, Buffer output, Stream stream, Combine combine) {
@@ -52,12 +52,12 @@ bool Communicator::Collect(Buffer input, Buffer output, Stream stream, Combine c
   const uint64_t number = collectives_++;
   if (!peers_[rank_].collectives->Post(ReadValue(AddressOf(input.start), input.bytes)))
     return false;
-  std::vector<std::shared_ptr<Mailbox>> mailboxes;
+  std::vector<std::shared_ptr<MessageLog>> logs;
   for (const Peer& peer : peers_) {
-    mailboxes.push_back(peer.collectives);
+    logs.push_back(peer.collectives);
     WaitForMessage(stream, peer.collectives, number);
   }
-  Inputs inputs = [mailboxes, number](int rank) { return mailboxes[rank]->Read(number); };
+  Inputs inputs = [logs, number](int rank) { return logs[rank]->Read(number); };
   PromiseValue(AddressOf(output.start), output.bytes,
                [combine = std::move(combine), inputs] { return combine(inputs); });
   return true;
@@ -70,11 +70,10 @@ bool Communicator::Send(Buffer input, int peer, Stream stream) {
 
 void Communicator::Receive(Buffer output, int peer, Stream stream) {
   if (IsDeferredToReplay(stream, output)) return;
-  const std::shared_ptr<Mailbox> mailbox = peers_[peer].incoming;
+  const std::shared_ptr<MessageLog> log = peers_[peer].incoming;
   const uint64_t number = peers_[peer].received++;
-  WaitForMessage(stream, mailbox, number);
-  PromiseValue(AddressOf(output.start), output.bytes,
-               [mailbox, number] { return mailbox->Read(number); });
+  WaitForMessage(stream, log, number);
+  PromiseValue(AddressOf(output.start), output.bytes, [log, number] { return log->Read(number); });
 }
 
 std::vector<Value> Communicator::Exchange(const std::string& message) {
@@ -85,11 +84,11 @@ std::vector<Value> Communicator::Exchange(const std::string& message) {
   return messages;
 }
 
-void Communicator::Abandon() {
+void Communicator::Abort() {
   for (const Peer& peer : peers_) {
     if (!peer.collectives) continue;
-    peer.collectives->Abandon();
-    peer.incoming->Abandon();
+    peer.collectives->Abort();
+    peer.incoming->Abort();
   }
 }
 

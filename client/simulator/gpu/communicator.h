@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "client/simulator/gpu/mailbox.h"
+#include "client/simulator/gpu/message_log.h"
 #include "client/simulator/gpu/streams.h"
 
 namespace rankmem::simulator {
@@ -21,7 +21,7 @@ struct Buffer {
 //
 // As in NCCL, an operation returns at once. Each rank posts its input, or the fact that its input
 // is unknown, and looks at what the others have posted only if the program reads the output. Like
-// NCCL's own, a communicator is used by one thread at a time, apart from `Abandon`.
+// NCCL's own, a communicator is used by one thread at a time, apart from `Abort`.
 class Communicator {
  public:
   // Returns the input that a rank has given to one collective, and waits for it if need be.
@@ -45,7 +45,7 @@ class Communicator {
   std::vector<Value> Exchange(const std::string& message);
 
   // Ends the waits for this communicator's other ranks.
-  void Abandon();
+  void Abort();
 
   // An id that no other communicator has, and that is equal on all ranks between two collectives.
   std::string DerivedId() const { return id_ + "." + std::to_string(collectives_); }
@@ -55,13 +55,13 @@ class Communicator {
 
  private:
   struct Peer {
-    std::shared_ptr<Mailbox> collectives;  // what it gives to each collective
-    std::shared_ptr<Mailbox> incoming;     // what it sends to this rank
-    std::shared_ptr<Mailbox> outgoing;     // what this rank sends to it
+    std::shared_ptr<MessageLog> collectives;  // what it gives to each collective
+    std::shared_ptr<MessageLog> incoming;     // what it sends to this rank
+    std::shared_ptr<MessageLog> outgoing;     // what this rank sends to it
     uint64_t received = 0;
   };
 
-  std::string MailboxName(int sender, const std::string& purpose) const;
+  std::string LogName(int sender, const std::string& purpose) const;
 
   std::string id_;
   int rank_;

@@ -8,7 +8,7 @@
 #include <ranges>
 #include <vector>
 
-#include "client/simulator/gpu/ledger.h"
+#include "client/simulator/gpu/usage_table.h"
 #include "client/simulator/job/process_state.h"
 #include "client/simulator/job/settings.h"
 

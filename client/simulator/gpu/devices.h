@@ -1,6 +1,6 @@
 // The GPUs as one process sees them.
 //
-// A `gpu` is a physical index, which NVML and the ledger use. A `device` is CUDA's ordinal: a
+// A `gpu` is a physical index, which NVML and the usage table use. A `device` is CUDA's ordinal: a
 // position among the GPUs that CUDA_VISIBLE_DEVICES leaves to this process.
 #pragma once
 

@@ -5,7 +5,7 @@
 #include <map>
 
 #include "client/simulator/gpu/devices.h"
-#include "client/simulator/gpu/ledger.h"
+#include "client/simulator/gpu/usage_table.h"
 #include "client/simulator/gpu/values.h"
 #include "client/simulator/job/process_state.h"
 #include "client/simulator/job/settings.h"

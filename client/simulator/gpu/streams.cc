@@ -25,7 +25,7 @@ void RaiseTo(std::map<Key, uint64_t>& numbers, const std::map<Key, uint64_t>& ot
 }
 
 // All that has to finish before some point of a stream is reached. It is a vector clock: it has the
-// latest event of each stream, and the latest message of each mailbox, that the point depends on.
+// latest event of each stream, and the latest message of each log, that the point depends on.
 struct Dependencies {
   void Add(const Dependencies& other) {
     RaiseTo(events, other.events);
@@ -33,7 +33,7 @@ struct Dependencies {
   }
 
   std::map<Stream, uint64_t> events;
-  std::map<std::shared_ptr<Mailbox>, uint64_t> messages;
+  std::map<std::shared_ptr<MessageLog>, uint64_t> messages;
 };
 
 struct Streams;
@@ -79,9 +79,8 @@ struct Streams {
 };
 
 Progress ProgressOf(const Dependencies& dependencies) {
-  for (const auto& [mailbox, number] : dependencies.messages) {
-    if (const Progress progress = mailbox->Poll(number); progress != Progress::kDone)
-      return progress;
+  for (const auto& [log, number] : dependencies.messages) {
+    if (const Progress progress = log->Poll(number); progress != Progress::kDone) return progress;
   }
   if (!JobSettings().events_finish_late) return Progress::kDone;
   ProcessState<Streams> streams;
@@ -94,8 +93,8 @@ Progress ProgressOf(const Dependencies& dependencies) {
 }
 
 bool Finish(const Dependencies& dependencies) {
-  for (const auto& [mailbox, number] : dependencies.messages) {
-    if (!mailbox->Await(number)) return false;
+  for (const auto& [log, number] : dependencies.messages) {
+    if (!log->Await(number)) return false;
   }
   RaiseTo(ProcessState<Streams>()->finished_events, dependencies.events);
   return true;
@@ -146,8 +145,8 @@ void WaitForEvent(Stream stream, Event event) {
   if (streams->open_captures.contains(event->capture)) own.capture = event->capture;
 }
 
-void WaitForMessage(Stream stream, const std::shared_ptr<Mailbox>& mailbox, uint64_t number) {
-  RaiseTo(ProcessState<Streams>()->Find(stream).dependencies.messages, {{mailbox, number}});
+void WaitForMessage(Stream stream, const std::shared_ptr<MessageLog>& log, uint64_t number) {
+  RaiseTo(ProcessState<Streams>()->Find(stream).dependencies.messages, {{log, number}});
 }
 
 Progress ProgressOf(Event event) { return ProgressOf(DependenciesOf(event)); }

@@ -13,7 +13,7 @@
 #include <cstdint>
 #include <memory>
 
-#include "client/simulator/gpu/mailbox.h"
+#include "client/simulator/gpu/message_log.h"
 
 // CUDA's handles of streams and events point to these.
 struct CUstream_st;  // NOLINT(readability-identifier-naming)
@@ -38,7 +38,7 @@ void RecordEvent(Event event, Stream stream);
 
 // Make what is launched on `stream` from now on depend on an event, or on another rank's message.
 void WaitForEvent(Stream stream, Event event);
-void WaitForMessage(Stream stream, const std::shared_ptr<Mailbox>& mailbox, uint64_t number);
+void WaitForMessage(Stream stream, const std::shared_ptr<MessageLog>& log, uint64_t number);
 
 Progress ProgressOf(Event event);
 Progress ProgressOf(Stream stream);

@@ -29,8 +29,8 @@ inline constexpr const char* kCommunicatorVariable = "RANKMEM_SIMULATED_NCCL_MIB
 
 // The entries of the job's folder.
 inline constexpr std::string_view kStartFile = "start";            // as old as the job
-inline constexpr std::string_view kLedgerFile = "ledger";          // see gpu/ledger.h
-inline constexpr std::string_view kMessagesFolder = "messages";    // see gpu/mailbox.h
+inline constexpr std::string_view kUsageFile = "usage";            // see gpu/usage_table.h
+inline constexpr std::string_view kMessagesFolder = "messages";    // see gpu/message_log.h
 inline constexpr std::string_view kBlindReadsFolder = "blind";     // see gpu/blind_reads.h
 inline constexpr std::string_view kUnsimulatedFolder = "notices";  // a file for each name
 inline constexpr std::string_view kHeldFolder = "held";            // see guard/overlay.h

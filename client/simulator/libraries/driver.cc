@@ -11,7 +11,7 @@
 #include "client/simulator/gpu/memory.h"
 #include "client/simulator/gpu/streams.h"
 #include "client/simulator/gpu/values.h"
-#include "client/simulator/job/notices.h"
+#include "client/simulator/job/warnings.h"
 #include "client/simulator/libraries/handles.h"
 #include "client/simulator/libraries/properties.h"
 
@@ -66,7 +66,7 @@ CUresult cuGetExportTable(const void** table, const CUuuid* /*id*/) {
   const std::string library =
       std::filesystem::path(caller.dli_fname ? caller.dli_fname : "").filename();
   if (!library.starts_with("libnvrtc") && !library.starts_with("libnvJitLink"))
-    SayNotSimulated("cuGetExportTable for " + library);
+    WarnNotSimulated("cuGetExportTable for " + library);
   *table = nullptr;
   return CUDA_ERROR_NOT_SUPPORTED;
 }
@@ -165,7 +165,7 @@ CUresult cuMemAddressFree(CUdeviceptr address, size_t /*bytes*/) {
 CUresult cuMemCreate(CUmemGenericAllocationHandle* handle, size_t bytes,
                      const CUmemAllocationProp* properties, unsigned long long /*flags*/) {
   if (properties->location.type != CU_MEM_LOCATION_TYPE_DEVICE) {
-    SayNotSimulated("cuMemCreate on the host");
+    WarnNotSimulated("cuMemCreate on the host");
     return CUDA_ERROR_NOT_SUPPORTED;
   }
   if (!TakeMemory(properties->location.id, bytes)) return CUDA_ERROR_OUT_OF_MEMORY;
@@ -201,7 +201,7 @@ CUresult cuPointerGetAttribute(void* value, CUpointer_attribute attribute, CUdev
       *static_cast<int*>(value) = device.value_or(CurrentDevice());
       return CUDA_SUCCESS;
     default:
-      SayNotSimulated("the pointer attribute " + std::to_string(attribute));
+      WarnNotSimulated("the pointer attribute " + std::to_string(attribute));
       return CUDA_ERROR_NOT_SUPPORTED;
   }
 }

@@ -31,12 +31,12 @@ _DEFINITIONS = {
     "returns a handle": "int {name}(void** handle) {{ *handle = NewHandle(); return 0; }}",
     "does nothing": "int {name}() {{ return 0; }}",
     "is left to the real library": "",
-    _NOT_SIMULATED: 'int {name}() {{ SayNotSimulated("{name}"); return {refusal}; }}',
+    _NOT_SIMULATED: 'int {name}() {{ WarnNotSimulated("{name}"); return {refusal}; }}',
 }
 
 _PREAMBLE = """\
 #include "client/simulator/gpu/streams.h"
-#include "client/simulator/job/notices.h"
+#include "client/simulator/job/warnings.h"
 #include "client/simulator/libraries/handles.h"
 using namespace rankmem::simulator;
 """

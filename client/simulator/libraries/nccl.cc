@@ -216,7 +216,7 @@ ncclResult_t ncclCommDestroy(ncclComm_t comm) {
 }
 
 ncclResult_t ncclCommAbort(ncclComm_t comm) {
-  if (comm) comm->Abandon();
+  if (comm) comm->Abort();
   return ncclCommDestroy(comm);
 }
 

@@ -8,7 +8,7 @@
 #include <string>
 
 #include "client/simulator/gpu/devices.h"
-#include "client/simulator/gpu/ledger.h"
+#include "client/simulator/gpu/usage_table.h"
 #include "client/simulator/job/settings.h"
 #include "client/simulator/libraries/handles.h"
 #include "client/simulator/libraries/properties.h"

@@ -5,7 +5,7 @@
 
 #include <string>
 
-#include "client/simulator/job/notices.h"
+#include "client/simulator/job/warnings.h"
 
 namespace rankmem::simulator {
 
@@ -81,7 +81,7 @@ int DeviceAttribute(int attribute, int device) {
     case CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID:
       return 0;
     default:
-      SayNotSimulated("the device attribute " + std::to_string(attribute));
+      WarnNotSimulated("the device attribute " + std::to_string(attribute));
       return 0;
   }
 }

@@ -9,11 +9,11 @@
 #include <utility>
 
 #include "client/simulator/gpu/devices.h"
-#include "client/simulator/gpu/ledger.h"
 #include "client/simulator/gpu/memory.h"
 #include "client/simulator/gpu/streams.h"
+#include "client/simulator/gpu/usage_table.h"
 #include "client/simulator/gpu/values.h"
-#include "client/simulator/job/notices.h"
+#include "client/simulator/job/warnings.h"
 #include "client/simulator/libraries/handles.h"
 #include "client/simulator/libraries/properties.h"
 
@@ -191,7 +191,7 @@ cudaError_t cudaMemPoolGetAttribute(cudaMemPool_t pool, cudaMemPoolAttr attribut
   const bool is_reserve =
       attribute == cudaMemPoolAttrReservedMemCurrent || attribute == cudaMemPoolAttrReservedMemHigh;
   if (!is_peak && !is_reserve && attribute != cudaMemPoolAttrUsedMemCurrent) {
-    SayNotSimulated("cudaMemPoolGetAttribute for a pool's settings");
+    WarnNotSimulated("cudaMemPoolGetAttribute for a pool's settings");
     return Fail(cudaErrorNotSupported);
   }
   const PoolUsage usage = UsageOfPool(DeviceOfHandle(pool));
@@ -343,7 +343,7 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
 
 cudaError_t cudaLaunchHostFunc(cudaStream_t stream, cudaHostFn_t function, void* argument) {
   if (CaptureId(stream) != 0) {
-    SayNotSimulated("cudaLaunchHostFunc within a CUDA graph");
+    WarnNotSimulated("cudaLaunchHostFunc within a CUDA graph");
     return Fail(cudaErrorNotSupported);
   }
   function(argument);

@@ -1,4 +1,4 @@
-#include "client/simulator/gpu/ledger.h"
+#include "client/simulator/gpu/usage_table.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -8,9 +8,9 @@
 #include <array>
 #include <cerrno>
 
-#include "client/simulator/job/notices.h"
 #include "client/simulator/job/process_state.h"
 #include "client/simulator/job/settings.h"
+#include "client/simulator/job/warnings.h"
 
 namespace rankmem::simulator {
 namespace {
@@ -31,7 +31,7 @@ uint64_t Sum(const std::vector<ProcessMemory>& rows) {
   return bytes;
 }
 
-class Ledger {
+class UsageTable {
  public:
   bool Take(int gpu, uint64_t bytes) {
     const TableLock lock(*this);
@@ -54,27 +54,28 @@ class Ledger {
  private:
   class TableLock {
    public:
-    explicit TableLock(Ledger& ledger) : ledger_(ledger) {
-      ledger_.Open();
-      while (!ledger_.Lock(F_SETLKW, F_WRLCK, kTableLock) && errno == EINTR) {
+    explicit TableLock(UsageTable& owner) : owner_(owner) {
+      owner_.Open();
+      while (!owner_.Lock(F_SETLKW, F_WRLCK, kTableLock) && errno == EINTR) {
       }
     }
     TableLock(const TableLock&) = delete;
     TableLock& operator=(const TableLock&) = delete;
-    ~TableLock() { ledger_.Lock(F_SETLK, F_UNLCK, kTableLock); }
+    ~TableLock() { owner_.Lock(F_SETLK, F_UNLCK, kTableLock); }
 
    private:
-    Ledger& ledger_;
+    UsageTable& owner_;
   };
 
   void Open() {
     if (table_) return;
-    const std::filesystem::path path = JobSettings().folder / kLedgerFile;
+    const std::filesystem::path path = JobSettings().folder / kUsageFile;
     file_ = open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600);
     void* memory = posix_fallocate(file_, 0, sizeof(Table)) == 0
                        ? mmap(nullptr, sizeof(Table), PROT_READ | PROT_WRITE, MAP_SHARED, file_, 0)
                        : MAP_FAILED;
-    if (memory == MAP_FAILED) Say("cannot write " + path.string() + ", so the GPUs have no memory");
+    if (memory == MAP_FAILED)
+      Warn("cannot write " + path.string() + ", so the GPUs have no memory");
     table_ = memory == MAP_FAILED ? new Table{} : static_cast<Table*>(memory);
   }
 
@@ -117,12 +118,12 @@ class Ledger {
 
 }  // namespace
 
-bool TakeGpuBytes(int gpu, uint64_t bytes) { return ProcessState<Ledger>()->Take(gpu, bytes); }
+bool TakeGpuBytes(int gpu, uint64_t bytes) { return ProcessState<UsageTable>()->Take(gpu, bytes); }
 
-void ReturnGpuBytes(int gpu, uint64_t bytes) { ProcessState<Ledger>()->Return(gpu, bytes); }
+void ReturnGpuBytes(int gpu, uint64_t bytes) { ProcessState<UsageTable>()->Return(gpu, bytes); }
 
 std::vector<ProcessMemory> ProcessesOn(int gpu) {
-  std::vector<ProcessMemory> rows = ProcessState<Ledger>()->Read(gpu);
+  std::vector<ProcessMemory> rows = ProcessState<UsageTable>()->Read(gpu);
   std::erase_if(rows, [](const ProcessMemory& row) { return row.bytes == 0; });
   return rows;
 }
@@ -130,7 +131,8 @@ std::vector<ProcessMemory> ProcessesOn(int gpu) {
 uint64_t UsedBytes(int gpu) { return Sum(ProcessesOn(gpu)); }
 
 bool IsUsingGpus(pid_t process) {
-  return std::ranges::count(ProcessState<Ledger>()->Read(0), process, &ProcessMemory::process) > 0;
+  return std::ranges::count(ProcessState<UsageTable>()->Read(0), process, &ProcessMemory::process) >
+         0;
 }
 
 }  // namespace rankmem::simulator

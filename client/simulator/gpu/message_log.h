@@ -18,10 +18,10 @@ enum class Progress : uint8_t { kPending, kDone, kFailed };
 // Posting never waits. Messages are appended to one file in the job's folder, and their positions
 // to another, so a message whose value is unknown takes only 16 bytes. All methods but `Post` may
 // be called from several threads at once.
-class Mailbox {
+class MessageLog {
  public:
-  // Processes that use one `name` share the mailbox. `sender` is 0 while that process is unknown.
-  Mailbox(const std::string& name, pid_t sender);
+  // Processes that use one `name` share the log. `sender` is 0 while that process is unknown.
+  MessageLog(const std::string& name, pid_t sender);
 
   // Returns false if the job's folder cannot be written.
   bool Post(const Value& message);
@@ -35,7 +35,7 @@ class Mailbox {
   Value Read(uint64_t number);
 
   // Makes every wait of this process end at once, now and from now on.
-  void Abandon() { abandoned_ = true; }
+  void Abort() { aborted_ = true; }
 
  private:
   bool HasArrived(uint64_t number);
@@ -45,7 +45,7 @@ class Mailbox {
   pid_t sender_;
   uint64_t posted_bytes_ = 0;
   std::atomic<uint64_t> arrived_ = 0;
-  std::atomic<bool> abandoned_ = false;
+  std::atomic<bool> aborted_ = false;
   std::atomic<bool> failed_ = false;
 };
 

@@ -1,4 +1,4 @@
-#include "client/simulator/gpu/mailbox.h"
+#include "client/simulator/gpu/message_log.h"
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -8,9 +8,9 @@
 #include <thread>
 #include <utility>
 
-#include "client/simulator/gpu/ledger.h"
-#include "client/simulator/job/notices.h"
+#include "client/simulator/gpu/usage_table.h"
 #include "client/simulator/job/settings.h"
+#include "client/simulator/job/warnings.h"
 
 namespace rankmem::simulator {
 namespace {
@@ -23,7 +23,7 @@ struct IndexEntry {
 };
 constexpr uint64_t kUnknown = UINT64_MAX;
 
-// Files are opened for each use: a job has a mailbox for each pair of ranks in each communicator.
+// Files are opened for each use: a job has a log for each pair of ranks in each communicator.
 bool Append(const std::filesystem::path& path, const void* data, size_t bytes) {
   const int file = open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
   const bool whole = std::cmp_equal(write(file, data, bytes), bytes);
@@ -40,23 +40,23 @@ bool ReadAt(const std::filesystem::path& path, uint64_t offset, void* data, size
 
 }  // namespace
 
-Mailbox::Mailbox(const std::string& name, pid_t sender)
+MessageLog::MessageLog(const std::string& name, pid_t sender)
     : index_path_(JobSettings().folder / kMessagesFolder / (name + ".index")),
       data_path_(JobSettings().folder / kMessagesFolder / (name + ".data")),
       sender_(sender) {}
 
-bool Mailbox::Post(const Value& message) {
+bool MessageLog::Post(const Value& message) {
   const IndexEntry entry{posted_bytes_, message ? message->size() : kUnknown};
   if (message) posted_bytes_ += message->size();
   if ((!message || Append(data_path_, message->data(), message->size())) &&
       Append(index_path_, &entry, sizeof(entry))) {
     return true;
   }
-  Say("cannot write " + index_path_.string() + ". Set TMPDIR to a folder with more room");
+  Warn("cannot write " + index_path_.string() + ". Set TMPDIR to a folder with more room");
   return false;
 }
 
-bool Mailbox::HasArrived(uint64_t number) {
+bool MessageLog::HasArrived(uint64_t number) {
   if (number < arrived_) return true;
   std::error_code error;
   const uint64_t bytes = std::filesystem::file_size(index_path_, error);
@@ -64,21 +64,22 @@ bool Mailbox::HasArrived(uint64_t number) {
   return number < arrived_;
 }
 
-Progress Mailbox::Poll(uint64_t number) {
-  if (abandoned_ || HasArrived(number)) return Progress::kDone;
+Progress MessageLog::Poll(uint64_t number) {
+  if (aborted_ || HasArrived(number)) return Progress::kDone;
   if (sender_ == 0 || IsUsingGpus(sender_)) return Progress::kPending;
   if (HasArrived(number)) return Progress::kDone;  // just before the sender ended
   if (!failed_.exchange(true))
-    Say("process " + std::to_string(sender_) + " has ended without its part in a NCCL operation");
+    Warn("process " + std::to_string(sender_) + " has ended without its part in a NCCL operation");
   return Progress::kFailed;
 }
 
-bool Mailbox::Await(uint64_t number) {
+bool MessageLog::Await(uint64_t number) {
   const auto start = std::chrono::steady_clock::now();
-  bool has_spoken = false;
+  bool has_warned = false;
   for (auto pause = 20us; Poll(number) == Progress::kPending; pause = std::min(2 * pause, 5000us)) {
-    if (std::chrono::steady_clock::now() - start > 1min && !std::exchange(has_spoken, true)) {
-      Say("a NCCL operation has waited for another rank for a minute. All ranks must belong to one "
+    if (std::chrono::steady_clock::now() - start > 1min && !std::exchange(has_warned, true)) {
+      Warn(
+          "a NCCL operation has waited for another rank for a minute. All ranks must belong to one "
           "`rankmem run`, and blind reads must not lead them different ways");
     }
     std::this_thread::sleep_for(pause);
@@ -86,7 +87,7 @@ bool Mailbox::Await(uint64_t number) {
   return Poll(number) == Progress::kDone;
 }
 
-Value Mailbox::Read(uint64_t number) {
+Value MessageLog::Read(uint64_t number) {
   IndexEntry entry{};
   if (!Await(number) || !ReadAt(index_path_, number * sizeof(entry), &entry, sizeof(entry)) ||
       entry.bytes == kUnknown) {

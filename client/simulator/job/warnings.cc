@@ -1,4 +1,4 @@
-#include "client/simulator/job/notices.h"
+#include "client/simulator/job/warnings.h"
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -9,14 +9,14 @@
 
 namespace rankmem::simulator {
 
-void Say(const std::string& message) { dprintf(STDERR_FILENO, "rankmem: %s\n", message.c_str()); }
+void Warn(const std::string& message) { dprintf(STDERR_FILENO, "rankmem: %s\n", message.c_str()); }
 
-void SayNotSimulated(const std::string& name) {
+void WarnNotSimulated(const std::string& name) {
   const std::filesystem::path marker = JobSettings().folder / kUnsimulatedFolder / name;
   const int file = open(marker.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
   if (file < 0) return;
   close(file);
-  Say(name + " is not simulated");
+  Warn(name + " is not simulated");
 }
 
 }  // namespace rankmem::simulator

@@ -5,10 +5,10 @@
 
 namespace rankmem::simulator {
 
-void Say(const std::string& message);
+void Warn(const std::string& message);
 
 // Says that `name`, such as a function, is not simulated. Of all the job's processes, only the
 // first to ask says it.
-void SayNotSimulated(const std::string& name);
+void WarnNotSimulated(const std::string& name);
 
 }  // namespace rankmem::simulator
