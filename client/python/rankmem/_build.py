@@ -18,11 +18,11 @@ import torch
 from rankmem._errors import OwnErrors
 from rankmem._failed_build import FailedBuild
 from rankmem._installation import SOURCE_ROOT
-from rankmem._notices import warn
 from rankmem._python import why_unsupported
 from rankmem._toolchain import TorchFlags, torch_flags
+from rankmem._warnings import warn
 
-_FOLDERS = ("client/ring", "client/probe")
+_FOLDERS = ("client/ring", "client/sync", "client/probe/*")
 
 
 class BuildError(Exception):
@@ -110,7 +110,7 @@ def _compile_unless_it_failed(flags: TorchFlags, library: Path, retry: bool) -> 
 
 
 def _sources(pattern: str) -> list[Path]:
-    return sorted(path for folder in _FOLDERS for path in (SOURCE_ROOT / folder).glob(pattern))
+    return sorted(path for folder in _FOLDERS for path in SOURCE_ROOT.glob(f"{folder}/{pattern}"))
 
 
 def _name(flags: TorchFlags, with_cuda: bool) -> str:
@@ -146,8 +146,7 @@ def _units(with_cuda: bool) -> list[list[Path]]:
     sources = [path for path in _sources("*.cc") if path.name != "client.cc"]
     python = [path for path in sources if path.name == "python_interpreter.cc"]
     cuda = [path for path in sources if path.name.startswith("cuda_")]
-    with_autograd = ("graph_watch", "scope_hooks", "tensor_memory")
-    torch_hooks = [path for path in sources if path.stem in with_autograd]
+    torch_hooks = [path for path in sources if path.parent.name == "torch"]
     rest = [path for path in sources if path not in python + cuda + torch_hooks]
     cuda = [path for path in cuda if (path.name != "cuda_absent.cc") == with_cuda]
     return [torch_hooks, rest, cuda, python]

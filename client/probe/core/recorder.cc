@@ -1,0 +1,257 @@
+#include "client/probe/core/recorder.h"
+
+#include <algorithm>
+#include <deque>
+#include <utility>
+
+namespace rankmem::probe {
+
+using ring::Kind;
+using ring::Role;
+
+Recorder::Recorder(ring::Ring& ring, Dictionary& dictionary)
+    : writer_(ring), dictionary_(dictionary) {
+  Checkpoint();
+}
+
+void Recorder::Allocate(const Block& block, const Origin& origin) {
+  CheckpointIfWanted();
+  if (!HasRoomFor(block)) {
+    NoteUnrecorded(block);
+    return;
+  }
+  SwitchTo(origin.thread);
+  Insert(block, Kind::kAllocate, origin.site, origin.call, /*foreign=*/false);
+}
+
+void Recorder::Free(const void* address, CallId call, bool by_collector) {
+  CheckpointIfWanted();
+  const std::optional<Live> live = live_.Take(address);
+  if (!live) {
+    NoteUnmatchedFree(address);
+    return;
+  }
+  const Kind later = by_collector ? Kind::kFreeByCollector : Kind::kFree;
+  Write({.kind = call != 0 && call == live->call ? Kind::kFreeInCall : later,
+         .time_ns = NowNs(),
+         .allocation = live->id});
+  if (live->scan_candidate) scan_trigger_.DropCandidate();
+  if (live->role == Role::kParameter || live->role == Role::kOptimizerState ||
+      live->role == Role::kBuffer)
+    scan_trigger_.NoteRoleFreed();
+  if (live->foreign) foreign_.erase(address);
+}
+
+void Recorder::Fail(const Block& block, const Origin& origin) {
+  CheckpointIfWanted();
+  Write({.kind = Kind::kFail,
+         .device = block.device,
+         .site = origin.site,
+         .time_ns = NowNs(),
+         .bytes = block.bytes});
+}
+
+void Recorder::SetDeviceFree(ring::Device device, uint64_t bytes) {
+  Write({.kind = Kind::kDeviceFree, .device = device, .bytes = bytes});
+}
+
+void Recorder::Adopt(const Block& block, bool foreign, ring::SiteId site) {
+  const Live* known = live_.Find(block.address);
+  if (known && !known->foreign) return;
+  if (!known) {
+    if (foreign && (!HasRoomFor(block) || foreign_.size() == kMaxForeignAllocations)) {
+      MarkIncomplete(block.device);  // as each scan will that finds it
+      return;
+    }
+    // It may be one of those that have been left out, which must not be counted twice.
+    if (!foreign && unrecorded_.devices.contains(block.device)) return;
+    if (!HasRoomFor(block)) {
+      NoteUnrecorded(block);
+      return;
+    }
+  }
+  if (!known || !foreign || known->bytes != block.bytes) {
+    Insert(block, Kind::kAdopt, site, /*call=*/0, foreign);
+  }
+  if (foreign) foreign_[block.address] = true;
+}
+
+void Recorder::EndScan() {
+  std::vector<const void*> gone;
+  for (auto& [address, adopted] : foreign_) {
+    if (!std::exchange(adopted, false)) gone.push_back(address);
+  }
+  for (const void* address : gone) Free(address, 0);
+  live_.ForEachValue([&](Live& live) {
+    if (std::exchange(live.scan_candidate, false)) scan_trigger_.NoteNoRoleFromScan(live.site);
+  });
+  scan_trigger_.EndScan();
+}
+
+int64_t Recorder::NowNs() { return clock_.At(ReadTicks(), ring::NowNs); }
+
+void Recorder::NoteUnrecorded(const Block& block) {
+  ++unrecorded_.count;
+  unrecorded_.sum_of_addresses += reinterpret_cast<uintptr_t>(block.address);
+  unrecorded_.devices.insert(block.device);
+  MarkIncomplete(block.device);
+}
+
+void Recorder::NoteUnmatchedFree(const void* address) {
+  Write({.kind = Kind::kUnmatchedFree});
+  if (unrecorded_.devices.empty()) return;
+  unrecorded_.sum_of_addresses -= reinterpret_cast<uintptr_t>(address);
+  if (--unrecorded_.count == 0 && unrecorded_.sum_of_addresses == 0) unrecorded_.devices.clear();
+}
+
+// The aggregator knows this annotation, and marks a step that has an allocation there.
+void Recorder::MarkIncomplete(ring::Device device) {
+  overflowed_ = true;
+  if (!marked_devices_.insert(device).second) return;
+  const ring::SiteId site = dictionary_.OwnAnnotation("unrecorded allocations");
+  const uint64_t id = next_id_++;
+  Write(
+      {.kind = Kind::kAdopt, .device = device, .site = site, .time_ns = NowNs(), .allocation = id});
+  Write({.kind = Kind::kFree, .time_ns = NowNs(), .allocation = id});
+}
+
+void Recorder::Insert(const Block& block, Kind kind, ring::SiteId site, CallId call, bool foreign) {
+  Live* added = live_.Add(block.address);
+  // Foreign memory that went away since the last scan can come back at the same address.
+  for (; !added; added = live_.Add(block.address)) Free(block.address, 0);
+  const Live& live = *added = {.id = next_id_++,
+                               .bytes = block.bytes,
+                               .site = site,
+                               .call = call,
+                               .device = block.device,
+                               .foreign = foreign,
+                               .scan_candidate = scan_trigger_.NoteAllocation(site)};
+  Write({.kind = kind,
+         .device = live.device,
+         .site = live.site,
+         .time_ns = NowNs(),
+         .allocation = live.id,
+         .bytes = live.bytes});
+}
+
+void Recorder::SetRole(const void* address, Role role, ring::SiteId tensor, bool by_scan) {
+  Live* found = live_.Find(address);
+  if (!found) return;
+  Live& live = *found;
+  const bool outranks = live.role == Role::kNone || role < live.role;
+  const bool names = role == live.role && live.tensor == 0 && tensor != 0;
+  if (!outranks && !names) return;
+  if (by_scan && outranks) scan_trigger_.NoteRoleFromScan(live.site);
+  if (role != Role::kLeaf && std::exchange(live.scan_candidate, false))
+    scan_trigger_.DropCandidate();
+  live.role = role;
+  live.tensor = tensor;
+  Write(RoleRecordOf(live));
+}
+
+void Recorder::ClearRole(const void* address, Role role) {
+  Live* live = live_.Find(address);
+  if (!live || live->role != role) return;
+  live->role = Role::kNone;
+  live->tensor = 0;
+  Write(RoleRecordOf(*live));
+}
+
+std::pair<Role, ring::SiteId> Recorder::RoleOf(const void* address) const {
+  const Live* live = live_.Find(address);
+  if (!live) return {Role::kNone, 0};
+  return {live->role, live->tensor};
+}
+
+ring::Record Recorder::RoleRecordOf(const Live& live) {
+  return {.kind = Kind::kRole,
+          .value = static_cast<uint16_t>(live.role),
+          .site = live.tensor,
+          .allocation = live.id};
+}
+
+void Recorder::BeginOperator(const Origin& origin) {
+  SwitchTo(origin.thread);
+  Write({.kind = Kind::kBeginOperator, .site = origin.site, .time_ns = NowNs()});
+}
+
+void Recorder::Access(const void* address, Kind read_or_write) {
+  if (const Live* live = live_.Find(address)) {
+    Write({.kind = read_or_write, .allocation = live->id});
+  }
+}
+
+void Recorder::EndOperator(uint16_t thread) {
+  SwitchTo(thread);
+  Write({.kind = Kind::kEndOperator, .time_ns = NowNs()});
+}
+
+void Recorder::SetReserved(ring::Device device, uint64_t bytes) {
+  if (std::exchange(reserved_bytes_[device], bytes) == bytes) return;
+  Write({.kind = Kind::kReserved, .device = device, .time_ns = NowNs(), .bytes = bytes});
+}
+
+void Recorder::SetAllocated(ring::Device device, uint64_t bytes) {
+  Write({.kind = Kind::kAllocated, .device = device, .bytes = bytes});
+}
+
+void Recorder::Report(const ring::ReadingRecord& reading) {
+  writer_.Write(std::bit_cast<ring::Record>(reading));
+}
+
+void Recorder::EndStep() {
+  CheckpointIfWanted();
+  Write({.kind = Kind::kEndStep, .time_ns = NowNs()});
+  ++step_;
+  marked_devices_.clear();
+  for (const ring::Device device : unrecorded_.devices) MarkIncomplete(device);
+}
+
+bool Recorder::Flush() {
+  CheckpointIfWanted();
+  return writer_.Flush();
+}
+
+void Recorder::SwitchTo(uint16_t thread) {
+  if (std::exchange(thread_, thread) != thread) {
+    Write({.kind = Kind::kSwitchThread, .value = thread});
+  }
+}
+
+void Recorder::Write(const ring::Record& event) {
+  const std::vector<ring::Record>& definitions = dictionary_.definitions();
+  while (definitions_written_ < definitions.size()) {
+    writer_.Write(definitions[definitions_written_++]);
+  }
+  writer_.Write(event);
+}
+
+void Recorder::CheckpointIfWanted() {
+  if (writer_.WantsCheckpoint()) Checkpoint();
+}
+
+void Recorder::Checkpoint() {
+  std::vector<const Live*> oldest_first;
+  oldest_first.reserve(live_.size());
+  live_.ForEachValue([&](const Live& live) { oldest_first.push_back(&live); });
+  std::ranges::sort(oldest_first, {}, &Live::id);
+
+  std::deque<ring::Record> body(dictionary_.definitions().begin(), dictionary_.definitions().end());
+  definitions_written_ = body.size();
+  for (const Live* live : oldest_first) {
+    body.push_back({.kind = Kind::kRestore,
+                    .device = live->device,
+                    .site = live->site,
+                    .allocation = live->id,
+                    .bytes = live->bytes});
+    if (live->role != Role::kNone) body.push_back(RoleRecordOf(*live));
+  }
+  for (const auto& [device, bytes] : reserved_bytes_) {
+    if (bytes > 0) body.push_back({.kind = Kind::kReserved, .device = device, .bytes = bytes});
+  }
+  writer_.WriteCheckpoint({.time_ns = NowNs(), .next_allocation = next_id_, .step = step_},
+                          std::move(body));
+  thread_ = -1;
+}
+
+}  // namespace rankmem::probe

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstdint>
+
+namespace rankmem::probe {
+
+// Steps to trace, with the meaning of `torch.profiler.schedule`.
+struct Schedule {
+  uint64_t skip_first = 0;
+  uint64_t wait = 0;
+  uint64_t warmup = 0;
+  uint64_t active = 0;  // 0: no schedule
+  uint64_t repeat = 0;  // 0: for ever
+  bool skip_first_wait = false;
+
+  bool Includes(uint64_t step) const;
+};
+
+// Decides when operators are recorded: in the first steps, by the user's schedule, on request, and
+// within 1% of all steps: from a new site on to the end of the next step, and now and then.
+class TracePolicy {
+ public:
+  static constexpr uint64_t kFirstSteps = 3;
+  static constexpr uint64_t kMaxOperatorsPerStep = 200'000;
+
+  bool tracing() const { return operators_left_ > 0; }
+
+  // Traces the rest of this step, and the first steps after it.
+  void Start(const Schedule& schedule);
+  // Traces from now on, if Start has not been called yet.
+  void TraceSetUp() {
+    if (!started_) operators_left_ = kMaxOperatorsPerStep;
+  }
+  void BeginStep(uint64_t step);
+  void Request(uint64_t steps);
+  void NoteNewSite() { TraceIfBudgetAllows(); }
+  void NoteOperator();
+  void StopForThisStep() { operators_left_ = 0; }
+
+ private:
+  static constexpr int kCostOfTrace = 200;  // a trace spans two steps
+  static constexpr uint64_t kStepsBetweenTraces = 1000;
+  static constexpr int kMaxBudget = 3 * kCostOfTrace;
+
+  // Traces the rest of this step and the next, if that is within the budget.
+  void TraceIfBudgetAllows();
+
+  bool started_ = false;
+  Schedule schedule_;
+  uint64_t coming_steps_ = 0;
+  uint64_t operators_left_ = 0;
+  int budget_ = kMaxBudget;
+};
+
+}  // namespace rankmem::probe

@@ -1,0 +1,221 @@
+#include "client/probe/core/tracker.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace rankmem::probe {
+namespace {
+
+constexpr size_t kMaxOpenAnnotations = 32;
+
+ring::SiteId InnermostTracedOperator(const ThreadScopes& thread) {
+  ring::SiteId site = 0;
+  for (const ThreadScopes::Operator& open : thread.operators) {
+    if (open.site != 0) site = open.site;
+  }
+  return site;
+}
+
+}  // namespace
+
+Tracker::Tracker(ring::Ring& ring, Libtorch& libtorch, const Interpreter* interpreter)
+    : mailbox_(ring.mailbox()),
+      libtorch_(libtorch),
+      interpreter_(interpreter),
+      recorder_(ring, dictionary_),
+      sites_(dictionary_, libtorch, interpreter) {
+  UpdateOperatorDetail();
+}
+
+void Tracker::NameModules(std::span<const ModulePath> modules) {
+  const size_t count = std::min(modules.size(), FrameSites::kMaxNamedModules);
+  modules_overflowed_ |= count < modules.size();
+  FrameSites::ModuleNames names;
+  for (const auto& [module, module_class, path] : modules.first(count))
+    names.Set(module, {module_class, InternPath(path)});
+  sites_.NameModules(std::move(names));
+}
+
+bool Tracker::ClaimOverflow() {
+  const bool overflowed = dictionary_.overflowed() || recorder_.overflowed() || modules_overflowed_;
+  return overflowed && !std::exchange(overflow_claimed_, true);
+}
+
+ThreadScopes& Tracker::AddThread() {
+  if (unused_threads_.empty()) {
+    return threads_.emplace_back(ThreadScopes{.index = static_cast<uint16_t>(threads_.size())});
+  }
+  ThreadScopes& thread = *unused_threads_.back();
+  unused_threads_.pop_back();
+  return thread;
+}
+
+void Tracker::RemoveThread(ThreadScopes& thread) {
+  thread = {.index = thread.index};
+  unused_threads_.push_back(&thread);
+}
+
+Origin Tracker::OriginOf(ThreadScopes& thread) {
+  const SiteFinder::Found found = sites_.Find(thread, recorder_.step());
+  if (found.is_new && !tracing()) {
+    policy_.NoteNewSite();
+    if (tracing()) thread.partly_traced_caller = sites_.Caller(thread);
+    UpdateOperatorDetail();
+  }
+  if (found.in_model && std::exchange(scan_wanted_, false)) interpreter_->RequestScan();
+  return {found.site, sites_.CurrentCall(thread), thread.index};
+}
+
+void Tracker::Allocate(ThreadScopes& thread, const Block& block) {
+  const Origin origin = OriginOf(thread);
+  sites_.RememberForwardSite(thread, origin.site);
+  recorder_.Allocate(block, origin);
+  for (auto& [number, capture] : captures_)
+    capture.Allocate(block, origin.site, InnermostTracedOperator(thread));
+}
+
+void Tracker::Free(ThreadScopes& thread, const void* address) {
+  if (address == thread.fresh_gradient) {
+    thread.fresh_gradient = nullptr;
+    if (libtorch_.InGraphTask()) recorder_.ClearRole(address, ring::Role::kGradient);
+  }
+  recorder_.Free(address, sites_.CurrentCall(thread), thread.collecting_garbage);
+  for (auto& [number, capture] : captures_) capture.Free(address);
+}
+
+void Tracker::Fail(ThreadScopes& thread, const Block& block) {
+  recorder_.Fail(block, OriginOf(thread));
+  if (interpreter_) interpreter_->RequestScan();  // the memory in use is about to be of interest
+}
+
+void Tracker::BeginAnnotation(ThreadScopes& thread, ScopeHandle handle, std::string_view name) {
+  const ring::TextId text = annotation_names_.Intern(name, recorder_.step());
+  auto& open = thread.annotations;
+  // One that is opened in every step and never closed must not nest ever deeper.
+  if (std::ranges::count(open, text, &ThreadScopes::Annotation::name) > 0) return;
+  if (open.size() == kMaxOpenAnnotations) open.erase(open.begin());
+  open.push_back({.handle = handle, .name = text});
+  if (interpreter_) open.back().frame_ids = interpreter_->FrameIds();
+}
+
+void Tracker::EndAnnotation(ScopeHandle handle) {
+  for (ThreadScopes& thread : threads_) {
+    std::erase_if(thread.annotations, [&](const auto& open) { return open.handle == handle; });
+  }
+}
+
+void Tracker::BeginNode(ThreadScopes& thread, ScopeHandle handle, std::string_view name,
+                        std::optional<NodeNumber> number) {
+  ++nodes_run_;
+  thread.partly_traced_caller.reset();
+  thread.fresh_gradient = nullptr;
+  thread.nodes.push_back({.handle = handle,
+                          .name = operator_names_.Intern(name, recorder_.step()),
+                          .number = number.value_or(thread.last_node.number),
+                          .call = sites_.NewCall()});
+}
+
+void Tracker::EndNode(ThreadScopes& thread, ScopeHandle handle) {
+  if (thread.nodes.empty() || thread.nodes.back().handle != handle) return;
+  thread.last_node = thread.nodes.back();
+  thread.nodes.pop_back();
+  thread.instruction.reset();
+}
+
+void Tracker::NoteGradient(ThreadScopes& thread, const void* leaf, const void* gradient) {
+  const auto [role, tensor] = recorder_.RoleOf(leaf);
+  if (role != ring::Role::kParameter) {
+    // Reentrant checkpointing hands gradients on through the `.grad` of its detached inputs.
+    if (thread.nodes.size() > 1) return;
+    recorder_.SetRole(leaf, ring::Role::kLeaf, 0);
+  }
+  if (recorder_.RoleOf(gradient).first != ring::Role::kGradient) thread.fresh_gradient = gradient;
+  recorder_.SetRole(gradient, ring::Role::kGradient, tensor);
+}
+
+void Tracker::BeginOperator(ThreadScopes& thread, ScopeHandle handle, std::string_view name,
+                            std::span<const Operand> operands) {
+  ThreadScopes::Operator opened{.handle = handle,
+                                .name = operator_names_.Intern(name, recorder_.step()),
+                                .caller = sites_.Caller(thread),
+                                .call = sites_.NewCall()};
+  const bool nested = !thread.operators.empty() && thread.operators.back().caller == opened.caller;
+  const ring::SiteId outer_site = nested ? thread.operators.back().site : 0;
+  if (thread.partly_traced_caller != opened.caller) thread.partly_traced_caller.reset();
+  if (tracing() && !thread.partly_traced_caller && (!nested || outer_site != 0)) {
+    const ring::SiteId parent = nested ? outer_site : sites_.Find(thread, recorder_.step()).site;
+    opened.site = dictionary_.Site(parent, ring::FrameKind::kOperator, opened.name);
+  }
+  thread.operators.push_back(opened);
+  if (opened.site == 0) return;
+
+  recorder_.BeginOperator({.site = opened.site, .thread = thread.index});
+  for (const Operand& operand : nested ? std::span<const Operand>() : operands) {
+    if (operand.node && IsFromEarlierStep(*operand.node, thread))
+      thread.operators.back().sequence_before = libtorch_.NextSequence();
+    if (operand.leaf) recorder_.SetRole(operand.address, ring::Role::kLeaf, 0);
+    recorder_.Access(operand.address, operand.written ? ring::Kind::kWrite : ring::Kind::kRead);
+  }
+  policy_.NoteOperator();
+  // A trace is never worth losing allocations for.
+  if (recorder_.over_half_full()) policy_.StopForThisStep();
+  if (!tracing()) UpdateOperatorDetail();
+}
+
+void Tracker::EndOperator(ThreadScopes& thread, ScopeHandle handle) {
+  // An asynchronous operator ends later and elsewhere. It is closed with the one around it.
+  auto& open = thread.operators;
+  const auto ended = std::ranges::find(open, handle, &ThreadScopes::Operator::handle);
+  for (auto inner = ended; inner != open.end(); ++inner) {
+    if (inner->sequence_before && inner->sequence_before != libtorch_.NextSequence())
+      recorder_.ExtendGraph(inner->site);
+    if (inner->site != 0) recorder_.EndOperator(thread.index);
+  }
+  open.erase(ended, open.end());
+}
+
+void Tracker::StartTracing(const Schedule& schedule) {
+  policy_.Start(schedule);
+  UpdateOperatorDetail();
+}
+
+void Tracker::TraceSetUp() {
+  policy_.TraceSetUp();
+  UpdateOperatorDetail();
+}
+
+void Tracker::EndStep(ThreadScopes& thread) {
+  recorder_.EndStep();
+  thread.first_sequence_of_step = libtorch_.NextSequence();
+  for (ThreadScopes& each : threads_) each.partly_traced_caller.reset();
+  policy_.Request(mailbox_.steps_to_trace.exchange(0));
+  policy_.BeginStep(recorder_.step());
+  UpdateOperatorDetail();
+}
+
+void Tracker::BeginCapture(uint64_t number) {
+  captures_[number] = {};
+  sites_.KeepModuleAddresses(true);
+  UpdateOperatorDetail();
+}
+
+Capture::Result Tracker::EndCapture(uint64_t number) {
+  const auto capture = captures_.extract(number);
+  if (!capture) return {};
+  if (captures_.empty()) {
+    sites_.KeepModuleAddresses(false);
+    UpdateOperatorDetail();
+  }
+  return std::move(capture.mapped()).Finish(dictionary_);
+}
+
+bool Tracker::IsFromEarlierStep(NodeNumber node, const ThreadScopes& thread) const {
+  return node.thread == libtorch_.ThreadId() && node.sequence < thread.first_sequence_of_step;
+}
+
+void Tracker::UpdateOperatorDetail() {
+  const OperatorDetail untraced = interpreter_ ? OperatorDetail::kNone : OperatorDetail::kNames;
+  libtorch_.SetOperatorDetail(tracing() ? OperatorDetail::kOperands : untraced);
+}
+
+}  // namespace rankmem::probe

@@ -1,0 +1,111 @@
+// The C interface that rankmem/_probe.py calls. Its declarations there must match.
+
+#include <cstddef>
+#include <cstdint>
+
+#include "client/probe/cpython/python_interpreter.h"
+#include "client/probe/devices/cuda_hook.h"
+#include "client/probe/devices/nccl_memory.h"
+#include "client/probe/torch/probe.h"
+#include "client/probe/torch/tensor_memory.h"
+
+namespace probe = rankmem::probe;
+namespace ring = rankmem::ring;
+using probe::ThreadScopes;
+using probe::Tracker;
+using probe::WithTracker;
+
+#pragma GCC visibility push(default)
+extern "C" {
+
+bool rankmem_begin(void* module_call, void* run_backward, void* scan) {
+  static const probe::Interpreter& python =
+      probe::PythonInterpreter(module_call, run_backward, scan);
+  return probe::Begin(&python);
+}
+
+// `schedule` holds the members of probe::Schedule in their order. The result is an argument,
+// because Python loses a returned value if a signal's handler raises an exception meanwhile.
+void rankmem_connect(const char* const* command, size_t words, const uint64_t* schedule,
+                     bool* connected) {
+  *connected = probe::Connect(
+      {command, command + words},
+      {schedule[0], schedule[1], schedule[2], schedule[3], schedule[4], schedule[5] != 0});
+}
+
+void rankmem_end_step() { probe::EndStep(); }
+
+void rankmem_end() { probe::End(); }
+
+void rankmem_attach_cuda() { probe::AttachCuda(); }
+
+void rankmem_report_nccl(const probe::NcclCommunicator* communicators, size_t count) {
+  probe::ReportNccl({communicators, count});
+}
+
+void rankmem_report_pinned(uint64_t bytes) {
+  probe::Report({.gauge = ring::Gauge::kPinnedBytes, .value = bytes});
+}
+
+// One of `gc.callbacks`.
+void rankmem_note_collection(const wchar_t* phase, void* /*details*/) {
+  const bool starts = std::wstring_view(phase) == L"start";
+  WithTracker([&](Tracker&, ThreadScopes& thread) { thread.collecting_garbage = starts; });
+}
+
+void rankmem_name_modules(const probe::ModulePath* modules, size_t count) {
+  WithTracker([&](Tracker& tracker, ThreadScopes&) { tracker.NameModules({modules, count}); });
+}
+
+void* rankmem_instances_among(void* objects, void* types) {
+  return probe::InstancesAmong(objects, types);
+}
+
+uint32_t rankmem_tensor_name(const char* name) { return probe::TensorName(name); }
+
+void rankmem_set_roles(uint8_t role, const probe::TensorRole* tensors, size_t count) {
+  probe::SetRoles(static_cast<ring::Role>(role), {tensors, count});
+}
+
+void rankmem_end_scan() {
+  WithTracker([](Tracker& tracker, ThreadScopes&) { tracker.recorder().EndScan(); });
+}
+
+bool rankmem_needs_scan() {
+  bool needed = false;
+  WithTracker([&](Tracker& tracker, ThreadScopes&) { needed = tracker.needs_scan(); });
+  return needed;
+}
+
+void rankmem_want_scan() {
+  WithTracker([](Tracker& tracker, ThreadScopes&) { tracker.WantScan(); });
+}
+
+void rankmem_trace_set_up() {
+  WithTracker([](Tracker& tracker, ThreadScopes&) { tracker.TraceSetUp(); });
+}
+
+uint64_t rankmem_nodes_run() {
+  uint64_t nodes = 0;
+  WithTracker([&](Tracker& tracker, ThreadScopes&) { nodes = tracker.nodes_run(); });
+  return nodes;
+}
+
+bool rankmem_in_node() {
+  bool in_node = false;
+  WithTracker([&](Tracker&, ThreadScopes& thread) { in_node = !thread.nodes.empty(); });
+  return in_node;
+}
+
+void rankmem_begin_capture(uint64_t number) {
+  WithTracker([&](Tracker& tracker, ThreadScopes&) { tracker.BeginCapture(number); });
+}
+
+void* rankmem_end_capture(uint64_t number) {
+  probe::Capture::Result capture;
+  WithTracker([&](Tracker& tracker, ThreadScopes&) { capture = tracker.EndCapture(number); });
+  return probe::ToPython(capture);  // without the lock, since Python may collect tensors meanwhile
+}
+
+}  // extern "C"
+#pragma GCC visibility pop
