@@ -1,52 +1,49 @@
 # One library for each module, from the bottom up. None of them links gRPC or libtorch.
 
-# Every event passes through the first four, so they are optimized more. Headers must be precompiled
-# with the same flags.
-rankmem_precompile(hot HEADERS ${RANKMEM_COMMON_HEADERS} LINK rankmem_wire)
-
-rankmem_library(model PRECOMPILED hot
+rankmem_library(model
   SOURCES model/category.cc model/device.cc model/notices.cc model/parts.cc model/site_table.cc
           model/usage_parts.cc model/words.cc
   LINK rankmem_wire absl::flat_hash_map absl::node_hash_set)
 
-rankmem_library(rules PRECOMPILED hot
+rankmem_library(rules
   SOURCES rules/safetensors.cc rules/site_traits.cc rules/torch.cc
   LINK rankmem_model)
 
-rankmem_library(analysis PRECOMPILED hot
+rankmem_library(analysis
   SOURCES analysis/allocation_tracker.cc analysis/categorizer.cc analysis/data_flow.cc
           analysis/operator_calls.cc analysis/rank_analyzer.cc analysis/rank_sites.cc
           analysis/repeat_detector.cc analysis/summarize.cc analysis/usage.cc
   LINK rankmem_rules)
 
-rankmem_library(history PRECOMPILED hot
+rankmem_library(history
   SOURCES history/codec.cc history/find_notices.cc history/state_codec.cc
   LINK rankmem_model zstd::libzstd_shared)
 
-foreach(module model rules analysis history precompiled_hot)
+# Every event passes through these, so they are optimized more.
+foreach(module model rules analysis history)
   target_compile_options(rankmem_${module} PRIVATE $<$<CONFIG:Release>:-O3>)
 endforeach()
 
-rankmem_library(sqlite PRECOMPILED messages
+rankmem_library(sqlite
   SOURCES history/sqlite/database.cc history/sqlite/detail.cc history/sqlite/retention.cc
           history/sqlite/runs.cc history/sqlite/sqlite_history.cc history/sqlite/steps.cc
           history/sqlite/streams.cc
   LINK rankmem_history SQLite3::SQLite3)
 
-rankmem_library(live PRECOMPILED messages SOURCES live/live_runs.cc LINK rankmem_model)
+rankmem_library(live SOURCES live/live_runs.cc LINK rankmem_model)
 
-rankmem_library(ingest PRECOMPILED messages
+rankmem_library(ingest
   SOURCES ingest/ingest_loop.cc ingest/ingestor.cc ingest/journal.cc ingest/rank_stream.cc
   LINK rankmem_analysis rankmem_history rankmem_live absl::time spdlog::spdlog Threads::Threads)
 
-rankmem_library(query PRECOMPILED messages
+rankmem_library(query
   SOURCES query/aligned_step.cc query/attribution.cc query/compare_ranks.cc query/compare_runs.cc
           query/event_tree.cc query/explain_peak.cc query/get_heat_map.cc query/get_timeline.cc
           query/get_tree.cc query/lists.cc query/merged_timeline.cc query/outliers.cc
           query/selection.cc
   LINK rankmem_analysis rankmem_history)
 
-rankmem_library(diagnose PRECOMPILED messages
+rankmem_library(diagnose
   SOURCES diagnose/diagnose.cc diagnose/evidence.cc diagnose/findings.cc diagnose/growth.cc
           diagnose/piles.cc diagnose/thresholds.cc diagnose/what_if.cc
           diagnose/problems/foreign_device.cc diagnose/problems/fragmentation.cc
@@ -59,13 +56,13 @@ rankmem_library(diagnose PRECOMPILED messages
           diagnose/savings/replicated_optimizer_state.cc
   LINK rankmem_query)
 
-rankmem_library(import PRECOMPILED messages
+rankmem_library(import
   SOURCES formats/import/capture.cc formats/import/chrome_trace.cc formats/import/file.cc
           formats/import/import.cc formats/import/inference.cc formats/import/pickle.cc
           formats/import/snapshot.cc formats/import/span_stacks.cc formats/import/timeline.cc
   LINK rankmem_analysis simdjson::simdjson ZLIB::ZLIB)
 
-rankmem_library(export PRECOMPILED messages
+rankmem_library(export
   SOURCES formats/export/changes.cc formats/export/csv.cc formats/export/export.cc
           formats/export/perfetto.cc formats/export/snapshot.cc formats/export/timeline.cc
   LINK rankmem_query)

@@ -2,24 +2,24 @@ rankmem_library(ring SOURCES ring/ring.cc)
 set_target_properties(rankmem_ring PROPERTIES POSITION_INDEPENDENT_CODE ON)
 
 # The part of the transport that needs no gRPC.
-rankmem_library(transport PRECOMPILED messages
+rankmem_library(transport
   SOURCES transport/quoting.cc transport/repeat_encoder.cc transport/security.cc
           transport/settings.cc
   LINK rankmem_wire)
 
-rankmem_library(channel PRECOMPILED services
+rankmem_library(channel
   SOURCES transport/channel.cc
   LINK rankmem_services rankmem_transport)
 
-rankmem_library(send_queue PRECOMPILED messages
+rankmem_library(send_queue
   SOURCES relay/baseline.cc relay/send_queue.cc relay/spool.cc
   LINK rankmem_wire Threads::Threads)
 
-rankmem_library(sampler PRECOMPILED messages
+rankmem_library(sampler
   SOURCES relay/exit_watch.cc relay/host_memory.cc relay/nvml.cc relay/sampler.cc
   LINK rankmem_wire Threads::Threads ${CMAKE_DL_LIBS})
 
-rankmem_library(relay PRECOMPILED services
+rankmem_library(relay
   SOURCES relay/batcher.cc relay/connection.cc relay/destination.cc relay/handover.cc
           relay/identity.cc relay/relay.cc relay/unsent.cc relay/uplink.cc
   LINK rankmem_channel rankmem_ring rankmem_sampler rankmem_send_queue absl::random_random

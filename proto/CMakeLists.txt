@@ -36,11 +36,6 @@ rankmem_generated_library(services GRPC
   PROTOS rankmem/v1/ingest rankmem/v1/query
   LINK rankmem_messages gRPC::grpc++)
 
-rankmem_precompile(messages HEADERS ${RANKMEM_COMMON_HEADERS} LINK rankmem_messages absl::statusor fmt::fmt)
-rankmem_precompile(services
-  HEADERS ${RANKMEM_COMMON_HEADERS} <rankmem/v1/ingest.grpc.pb.h> <rankmem/v1/query.grpc.pb.h>
-  LINK rankmem_services absl::statusor fmt::fmt)
-
-rankmem_library(wire PRECOMPILED messages
+rankmem_library(wire
   SOURCES wire/batch.cc wire/pattern.cc wire/protocol.cc wire/recording.cc wire/timing.cc
   LINK ZLIB::ZLIB rankmem_messages absl::status absl::statusor absl::strings fmt::fmt)

@@ -2,21 +2,16 @@ find_package(GTest CONFIG REQUIRED)
 include(GoogleTest)
 
 function(rankmem_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" PRECOMPILED "SOURCES;LINK")
-  rankmem_executable(${name} PRECOMPILED "${arg_PRECOMPILED}"
-    SOURCES ${arg_SOURCES} LINK ${arg_LINK} GTest::gmock GTest::gtest_main)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LINK")
+  rankmem_executable(${name} SOURCES ${arg_SOURCES} LINK ${arg_LINK} GTest::gmock GTest::gtest_main)
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST)
 endfunction()
 
-rankmem_precompile(tests
-  HEADERS ${RANKMEM_COMMON_HEADERS} <gmock/gmock.h> <gtest/gtest.h>
-  LINK rankmem_wire GTest::gmock)
-
-rankmem_library(test_aggregator PRECOMPILED tests
+rankmem_library(test_aggregator
   SOURCES aggregator/scripted_rank.cc aggregator/test_aggregator.cc
   LINK rankmem_diagnose rankmem_ingest rankmem_sqlite rankmem_transport GTest::gmock)
 
-rankmem_test(aggregator_test PRECOMPILED tests
+rankmem_test(aggregator_test
   SOURCES aggregator/analysis/categories_test.cc
           aggregator/analysis/peaks_test.cc
           aggregator/analysis/repeats_test.cc
@@ -33,7 +28,7 @@ rankmem_test(aggregator_test PRECOMPILED tests
   LINK rankmem_test_aggregator)
 
 # All that has threads and no gRPC, whose locks ThreadSanitizer cannot see.
-rankmem_test(threads_test PRECOMPILED tests
+rankmem_test(threads_test
   SOURCES client/relay/sampler_test.cc client/relay/send_queue_test.cc client/ring/ring_test.cc
           aggregator/ingest/ingest_loop_test.cc
   LINK rankmem_ring rankmem_sampler rankmem_send_queue rankmem_test_aggregator)
@@ -47,7 +42,7 @@ rankmem_test(service_test SOURCES service/limits_test.cc service/text_test.cc LI
 
 # In an ordinary build they are only compiled.
 foreach(name batch file)
-  set(parts PRECOMPILED messages SOURCES fuzz/${name}_fuzzer.cc LINK rankmem_import rankmem_query)
+  set(parts SOURCES fuzz/${name}_fuzzer.cc LINK rankmem_import rankmem_query)
   if(RANKMEM_SANITIZE MATCHES fuzzer)
     rankmem_executable(${name}_fuzzer ${parts} -fsanitize=fuzzer)
   else()
@@ -68,3 +63,5 @@ if(RANKMEM_CLIENT)
     add_subdirectory(doubles)
   endif()
 endif()
+
+add_subdirectory(layout)

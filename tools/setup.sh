@@ -75,7 +75,6 @@ set_up_venv() {
 configure() {
   # Another checkout then finds this one's objects in the cache.
   export CCACHE_BASEDIR=$PWD CCACHE_NOHASHDIR=1
-  export CCACHE_SLOPPINESS=pch_defines,time_macros  # else it skips files with precompiled headers
   [[ -e build/build.ninja ]] && return
   cmake -S . -B build -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=Release \
     -DCMAKE_CXX_FLAGS_RELEASE="-O2 -DNDEBUG" -DCMAKE_CXX_COMPILER_LAUNCHER=ccache \

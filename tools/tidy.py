@@ -8,7 +8,6 @@ import functools
 import hashlib
 import json
 import os
-import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -16,7 +15,6 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 PASSES = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "rankmem-dev", "tidy")
-PRECOMPILED = re.compile(r" -include (\S+cmake_pch\.hxx)")
 
 
 def output_of(*command: str | Path) -> str:
@@ -41,10 +39,20 @@ def digest_of(file: Path) -> str:
     return hashlib.sha256(file.read_bytes()).hexdigest()
 
 
-def check(commands: Path, source: Path, stamp: Path) -> bool:
-    result = subprocess.run(
-        ["clang-tidy", "--quiet", "-p", commands, source], capture_output=True, text=True
-    )
+def settings_for(source: Path, build: Path) -> list[Path]:
+    """Returns the files of settings that apply, the nearest first.
+
+    CMake joins a target's sources in a file of the build, whose folders mirror those of the sources.
+    """
+    if source.is_relative_to(build):
+        source = ROOT / source.relative_to(build)
+    files = (folder / ".clang-tidy" for folder in source.parents if folder.is_relative_to(ROOT))
+    return [file for file in files if file.exists()]
+
+
+def check(build: Path, source: Path, settings: Path, stamp: Path) -> bool:
+    command = ["clang-tidy", "--quiet", f"--config-file={settings}", f"-p={build}", str(source)]
+    result = subprocess.run(command, capture_output=True, text=True)
     if result.returncode == 0:
         stamp.touch()
     else:
@@ -57,31 +65,21 @@ def main(build: Path) -> int:
     version = output_of("clang-tidy", "--version").partition("Host CPU")[0]
     dependencies = files_by_object(build)
     pending = []
-    entries = json.loads((build / "compile_commands.json").read_text())
-    for entry in entries:
+    for entry in json.loads((build / "compile_commands.json").read_text()):
         source = Path(entry["file"])
-        if source.is_relative_to(build):
-            continue
-        settings = [
-            folder / ".clang-tidy" for folder in source.parents if folder.is_relative_to(ROOT)
-        ]
+        if source.is_relative_to(build) and source.parent.name != "Unity":
+            continue  # generated code
+        settings = settings_for(source, build)
         files = dependencies[entry["command"].split(" -o ")[1].split()[0]]
-        # The compiler does not list what it got from precompiled headers, and Clang cannot read them.
-        for header in PRECOMPILED.findall(entry["command"]):
-            files = files + dependencies[os.path.relpath(build / f"{header}.gch", build)]
-        entry["command"] = PRECOMPILED.sub("", entry["command"])
-        digests = sorted(digest_of(file) for file in [*files, *filter(Path.exists, settings)])
+        digests = sorted(digest_of(file) for file in [*files, *settings])
         flags = entry["command"].replace(str(ROOT), "").replace(" -Werror", "")
         stamp = PASSES / hashlib.sha256(repr((version, flags, digests)).encode()).hexdigest()
         if not stamp.exists():
-            pending.append((source, stamp))
+            pending.append((source, settings[0], stamp))
 
-    commands = build / "tidy"
-    commands.mkdir(exist_ok=True)
-    (commands / "compile_commands.json").write_text(json.dumps(entries))
     print(f"clang-tidy: {len(pending)} files to check", flush=True)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        passed = list(pool.map(lambda job: check(commands, *job), pending))
+        passed = list(pool.map(lambda job: check(build, *job), pending))
     return 0 if all(passed) else 1
 
 

@@ -5,10 +5,10 @@
 namespace rankmem::rules {
 namespace {
 
-constexpr auto kRules = std::to_array<Rule>({{"torch.py", kAnyFunction, ReadsFile}});
+constexpr auto kSafetensorsRules = std::to_array<Rule>({{"torch.py", kAnyFunction, ReadsFile}});
 
 }  // namespace
 
-constinit const Framework kSafetensors{"safetensors", kRules};
+constinit const Framework kSafetensors{"safetensors", kSafetensorsRules};
 
 }  // namespace rankmem::rules

@@ -31,7 +31,7 @@ void UpdatesAllAtOnce(SiteTraits& site) {
 void UpdatesOneByOne(SiteTraits& site) { site.foreach_optimizer = site.fusable_optimizer = false; }
 void HasFusedForm(SiteTraits& site) { site.fusable_optimizer = true; }
 
-constexpr auto kRules = std::to_array<Rule>({
+constexpr auto kTorchRules = std::to_array<Rule>({
     // A CUDA snapshot's stacks have no frames for modules, and show them only by these.
     {"nn/modules/module.py", "_call_impl", InModel},
     {"nn/modules/", "__init__", BuildsModel},
@@ -76,6 +76,6 @@ constexpr auto kRules = std::to_array<Rule>({
 
 }  // namespace
 
-constinit const Framework kTorch{"torch", kRules};
+constinit const Framework kTorch{"torch", kTorchRules};
 
 }  // namespace rankmem::rules

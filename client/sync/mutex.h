@@ -23,7 +23,7 @@
 #define RANKMEM_RELEASE(...) RANKMEM_LOCK_ANNOTATION(release_capability(__VA_ARGS__))
 #define RANKMEM_ASSERT_HELD() RANKMEM_LOCK_ANNOTATION(assert_capability())
 
-namespace rankmem {
+namespace rankmem::sync {
 
 // Mutex is a std::mutex with annotations. To wait on it, use std::condition_variable_any.
 class RANKMEM_LOCKABLE Mutex {
@@ -55,4 +55,4 @@ class RANKMEM_SCOPED_LOCKABLE ScopedLock {
   Lockable& lock_;
 };
 
-}  // namespace rankmem
+}  // namespace rankmem::sync

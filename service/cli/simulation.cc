@@ -20,7 +20,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr size_t kMaxRows = 12;
+constexpr size_t kMaxListed = 12;
 
 // Paths below the working directory are shown relative to it.
 std::string Shortened(const std::string& text) {
@@ -56,9 +56,9 @@ std::string BlindReadsView(const std::vector<simulator::BlindReads>& reads) {
   uint64_t total = 0;
   for (const simulator::BlindReads& line : reads) total += line.count;
   Table table({{"reads"}, {"line", kLeft}});
-  for (size_t row = 0; row < std::min(reads.size(), kMaxRows); ++row)
+  for (size_t row = 0; row < std::min(reads.size(), kMaxListed); ++row)
     table.AddRow({std::to_string(reads[row].count), Shortened(reads[row].place)});
-  if (reads.size() > kMaxRows) table.AddRow({"", Count(reads.size() - kMaxRows, "more line")});
+  if (reads.size() > kMaxListed) table.AddRow({"", Count(reads.size() - kMaxListed, "more line")});
   return Paragraph(fmt::format("The simulated job made {}: it read values that a kernel should "
                                "have computed, and got zeros. That is harmless where a value is "
                                "only printed. Where it decides a size or a branch, a real run may "
@@ -71,10 +71,10 @@ std::string BlindReadsView(const std::vector<simulator::BlindReads>& reads) {
 std::string HeldBackView(const simulator::Findings& findings) {
   std::string rows;
   const auto list = [&](const char* outcome, const auto& names) {
-    for (size_t row = 0; row < std::min(names.size(), kMaxRows); ++row)
+    for (size_t row = 0; row < std::min(names.size(), kMaxListed); ++row)
       rows += fmt::format("  {:<14}{}\n", outcome, transport::Printable(Shortened(names[row])));
-    if (names.size() > kMaxRows)
-      rows += fmt::format("  {:<14}{} more\n", outcome, names.size() - kMaxRows);
+    if (names.size() > kMaxListed)
+      rows += fmt::format("  {:<14}{} more\n", outcome, names.size() - kMaxListed);
   };
   list("not written", findings.not_written);
   list("not replaced", findings.not_replaced);

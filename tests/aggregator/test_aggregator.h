@@ -15,6 +15,9 @@
 
 namespace rankmem {
 
+inline constexpr uint64_t kMiB = uint64_t{1} << 20U;
+inline constexpr int64_t kSecond = 1'000'000'000;
+
 // A real store in a temporary folder, with an Ingestor before it.
 class AggregatorTest : public testing::Test {
  protected:
@@ -40,7 +43,9 @@ class AggregatorTest : public testing::Test {
     return request;
   }
 
-  history::sqlite::SqliteHistory OnDisk() const { return history::sqlite::SqliteHistory(directory_); }
+  history::sqlite::SqliteHistory OnDisk() const {
+    return history::sqlite::SqliteHistory(directory_);
+  }
   history::Writer& history() { return *writer_; }
   // For the tests that look at the tables, or damage them.
   history::sqlite::Database& db() {

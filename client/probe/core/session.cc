@@ -81,7 +81,7 @@ std::unique_ptr<Session> TakeSession() RANKMEM_REQUIRES(probe_lock) {
 template <typename Visit>
 void WithSession(Visit visit) noexcept RANKMEM_EXCLUDES(probe_lock) {
   if (!has_session.load(std::memory_order_relaxed)) return;
-  const ScopedLock lock(probe_lock);
+  const sync::ScopedLock lock(probe_lock);
   if (!current_session) return;
   try {
     visit(*current_session, ScopesOfThisThread(*current_session->tracker));
@@ -178,7 +178,7 @@ size_t RingCapacity() {
 bool BeginSession(Libtorch& libtorch, const Interpreter* interpreter) {
   [[maybe_unused]] static const int once =
       pthread_atfork(BeforeFork, AfterForkInParent, AfterForkInChild);
-  const ScopedLock lock(probe_lock);
+  const sync::ScopedLock lock(probe_lock);
   if (current_session) return false;
   std::unique_ptr<ring::Ring> ring = ring::Ring::Create(RingCapacity());
   if (!ring) {
@@ -238,7 +238,7 @@ void EndSessionStep() {
 void EndSession() {
   std::unique_ptr<Session> ended;
   {
-    const ScopedLock lock(probe_lock);
+    const sync::ScopedLock lock(probe_lock);
     ended = TakeSession();
   }
   if (!ended) return;

@@ -39,7 +39,7 @@ std::atomic<int> last_task = -1;
 std::atomic<int> nodes_to_watch = 0;
 std::atomic<uint64_t> uncounted_nodes = 0;  // of the last pass
 // Nobody waits for this mutex, so a child that was forked while it was held does not hang.
-Mutex passes_mutex;
+sync::Mutex passes_mutex;
 // A node that is older than the previous pass belongs to both passes, and so says nothing of
 // whether either is kept.
 uint64_t first_new_sequence RANKMEM_GUARDED_BY(passes_mutex) = 0;
@@ -63,7 +63,7 @@ std::vector<Pass>& LivePasses() RANKMEM_REQUIRES(passes_mutex) {
 
 void WatchCurrentNode(int task) {
   if (!passes_mutex.try_lock()) return;
-  const ScopedLock lock(std::adopt_lock, passes_mutex);
+  const sync::ScopedLock lock(std::adopt_lock, passes_mutex);
   if (task > last_task) {
     last_task = task;
     first_new_sequence = next_sequence;
@@ -92,7 +92,7 @@ void NoteRunningNode() {
 
 uint64_t CountKeptNodes() {
   if (!passes_mutex.try_lock()) return 0;
-  const ScopedLock lock(std::adopt_lock, passes_mutex);
+  const sync::ScopedLock lock(std::adopt_lock, passes_mutex);
   uint64_t nodes = 0;
   for (const Pass& pass : LivePasses()) nodes += pass.nodes;
   return nodes;

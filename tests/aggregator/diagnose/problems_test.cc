@@ -13,9 +13,7 @@ namespace {
 using testing::ElementsAre;
 using testing::IsEmpty;
 
-constexpr uint64_t kMiB = 1U << 20U;
 constexpr uint32_t kGpu = 1;
-constexpr int64_t kSecond = 1'000'000'000;
 
 class ProblemsTest : public AggregatorTest {
  protected:

@@ -7,9 +7,6 @@ namespace {
 using testing::ElementsAre;
 using testing::IsEmpty;
 
-constexpr uint64_t kMiB = uint64_t{1} << 20U;
-constexpr int64_t kSecond = 1'000'000'000;
-
 std::vector<size_t> OutliersAmong(std::vector<uint64_t> mebibytes) {
   for (uint64_t& peak : mebibytes) peak *= kMiB;
   return FindOutliers(mebibytes, kDefaultMinExcessRatio).indices;

@@ -6,8 +6,6 @@ namespace {
 using absl::StatusCode;
 using testing::ElementsAre;
 
-constexpr uint64_t kMiB = uint64_t{1} << 20U;
-
 // Ranks 0 to 2 of four, with three steps each. In step 1, rank 2 holds 8 MiB more.
 class QueryTest : public AggregatorTest {
  protected:
