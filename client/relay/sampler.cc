@@ -25,11 +25,6 @@ constexpr int kRestPerWork = 200;
 // So much work needs no rest, so that the first steps each have a survey.
 constexpr std::chrono::seconds kAllowance{2};
 
-struct Gpu {
-  v1::GpuReading reading;
-  uint64_t reserved_bytes = 0;
-};
-
 std::chrono::nanoseconds CpuTimeOfThread() {
   timespec time{};
   clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
@@ -60,6 +55,11 @@ void NoteMemory(const GpuMemory& memory, uint64_t reserved_bytes, v1::GpuReading
 }  // namespace
 
 struct Sampler::Shared {
+  struct Gpu {
+    v1::GpuReading reading;
+    uint64_t reserved_bytes = 0;
+  };
+
   explicit Shared(pid_t pid) : rank(pid), surveyor(pid) {}
 
   Gpu& GpuAt(ring::Device device) {

@@ -21,7 +21,7 @@ const Point& MostCollected(const Track& track) {
   return *std::ranges::max_element(track.steady(), {}, &Point::collected_bytes);
 }
 
-std::optional<v1::Finding> Examine(Evidence& evidence, const Track& track) {
+std::optional<v1::Finding> ExamineCycles(Evidence& evidence, const Track& track) {
   const uint64_t step = MostCollected(track).step;
   const std::optional<Chunk> chunk = evidence.LastChunk(track.rank, step);
   if (!chunk) return std::nullopt;
@@ -70,7 +70,7 @@ void FindReferenceCycles(Evidence& evidence, Findings& problems) {
       suspects.push_back({&track, bytes});
   }
   ExamineLargest(
-      std::move(suspects), [&](const Track& track) { return Examine(evidence, track); }, problems);
+      std::move(suspects), [&](const Track& track) { return ExamineCycles(evidence, track); }, problems);
 }
 
 }  // namespace rankmem::diagnose
