@@ -15,17 +15,30 @@ rankmem_library(app
   LINK rankmem_metrics rankmem_rpc_server rankmem_sqlite absl::synchronization)
 
 rankmem_library(load
-  SOURCES load/load.cc load/player.cc load/script.cc
+  SOURCES load/batch_sequence.cc load/load.cc load/replayed_rank.cc
   LINK rankmem_rpc_client absl::random_random)
 
-rankmem_library(cli
-  SOURCES cli/child.cc cli/compare.cc cli/delete.cc cli/diagnose.cc cli/diff.cc cli/doctor.cc
-          cli/export.cc cli/import.cc cli/local_aggregator.cc cli/output.cc cli/output_file.cc
-          cli/peak.cc cli/progress.cc cli/quantities.cc cli/replay.cc cli/report.cc cli/run.cc
-          cli/runs.cc cli/screen.cc cli/serve.cc cli/simulation.cc cli/steps.cc cli/store_unsent.cc
-          cli/summary.cc cli/table.cc cli/text.cc cli/timeline.cc cli/top.cc cli/top_view.cc cli/trace.cc
-          cli/tree.cc cli/usage.cc cli/views.cc
-  LINK rankmem_app rankmem_import rankmem_load rankmem_relay rankmem_simulated_job)
+rankmem_library(render
+  SOURCES cli/render/comparison.cc cli/render/output.cc cli/render/output_file.cc
+          cli/render/progress.cc cli/render/quantities.cc cli/render/screen.cc cli/render/table.cc
+          cli/render/text.cc cli/render/views.cc
+  LINK rankmem_model rankmem_transport absl::time spdlog::spdlog ZLIB::ZLIB)
 
-rankmem_executable(rankmem SOURCES cli/main.cc LINK rankmem_cli CLI11::CLI11)
+rankmem_library(launch
+  SOURCES cli/launch/child.cc cli/launch/local_aggregator.cc cli/launch/simulation.cc
+          cli/launch/store_unsent.cc
+  LINK rankmem_app rankmem_import rankmem_relay rankmem_render rankmem_simulated_job)
+
+# This is the only target that includes CLI11, whose header is slow to compile.
+rankmem_library(commands
+  SOURCES cli/commands/command_line.cc cli/commands/flags.cc cli/commands/query.cc
+          cli/commands/compare.cc cli/commands/delete.cc cli/commands/diagnose.cc
+          cli/commands/diff.cc cli/commands/doctor.cc cli/commands/export.cc cli/commands/import.cc
+          cli/commands/peak.cc cli/commands/relay.cc cli/commands/replay.cc cli/commands/report.cc
+          cli/commands/run.cc cli/commands/runs.cc cli/commands/serve.cc cli/commands/steps.cc
+          cli/commands/timeline.cc cli/commands/top.cc cli/commands/trace.cc cli/commands/tree.cc
+          cli/commands/usage.cc
+  LINK rankmem_launch rankmem_load CLI11::CLI11)
+
+rankmem_executable(rankmem SOURCES cli/main.cc LINK rankmem_commands)
 target_compile_definitions(rankmem PRIVATE RANKMEM_VERSION="${PROJECT_VERSION}")

@@ -38,7 +38,9 @@ rankmem_test(transport_test
           client/relay/identity_test.cc client/transport/quoting_test.cc proto/wire_test.cc
   LINK rankmem_relay)
 
-rankmem_test(service_test SOURCES service/limits_test.cc service/text_test.cc LINK rankmem_cli)
+rankmem_test(service_test
+  SOURCES service/limits_test.cc service/text_test.cc
+  LINK rankmem_metrics rankmem_render rankmem_rpc_server)
 
 # In an ordinary build they are only compiled.
 foreach(name batch file)

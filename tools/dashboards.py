@@ -11,7 +11,7 @@ from grafana_foundation_sdk.models import common as styles
 from grafana_foundation_sdk.models import dashboard as model
 from grafana_foundation_sdk.models.heatmap import HeatmapColorMode
 
-COLOURS = Path(__file__).resolve().parents[1] / "service/cli/colours.h"
+COLOURS = Path(__file__).resolve().parents[1] / "service/cli/render/colours.h"
 SOURCE = model.DataSourceRef(type_val="prometheus", uid="${source}")
 
 # By itself, Grafana escapes no quotes. Here only a backtick could end the string, and `variable`

@@ -1,3 +1,5 @@
+// GenerateLoad sends a recording to an aggregator as if it came from any number of ranks. It is
+// what `rankmem replay` runs. All the ranks share the caller's thread.
 #pragma once
 
 #include <absl/functional/function_ref.h>
@@ -5,33 +7,33 @@
 
 #include <span>
 
-#include "service/load/player.h"
+#include "service/load/replayed_rank.h"
 
 namespace rankmem::load {
 
-// A recorded rank.
-struct Part {
+struct RecordedRank {
   v1::Hello hello;
-  Script script;
+  BatchSequence batches;
 };
 
-struct Load {
-  Player::Plan plan;
+struct LoadOptions {
+  ReplayedRank::Plan plan;
   std::string run;
   uint32_t ranks = 1;
-  int64_t duration_ns = 0;  // from when all have joined; 0 for as long as the scripts go
+  int64_t duration_ns = 0;  // from when all have joined; 0 for as long as the batches last
   int64_t timeout_ns = 0;   // for everything
 };
 
-struct Outcome {
-  Tally tally;
+struct LoadResult {
+  Totals totals;
   int64_t joining_ns = 0;  // until the last rank was past its first steps
   int64_t total_ns = 0;
 };
 
-// Has each rank play one of the parts, in turn, and returns when all is stored. Ranks join a few at
-// a time. `progress` is told the share of them that have.
-absl::StatusOr<Outcome> Play(const Load& load, std::span<const Part> parts,
-                             absl::FunctionRef<void(double)> progress);
+// Rank r sends the batches of `recorded[r % recorded.size()]`. Ranks join a few at a time, and
+// `progress` is told the fraction that has joined. Returns when everything is stored.
+absl::StatusOr<LoadResult> GenerateLoad(const LoadOptions& options,
+                                        std::span<const RecordedRank> recorded,
+                                        absl::FunctionRef<void(double)> progress);
 
 }  // namespace rankmem::load

@@ -1,10 +1,10 @@
-#include "service/cli/text.h"
+#include "service/cli/render/text.h"
 
 #include <gtest/gtest.h>
 
 #include <vector>
 
-#include "service/cli/table.h"
+#include "service/cli/render/table.h"
 #include "service/rpc/address.h"
 
 namespace rankmem::cli {

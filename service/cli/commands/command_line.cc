@@ -1,0 +1,68 @@
+#include "service/cli/commands/command_line.h"
+
+#include <absl/synchronization/mutex.h>
+#include <spdlog/sinks/stdout_sinks.h>
+#include <spdlog/spdlog.h>
+
+#include "client/transport/quoting.h"
+#include "service/cli/render/text.h"
+
+namespace rankmem::cli {
+namespace {
+
+constexpr int kFailure = 1;
+constexpr int kWrongUsage = 2;
+
+}  // namespace
+
+CommandLine::CommandLine(const std::string& version)
+    : app_("Always-on memory telemetry for distributed PyTorch training.", "rankmem") {
+  app_.set_version_flag("--version", "rankmem " + version);
+  app_.require_subcommand(0, 1);
+  app_.footer(
+      "To begin:\n"
+      "  rankmem run --run demo -- torchrun --nproc-per-node 2 train.py\n"
+      "  rankmem compare demo");
+}
+
+int CommandLine::Execute(int argc, char** argv) {
+  try {
+    app_.parse(argc, argv);
+  } catch (const CLI::Success& request) {
+    return app_.exit(request);
+  } catch (const CLI::ParseError& error) {
+    const auto commands = app_.get_subcommands();
+    spdlog::error("{}; see `rankmem {}--help`", transport::Printable(error.what()),
+                  commands.empty() ? "" : commands[0]->get_name() + " ");
+    return kWrongUsage;
+  }
+  if (!exit_status_) std::cerr << app_.help();
+  return exit_status_.value_or(kWrongUsage);
+}
+
+int CommandLine::ExitStatus(const absl::Status& status) {
+  if (status.ok()) return 0;
+  spdlog::error("{}", MessageOf(status));
+  return kFailure;
+}
+
+int CommandLine::ExitStatus(const absl::StatusOr<int>& status) {
+  return status.ok() ? *status : ExitStatus(status.status());
+}
+
+int RunCommandLine(const char* version, std::initializer_list<void (*)(CommandLine&)> commands,
+                   int argc, char** argv) try {
+  // Debian builds Abseil with a check for deadlocks, which slows every lock in gRPC.
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
+  spdlog::set_default_logger(spdlog::stderr_logger_mt("rankmem"));
+  spdlog::set_pattern("rankmem: %v");
+  spdlog::set_level(spdlog::level::warn);
+  CommandLine line(version);
+  for (const auto add : commands) add(line);
+  return line.Execute(argc, argv);
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "rankmem: %s\n", error.what());
+  return kFailure;
+}
+
+}  // namespace rankmem::cli

@@ -1,0 +1,94 @@
+#include "service/cli/commands/flags.h"
+
+#include <absl/strings/str_split.h>
+#include <fmt/format.h>
+
+#include "aggregator/diagnose/thresholds.h"
+#include "aggregator/model/status_macros.h"
+#include "client/transport/settings.h"
+#include "service/cli/render/quantities.h"
+#include "service/rpc/address.h"
+
+namespace rankmem::cli {
+
+CLI::Validator NotEmpty() {
+  return {[](const std::string& text) { return text.empty() ? "must not be empty" : ""; }, ""};
+}
+
+CLI::Validator WholeNumber() {
+  const auto normalize = [](std::string& text) -> std::string {
+    if (text.empty() || text.size() > 18 ||
+        text.find_first_not_of("0123456789") != std::string::npos) {
+      return fmt::format("'{}' is not a whole number from 0 on", text);
+    }
+    text = std::to_string(std::stoull(text));
+    return "";
+  };
+  return {normalize, ""};
+}
+
+CLI::Option* AddText(CLI::App& command, const std::string& flag, const char* type,
+                     std::string& value, const std::string& help) {
+  return command.add_option(flag, value, help)->type_name(type);
+}
+
+CLI::Option* AddArgument(CLI::App& command, const std::string& name, std::string& value,
+                         const std::string& help) {
+  return AddText(command, name, "", value, help)->required();
+}
+
+CLI::Option* AddPath(CLI::App& command, const std::string& flag, std::string& value,
+                     const std::string& help) {
+  return AddText(command, flag, "FILE", value, help)->check(NotEmpty());
+}
+
+CLI::Option* AddAddress(CLI::App& command, const std::string& flag, std::string& value,
+                        const std::string& help) {
+  return AddText(command, flag, "HOST:PORT", value, help)->check(CheckBy(rpc::ParseAddress));
+}
+
+CLI::Option* AddDataDirectory(CLI::App& command, std::string& value) {
+  return AddPath(command, "--data-dir", value,
+                 "Where runs are stored; by default RANKMEM_DATA_DIR, else ~/.local/share/rankmem")
+      ->type_name("DIR");
+}
+
+CLI::Option* AddInsecure(CLI::App& command, bool& value) {
+  return command.add_flag("--insecure", value, "Let strangers use an address beyond loopback");
+}
+
+void AddThresholds(CLI::App& command, std::vector<std::string>& settings) {
+  command
+      .add_option("--threshold", settings,
+                  "What it takes to report a finding, such as leak=0.05; or RANKMEM_THRESHOLDS")
+      ->type_name("NAME=NUMBER")
+      ->allow_extra_args(false)
+      ->check([](const std::string& setting) {
+        return std::string(diagnose::ParseThresholds({setting}).status().message());
+      });
+}
+
+absl::StatusOr<v1::Thresholds> ThresholdsFrom(const std::vector<std::string>& settings) {
+  std::vector<std::string> all = absl::StrSplit(transport::Setting("RANKMEM_THRESHOLDS"),
+                                                absl::ByAnyChar(", "), absl::SkipEmpty());
+  if (const auto variable = diagnose::ParseThresholds(all); !variable.ok())
+    return absl::InvalidArgumentError("in RANKMEM_THRESHOLDS, " +
+                                      std::string(variable.status().message()));
+  all.insert(all.end(), settings.begin(), settings.end());
+  return diagnose::ParseThresholds(all);
+}
+
+absl::StatusOr<history::Retention> RetentionFrom(std::string max_size, std::string max_age) {
+  history::Retention retention;
+  if (max_size.empty()) max_size = transport::Setting("RANKMEM_MAX_SIZE");
+  if (max_age.empty()) max_age = transport::Setting("RANKMEM_MAX_AGE");
+  if (!max_size.empty()) {
+    RANKMEM_ASSIGN_OR_RETURN(retention.max_bytes, ParseBytes(max_size));
+  }
+  if (!max_age.empty()) {
+    RANKMEM_ASSIGN_OR_RETURN(retention.max_age_ns, ParseDurationNs(max_age));
+  }
+  return retention;
+}
+
+}  // namespace rankmem::cli

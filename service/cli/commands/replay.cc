@@ -1,0 +1,137 @@
+// `rankmem replay` load-tests an aggregator by sending a recording as if from many ranks.
+
+#include <fmt/format.h>
+
+#include <map>
+
+#include "aggregator/formats/import/import.h"
+#include "aggregator/model/status_macros.h"
+#include "client/transport/settings.h"
+#include "proto/wire/protocol.h"
+#include "service/cli/commands/flags.h"
+#include "service/cli/launch/local_aggregator.h"
+#include "service/cli/launch/process.h"
+#include "service/cli/render/output.h"
+#include "service/cli/render/progress.h"
+#include "service/cli/render/quantities.h"
+#include "service/cli/render/text.h"
+#include "service/cli/render/views.h"
+#include "service/load/load.h"
+#include "service/rpc/address.h"
+
+namespace rankmem::cli {
+namespace {
+
+struct ReplayFlags {
+  std::string recording;
+  std::string aggregator;
+  std::string run;
+  uint32_t ranks = 1;
+  double pace = 0;  // steps per second
+  std::optional<uint64_t> steps;
+  std::string duration;
+  std::string timeout = "1h";
+  bool vary = false;
+};
+
+absl::StatusOr<transport::Target> LoopbackTarget(const std::string& text) {
+  RANKMEM_ASSIGN_OR_RETURN(const rpc::Address address, rpc::ParseAddress(text));
+  const bool numeric = address.host.find_first_not_of("0123456789.:") == std::string::npos;
+  if (address.host != "localhost" && !(numeric && address.IsLoopback())) {
+    return absl::InvalidArgumentError(
+        fmt::format("{} is not on loopback, and a replay could swamp it; run the replay on the "
+                    "aggregator's own host",
+                    text));
+  }
+  return TargetAt(text);
+}
+
+// Returns the recorded ranks in order. If a rank has several files, the first is used.
+absl::StatusOr<std::vector<load::RecordedRank>> ReadRecordedRanks(const ReplayFlags& flags) {
+  RANKMEM_ASSIGN_OR_RETURN(const auto files,
+                           import::ReadRanks({flags.recording}, [](const auto&, double) {}));
+  std::map<uint32_t, const import::ImportedRank*> by_rank;
+  for (const import::ImportedRank& file : files) by_rank.try_emplace(file.hello.rank(), &file);
+
+  std::vector<load::RecordedRank> recorded;
+  for (const auto& [rank, file] : by_rank) {
+    auto batches = load::BatchSequence::From(
+        file->batches, {.endless = flags.steps || !flags.duration.empty(),
+                        .repeats = transport::Setting("RANKMEM_REPEATS") != "off",
+                        .vary = flags.vary});
+    if (!batches.ok())
+      return absl::InvalidArgumentError(
+          fmt::format("{}: {}", file->file.string(), std::string(batches.status().message())));
+    recorded.push_back({file->hello, *std::move(batches)});
+  }
+  return recorded;
+}
+
+std::string LoadResultView(const load::LoadOptions& load, const load::LoadResult& result) {
+  const load::Totals& totals = result.totals;
+  const auto events = static_cast<double>(std::max<uint64_t>(totals.events, 1));
+  std::string text = fmt::format(
+      "Stored {} and {} of {} in {}: {:.1f} million events a second, at {:.2f} bytes each.\n",
+      Count(totals.steps, "step"), Count(totals.events, "event"), Count(load.ranks, "rank"),
+      Duration(result.total_ns),
+      1e3 * events / static_cast<double>(std::max<int64_t>(result.total_ns, 1)),
+      static_cast<double>(totals.bytes) / events);
+  if (load.plan.step_interval_ns == 0) return text;
+  return text +
+         fmt::format("All had joined after {}. No step was stored more than {} after it was due.\n",
+                     Duration(result.joining_ns), Duration(totals.longest_lag_ns));
+}
+
+absl::Status ReplayRecording(const ReplayFlags& flags) {
+  load::LoadOptions load{.plan = {}, .run = wire::ValidUtf8(flags.run), .ranks = flags.ranks};
+  RANKMEM_ASSIGN_OR_RETURN(load.plan.target, LoopbackTarget(flags.aggregator));
+  RANKMEM_ASSIGN_OR_RETURN(load.timeout_ns, ParseDurationNs(flags.timeout));
+  RANKMEM_ASSIGN_OR_RETURN(load.duration_ns,
+                           ParseDurationNs(flags.duration.empty() ? "0" : flags.duration));
+  if (flags.pace > 0) load.plan.step_interval_ns = static_cast<int64_t>(1e9 / flags.pace);
+  if (flags.steps) load.plan.steps = *flags.steps;
+  RANKMEM_ASSIGN_OR_RETURN(const std::vector<load::RecordedRank> recorded,
+                           ReadRecordedRanks(flags));
+
+  AllowManyOpenFiles();
+  std::optional<ProgressLine> progress(std::in_place);
+  RANKMEM_ASSIGN_OR_RETURN(const load::LoadResult result,
+                           load::GenerateLoad(load, recorded, [&](double joined) {
+                             if (joined == 1) progress.reset();
+                             if (progress) progress->Show("ranks that have joined", joined);
+                           }));
+  progress.reset();
+  v1::Notices found;
+  for (const load::RecordedRank& rank : recorded)
+    found.MergeFrom(notices::OfGpu(rank.hello.simulated_gpu()));
+  return Print(LoadResultView(load, result) + NoticesView(found));
+}
+
+}  // namespace
+
+void AddReplayCommand(CommandLine& line) {
+  auto [command, flags] =
+      line.Add("replay", "Send a recording as many ranks, to size an aggregator", ReplayRecording);
+  AddArgument(command, "RECORDING_DIR", flags.recording, "From `rankmem run --record`")
+      ->check(NotEmpty());
+  AddAddress(command, "--aggregator", flags.aggregator, "On loopback")->required();
+  AddText(command, "--run", "NAME", flags.run, "The run's name")->required()->check(NotEmpty());
+  AddNumber(command, "--ranks", flags.ranks, "They take the recorded ones in turn")
+      ->required()
+      ->check(CLI::Range(1, 65'536).description(""));
+  command
+      .add_option("--pace", flags.pace, "Steps a second; by default as fast as they are accepted")
+      ->type_name("RATE")
+      ->check(CLI::Range(1e-3, 1e6).description(""));
+  AddNumber(command, "--steps", flags.steps, "So many, by repeating the last steady one");
+  AddText(command, "--duration", "TIME", flags.duration,
+          "Likewise, for so long after all have joined")
+      ->check(CheckBy(ParseDurationNs));
+  AddText(command, "--timeout", "TIME", flags.timeout, "Give up after this")
+      ->capture_default_str()
+      ->check(CheckBy(ParseDurationNs));
+  command.add_flag("--vary", flags.vary,
+                   "Change the sizes by rank and step, so that nothing repeats");
+}
+
+}  // namespace rankmem::cli

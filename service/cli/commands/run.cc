@@ -1,0 +1,283 @@
+// `rankmem run` starts a training command with recording switched on, waits until all that its
+// ranks have recorded is stored, and prints a summary.
+
+#include <absl/time/clock.h>
+#include <fmt/format.h>
+#include <spdlog/spdlog.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdio>
+
+#include "aggregator/model/status_macros.h"
+#include "client/relay/handover.h"
+#include "client/relay/relay.h"
+#include "client/simulator/job/settings.h"
+#include "client/transport/quoting.h"
+#include "client/transport/settings.h"
+#include "service/cli/commands/query.h"
+#include "service/cli/launch/child.h"
+#include "service/cli/launch/installation.h"
+#include "service/cli/launch/local_aggregator.h"
+#include "service/cli/launch/simulation.h"
+#include "service/cli/launch/store_unsent.h"
+#include "service/cli/render/comparison.h"
+#include "service/cli/render/quantities.h"
+#include "service/cli/render/text.h"
+#include "service/cli/render/views.h"
+
+namespace rankmem::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct RunFlags {
+  Source source;
+  std::string run;
+  std::string listen;
+  std::string metrics_listen;
+  bool insecure = false;
+  std::string record_directory;
+  SimulationOptions simulation;
+  std::vector<std::string> command;
+};
+
+// Longer than any relay takes once its rank is gone. A rank can outlive the command, though.
+constexpr absl::Duration kRelayTimeout = absl::Seconds(15);
+
+// For storing what the relays could not send. Schedulers send SIGKILL 30 seconds after SIGTERM, and
+// the summary and the import command must be out before that.
+constexpr absl::Duration kStoreTimeout = absl::Minutes(2);
+constexpr absl::Duration kStoreTimeoutAfterSigterm = absl::Seconds(10);
+
+// Returns the recordings of what the job's relays could not send.
+std::vector<fs::path> WaitForRelays(relay::HandoverFile& handover,
+                                    absl::FunctionRef<void()> meanwhile) {
+  handover.NoteCommandEnded();
+  const absl::Time deadline = absl::Now() + kRelayTimeout;
+  while (!handover.RelaysAreDone() && absl::Now() < deadline) {
+    meanwhile();
+    absl::SleepFor(absl::Milliseconds(10));
+  }
+  return handover.Close();
+}
+
+std::string NameFor(const RunFlags& flags) {
+  if (!flags.run.empty()) return flags.run;
+  if (std::string name = relay::RunNameFrom(transport::Setting); !name.empty()) return name;
+  const auto script = std::ranges::find_if(
+      flags.command, [](const std::string& word) { return word.ends_with(".py"); });
+  std::string name = fs::path(script == flags.command.end() ? flags.command[0] : *script).stem();
+  // The nodes of a job that share an aggregator must arrive at the same name.
+  if (!flags.source.aggregator.empty() || !flags.record_directory.empty()) return name;
+  return name + absl::FormatTime("-%Y%m%d-%H%M%S", absl::Now(), absl::LocalTimeZone());
+}
+
+// The variables that make every Python of the job record, once it imports torch.
+absl::StatusOr<std::map<std::string, std::string>> RecordingVariables() {
+  RANKMEM_ASSIGN_OR_RETURN(const fs::path folder, Installed("client/python/rankmem/_inject"));
+  std::map<std::string, std::string> variables = {{"PYTHONPATH", PythonPathWith(folder)}};
+  if (transport::Setting("RANKMEM_EXECUTABLE").empty())
+    variables["RANKMEM_EXECUTABLE"] = Executable();
+  return variables;
+}
+
+// Tells the job where to send, and opens `local` if that is to a data directory.
+absl::Status ChooseDestination(const RunFlags& flags, std::optional<LocalAggregator>& local,
+                               std::map<std::string, std::string>& variables) {
+  variables[relay::kRecordVariable] = "";
+  if (const std::string& folder = flags.record_directory; !folder.empty()) {
+    std::error_code error;
+    fs::create_directories(folder, error);
+    if (!error && access(folder.c_str(), W_OK) != 0) error.assign(errno, std::generic_category());
+    if (error)
+      return absl::FailedPreconditionError(
+          fmt::format("cannot write to {}: {}; choose another --record", folder, error.message()));
+    variables[relay::kRecordVariable] = fs::absolute(folder);
+  } else if (!flags.source.aggregator.empty()) {
+    variables["RANKMEM_AGGREGATOR"] = flags.source.aggregator;
+  } else {
+    RANKMEM_ASSIGN_OR_RETURN(const history::Retention retention, RetentionFrom("", ""));
+    RANKMEM_ASSIGN_OR_RETURN(const v1::Thresholds thresholds, ThresholdsFrom({}));
+    RANKMEM_ASSIGN_OR_RETURN(local,
+                             LocalAggregator::Open({DataDirectory(flags.source.data_directory),
+                                                    flags.listen,
+                                                    flags.metrics_listen,
+                                                    {.insecure = flags.insecure},
+                                                    retention,
+                                                    thresholds}));
+    variables["RANKMEM_AGGREGATOR"] = local->address();
+    if (local->is_own()) variables["RANKMEM_TLS"] = "off";
+  }
+  return absl::OkStatus();
+}
+
+// Returns the --attempt that selects `run`, if another job has since started under the same name.
+std::string AttemptFlag(rpc::QueryClient& client, const v1::Run& run) {
+  v1::ListStepsRequest later;
+  later.set_run(run.name());
+  later.set_attempt(run.attempt() + 1);
+  later.set_page_size(1);
+  return client.Call(&Stub::ListSteps, later).ok() ? fmt::format(" --attempt {}", run.attempt())
+                                                   : "";
+}
+
+// Describes the last attempt of the run `name` or, if the program has named its runs itself, the
+// last of all. It looks only at attempts that have a rank with this `command_id`, because other
+// jobs may write to the same data directory, even under the same name. Returns nothing if there is
+// none.
+absl::StatusOr<std::optional<std::string>> Summarize(const Source& source,
+                                                     const std::string& command_id,
+                                                     const std::string& name) {
+  rpc::QueryClient client = Connect(source);
+  v1::ListRunsRequest own;
+  own.set_command_id(command_id);
+  RANKMEM_ASSIGN_OR_RETURN(const auto listing, client.CallForAll(&Stub::ListRuns, own));
+  const auto& runs = listing.runs();  // one for each attempt, newest first
+  if (runs.empty()) return std::nullopt;
+  const auto named = std::ranges::find(runs, name, &v1::Run::name);
+  const v1::Run& run = named == runs.end() ? runs[0] : *named;
+
+  Query query;
+  query.run = run.name();
+  query.attempt = run.attempt();
+  RANKMEM_ASSIGN_OR_RETURN(
+      const auto comparison,
+      client.Call(&Stub::CompareRanks, RequestFor<v1::CompareRanksRequest>(query)));
+  RANKMEM_ASSIGN_OR_RETURN(const auto diagnosis, GetDiagnosis(client, query));
+  const auto get_timeline = [&](const v1::GetTimelineRequest& timeline) {
+    return client.Call(&Stub::GetTimeline, timeline);
+  };
+  std::string text = fmt::format(
+      "\nrankmem: run '{}' had {} and {}. Its highest peak was in step {}:\n\n{}{}{}\n",
+      transport::Printable(run.name()), Count(run.ranks(), "rank"), Count(run.steps(), "step"),
+      comparison.step(), ComparisonView(comparison, get_timeline),
+      DiagnosisView(diagnosis, /*sites_of_a_saving=*/0), NoticesView(diagnosis.notices()));
+  if (run.steps() == 0 && !run.notices().has_missing_steps())
+    text += "No optimizer finished a step. A loop without one can call rankmem.step().\n";
+  if (const auto attempts = std::ranges::count(runs, run.name(), &v1::Run::name); attempts > 1) {
+    text += fmt::format(
+        "This is the last of {} attempts that the command made; --attempt chooses another.\n",
+        attempts);
+  }
+  if (const std::string helpers = run.name() + "/helper";
+      std::ranges::count(runs, helpers, &v1::Run::name) > 0) {
+    text += fmt::format("The programs that its ranks started are in run '{}'.\n",
+                        transport::Printable(helpers));
+  }
+  return text + fmt::format("To see what the peak consisted of: rankmem peak{}{} {}{}\n",
+                            source.data_directory.empty()
+                                ? ""
+                                : " --data-dir " + transport::ShellWord(source.data_directory),
+                            AttemptFlag(client, run), run.name().starts_with('-') ? "-- " : "",
+                            transport::ShellWord(run.name()));
+}
+
+void PrintSummary(const Source& source, const std::string& command_id, const std::string& name,
+                  bool has_unsent) {
+  const auto text = Summarize(source, command_id, name);
+  if (!text.ok()) {
+    spdlog::warn("{}", MessageOf(text.status()));
+  } else if (*text) {
+    std::fputs((*text)->c_str(), stderr);
+  } else if (!has_unsent) {
+    spdlog::warn(
+        "no rank reported. A Python process does once it joins a process group, or its main thread "
+        "runs a model or makes an optimizer, unless PYTHONPATH is ignored, or it or "
+        "RANKMEM_COMMAND_ID is not passed on; or call rankmem.start()");
+  }
+}
+
+absl::StatusOr<int> Run(const RunFlags& flags) {
+  Child child;
+  const std::string name = wire::ValidUtf8(NameFor(flags));
+  if (name.size() > wire::kMaxNameBytes) {
+    return absl::InvalidArgumentError(fmt::format(
+        "a run's name can have {} bytes at most; choose a shorter --run", wire::kMaxNameBytes));
+  }
+  RANKMEM_ASSIGN_OR_RETURN(auto variables, RecordingVariables());
+  RANKMEM_ASSIGN_OR_RETURN(const auto chosen_timeout, ChosenStoreTimeout());
+  std::optional<LocalAggregator> local;
+  RANKMEM_RETURN_IF_ERROR(ChooseDestination(flags, local, variables));
+  std::optional<Simulation> simulation;
+  if (flags.simulation.gpus > 0) {
+    RANKMEM_ASSIGN_OR_RETURN(simulation, Simulation::Start(flags.simulation, variables));
+  }
+  const std::string aggregator = local ? local->address() : flags.source.aggregator;
+  relay::HandoverFile handover(aggregator);
+  variables["RANKMEM_RUN"] = name;
+  variables.merge(handover.variables());
+
+  const auto keep_serving = [&] {
+    if (local) local->TakeOverIfNeeded();
+  };
+  const int status = child.Run(flags.command, variables, keep_serving);
+  if (!child.started()) return status;
+  const std::vector<fs::path> unsent = WaitForRelays(handover, keep_serving);
+  if (simulation) std::fputs(simulation->Report().c_str(), stderr);
+  if (!flags.record_directory.empty()) {
+    spdlog::warn("to store the recording: rankmem import {} --run={}",
+                 transport::ShellWord(flags.record_directory), transport::ShellWord(name));
+  }
+  const absl::Duration store_timeout =
+      chosen_timeout.value_or(child.terminated() ? kStoreTimeoutAfterSigterm : kStoreTimeout);
+  const std::vector<std::string> import_commands =
+      StoreUnsent(unsent, TargetAt(aggregator, local), flags.source, store_timeout, [&] {
+        keep_serving();
+        return !Child::TakeRequestToStop();
+      });
+  if (local) {
+    local.reset();
+    PrintSummary(flags.source, handover.command_id(), name, !import_commands.empty());
+  }
+  for (const std::string& line : import_commands) spdlog::warn("{}", line);
+  return status;
+}
+
+void AddSimulationFlags(CLI::App& command, SimulationOptions& options) {
+  CLI::Option* count = AddNumber(command, "--simulate-gpus", options.gpus,
+                                 "Run on this many simulated GPUs, which compute nothing")
+                           ->check(CLI::Range(1, simulator::kMaxGpus).description(""));
+  AddText(command, "--gpu", "NAME", options.model, "The model to simulate: " + GpuModelNames())
+      ->capture_default_str()
+      ->check(CheckBy(ParseGpuModel))
+      ->needs(count);
+  AddText(command, "--gpu-memory", "SIZE", options.memory,
+          "The capacity of each simulated GPU, such as 24GiB; by default the model's")
+      ->check(CheckBy(ParseBytes))
+      ->needs(count);
+  command
+      .add_flag(
+          "--allow-writes", options.allow_writes,
+          "Let a simulated job write checkpoints and upload, although its weights are garbage")
+      ->needs(count);
+}
+
+}  // namespace
+
+void AddRunCommand(CommandLine& line) {
+  auto [command, flags] = line.Add("run", "Run a training command and record its ranks", Run);
+  AddText(command, "--run", "NAME", flags.run,
+          "The run's name; by default the scheduler's job id, or the script's name")
+      ->check(NotEmpty());
+  CLI::Option* remote = AddAddress(command, "--aggregator", flags.source.aggregator,
+                                   "Send to this aggregator rather than start one");
+  CLI::Option* files = AddPath(command, "--record", flags.record_directory,
+                               "Only write recordings, for `rankmem import`")
+                           ->type_name("DIR")
+                           ->excludes(remote);
+  for (CLI::Option* own :
+       {AddDataDirectory(command, flags.source.data_directory),
+        AddAddress(command, "--listen", flags.listen, "Take queries here while the command runs"),
+        AddAddress(command, "--metrics-listen", flags.metrics_listen,
+                   "Serve metrics here while it runs"),
+        AddInsecure(command, flags.insecure)}) {
+    own->excludes(remote)->excludes(files);
+  }
+  AddSimulationFlags(command, flags.simulation);
+  command.add_option("COMMAND", flags.command, "The command, after --")->required()->type_name("");
+  command.positionals_at_end();
+  command.footer("The exit status is the command's.");
+}
+
+}  // namespace rankmem::cli

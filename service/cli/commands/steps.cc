@@ -1,0 +1,64 @@
+// `rankmem steps` lists a run's steps, each with its peak by category.
+
+#include "aggregator/model/status_macros.h"
+#include "service/cli/commands/query.h"
+#include "service/cli/render/output.h"
+#include "service/cli/render/text.h"
+#include "service/cli/render/views.h"
+
+namespace rankmem::cli {
+namespace {
+
+struct StepsFlags : Query {
+  uint64_t first_step = 0;
+};
+
+absl::Status ListSteps(const StepsFlags& flags) {
+  auto request = RequestFor<v1::ListStepsRequest>(flags);
+  request.set_first_step(flags.first_step);
+  if (flags.step) {
+    request.set_first_step(*flags.step);
+    request.set_last_step(*flags.step);
+  }
+  RANKMEM_ASSIGN_OR_RETURN(const auto response,
+                           Connect(flags.source).CallForAll(&Stub::ListSteps, request));
+  if (flags.json) return PrintJson(response);
+  if (response.steps().empty())
+    return Print("No step matches.\n" + NoticesView(response.notices()));
+
+  std::vector<Table::Column> columns = {{"step"},   {"rank"},     {"device", kLeft}, {"time"},
+                                        {"at end"}, {"reserved"}, {"peak"}};
+  AddCategoryColumns(columns);
+  columns.push_back({"", kLeft});
+  columns.push_back({"", kLeft});
+  Table table(std::move(columns));
+  for (const v1::Step& step : response.steps()) {
+    std::vector<std::string> cells = {
+        std::to_string(step.step()),
+        std::to_string(step.rank()),
+        step.device(),
+        IsKnown(step, "times") ? Duration(step.end_time_ns() - step.start_time_ns()) : "",
+        Bytes(step.end_bytes()),
+        step.has_reserved_bytes() ? Bytes(step.reserved_bytes()) : "",
+        Bytes(step.peak_bytes())};
+    AddCategoryCells(step.at_peak(), cells);
+    cells.emplace_back(step.traced() ? "traced" : "");
+    cells.push_back(Remarks(step));
+    table.AddRow(std::move(cells));
+  }
+  return Print(table.ToString() + ProvenanceView(response.steps(0)) +
+               NoticesView(response.notices()));
+}
+
+}  // namespace
+
+void AddStepsCommand(CommandLine& line) {
+  auto [command, flags] =
+      line.Add("steps", "List a run's steps, with their peaks by category", ListSteps);
+  AddQueryFlags(command, flags, {kJson, kRunName, kAttempt, kDevice});
+  AddNumber(command, "--rank", flags.rank, "Only this rank's");
+  AddNumber(command, "--step", flags.step, "Only this step")
+      ->excludes(AddNumber(command, "--first-step", flags.first_step, "Only from this step on"));
+}
+
+}  // namespace rankmem::cli

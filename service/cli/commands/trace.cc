@@ -1,0 +1,48 @@
+// `rankmem trace` asks the ranks of a live run to record the operators of their next steps.
+
+#include <fmt/format.h>
+
+#include "aggregator/model/status_macros.h"
+#include "service/app/data_directory.h"
+#include "service/cli/commands/query.h"
+#include "service/cli/render/output.h"
+#include "service/cli/render/text.h"
+#include "service/cli/render/views.h"
+
+namespace rankmem::cli {
+namespace {
+
+struct TraceFlags : Query {
+  uint32_t steps = 1;
+};
+
+absl::Status Trace(const TraceFlags& flags) {
+  // Only the process that has the ranks' connections can reach them.
+  Source source = flags.source;
+  if (source.aggregator.empty())
+    source.aggregator = app::FindWriter(DataDirectory(source.data_directory));
+  v1::TraceStepsRequest request;
+  request.set_run(wire::ValidUtf8(flags.run));
+  request.set_steps(flags.steps);
+  RANKMEM_ASSIGN_OR_RETURN(const auto response, Connect(source).Call(&Stub::TraceSteps, request));
+  if (flags.json) return PrintJson(response);
+  return Print(fmt::format("Asked {} to trace {}, from step {} or soon after. `rankmem steps` "
+                           "marks them, and `rankmem "
+                           "tree` shows one.\n",
+                           Count(response.ranks(), "rank"), Count(response.steps(), "step"),
+                           response.earliest_step()) +
+               NoticesView(response.notices()));
+}
+
+}  // namespace
+
+void AddTraceCommand(CommandLine& line) {
+  auto [command, flags] =
+      line.Add("trace", "Have a live job record the operators of its next steps", Trace);
+  AddQueryFlags(command, flags, {kJson, kRunName});
+  AddNumber(command, "--steps", flags.steps, "How many")
+      ->capture_default_str()
+      ->check(CLI::Range(1, 1000).description(""));
+}
+
+}  // namespace rankmem::cli

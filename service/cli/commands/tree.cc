@@ -1,0 +1,84 @@
+// `rankmem tree` shows the calls of one step as a tree, with the memory that each allocates.
+
+#include <fmt/format.h>
+
+#include "aggregator/model/status_macros.h"
+#include "client/transport/quoting.h"
+#include "service/cli/commands/query.h"
+#include "service/cli/render/output.h"
+#include "service/cli/render/text.h"
+#include "service/cli/render/views.h"
+
+namespace rankmem::cli {
+namespace {
+
+struct TreeFlags : Query {
+  std::string filter;
+  bool torch_frames = false;
+  std::optional<uint32_t> max_depth;
+};
+
+std::string AllocationLabel(const v1::TreeAllocation& allocation) {
+  return fmt::format(
+      "+ {}{} on {}, {}", allocation.category(),
+      allocation.tensor().empty() ? "" : " of " + allocation.tensor(), allocation.device(),
+      allocation.has_lifetime_ns() ? "freed after " + Duration(allocation.lifetime_ns()) : "kept");
+}
+
+std::string Label(const v1::TreeNode& node) {
+  if (node.has_allocation()) return AllocationLabel(node.allocation());
+  switch (node.kind()) {
+    case v1::FRAME_KIND_PYTHON:
+      return fmt::format("{} {}", Place(node.file(), node.line()), node.name());
+    case v1::FRAME_KIND_MODULE:
+      return "module " + node.name();
+    case v1::FRAME_KIND_ANNOTATION:
+      return fmt::format("[{}]", node.name());
+    case v1::FRAME_KIND_BACKWARD:
+      return fmt::format("backward {}{}", node.name(),
+                         node.file().empty() ? "" : " of " + Place(node.file(), node.line()));
+    default:
+      return node.name();
+  }
+}
+
+absl::Status Tree(const TreeFlags& flags) {
+  auto request = RequestFor<v1::GetTreeRequest>(flags);
+  request.set_filter(wire::ValidUtf8(flags.filter));
+  request.set_torch_frames(flags.torch_frames);
+  if (flags.max_depth) request.set_max_depth(*flags.max_depth);
+  RANKMEM_ASSIGN_OR_RETURN(const auto tree,
+                           Connect(flags.source).CallForAll(&Stub::GetTree, request));
+  if (flags.json) return PrintJson(tree);
+
+  const v1::Step& step = tree.step();
+  std::string text = fmt::format("{}, rank {}, with the memory that each node allocates.\n",
+                                 Heading(tree.run(), step.attempt(), step.step()), step.rank());
+  if (!step.traced() && !step.has_provenance()) {
+    text +=
+        "The step was not traced, so it has no operators. `rankmem steps` marks those that were.\n";
+  }
+  text += ProvenanceView(step) + "\n";
+  for (const v1::TreeNode& node : tree.nodes()) {
+    text += fmt::format("{:>10}  {:{}}{}\n",
+                        node.allocated_bytes() == 0 ? "" : Bytes(node.allocated_bytes()), "",
+                        2 * node.depth(), transport::Printable(Label(node)));
+  }
+  if (tree.nodes().empty()) text += "Nothing matches.\n";
+  return Print(text + NoticesView(tree.notices()));
+}
+
+}  // namespace
+
+void AddTreeCommand(CommandLine& line) {
+  auto [command, flags] =
+      line.Add("tree", "Show a step as nested frames, modules, operators and allocations", Tree);
+  AddQueryFlags(command, flags, {kJson, kRunName, kAttempt, kDevice, kPeakRank, kPeakStep});
+  AddText(command, "--filter", "TEXT", flags.filter,
+          "Only nodes with this in their name or file, and their kin");
+  AddNumber(command, "--depth", flags.max_depth, "Only this many levels");
+  command.add_flag("--torch-frames", flags.torch_frames,
+                   "Also show the Python frames inside torch");
+}
+
+}  // namespace rankmem::cli

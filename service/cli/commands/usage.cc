@@ -1,0 +1,104 @@
+// `rankmem usage` accounts for all of a rank's GPU and host memory at the end of a step.
+
+#include <fmt/format.h>
+
+#include "aggregator/model/category.h"
+#include "aggregator/model/status_macros.h"
+#include "aggregator/model/usage_parts.h"
+#include "client/transport/quoting.h"
+#include "service/cli/commands/query.h"
+#include "service/cli/render/output.h"
+#include "service/cli/render/table.h"
+#include "service/cli/render/text.h"
+#include "service/cli/render/views.h"
+
+namespace rankmem::cli {
+namespace {
+
+std::string SizeOf(std::optional<uint64_t> bytes) { return bytes ? Bytes(*bytes) : "not known"; }
+
+std::string NoteOn(std::string_view part, const v1::Step& step) {
+  const v1::GpuUsage& gpu = step.gpu_usage();
+  if (part == "rest") return "Python, libraries, NumPy, freed memory that malloc keeps";
+  if (part == "workers")
+    return Count(step.host_usage().workers(), "worker") + ", with shared pages once";
+  if (part == "remainder")
+    return gpu.has_nccl_bytes() ? "the context and libraries"
+                                : "the context, libraries and any NCCL";
+  if (part == "device_wide")
+    return "the two above together, since the driver does not tell them apart";
+  if (part == "free_cache" && gpu.has_largest_free_block_bytes())
+    return "its largest block is " + Bytes(gpu.largest_free_block_bytes());
+  return "";
+}
+
+void AddTotals(const v1::Step& step, Table& table) {
+  const v1::HostUsage& host = step.host_usage();
+  if (step.has_gpu_usage()) {
+    table.AddRow(
+        {SizeOf(IfKnown(step.gpu_usage().has_capacity_bytes(), step.gpu_usage().capacity_bytes())),
+         "capacity"});
+    return;
+  }
+  table.AddRow(
+      {SizeOf(IfKnown(host.has_process_bytes(), host.process_bytes() + host.workers_bytes())),
+       "resident"});
+  const std::string used =
+      host.has_limit_used_bytes()
+          ? fmt::format(", of which all processes use {}", Bytes(host.limit_used_bytes()))
+          : "";
+  table.AddRow(
+      {SizeOf(IfKnown(host.has_limit_bytes(), host.limit_bytes())), "limit",
+       host.has_limit_bytes() ? (host.cgroup_limit() ? "the cgroup's" : "the host's") + used : ""});
+}
+
+std::string DeviceView(const v1::Step& step) {
+  const std::string device = transport::Printable(step.device());
+  if (!step.has_host_usage() && !step.has_gpu_usage())
+    return fmt::format("\nOf {}, only the tensors are known: {}.\n", device,
+                       Bytes(step.end_bytes()));
+  Table table({{"size"}, {device, kLeft}, {"", kLeft}});
+  for (const auto& [part, bytes] :
+       step.has_gpu_usage() ? PartsOf(step.gpu_usage()) : PartsOf(step.host_usage())) {
+    table.AddRow({SizeOf(bytes), std::string(part), NoteOn(part, step)});
+    if (part != "tensors") continue;
+    const Breakdown categories(step.at_end());
+    for (const Category category : kCategories) {
+      if (categories[category] > 0)
+        table.AddRow({Bytes(categories[category]), fmt::format("  {}", NameOf(category))});
+    }
+  }
+  AddTotals(step, table);
+  return "\n" + table.ToString(2);
+}
+
+absl::Status Usage(const Query& query) {
+  rpc::QueryClient client = Connect(query.source);
+  auto highest = RequestFor<v1::ExplainPeakRequest>(query);
+  highest.set_by(v1::GROUPING_CATEGORY);
+  RANKMEM_ASSIGN_OR_RETURN(const auto peak, client.Call(&Stub::ExplainPeak, highest));
+  const v1::Step& chosen = peak.step();
+
+  auto request = RequestFor<v1::ListStepsRequest>(query);
+  request.set_attempt(chosen.attempt());
+  request.set_rank(chosen.rank());
+  request.set_first_step(chosen.step());
+  request.set_last_step(chosen.step());
+  RANKMEM_ASSIGN_OR_RETURN(const auto devices, client.CallForAll(&Stub::ListSteps, request));
+  if (query.json) return PrintJson(devices);
+  std::string text =
+      fmt::format("{}, rank {}, at the end of the step.\n",
+                  Heading(peak.run(), chosen.attempt(), chosen.step()), chosen.rank());
+  for (const v1::Step& step : devices.steps()) text += DeviceView(step);
+  return Print(text + NoticesView(devices.notices()));
+}
+
+}  // namespace
+
+void AddUsageCommand(CommandLine& line) {
+  auto [command, flags] =
+      line.Add("usage", "Account for all of a rank's GPU and host memory", Usage);
+  AddQueryFlags(command, flags, {kJson, kRunName, kAttempt, kDevice, kPeakRank, kPeakStep});
+}
+
+}  // namespace rankmem::cli

@@ -1,0 +1,59 @@
+#include "service/cli/launch/local_aggregator.h"
+
+#include <absl/time/clock.h>
+
+#include "aggregator/model/status_macros.h"
+#include "service/app/data_directory.h"
+
+namespace rankmem::cli {
+
+// How long another process may hold the directory without saying where it listens.
+constexpr absl::Duration kStartupTimeout = absl::Seconds(5);
+
+std::filesystem::path DataDirectory(const std::string& chosen) {
+  return chosen.empty() ? app::DefaultDataDirectory() : std::filesystem::path(chosen);
+}
+
+absl::StatusOr<LocalAggregator> LocalAggregator::Open(app::ServerOptions options) {
+  const bool may_share = options.listen.empty() && options.metrics_listen.empty();
+  if (options.listen.empty()) options.listen = "127.0.0.1:0";
+  for (const absl::Time deadline = absl::Now() + kStartupTimeout;;
+       absl::SleepFor(absl::Milliseconds(50))) {
+    absl::StatusOr<std::unique_ptr<app::Server>> server = app::Server::Start(options);
+    if (server.ok()) {
+      options.listen = (*server)->address();
+      return LocalAggregator(std::move(options), *std::move(server));
+    }
+    if (!may_share || !absl::IsAlreadyExists(server.status()) || absl::Now() > deadline)
+      return server.status();
+    if (std::string writer = app::FindWriter(options.data_directory); !writer.empty()) {
+      options.listen = std::move(writer);
+      return LocalAggregator(std::move(options), nullptr);
+    }
+  }
+}
+
+void LocalAggregator::TakeOverIfNeeded() {
+  if (server_ || !app::FindWriter(options_.data_directory).empty()) return;
+  if (auto server = app::Server::Start(options_); server.ok()) server_ = *std::move(server);
+}
+
+absl::StatusOr<transport::Target> TargetAt(const std::string& address,
+                                           const std::optional<LocalAggregator>& local) {
+  RANKMEM_ASSIGN_OR_RETURN(auto security,
+                           transport::ClientSecurity::FromEnvironment(transport::Purpose::kIngest));
+  if (local && local->is_own()) security.tls = false;
+  return transport::Target{address, security};
+}
+
+absl::StatusOr<transport::Target> TargetForWriting(const Source& source,
+                                                   std::optional<LocalAggregator>& local) {
+  if (!source.aggregator.empty()) return TargetAt(source.aggregator);
+  // Without limits, importing or deleting one run deletes nothing of another.
+  RANKMEM_ASSIGN_OR_RETURN(
+      local, LocalAggregator::Open(
+                 {DataDirectory(source.data_directory), "", "", {}, {UINT64_MAX, INT64_MAX / 2}}));
+  return TargetAt(local->address(), local);
+}
+
+}  // namespace rankmem::cli

@@ -1,0 +1,60 @@
+// LocalAggregator is the aggregator of a data directory, for a command that writes to the directory
+// when the user has named no server. A directory has only one writer, so this either starts a
+// server inside the process, or uses that of the process that came first.
+//
+// The command owns it, and uses it from the main thread. The server has threads of its own.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "client/transport/channel.h"
+#include "service/app/server.h"
+
+namespace rankmem::cli {
+
+// Where the user keeps runs: at an aggregator, in a data directory, or, if both are empty, in the
+// default data directory.
+struct Source {
+  std::string aggregator;
+  std::string data_directory;
+};
+
+// Returns `chosen`, or the default data directory if that is empty.
+std::filesystem::path DataDirectory(const std::string& chosen);
+
+class LocalAggregator {
+ public:
+  // If `options` names an address to listen on, this does not use another process's server.
+  static absl::StatusOr<LocalAggregator> Open(app::ServerOptions options);
+
+  const std::string& address() const { return options_.listen; }
+
+  // A server in this process has no TLS, whatever the environment says.
+  bool is_own() const { return server_ != nullptr; }
+
+  // Call this regularly. If the other process has exited, it starts a server at the same address.
+  void TakeOverIfNeeded();
+
+ private:
+  LocalAggregator(app::ServerOptions options, std::unique_ptr<app::Server> server)
+      : options_(std::move(options)), server_(std::move(server)) {}
+
+  app::ServerOptions options_;
+  std::unique_ptr<app::Server> server_;  // null while another process serves
+};
+
+// Returns `address` with the credentials for sending there. `local` is the aggregator at that
+// address, if there is one.
+absl::StatusOr<transport::Target> TargetAt(const std::string& address,
+                                           const std::optional<LocalAggregator>& local = {});
+
+// Returns where a command sends what changes the history. For a data directory, it opens `local`.
+absl::StatusOr<transport::Target> TargetForWriting(const Source& source,
+                                                   std::optional<LocalAggregator>& local);
+
+}  // namespace rankmem::cli

@@ -1,0 +1,140 @@
+#include "service/cli/launch/simulation.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <spdlog/spdlog.h>
+
+#include <vector>
+
+#include "aggregator/model/status_macros.h"
+#include "client/simulator/job/settings.h"
+#include "client/transport/quoting.h"
+#include "service/cli/launch/installation.h"
+#include "service/cli/render/quantities.h"
+#include "service/cli/render/table.h"
+#include "service/cli/render/text.h"
+
+namespace rankmem::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr size_t kMaxListed = 12;
+
+// Paths below the working directory are shown relative to it.
+std::string RelativePath(const std::string& text) {
+  std::error_code error;
+  const std::string prefix = fs::current_path(error) / "";
+  return text.starts_with(prefix) ? text.substr(prefix.size()) : text;
+}
+
+// The job's processes cannot refuse a setting, so it is checked here.
+absl::Status CheckSettings(uint64_t capacity_bytes) {
+  const std::string events = transport::Setting(simulator::kEventsVariable);
+  if (!events.empty() && events != "early" && events != "late") {
+    return absl::InvalidArgumentError(
+        fmt::format("{} is '{}', and must be early or late", simulator::kEventsVariable, events));
+  }
+  for (const char* name : {simulator::kContextVariable, simulator::kCommunicatorVariable}) {
+    const std::string text = transport::Setting(name);
+    if (text.size() > 9 || text.find_first_not_of("0123456789") != std::string::npos) {
+      return absl::InvalidArgumentError(
+          fmt::format("{} is '{}', and must be a whole number of MiB", name, text));
+    }
+  }
+  const uint64_t context_bytes = simulator::JobSettings().context_bytes;
+  if (capacity_bytes > context_bytes && capacity_bytes <= simulator::kMaxCapacityBytes)
+    return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      fmt::format("--gpu-memory must be more than the {} that a CUDA context takes, and at most {}",
+                  Bytes(context_bytes), Bytes(simulator::kMaxCapacityBytes)));
+}
+
+std::string BlindReadsView(const std::vector<simulator::BlindReads>& reads) {
+  if (reads.empty()) return "The simulated job made no blind reads.\n";
+  const uint64_t total = Sum(reads, &simulator::BlindReads::count);
+  Table table({{"reads"}, {"line", kLeft}});
+  for (const simulator::BlindReads& line : First(reads, kMaxListed))
+    table.AddRow({std::to_string(line.count), RelativePath(line.place)});
+  if (reads.size() > kMaxListed) table.AddRow({"", Count(reads.size() - kMaxListed, "more line")});
+  return Paragraph(fmt::format("The simulated job made {}: it read values that a kernel should "
+                               "have computed, and got zeros. That is harmless where a value is "
+                               "only printed. Where it decides a size or a branch, a real run may "
+                               "allocate otherwise.",
+                               Count(total, "blind read")),
+                   0) +
+         "\n" + table.ToString(2);
+}
+
+std::string BlockedWritesView(const simulator::Findings& findings) {
+  std::string rows;
+  const auto list = [&](const char* outcome, const auto& names) {
+    for (const auto& name : First(names, kMaxListed))
+      rows += fmt::format("  {:<14}{}\n", outcome, transport::Printable(RelativePath(name)));
+    if (names.size() > kMaxListed)
+      rows += fmt::format("  {:<14}{} more\n", outcome, names.size() - kMaxListed);
+  };
+  list("not written", findings.not_written);
+  list("not replaced", findings.not_replaced);
+  list("not removed", findings.not_removed);
+  list("not uploaded", findings.not_uploaded);
+  if (rows.empty()) return "";
+  return "\nA simulated job's weights are garbage, so these changes were held back. "
+         "--allow-writes makes them.\n\n" +
+         rows;
+}
+
+}  // namespace
+
+std::string GpuModelNames() {
+  std::vector<std::string_view> names;
+  names.reserve(simulator::kGpuModels.size());
+  for (const simulator::GpuModel& model : simulator::kGpuModels) names.push_back(model.name);
+  return fmt::format("{}", fmt::join(names, ", "));
+}
+
+absl::StatusOr<const simulator::GpuModel*> ParseGpuModel(const std::string& name) {
+  if (const simulator::GpuModel* model = simulator::FindGpuModel(name)) return model;
+  return absl::InvalidArgumentError(
+      fmt::format("'{}' is not a model of GPU; choose among {}", name, GpuModelNames()));
+}
+
+absl::StatusOr<Simulation> Simulation::Start(const SimulationOptions& options,
+                                             std::map<std::string, std::string>& variables) {
+  simulator::JobOptions job_options{.gpus = options.gpus, .allow_writes = options.allow_writes};
+  RANKMEM_ASSIGN_OR_RETURN(job_options.model, ParseGpuModel(options.model));
+  job_options.capacity_bytes = job_options.model->capacity_mebibytes * simulator::kMebibyte;
+  if (!options.memory.empty()) {
+    RANKMEM_ASSIGN_OR_RETURN(job_options.capacity_bytes, ParseBytes(options.memory));
+  }
+  RANKMEM_RETURN_IF_ERROR(CheckSettings(job_options.capacity_bytes));
+  RANKMEM_ASSIGN_OR_RETURN(job_options.libraries, Installed("simulator"));
+  RANKMEM_ASSIGN_OR_RETURN(const fs::path python, Installed("client/simulator/python"));
+  job_options.cache = transport::UserFolder("XDG_CACHE_HOME", ".cache");
+
+  std::unique_ptr<simulator::Job> job;
+  try {
+    job = std::make_unique<simulator::Job>(job_options);
+  } catch (const fs::filesystem_error& error) {
+    return absl::FailedPreconditionError(fmt::format(
+        "cannot make the simulator's temporary folder: {}; set TMPDIR", error.code().message()));
+  }
+  for (const auto& [name, value] : job->Variables()) variables[name] = value;
+  variables["PYTHONPATH"] += ":" + python.string();
+  spdlog::warn("running on {}: {}, with {} each", Count(options.gpus, "simulated GPU"),
+               job_options.model->name, Bytes(job_options.capacity_bytes));
+  return Simulation(std::move(job));
+}
+
+std::string Simulation::Report() const {
+  const simulator::Findings findings = job_->ReadFindings();
+  std::string text = "\n" + BlindReadsView(findings.blind_reads);
+  if (!findings.not_simulated.empty()) {
+    text += "\n" + Paragraph(fmt::format("It asked for what is not simulated: {}.",
+                                         fmt::join(findings.not_simulated, ", ")),
+                             0);
+  }
+  return text + BlockedWritesView(findings);
+}
+
+}  // namespace rankmem::cli

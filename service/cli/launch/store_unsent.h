@@ -1,0 +1,31 @@
+// When a job ends before its relays have sent everything, they write the rest to recordings. These
+// functions store those recordings, as the last task of `rankmem run`. They run on its main thread.
+#pragma once
+
+#include <absl/functional/function_ref.h>
+#include <absl/status/statusor.h>
+#include <absl/time/time.h>
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "client/transport/channel.h"
+#include "service/cli/launch/local_aggregator.h"
+
+namespace rankmem::cli {
+
+// Returns how long StoreUnsent may take according to RANKMEM_STORE_TIMEOUT, if that is set.
+absl::StatusOr<std::optional<absl::Duration>> ChosenStoreTimeout();
+
+// Sends the `recordings` to `target`, with progress on standard error, and removes each once it is
+// stored. It gives up if the aggregator does not answer, after `timeout`, or as soon as
+// `may_go_on`, which it calls several times a second, returns false. Returns a line for each run
+// that has recordings left, with the command that imports them to `source`.
+std::vector<std::string> StoreUnsent(const std::vector<std::filesystem::path>& recordings,
+                                     const absl::StatusOr<transport::Target>& target,
+                                     const Source& source, absl::Duration timeout,
+                                     absl::FunctionRef<bool()> may_go_on);
+
+}  // namespace rankmem::cli

@@ -1,0 +1,141 @@
+#include "service/cli/render/views.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "aggregator/model/category.h"
+#include "client/transport/quoting.h"
+#include "service/cli/render/text.h"
+
+namespace rankmem::cli {
+namespace {
+
+constexpr size_t kSitesOfAProblem = 5;
+
+std::string FindingView(const v1::Finding& finding, const char* title, size_t top) {
+  std::string text = "\n" + Paragraph(fmt::format("{}: {}", title, Headline(finding)), 0);
+  text += Paragraph(finding.summary(), 2) + Paragraph("Advice: " + finding.advice(), 2);
+  if (top == 0 || finding.sites().empty()) return text;
+  return text + "\n" + SitesView(finding.sites(), Sum(finding.sites(), &v1::Site::bytes), top);
+}
+
+}  // namespace
+
+std::string QuotedRun(const std::string& run, uint32_t attempt) {
+  return fmt::format("'{}'{}", transport::Printable(run),
+                     attempt == 0 ? "" : fmt::format(", attempt {}", attempt));
+}
+
+std::string Heading(const std::string& run, uint32_t attempt, uint64_t step) {
+  return fmt::format("Run {}, step {}", QuotedRun(run, attempt), step);
+}
+
+std::string Remarks(const v1::Step& step) {
+  std::vector<std::string_view> remarks;
+  if (step.has_failed_allocation()) remarks.emplace_back("out of memory");
+  if (!step.complete()) remarks.emplace_back("incomplete");
+  if (!step.finished()) remarks.emplace_back("unfinished");
+  return fmt::format("{}", fmt::join(remarks, ", "));
+}
+
+std::string RemarksInParentheses(const v1::Step& step) {
+  const std::string remarks = Remarks(step);
+  return remarks.empty() ? "" : " (" + remarks + ")";
+}
+
+void AddCategoryColumns(std::vector<Table::Column>& columns) {
+  for (const Category category : kCategories) columns.push_back({std::string(NameOf(category))});
+}
+
+void AddCategoryCells(const v1::CategoryBytes& categories, std::vector<std::string>& cells) {
+  const Breakdown bytes(categories);
+  for (const Category category : kCategories) {
+    cells.push_back(bytes[category] == 0 ? "" : Bytes(bytes[category]));
+  }
+}
+
+std::string SitesView(const google::protobuf::RepeatedPtrField<v1::Site>& sites,
+                      uint64_t total_bytes, size_t top) {
+  Table table({{"size"},
+               {"share"},
+               {"category", kLeft},
+               {"line", kLeft},
+               {"module", kLeft},
+               {"op", kLeft},
+               {"scope", kLeft}});
+  for (const v1::Site& site : First(sites, top)) {
+    table.AddRow({Bytes(site.bytes()), Share(site.bytes(), total_bytes), site.category(),
+                  Place(site.file(), site.line()), site.module(),
+                  site.op() + (site.several_ops() ? " etc." : ""),
+                  fmt::format("{}", fmt::join(site.scopes(), " > "))});
+  }
+  if (const size_t rows = sites.size(); rows > top) {
+    const uint64_t rest_bytes = Sum(sites, &v1::Site::bytes, top);
+    table.AddRow(
+        {Bytes(rest_bytes), Share(rest_bytes, total_bytes), "", Count(rows - top, "more site")});
+  }
+  return table.ToString(2);
+}
+
+bool IsKnown(const v1::Step& step, std::string_view what) {
+  return std::ranges::count(step.provenance().not_known(), what) == 0;
+}
+
+std::string ProvenanceView(const v1::Step& step) {
+  if (!step.has_provenance()) return "";
+  const v1::Provenance& file = step.provenance();
+  std::string text = fmt::format("From a file ({}).", file.format());
+  if (file.categories() == v1::CATEGORY_SOURCE_INFERRED)
+    text += " Categories are inferred from its stacks.";
+  if (!file.not_known().empty())
+    text += fmt::format(" Not known: {}.", fmt::join(file.not_known(), ", "));
+  return transport::Printable(text) + "\n";
+}
+
+std::string NoticesView(const v1::Notices& found, const std::string& prefix) {
+  std::string text;
+  for (const notices::Notice& notice : notices::List(found))
+    text += Paragraph(prefix + notice.text, 0);
+  return text.empty() ? "" : "\n" + text;
+}
+
+std::string_view NoProblemView(const v1::Notices& found) {
+  if (found.has_missing_steps())
+    return "Steps are missing, and those that are stored show no problem";
+  return found.has_not_ended() ? "The steps that are stored so far show no problem"
+                               : "No problem was found";
+}
+
+std::string FailureView(uint32_t rank, const v1::FailedAllocation& failure) {
+  if (failure.bytes() == 0) return "";
+  const std::string module = failure.module().empty() ? "" : " in " + failure.module();
+  return transport::Printable(fmt::format(
+             "Rank {} could not get {} on {} in step {}, at {}{}, with {} in use.", rank,
+             Bytes(failure.bytes()), failure.device(), failure.step(),
+             Place(failure.file(), failure.line()), module, Bytes(failure.live_bytes()))) +
+         "\n";
+}
+
+std::string Headline(const v1::Finding& finding) {
+  return fmt::format("{} on {} ({}){}", finding.kind(), RankList(AsSpan(finding.ranks())),
+                     finding.device(), finding.bytes() == 0 ? "" : ", " + Bytes(finding.bytes()));
+}
+
+std::string DiagnosisView(const v1::DiagnoseResponse& diagnosis, size_t sites_of_a_saving) {
+  std::string text;
+  for (const v1::Finding& problem : diagnosis.problems())
+    text += FindingView(problem, "Problem", kSitesOfAProblem);
+  if (text.empty()) {
+    const bool short_run =
+        static_cast<double>(diagnosis.steps()) < diagnosis.thresholds().growth_steps() + 4;
+    text = fmt::format("\n{}{}.\n", NoProblemView(diagnosis.notices()),
+                       short_run ? ", though the run is too short to show a leak" : "");
+  }
+  for (const v1::Finding& saving : diagnosis.savings())
+    text += FindingView(saving, "Saving", sites_of_a_saving);
+  return text;
+}
+
+}  // namespace rankmem::cli
