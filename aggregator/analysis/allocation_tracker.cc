@@ -9,11 +9,12 @@
 namespace rankmem {
 namespace {
 
-// Keeps differences of times, and steps as the store's signed numbers, from overflowing.
+// This limit keeps differences of times from overflowing, and lets the history store step numbers
+// as signed integers.
 constexpr int64_t kMaxNumber = INT64_MAX / 2;
 
 absl::Status Malformed(const wire::Event& event, std::string_view problem) {
-  return absl::InvalidArgumentError(fmt::format("{} {}", v1::EventKind_Name(event.kind), problem));
+  return absl::InvalidArgumentError(fmt::format("an event of the kind {} {}", v1::EventKind_Name(event.kind), problem));
 }
 
 absl::Status CheckReadings(const v1::Readings& readings) {
@@ -21,7 +22,7 @@ absl::Status CheckReadings(const v1::Readings& readings) {
   const auto is_sound = [](const v1::GpuReading& gpu) { return gpu.index() < kUnknownDevice - 1; };
   if (readings.ByteSizeLong() <= kMaxBytes && std::ranges::all_of(readings.gpus(), is_sound))
     return absl::OkStatus();
-  return absl::InvalidArgumentError("the readings are too large, or are of an unknown device");
+  return absl::InvalidArgumentError("the rank's measurements of host and GPU memory are too large, or name an unknown GPU");
 }
 
 }  // namespace
@@ -59,7 +60,7 @@ void AllocationTracker::Skip(const store::v1::SkippedSteps& skipped) {
   next_allocation_ += allocations;
   open_.step += skipped.steps();
   open_.start_ns = open_.end_ns = skipped.end_ns();
-  at_step_start_ = true;  // which a restored state does not know
+  at_step_start_ = true;  // A restored state does not say this.
 }
 
 void AllocationTracker::Shrink() {
@@ -86,9 +87,10 @@ void AllocationTracker::Restore(TrackerState state) {
 absl::Status AllocationTracker::Resync(const v1::Checkpoint& resync, Sink sink) {
   if (resync.time_ns() < 0 || resync.time_ns() > kMaxNumber || resync.step() > kMaxNumber ||
       resync.next_allocation() > kMaxNumber || resync.step() < open_.step) {
-    return absl::InvalidArgumentError("a checkpoint goes back a step, or is out of range");
+    return absl::InvalidArgumentError("a resync goes back to an earlier step, or has a number that is out of range");
   }
-  // Joining a rank that is under way is a gap too, though nobody counted its events.
+  // Events are also missing if the stream begins in the middle of the job, though nobody has
+  // counted them.
   const bool joining = !has_open_chunk() && resync.next_allocation() > 0 && !resync.beginning();
   const bool gap = resync.lost_events() > 0 || joining || sync_ == SyncState::kOutOfSync;
   if (has_open_chunk()) {
@@ -165,13 +167,13 @@ void AllocationTracker::NoteDeviceFact(const wire::Event& event, SiteId site, De
 
 absl::Status AllocationTracker::Add(const wire::Event& event, SiteId site) {
   std::vector<Allocation>& allocations = open_.allocations;
-  if (event.bytes > kMaxAllocationBytes) return Malformed(event, "has an absurd size");
+  if (event.bytes > kMaxAllocationBytes) return Malformed(event, "exceeds the limit of 4 TiB for one allocation");
   if (open_.carried >= kMaxLiveAllocations) {
     return Malformed(event,
                      fmt::format("exceeds the limit of {} live allocations", kMaxLiveAllocations));
   }
   if (event.kind == v1::EVENT_KIND_RESTORE) {
-    // The roles within a checkpoint are old news.
+    // The roles in a resync repeat what was known before, so they are not events of the step.
     std::erase_if(open_.events, [](const Event& e) { return e.kind == v1::EVENT_KIND_ROLE; });
     const bool in_order = allocations.empty() || allocations.back().id < event.allocation;
     if (!open_.events.empty() || !in_order || event.allocation >= next_allocation_) {
@@ -234,7 +236,7 @@ absl::Status AllocationTracker::Close(bool ends_step, Sink sink) {
 }
 
 Allocation* AllocationTracker::FindLive(uint64_t id) {
-  // The ids born in this chunk are consecutive, and those carried into it are sorted.
+  // The ids allocated in this chunk are consecutive, and those carried into it are sorted.
   std::vector<Allocation>& all = open_.allocations;
   const auto born = all.begin() + open_.carried;
   auto found = all.end();

@@ -1,3 +1,7 @@
+// AllocationTracker follows one rank's live allocations through its batches, checks each event, and
+// cuts the events into chunks. The result does not depend on how the events were batched.
+//
+// A RankAnalyzer owns the tracker, and calls it from one thread.
 #pragma once
 
 #include <absl/functional/function_ref.h>
@@ -12,32 +16,32 @@
 
 namespace rankmem {
 
-// Follows one rank's live allocations through its batches, and cuts its events into chunks. The
-// result does not depend on how the events were batched.
 class AllocationTracker {
  public:
   static constexpr size_t kMaxChunkEvents = 1'000'000;
   static constexpr size_t kMaxLiveAllocations = 2'000'000;
   static constexpr uint64_t kMaxAllocationBytes = uint64_t{1} << 42U;
 
-  // Gets each chunk as it closes. What it writes into live allocations is carried on with them.
+  // A Sink receives each chunk as it closes. Whatever it writes into live allocations is carried
+  // into the next chunk.
   using Sink = absl::FunctionRef<absl::Status(Chunk&)>;
 
   explicit AllocationTracker(RankSites sites) : sites_(std::move(sites)) {}
 
-  // Until a checkpoint has come, events are only counted as lost. A batch that contradicts itself
-  // or those before is an InvalidArgumentError, after which the tracker is of no further use.
+  // Applies the rank's next batch. Until a resync has come, events are only counted as lost. A
+  // batch that contradicts itself or earlier ones is an InvalidArgumentError, after which the
+  // tracker is of no further use.
   absl::Status Apply(const v1::Batch& batch, Sink sink);
 
-  // Marks the open chunk, and waits for a checkpoint.
+  // Marks the open chunk as incomplete, and ignores events until the next resync.
   void NoteMissingBatches();
 
-  // Moves on by whole steps that leave the live allocations as they were, but for their ids.
+  // Skips whole steps that leave the live allocations as they were, except for their ids.
   // Precondition: the last event has ended a step.
   void Skip(const store::v1::SkippedSteps& skipped);
   // Gives back the memory that the last step's events took.
   void Shrink();
-  // Whether an event of this kind becomes one of the chunk's.
+  // Returns whether an event of this kind is listed in Chunk::events.
   static bool IsLogged(int kind);
 
   bool at_step_start() const { return at_step_start_; }
@@ -45,7 +49,7 @@ class AllocationTracker {
   uint16_t thread() const { return thread_; }
   bool in_sync() const { return sync_ == SyncState::kInSync; }
   bool has_open_chunk() const { return sync_ != SyncState::kNeverSynced; }
-  // The events since the last chunk closed.
+  // Returns the chunk that is being filled.
   const Chunk& open_chunk() const { return open_; }
 
   struct Counts {
@@ -54,7 +58,7 @@ class AllocationTracker {
   };
   Counts counts() const { return counts_; }
 
-  // All but the counts.
+  // Returns the tracker's whole state, except for the counts.
   TrackerState Save() const {
     return {sync_, open_, next_allocation_, thread_, sites_.definitions()};
   }

@@ -46,8 +46,7 @@ Category Decide(const Allocation& allocation, bool carried, const SiteTraits& si
 void NoteUses(Chunk& chunk) {
   constexpr uint8_t kEnough = 31;
   for (const Event& event : chunk.events) {
-    const bool uses = event.kind == v1::EVENT_KIND_READ || event.kind == v1::EVENT_KIND_WRITE;
-    if (uses && event.subject < chunk.carried) chunk.allocations[event.subject].used_later = true;
+    if (event.uses() && event.subject < chunk.carried) chunk.allocations[event.subject].used_later = true;
   }
   for (Allocation& old : std::span(chunk.allocations).first(chunk.carried)) {
     if (!old.used_later && old.unused_traces < kEnough) ++old.unused_traces;
@@ -80,7 +79,8 @@ void Categorizer::Learn(const SiteTraitsTable& traits, Chunk& chunk) {
   const std::vector<OperatorCall> calls = FindOperatorCalls(chunk, traits.sites());
   FollowDataFlow(calls, traits, chunk);
 
-  // In backward the node is the better name, and the site has it on every step.
+  // In backward, the autograd node is a better name than the operator, and the site has it on every
+  // step.
   absl::flat_hash_map<SiteId, uint64_t> largest;
   for (const OperatorCall& call : calls) {
     const SiteTraits& site = traits[call.site];
@@ -95,7 +95,8 @@ void Categorizer::Learn(const SiteTraitsTable& traits, Chunk& chunk) {
     }
   }
 
-  // Where a site's allocations disagree, the most bytes win. Adopted memory shares no real site.
+  // If a site's allocations differ in category, the one with the most bytes wins. Site 0 is left
+  // out, because it only means that no site is known.
   absl::flat_hash_map<SiteId, Breakdown> votes;
   for (const Allocation& allocation : chunk.allocations) {
     if (allocation.site != 0 && allocation.proven != Category::kUnknown &&

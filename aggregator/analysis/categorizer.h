@@ -1,3 +1,10 @@
+// Categorizer gives each allocation of one rank its category, by the rules in docs/figures.md.
+//
+// Roles, sites and lifetimes settle most categories on any step. The rest need data flow, which
+// only traced steps have. The categorizer therefore remembers what each site's allocations were in
+// traced steps, and applies that to the other steps.
+//
+// A RankAnalyzer owns the categorizer, and calls it from one thread.
 #pragma once
 
 #include <utility>
@@ -7,15 +14,11 @@
 
 namespace rankmem {
 
-// Gives the allocations of one rank their categories, by the rules in docs/figures.md.
-//
-// Roles, sites and lifetimes settle most of them on any step. The rest need data flow, which only
-// traced steps have, so those teach what each site's allocations turn out to be.
 class Categorizer {
  public:
   explicit Categorizer(LearnedSites learned = {}) : learned_(std::move(learned)) {}
 
-  // Draws the conclusions about every allocation. Precondition: `traits` is up to date.
+  // Sets the category and the operator of every allocation. Precondition: `traits` is up to date.
   void Categorize(const SiteTraitsTable& traits, Chunk& chunk);
 
   const LearnedSites& learned() const { return learned_; }

@@ -49,12 +49,12 @@ class DataFlow {
            allocation.category == Category::kAutogradDetail;
   }
 
-  // Finds the updates that no optimizer makes.
+  // Finds the parameter updates that are written by hand, without an optimizer.
   void FollowGradients() {
     for (size_t i = 0; i < calls_.size(); ++i) {
       const OperatorCall& call = calls_[i];
       const SiteTraits& site = traits_[call.site];
-      // A model that uses a gradient, as a penalty on it does, updates nothing.
+      // A gradient that is used inside the model, as in a gradient penalty, updates nothing.
       if (!site.in_forward() || site.in_model) continue;
       is_update_[i] =
           std::ranges::any_of(call.reads, [&](uint32_t a) { return CarriesGradient(a); });
@@ -65,9 +65,9 @@ class DataFlow {
     }
   }
 
-  // A leaf that is updated is a parameter, though no module holds it. But one that is given to
-  // modules with weights of their own must also last from step to step, or it is an adversarial
-  // input.
+  // A leaf that is updated from a gradient is a parameter, even if no module holds it. The
+  // exception is an adversarial input, which is passed to modules that have weights of their own,
+  // and does not last from step to step.
   void FindBareParameters() {
     std::vector<bool> given_to_module(allocations_.size());
     bool modules_have_weights = false;
@@ -151,7 +151,7 @@ class DataFlow {
     }
   }
 
-  // cuBLAS takes its workspace from the allocator within a thread's first product, and keeps it.
+  // cuBLAS allocates its workspace during a thread's first matrix product, and keeps it.
   void FindWorkspaces() {
     std::vector<bool> read(allocations_.size());
     for (const OperatorCall& call : calls_) {

@@ -1,3 +1,12 @@
+// Data flow says which tensors each operator of a traced step reads and writes. It reveals four
+// categories that a call stack alone cannot:
+//
+//   a parameter   is a leaf of the autograd graph that is updated from a gradient;
+//   a temporary   is an intermediate result of an update that is written by hand;
+//   an input      feeds the model and depends on no parameter;
+//   an activation depends on a parameter, and the model makes or uses it.
+//
+// The Categorizer calls this function on its own thread. The function keeps no state.
 #pragma once
 
 #include <span>
@@ -8,15 +17,9 @@
 
 namespace rankmem {
 
-// Follows values through a chunk's operators, and sets Allocation::proven where that shows
-//
-//   a parameter:   a leaf of the autograd graph that is updated from a gradient;
-//   a temporary:   scratch of an update that is written by hand;
-//   an input:      it feeds the model and depends on no parameter;
-//   an activation: it depends on a parameter, and the model makes or uses it.
-//
-// What it does not show stays as it was, so a step that is only partly traced does no harm. It
-// starts from the allocations' present categories.
+// Sets Allocation::proven wherever the calls show a category, starting from the allocations'
+// present categories. Other allocations stay as they are, so a step that is only partly traced does
+// no harm.
 void FollowDataFlow(std::span<const OperatorCall> calls, const SiteTraitsTable& traits,
                     Chunk& chunk);
 

@@ -1,3 +1,6 @@
+// FindOperatorCalls turns the events of a traced step into a list of operator calls, each with the
+// allocations that it reads, writes and makes. Data flow is followed along that list. The function
+// keeps no state, and runs on the Categorizer's thread.
 #pragma once
 
 #include <cstdint>
@@ -7,7 +10,8 @@
 
 namespace rankmem {
 
-// One call of an outermost operator. The numbers are indices into Chunk::allocations.
+// An OperatorCall is one call of an outermost operator. Its lists hold indices into
+// Chunk::allocations.
 struct OperatorCall {
   SiteId site = 0;
   std::vector<uint32_t> reads{};   // every operand, also those that it changes
@@ -15,8 +19,9 @@ struct OperatorCall {
   std::vector<uint32_t> makes{};
 };
 
-// The calls of a traced chunk, in the order in which they ended. An operator that another one
-// calls is part of that; one that is called from Python code inside another counts as outermost.
+// Returns the calls in the order in which they ended. An operator that another operator calls
+// directly is part of that call. One that is called from Python code inside another operator counts
+// as outermost.
 std::vector<OperatorCall> FindOperatorCalls(const Chunk& chunk, const SiteTable& sites);
 
 }  // namespace rankmem

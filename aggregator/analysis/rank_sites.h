@@ -1,3 +1,9 @@
+// Each rank numbers its sites in the order in which it meets them. RankSites enters those sites in
+// the run's SiteTable, and translates the rank's numbers into the run's, so that ranks can be
+// compared.
+//
+// An AllocationTracker owns it. The ranks of a run share the table, so they must all be analysed on
+// the same thread.
 #pragma once
 
 #include <absl/status/status.h>
@@ -11,7 +17,6 @@
 
 namespace rankmem {
 
-// Translates the site numbers of one rank into those of its run.
 class RankSites {
  public:
   static constexpr size_t kMaxDefinitions = 250'000;  // texts, and likewise sites
@@ -23,7 +28,8 @@ class RankSites {
   RankSites(SiteTable& table, std::vector<std::string> library_paths)
       : table_(table), library_paths_(std::move(library_paths)) {}
 
-  // Precondition: `batch` has passed wire::CheckColumns.
+  // Adds the texts and sites that the batch defines. Precondition: `batch` has passed
+  // wire::CheckColumns.
   absl::Status Define(const v1::Batch& batch);
   void Reset(Definitions definitions);
   const Definitions& definitions() const { return defined_; }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+
 #include "aggregator/analysis/phases.h"
 #include "aggregator/analysis/usage.h"
 #include "aggregator/model/parts.h"
@@ -9,7 +10,6 @@
 namespace rankmem {
 namespace {
 
-// The running total of one device.
 struct Level {
   uint64_t bytes = 0;
   uint64_t peak_bytes = 0;
@@ -97,8 +97,6 @@ void SummarizeDevice(const Chunk& chunk, const SiteTraitsTable& traits, Device d
   const Level level = FollowLevel(chunk, traits, device, facts);
   summary.events_to_peak = level.events_to_peak;
   summary.parts = PartsAfter(chunk, level.events_to_peak, device);
-  Breakdown at_peak;
-  for (const PeakPart& part : summary.parts) at_peak[part.category] += part.bytes;
   const int64_t peak_ns =
       level.events_to_peak == 0 ? chunk.start_ns : chunk.events[level.events_to_peak - 1].time_ns;
 
@@ -107,7 +105,7 @@ void SummarizeDevice(const Chunk& chunk, const SiteTraitsTable& traits, Device d
   step.set_device(DeviceName(device));
   step.set_peak_bytes(level.peak_bytes);
   step.set_end_bytes(level.bytes);
-  *step.mutable_at_peak() = at_peak.ToProto();
+  *step.mutable_at_peak() = BreakdownOf(summary.parts).ToProto();
   DescribeEnd(chunk, device, step);
   AddUsage(chunk, device, step);
   *step.mutable_phase_peaks() = ToProto(level.phase_peaks);
@@ -182,7 +180,8 @@ void Extend(StepSummary& step, const StepSummary& next) {
       ExtendDevice(known->second, summary);
     }
   }
-  // What holds for the step holds for a device that only some of its chunks used.
+  // A device that only some of the chunks used must still get the end and the completeness of the
+  // whole step.
   const bool complete = step.at(kCpu).step.complete();
   for (auto& [device, summary] : step) {
     summary.step.set_finished(next_cpu.finished());

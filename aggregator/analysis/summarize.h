@@ -1,3 +1,6 @@
+// Summarize reduces a chunk of events to a step's figures: each device's peak, what the peak
+// consisted of, and what was live at the end. A RankAnalyzer calls these functions on its own
+// thread. They keep no state.
 #pragma once
 
 #include "aggregator/model/chunk.h"
@@ -6,12 +9,12 @@
 
 namespace rankmem {
 
-// Finds each device's peak in a categorized chunk, and what it consisted of. `identity` has the
-// attempt, rank and host. `clock_offset_ns` takes the rank's times to the aggregator's clock.
+// Precondition: `chunk` is categorized. `identity` has the attempt, the rank and the host.
+// `clock_offset_ns` takes the rank's times to the aggregator's clock.
 StepSummary Summarize(const Chunk& chunk, const SiteTraitsTable& traits, const v1::Step& identity,
                       int64_t clock_offset_ns);
 
-// Makes `step`, which may be empty, cover the next chunk of the same step too.
+// Merges the summary of a step's next chunk into `step`, which may be empty.
 void Extend(StepSummary& step, const StepSummary& next);
 
 }  // namespace rankmem

@@ -22,8 +22,8 @@ void DescribeHost(const v1::HostReading& host, uint64_t tensor_bytes, v1::HostUs
     usage.set_rest_bytes(host.process_bytes() - named_bytes);
 }
 
-// Deals out a total, part by part. The driver is asked a moment before the allocator, so a part
-// can be larger than what is left; it is then cut, and the parts still add up.
+// Remaining splits a total into parts. The driver is read a moment before the allocator, so a part
+// can be larger than what is left. Such a part is cut down, so that the parts still add up.
 class Remaining {
  public:
   explicit Remaining(uint64_t bytes) : bytes_(bytes) {}

@@ -1,5 +1,7 @@
-// The checks, one to a file. diagnose.cc has them in the order in which they run, and each may look
-// at what the earlier ones have found.
+// A check looks for one kind of problem, or predicts one saving. Each check has its own file in
+// problems/ or savings/. diagnose.cc lists the checks in the order in which they run, and a check
+// may look at what the earlier ones have found. Checks keep no state, and run on the thread that
+// calls Diagnose.
 #pragma once
 
 #include "aggregator/diagnose/evidence.h"
@@ -7,7 +9,7 @@
 
 namespace rankmem::diagnose {
 
-// In problems/.
+// Each of these checks adds the problems that it finds to `problems`.
 void FindOutOfMemory(Evidence& evidence, Findings& problems);
 void FindKilled(Evidence& evidence, Findings& problems);
 void FindReferenceCycles(Evidence& evidence, Findings& problems);
@@ -19,16 +21,16 @@ void FindForeignDevices(Evidence& evidence, Findings& problems);
 void FindRankImbalance(Evidence& evidence, Findings& problems);
 void FindSpikes(Evidence& evidence, Findings& problems);
 
-// What a saving is predicted from.
+// A SavingInput has all that is needed to predict a saving for one rank.
 struct Case {
   Evidence& evidence;
   const Findings& problems;
   const Track& track;
-  const Chunk& highest;  // of the rank's recent steps
-  const Chunk& latest;
+  const Chunk& highest;  // the recent step that has the highest peak
+  const Chunk& latest;  // the last finished step
 };
 
-// In savings/. Each gives its finding, however little it saves, if its advice applies.
+// Each of these checks returns a finding if its advice applies, however little it saves.
 std::optional<v1::Finding> ViewGradientsInBuckets(const Case& given);
 std::optional<v1::Finding> FuseOptimizer(const Case& given);
 std::optional<v1::Finding> ShardOptimizerState(const Case& given);

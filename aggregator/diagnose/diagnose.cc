@@ -18,7 +18,8 @@ constexpr std::array kProblemChecks = {
 constexpr std::array kSavingChecks = {ViewGradientsInBuckets, FuseOptimizer, ShardOptimizerState,
                                       CheckpointActivations, DropIdleMemory};
 
-// Of equal ones the latest. A job that died early has only its first steps to go by.
+// Returns the highest recent step, and the latest of equal ones. For a job that died early, the
+// warm-up steps count too.
 const Point& HighestPoint(const Track& track) {
   const std::span<const Point> points = track.recent().empty() ? track.points : track.recent();
   return *std::ranges::max_element(std::views::reverse(points), {}, &Point::peak_bytes);

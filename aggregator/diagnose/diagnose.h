@@ -1,3 +1,9 @@
+// Diagnose says what is wrong with a run's memory, and what would lower its peak. It reads a sample
+// of the stored steps into an Evidence, and runs the checks of checks.h on that. docs/diagnose.md
+// has the rules.
+//
+// The query service and the background diagnosis both call it. It keeps no state, so any number of
+// threads may call it at once, each with its own reader.
 #pragma once
 
 #include <absl/status/statusor.h>
@@ -10,6 +16,7 @@
 
 namespace rankmem::diagnose {
 
+// These are all the values that v1::Finding::kind can have.
 inline constexpr auto kProblemKinds =
     std::to_array<std::string_view>({"out_of_memory", "killed", "leak", "host_growth",
                                      "fragmentation", "foreign_device", "rank_imbalance", "spike"});
@@ -17,8 +24,7 @@ inline constexpr auto kSavingKinds = std::to_array<std::string_view>(
     {"duplicate_gradient_buckets", "optimizer_peak", "replicated_optimizer_state",
      "activation_checkpointing", "idle_memory"});
 
-// The answer of QueryService.Diagnose. docs/diagnose.md has the rules. Its cost does not grow with
-// the number of steps.
+// Answers QueryService.Diagnose. The cost does not grow with the number of steps.
 absl::StatusOr<v1::DiagnoseResponse> Diagnose(history::Reader& history,
                                               const v1::DiagnoseRequest& request);
 

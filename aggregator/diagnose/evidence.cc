@@ -5,7 +5,7 @@
 #include <map>
 #include <set>
 
-#include "aggregator/history/history.h"
+#include "aggregator/query/attribution.h"
 #include "aggregator/query/outliers.h"
 
 namespace rankmem::diagnose {
@@ -19,7 +19,8 @@ std::set<uint64_t> SampleOfSteps(uint64_t last) {
   const uint64_t first_recent = last - std::min(last, kStepsInHalfASample);
   for (uint64_t step = first_recent; step <= last; ++step) steps.insert(step);
   const double stride = std::max(static_cast<double>(first_recent) / kStepsInHalfASample, 1.0);
-  // Each at another place within its stride, or they could all meet one phase of an epoch.
+  // Each step is at another offset within its stride. Evenly spaced steps could all fall on the
+  // same part of an epoch.
   constexpr double kGoldenRatio = 0.618034;
   for (uint64_t i = 0; i < kStepsInHalfASample; ++i) {
     const auto number = static_cast<double>(i);
@@ -136,6 +137,10 @@ std::optional<Chunk> Evidence::LastChunk(uint32_t rank, uint64_t step) {
 
 std::vector<PeakPart> Evidence::PeakParts(uint32_t rank, Device device, uint64_t step) {
   return Take(history_.ReadPeak({attempt().id, step, rank}, device, sites_.size()));
+}
+
+std::vector<v1::Site> Evidence::PeakSites(uint32_t rank, Device device, uint64_t step) {
+return query::GroupBySite(PeakParts(rank, device, step), sites_);
 }
 
 uint64_t Significant(double ratio, uint64_t bytes) {

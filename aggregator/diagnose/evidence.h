@@ -1,4 +1,8 @@
-// What the checks know of a run: a sample of its steps, and any step's detail on demand.
+// Evidence is all that the checks know of a run. It holds a sample of the steps of every rank, and
+// reads the detail of any step on demand. The sample has the latest 32 steps, and 32 more that are
+// spread over the whole run.
+//
+// Diagnose makes one Evidence for each call, and uses it on the calling thread alone.
 #pragma once
 
 #include <optional>
@@ -13,10 +17,10 @@ namespace rankmem::diagnose {
 
 // Steps before this one hold the set-up, and the optimizer's and DDP's first allocations.
 inline constexpr uint64_t kFirstSteadyStep = 2;
-// The detail of a problem is read for this many ranks at most. The others are taken to be alike.
+// The detail of a problem is read for about this many ranks; see ExamineLargest.
 inline constexpr size_t kMaxRanksInDetail = 8;
 
-// The figures of a v1::Step that trends are made of.
+// A Point has those figures of one v1::Step in which the checks look for trends.
 struct Point {
   uint64_t step = 0;
   uint64_t peak_bytes = 0;
@@ -31,22 +35,23 @@ struct Point {
   uint64_t graph_nodes = 0;
 };
 
-// One rank's memory on one device, over the run.
+// A TimeSeries follows one rank's memory on one device over the run.
 struct Track {
   uint32_t rank = 0;
   Device device = kCpu;
-  // The finished and complete steps of the sample: the latest, and as many from the whole run.
+  // There is a point for each step of the sample that is finished and lost no events.
   std::vector<Point> points{};
   v1::Step latest{};  // the last finished step, if there is one
   uint64_t peak_bytes = 0;
 
+  // Returns the points from kFirstSteadyStep on.
   std::span<const Point> steady() const;
-  // Those of the steady points that are the sample's latest, and so are consecutive.
+  // Returns the latest steady points, whose steps are consecutive.
   std::span<const Point> recent() const;
 };
 
-// A read that fails gives nothing, and leaves the error in `status`, so that checks need no error
-// handling. So does one whose detail has been thinned out, without an error.
+// A read that fails returns nothing and leaves its error in `status`, so that checks need no error
+// handling. A read of detail that has been deleted also returns nothing, but is no error.
 class Evidence {
  public:
   Evidence(history::Reader& history, query::Selection selection, SiteTable sites,
@@ -62,23 +67,26 @@ class Evidence {
   const SiteTraitsTable& traits() const { return traits_; }
   uint64_t steps() const { return steps_; }
 
-  // In the order of rank and device.
+  // Returns the series of all ranks, in the order of rank and device.
   const std::vector<Track>& tracks() const { return tracks_; }
-  // For each rank, that of the device that it trains on: its fullest GPU, or else the CPU.
+  // Returns for each rank the series of the device that it trains on. That is its fullest GPU, or
+  // else the CPU.
   const std::vector<const Track*>& main_tracks() const { return main_tracks_; }
-  // Precondition: the rank has a track.
+  // Precondition: the rank has a series.
   const Track& MainTrackOf(uint32_t rank) const;
 
   std::vector<history::StepRecord> Steps(history::StepFilter filter);
   std::vector<history::StepRecord> HighestSteps(history::StepFilter filter, int64_t count);
-  // The latest steps that any rank has traced, newest first.
+  // Returns the latest steps that any rank has traced, newest first.
   std::vector<uint64_t> TracedSteps();
-  // Of its finished steps.
+  // Returns the rank's latest step that is both traced and finished.
   std::optional<uint64_t> LastTracedStep(uint32_t rank);
   std::vector<Chunk> Chunks(uint32_t rank, uint64_t step);
-  // The last one, which is the whole of any ordinary step.
+  // Returns the step's last chunk, which is the whole of any ordinary step.
   std::optional<Chunk> LastChunk(uint32_t rank, uint64_t step);
   std::vector<PeakPart> PeakParts(uint32_t rank, Device device, uint64_t step);
+  // Returns the same peak grouped by site, largest first.
+  std::vector<v1::Site> PeakSites(uint32_t rank, Device device, uint64_t step);
 
  private:
   void ReadSample();
@@ -96,7 +104,8 @@ class Evidence {
   std::vector<const Track*> main_tracks_;
 };
 
-// `ratio` of `bytes`, and never so little that a toy's noise reaches it.
+// Returns `ratio` times `bytes`, but at least 64 KiB, so that noise in a tiny model is not
+// reported.
 uint64_t Significant(double ratio, uint64_t bytes);
 
 }  // namespace rankmem::diagnose

@@ -20,7 +20,7 @@ bool IsSameLine(const v1::Site& a, const v1::Site& b) {
   return a.line() == b.line() && a.file() == b.file();
 }
 
-// The longest path that both are, or are within.
+// Returns the innermost module that contains both, such as `h.3` for `h.3.mlp` and `h.3.attn`.
 std::string CommonModule(const std::string& a, const std::string& b) {
   const std::string path = a + ".";
   const std::string other = b + ".";
@@ -38,8 +38,8 @@ bool IsSame(const v1::Finding& a, const v1::Finding& b) {
 }
 
 const char* LimitOf(const v1::Step& step) {
-  if (step.has_gpu_usage()) return "the GPU is full";
-  return step.host_usage().cgroup_limit() ? "its cgroup's limit is reached" : "the host is full";
+  if (step.has_gpu_usage()) return "the GPU will be full";
+  return step.host_usage().cgroup_limit() ? "the job will reach its cgroup's memory limit" : "the host's memory will be full";
 }
 
 }  // namespace
@@ -109,7 +109,7 @@ void AddStepsLeft(const Evidence& evidence, std::vector<v1::Finding>& findings) 
     }
     if (!limit) continue;
     *finding.mutable_summary() +=
-        fmt::format(" At that pace, {} after {}.", limit, Count(finding.steps_left(), "more step"));
+        fmt::format(" If the growth goes on at this rate, {} after {}.", limit, Count(finding.steps_left(), "more step"));
   }
 }
 
@@ -160,9 +160,8 @@ std::vector<v1::Finding> Findings::Take() {
 void ExamineLargest(std::vector<Suspect> suspects,
                     absl::FunctionRef<std::optional<v1::Finding>(const Track&)> examine,
                     Findings& findings) {
-  std::ranges::stable_sort(suspects, std::greater(), &Suspect::size);
   std::vector<std::pair<Suspect, std::optional<v1::Finding>>> examined;
-  for (const Suspect& suspect : suspects) {
+  for (const Suspect& suspect : Largest(std::move(suspects), &Suspect::size)) {
     const auto alike = std::ranges::find_if(examined, [&](const auto& earlier) {
       return (earlier.first.track->device == kCpu) == (suspect.track->device == kCpu) &&
              earlier.first.size - suspect.size <= earlier.first.size / 10;

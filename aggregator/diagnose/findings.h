@@ -1,3 +1,6 @@
+// A finding is one problem or one saving, with its ranks, its sites and its advice. This file has
+// the functions that checks build findings with, and the list that merges the findings of different
+// ranks. Diagnose owns the lists, and uses them on the calling thread alone.
 #pragma once
 
 #include <string_view>
@@ -9,39 +12,43 @@
 namespace rankmem::diagnose {
 
 v1::Finding NewFinding(std::string_view kind, uint32_t rank, Device device, uint64_t bytes);
-// Joins those of one line and category, and keeps the largest.
+// Sets the finding's sites. Sites with the same line and category are merged, and only the largest
+// 20 are kept.
 void SetSites(std::vector<v1::Site> sites, v1::Finding& finding);
-// The line that `site` is at, for memory that no allocation stands for.
+// Describes the line of `site`, for memory that is no allocation, such as a failed request.
 v1::Site SiteOfLine(const SiteTable& sites, SiteId site, uint64_t bytes, std::string_view category);
-// For each finding that has `bytes_per_step`: says when that reaches the limit, if one is known.
-// All that grows on one host, or on one GPU, counts together.
+// Adds to each finding that has `bytes_per_step` the number of steps until memory is full, if the
+// limit is known. All growth on one host, or on one GPU, counts together.
 void AddStepsLeft(const Evidence& evidence, std::vector<v1::Finding>& findings);
 
 class Findings {
  public:
   static constexpr size_t kMaxOfAKind = 16;
 
-  // Joins it to one of the same kind and cause that begins with the same line, if there is one.
+  // Adds a finding, or merges it with one that has the same kind, cause and first line. The merged
+  // finding has the ranks of both, and the figures and text of the larger.
   void Add(v1::Finding finding);
   bool Has(std::string_view kind, uint32_t rank, Device device) const;
-  // The part of `sites` that the rank's findings of this kind have named already.
+  // Returns how many bytes of `sites` are at lines that the rank's findings of `kind` already name.
   uint64_t BytesExplained(std::string_view kind, uint32_t rank,
                           const std::vector<v1::Site>& sites) const;
 
-  // In the order in which they were first added.
+  // Returns the findings in the order in which they were first added.
   std::vector<v1::Finding> Take();
 
  private:
   std::vector<v1::Finding> findings_;
 };
 
+// A Candidate is a rank's device that may have a problem, with the problem's estimated size.
 struct Suspect {
   const Track* track = nullptr;
   uint64_t size = 0;
 };
 
-// Asks `examine` about the largest few. Each of the others shares the verdict on one whose size is
-// within a tenth of its own; of those that are like none, a few more are examined.
+// Calls `examine` for the largest few candidates, and adds its results to `findings`. Examining is
+// expensive, so each other candidate shares the result of one whose size is within a tenth of its
+// own. Of the candidates that have no such match, a few more are examined.
 void ExamineLargest(std::vector<Suspect> suspects,
                     absl::FunctionRef<std::optional<v1::Finding>(const Track&)> examine,
                     Findings& findings);

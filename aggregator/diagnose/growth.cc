@@ -6,10 +6,10 @@ namespace rankmem::diagnose {
 namespace {
 
 constexpr size_t kMinRises = 3;
-constexpr double kMinLaterPace = 0.6;  // of the earlier
-constexpr double kLongestPauses = 1.5;
+constexpr double kMinLaterPace = 0.6;  // as a share of the rate in the first half
+constexpr double kLongestPauses = 1.5;  // the last pause, over the longest earlier one
 
-// The floor at the first step, and then wherever it rises.
+// Returns the floor at the first step, and at each step in which it rises.
 std::vector<Level> StairsOf(std::span<const Level> levels) {
   std::vector<Level> stairs;
   for (size_t i = levels.size(); i-- > 0;) {
@@ -27,7 +27,7 @@ uint64_t LargestFall(std::span<const Level> levels) {
   return fall;
 }
 
-// On the line through `rises`, halfway between the first and the last.
+// Interpolates the value halfway between the first and the last of `rises`.
 double ValueHalfway(std::span<const Level> rises) {
   const double middle = static_cast<double>(rises.front().step + rises.back().step) / 2;
   const auto after = std::ranges::find_if(

@@ -1,4 +1,6 @@
-// Tells growth without end from warm-up, from a cache that fills, and from noise.
+// FindGrowth decides whether a figure grows without end, as it does in a leak. It tells such growth
+// from warm-up, from a cache that has filled, and from noise. It is a pure function, so any thread
+// may call it.
 #pragma once
 
 #include <cstdint>
@@ -9,25 +11,28 @@
 
 namespace rankmem::diagnose {
 
+// A Level is the value of the figure in one step.
 struct Level {
   uint64_t step = 0;
   uint64_t value = 0;
 };
 
 struct Growth {
-  uint64_t first_step = 0;  // in which it first rose for good
+  uint64_t first_step = 0;  // the step of the first rise that was never given back
   uint64_t amount = 0;
   double per_step = 0;
 };
 
 struct GrowthRule {
-  double min_steps = 0;
-  double patience = 0;  // the share of its time for which it may have paused of late
+  double min_steps = 0;  // The growth must have lasted this long.
+  double patience = 0;  // It may end with a pause of this share of its duration.
 };
 
-// Goes by the floor: at each step, the lowest that the level ever is from there on. That must have
-// risen at least three times, by more than twice any fall of the level, in no one leap, without
-// slowing down much, and up to about the last step. `levels` are in the order of their steps.
+// Looks at the floor, which at each step is the lowest level from that step on. For example, the
+// levels 5, 9, 6, 8 have the floor 5, 6, 6, 8. There is growth if the floor has risen at least
+// three times, by more than twice the largest fall of the level, not mostly in one jump, without
+// slowing down much, and until about the last step. Precondition: `levels` are in the order of
+// their steps.
 std::optional<Growth> FindGrowth(std::span<const Level> levels, GrowthRule rule);
 
 template <typename Item, typename Value>

@@ -13,13 +13,14 @@
 namespace rankmem::diagnose {
 namespace {
 
-// What is live at the end of a step.
+// LiveAtStepEnd lists the allocations that are live at the end of one step.
 struct Remains {
   uint64_t step = 0;
   std::vector<PeakPart> parts;
 };
 
-// Numbers the lines. A site without one, as in a C++ program, is a line of its own.
+// LineIds gives each line of code a number. A site without a line, as in a C++ program, counts as a
+// line of its own.
 class Lines {
  public:
   explicit Lines(const SiteTable& sites) : sites_(sites) {}
@@ -75,7 +76,8 @@ std::map<size_t, History> HistoriesOf(std::span<const Remains> all, const SiteTa
   return histories;
 }
 
-// In bytes. The number of tensors is the steadier sign, since their sizes may vary.
+// Returns the growth in bytes. It goes by the number of tensors where it can, since their sizes may
+// vary.
 std::optional<Growth> GrowthOf(const History& history, GrowthRule rule) {
   const std::optional<Growth> more = FindGrowth(history.counts, rule);
   if (!more) return history.concatenates ? FindGrowth(history.bytes, rule) : std::nullopt;

@@ -1,4 +1,5 @@
-// Finds the lines whose tensors pile up.
+// FindGrowingTensors finds the lines of code whose live tensors keep growing from step to step. The
+// checks for leaks call it, on the thread of the diagnosis. It keeps no state.
 #pragma once
 
 #include <vector>
@@ -8,16 +9,16 @@
 namespace rankmem::diagnose {
 
 struct Piles {
-  std::vector<v1::Site> sites;  // with what each has gained
+  std::vector<v1::Site> sites;  // Each site has the bytes that it has gained.
   uint64_t bytes = 0;
   double bytes_per_step = 0;
   uint64_t first_step = UINT64_MAX;
-  size_t sites_in_model = 0;  // how many different calls within the model are among them
+  size_t sites_in_model = 0;  // the number of different calls inside the model that leak
 };
 
-// A line's tensors pile up if ever more of them are live at the end of a step, or if it makes one
-// ever larger by concatenation. A batch that gets longer does neither. Reads each step of the
-// track.
+// A line's tensors grow if more and more of them are live at the end of a step, or if the line
+// concatenates an ever larger one. Batches that get longer do neither. This reads the events of
+// each step in `series`.
 Piles FindPiles(Evidence& evidence, const Track& track);
 
 }  // namespace rankmem::diagnose

@@ -1,3 +1,5 @@
+// Thresholds say how large a problem or a saving must be to be reported; docs/diagnose.md lists
+// them. These functions parse and complete them. They keep no state, so any thread may call them.
 #pragma once
 
 #include <absl/status/statusor.h>
@@ -9,10 +11,11 @@
 
 namespace rankmem::diagnose {
 
-// `chosen`, with the defaults for those that it leaves out. Fails unless all are numbers from 0 on.
+// Returns `chosen` with the defaults for the thresholds that it leaves out. A threshold that is
+// negative or not finite is an InvalidArgumentError.
 absl::StatusOr<v1::Thresholds> CompleteThresholds(const v1::Thresholds& chosen);
 
-// Reads settings such as `leak=0.05`. Of two for one threshold, the later holds.
+// Parses settings such as `leak=0.05`. If a threshold is set twice, the later setting wins.
 absl::StatusOr<v1::Thresholds> ParseThresholds(const std::vector<std::string>& settings);
 
 }  // namespace rankmem::diagnose

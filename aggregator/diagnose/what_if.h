@@ -1,3 +1,8 @@
+// WhatIf predicts the peak of one step on one device if some of its allocations were removed, added
+// or freed at other times. It counts time in moments: moment n is the state after the chunk's first
+// n events.
+//
+// A check for a saving makes its own WhatIf, and uses it on one thread. The chunk must outlive it.
 #pragma once
 
 #include <cstdint>
@@ -7,11 +12,9 @@
 
 namespace rankmem::diagnose {
 
-// Replays one device's step with some of its allocations changed. A *moment* is the state after so
-// many of the chunk's events, from 0 to their number.
 class WhatIf {
  public:
-  // An allocation is live from the moment `first` to the one before `end`.
+  // An allocation is live from the moment `first` up to, but not including, the moment `end`.
   struct Life {
     size_t first = 0;
     size_t end = 0;
@@ -20,7 +23,7 @@ class WhatIf {
   WhatIf(const Chunk& chunk, Device device);
 
   Life LifeOf(uint32_t index) const { return lives_[index]; }
-  // The most that these allocations held at once.
+  // Returns the most bytes that these allocations held at once.
   uint64_t HighestOf(const std::vector<uint32_t>& indices) const;
   size_t moments() const { return changes_.size() - 1; }
 
@@ -28,9 +31,9 @@ class WhatIf {
   void Remove(uint64_t bytes, Life life) { Add(-bytes, life); }
   void Remove(uint32_t index) { Remove(chunk_.allocations[index].bytes, lives_[index]); }
 
-  // The first, with the changes so far.
+  // Returns the first moment at which the changed step reaches its peak.
   size_t MomentOfPeak() const { return Peak().first; }
-  // By how much the changes lower the peak; 0 if they raise it.
+  // Returns by how much the changes lower the peak, or 0 if they raise it.
   uint64_t SavedBytes() const;
 
  private:
@@ -38,7 +41,7 @@ class WhatIf {
 
   const Chunk& chunk_;
   std::vector<Life> lives_;
-  std::vector<uint64_t> changes_;  // of the level, by moment; they wrap around
+  std::vector<uint64_t> changes_;  // in bytes, by moment; a decrease wraps around
   uint64_t recorded_peak_bytes_;
 };
 

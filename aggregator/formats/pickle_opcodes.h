@@ -1,4 +1,6 @@
-// The opcodes of Python's pickle format that stand for plain data, as `pickletools` lists them.
+// A CUDA snapshot is a Python pickle. These constants are the opcodes of that format that stand for
+// plain data, as Python's `pickletools` lists them. The snapshot's reader and writer share them, on
+// any thread.
 #pragma once
 
 #include <cstdint>

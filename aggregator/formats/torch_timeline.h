@@ -1,4 +1,5 @@
-// The numbers in the files of PyTorch's `export_memory_timeline`.
+// The files of PyTorch's `export_memory_timeline` give actions and categories as numbers. These
+// constants say what the numbers mean. The timeline's reader and writer share them, on any thread.
 #pragma once
 
 #include <algorithm>
@@ -11,7 +12,7 @@ namespace rankmem::torch_timeline {
 
 enum Action : uint8_t { kPreexisting = 1, kCreate, kIncrementVersion, kDestroy };
 
-// In the order of the files, which is not that of PyTorch's own enumeration.
+// The order is that of the files, which differs from PyTorch's own enumeration.
 inline constexpr std::array kColumns = {Category::kParameter,      Category::kOptimizerState,
                                         Category::kInput,          Category::kTemporary,
                                         Category::kActivation,     Category::kGradient,

@@ -1,5 +1,6 @@
 // A run is a name that the user chooses, and an attempt is one launch of a job under that name. For
-// example, a job that torchrun restarts twice is one run with the attempts 0, 1 and 2.
+// example, a job that torchrun restarts twice is one run with the attempts 0, 1 and 2. The history
+// creates attempts, and hands out copies that any thread may keep.
 #pragma once
 
 #include <cstdint>

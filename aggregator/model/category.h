@@ -1,3 +1,6 @@
+// A category says what an allocation is for, such as a parameter or an activation. Every allocation
+// has exactly one, by the rules in docs/figures.md. The types here are plain values that any thread
+// may copy.
 #pragma once
 
 #include <array>
@@ -10,7 +13,8 @@
 
 namespace rankmem {
 
-// In the order of v1::CategoryBytes. The store holds these numbers.
+// The order is that of the fields of v1::CategoryBytes. The history stores these numbers, so they
+// must not change.
 enum class Category : uint8_t {
   kParameter,
   kGradient,
@@ -30,10 +34,10 @@ inline constexpr std::array kCategories = {Category::kParameter,      Category::
                                            Category::kInput,          Category::kActivation,
                                            Category::kAutogradDetail, Category::kUnknown};
 
-// The category's field name in v1::CategoryBytes.
+// Returns the category's field name in v1::CategoryBytes, such as `optimizer_state`.
 std::string_view NameOf(Category category);
 
-// Bytes by category.
+// A Breakdown has a number of bytes for each category.
 class Breakdown {
  public:
   Breakdown() = default;
@@ -50,7 +54,7 @@ class Breakdown {
   std::array<uint64_t, kCategories.size()> bytes_{};
 };
 
-// Each field of `phases`, with its name.
+// Returns the name and the value of each field of `phases`.
 std::array<std::pair<std::string_view, uint64_t>, 5> PhasesOf(const v1::PhaseBytes& phases);
 
 }  // namespace rankmem

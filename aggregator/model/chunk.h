@@ -1,4 +1,8 @@
-// What the tracker gives the later stages: one rank's events of one step, as plain data.
+// A Chunk has one rank's allocations and events of one step, as plain data. Nearly every step is
+// one chunk. A step is cut into several if it has over a million events, or at a resync.
+//
+// The AllocationTracker owns the chunk that it is filling, on the ingest thread. A query reads its
+// own copies from the history.
 #pragma once
 
 #include <cstdint>
@@ -13,39 +17,40 @@
 namespace rankmem {
 
 struct Allocation {
-  // Facts, from the rank.
+  // The rank reports these members.
   uint64_t id = 0;
   uint64_t bytes = 0;
   SiteId site = 0;
   SiteId tensor = 0;  // the name of the tensor that gives it its role
   v1::Role role = v1::ROLE_UNSPECIFIED;
-  std::optional<Category> given{};  // beyond all rules: by an imported file, or for a workspace
+  std::optional<Category> given{};  // overrides the rules; from an imported file, or for cuBLAS
   Device device = kCpu;
   bool freed = false;
-  bool freed_in_call = false;
+  bool freed_in_call = false;  // freed by the operator or autograd node that allocated it
   bool collected = false;  // freed by Python's garbage collector
 
-  // Conclusions, from the categorizer. They stay with an allocation that outlives its chunk.
+  // The Categorizer sets these members. They stay with an allocation that outlives its chunk.
   SiteId op = 0;
   Category category = Category::kUnknown;
-  Category proven = Category::kUnknown;  // by data flow
-  bool from_gradient = false;
-  bool used_later = false;    // by an operator, in a later step than its own
-  uint8_t unused_traces = 0;  // how many such steps were traced and did not use it
+  Category proven = Category::kUnknown;  // the category that data flow has shown
+  bool from_gradient = false;  // Its value was computed from a gradient.
+  bool used_later = false;    // An operator has used it in a later step than its own.
+  uint8_t unused_traces = 0;  // the number of later traced steps that did not use it
 
   bool operator==(const Allocation&) const = default;
 };
 
 struct Event {
   int64_t time_ns = 0;
-  // An index into Chunk::allocations; or a site, see below.
+  // The subject is a site if is_about_site(), and otherwise an index into Chunk::allocations.
   uint32_t subject = 0;
   uint16_t thread = 0;
-  // A v1::EventKind: ALLOCATE, ADOPT, FREE, READ, WRITE, ROLE, or one about a site.
+  // The kind is a v1::EventKind: ALLOCATE, ADOPT, FREE, READ, WRITE, ROLE, or one about a site.
   uint8_t kind = 0;
 
   bool adds() const { return kind == v1::EVENT_KIND_ALLOCATE || kind == v1::EVENT_KIND_ADOPT; }
   bool frees() const { return kind == v1::EVENT_KIND_FREE; }
+  bool uses() const { return kind == v1::EVENT_KIND_READ || kind == v1::EVENT_KIND_WRITE; }
   bool is_operator() const {
     return kind == v1::EVENT_KIND_BEGIN_OPERATOR || kind == v1::EVENT_KIND_END_OPERATOR;
   }
@@ -54,6 +59,7 @@ struct Event {
   }
 };
 
+// A Failure is an allocation that the allocator could not make.
 struct Failure {
   uint64_t bytes = 0;
   SiteId site = 0;
@@ -62,15 +68,14 @@ struct Failure {
   std::optional<uint64_t> device_free_bytes{};
 };
 
-// What an allocator said of a device, beyond the allocations.
+// DeviceFacts has the totals that an allocator has reported for one device.
 struct DeviceFacts {
   std::optional<uint64_t> reserved_bytes;
   uint64_t peak_reserved_bytes = 0;
   std::optional<uint64_t> allocated_bytes;
-  std::optional<Failure> failure;  // the last
+  std::optional<Failure> failure;  // the latest one
 };
 
-// A whole step or, if that is very long or has a gap, one stretch of it.
 struct Chunk {
   uint64_t step = 0;
   int64_t start_ns = 0;  // on the rank's clock, like all times here
@@ -79,12 +84,13 @@ struct Chunk {
   bool complete = true;
   bool traced = false;
 
-  // Oldest first. The first `carried` were live when the chunk began.
+  // The allocations are listed oldest first. The first `carried` of them were already live when the
+  // chunk began.
   std::vector<Allocation> allocations;
   uint32_t carried = 0;
   std::vector<Event> events;
   std::map<Device, DeviceFacts> devices;
-  v1::Readings readings;  // the latest
+  v1::Readings readings;  // the latest measurements of the host and the GPUs
 };
 
 }  // namespace rankmem

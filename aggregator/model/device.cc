@@ -21,7 +21,7 @@ absl::StatusOr<DeviceRange> ParseDevices(const std::string& name) {
     return DeviceRange{static_cast<Device>(index + 1), static_cast<Device>(index + 1)};
   }
   return absl::InvalidArgumentError(
-      fmt::format("'{}' is not a device; use cpu, cuda or cuda:N", name));
+      fmt::format("'{}' is not a device; use cpu, cuda for all GPUs, or cuda:N for one", name));
 }
 
 }  // namespace rankmem

@@ -1,3 +1,5 @@
+// A Device is the CPU or one GPU, as one rank numbers it. This file converts between devices and
+// their names. All of it is plain values and pure functions, which any thread may use.
 #pragma once
 
 #include <absl/status/statusor.h>
@@ -14,7 +16,7 @@ inline constexpr Device kCpu = 0;
 inline constexpr Device kLastDevice = std::numeric_limits<Device>::max();
 inline constexpr Device kUnknownDevice = kLastDevice;  // of an imported file that does not say
 
-// `cpu`, `cuda:N` or `unknown`.
+// Returns `cpu`, `cuda:N` or `unknown`.
 std::string DeviceName(Device device);
 
 struct DeviceRange {
@@ -26,7 +28,7 @@ struct DeviceRange {
 
 inline constexpr DeviceRange kAllGpus{1, kLastDevice};
 
-// Reads a device's name, or `cuda`. The empty name stands for all devices.
+// Parses a device's name. `cuda` stands for all GPUs, and the empty name for all devices.
 absl::StatusOr<DeviceRange> ParseDevices(const std::string& name);
 
 }  // namespace rankmem

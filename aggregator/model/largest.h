@@ -1,4 +1,5 @@
-// Picks the largest few items of a list, for answers that show only those.
+// Largest sorts a list by size and keeps its first few items, for answers that show only the
+// largest. It is a pure function, so any thread may call it.
 #pragma once
 
 #include <algorithm>

@@ -35,4 +35,10 @@ std::vector<PeakPart> PartsAfter(const Chunk& chunk, size_t events, Device devic
   return PartsWhere(chunk, device, [&](uint32_t index) { return live[index] != 0; });
 }
 
+Breakdown BreakdownOf(const std::vector<PeakPart>& parts) {
+Breakdown bytes;
+for (const PeakPart& part : parts) bytes[part.category] += part.bytes;
+return bytes;
+}
+
 }  // namespace rankmem

@@ -1,4 +1,5 @@
-// Groups a chunk's allocations into the parts that sites are made of.
+// These functions group a chunk's allocations into PeakParts, so that queries and checks can say
+// where memory comes from. They keep no state, so any thread may call them.
 #pragma once
 
 #include <absl/functional/function_ref.h>
@@ -10,10 +11,13 @@
 
 namespace rankmem {
 
-// Of the allocations on `device` that `chosen` says yes to, by their index.
+// Groups the allocations on `device` for whose index `chosen` returns true.
 std::vector<PeakPart> PartsWhere(const Chunk& chunk, Device device,
                                  absl::FunctionRef<bool(uint32_t index)> chosen);
-// Of those that are live after the first `events`.
+// Groups the allocations on `device` that are live after the chunk's first `events` events.
 std::vector<PeakPart> PartsAfter(const Chunk& chunk, size_t events, Device device);
+
+// Adds up the parts by category.
+Breakdown BreakdownOf(const std::vector<PeakPart>& parts);
 
 }  // namespace rankmem

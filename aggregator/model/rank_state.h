@@ -1,5 +1,6 @@
-// The state of one rank's analysis, as plain data. Analysis produces these values and the history
-// keeps them, so that an aggregator that restarts goes on with the same results.
+// RankState is the state of one rank's analysis, as plain data. A RankAnalyzer produces it on the
+// ingest thread and the history keeps it, so that an aggregator that restarts goes on with the same
+// results.
 #pragma once
 
 #include <absl/container/flat_hash_map.h>
@@ -13,7 +14,8 @@
 
 namespace rankmem {
 
-// Whether the aggregator knows a rank's live allocations. The history stores these numbers.
+// SyncState says whether the aggregator knows a rank's live allocations. The history stores these
+// numbers.
 enum class SyncState : uint8_t {
   kNeverSynced,  // The rank has not yet sent a resync.
   kInSync,       // Every event since the last resync has arrived.

@@ -5,7 +5,7 @@
 namespace rankmem {
 namespace {
 
-// The higher, the more a frame tells the user.
+// Returns a score that is higher for a frame that tells the user more.
 int Relevance(const Frame& frame) {
   if (frame.kind != v1::FRAME_KIND_PYTHON) return 0;
   if (frame.user_code) return 3;

@@ -1,3 +1,9 @@
+// A site is the call stack at which memory is allocated. Its frames are Python functions, modules,
+// scopes, operators and autograd nodes. A SiteTable holds the sites of one run as a tree of frames,
+// and gives each a number that is the same on all ranks.
+//
+// A table is not thread-safe. Ingest owns one for each connected run, and each query reads its own
+// copy from the history.
 #pragma once
 
 #include <absl/container/flat_hash_map.h>
@@ -12,10 +18,10 @@
 
 namespace rankmem {
 
-// A site of a run. 0 is the empty stack.
+// A SiteId numbers a site within its run. 0 is the empty stack.
 using SiteId = uint32_t;
 
-// A site's innermost frame, and the site that it is called from.
+// A Frame is a site's innermost frame, with the site that it is called from.
 struct Frame {
   SiteId parent = 0;
   v1::FrameKind kind = v1::FRAME_KIND_UNSPECIFIED;
@@ -34,11 +40,11 @@ struct Frame {
   }
 };
 
-// The sites of one run, as a tree of frames. Equal stacks have one id on all ranks, and a parent's
-// id is below its children's. The texts of a Frame live as long as the table.
+// A parent's id is below its children's. The texts of a Frame live as long as the table.
 class SiteTable {
  public:
-  // Copies the frame's texts. Precondition: its parent is in the table.
+  // Returns the id of the frame's site, and adds the site if it is new. The table copies the
+  // frame's texts. Precondition: the frame's parent is in the table.
   SiteId Intern(Frame frame);
 
   const Frame& operator[](SiteId site) const { return frames_[site]; }
@@ -50,9 +56,10 @@ class SiteTable {
   std::vector<Frame> frames_{Frame{}};
 };
 
-// What a person wants to know of a site. The texts point into the SiteTable.
+// A Location is the part of a site that outputs show. Its texts point into the SiteTable.
 struct Location {
-  // The innermost frame in the user's own code; failing that, the innermost outside torch.
+  // This is the innermost frame in the user's own code or, if there is none, the innermost frame
+  // outside torch.
   Frame frame{};
   std::string_view module{};
   std::string_view op{};                   // the innermost operator or autograd node

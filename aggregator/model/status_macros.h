@@ -1,3 +1,8 @@
+// These macros return early from a function when an absl::Status or absl::StatusOr holds an error.
+// They have no state, and work on any thread:
+//
+//   RANKMEM_RETURN_IF_ERROR(writer.Commit());
+//   RANKMEM_ASSIGN_OR_RETURN(const SiteTable sites, reader.ReadSites(run));
 #pragma once
 
 #include <absl/status/status.h>
@@ -10,7 +15,7 @@
     if (absl::Status failure = (expression); !failure.ok()) return failure; \
   } while (false)
 
-// `target` may be a declaration. Not one statement, so it needs braces under an `if`.
+// `target` may be a declaration. The macro is several statements, so it needs braces under an `if`.
 #define RANKMEM_ASSIGN_OR_RETURN(target, expression) \
   RANKMEM_ASSIGN_OR_RETURN_AS(RANKMEM_JOIN(result_, __LINE__), target, expression)
 

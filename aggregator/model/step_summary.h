@@ -1,3 +1,6 @@
+// A StepSummary has the figures of one step of one rank: for each device, the peak and what it
+// consisted of. It is plain data. A RankAnalyzer owns the summary of the step in progress, on the
+// ingest thread.
 #pragma once
 
 #include <cstdint>
@@ -10,7 +13,8 @@
 
 namespace rankmem {
 
-// Allocations at a peak that differ in nothing but size.
+// A PeakPart adds up the live allocations that have the same site, tensor name, operator and
+// category.
 struct PeakPart {
   SiteId site = 0;
   SiteId tensor = 0;
@@ -25,13 +29,13 @@ struct PeakPart {
 struct DeviceSummary {
   v1::Step step;
   std::vector<PeakPart> parts;
-  size_t events_to_peak = 0;  // in a step of one chunk
+  size_t events_to_peak = 0;  // counts the events up to the peak, if the step is one chunk
 };
 
-// One step of one rank. The CPU is always among its devices.
+// The CPU is always among the devices.
 using StepSummary = std::map<Device, DeviceSummary>;
 
-// True for the CPU's summary of an imported step whose file says nothing of the CPU.
+// Returns true for the CPU's summary of an imported step whose file says nothing of the CPU.
 inline bool IsPlaceholder(const v1::Step& step) {
   return step.has_provenance() && step.device() == "cpu" && step.peak_bytes() == 0;
 }

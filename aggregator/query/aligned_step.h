@@ -1,3 +1,6 @@
+// An AlignedStep puts one step of several ranks on the aggregator's clock, so that their events can
+// be merged. It is plain data, which the query or export that asks for it owns and uses on its own
+// thread.
 #pragma once
 
 #include <vector>
@@ -7,7 +10,6 @@
 
 namespace rankmem::query {
 
-// One step of some ranks, on one clock.
 struct AlignedStep {
   struct Rank {
     history::StepKey key;

@@ -1,11 +1,11 @@
 #include "aggregator/query/attribution.h"
 
-#include "aggregator/model/largest.h"
-
 #include <algorithm>
 #include <map>
 #include <string>
 #include <tuple>
+
+#include "aggregator/model/largest.h"
 
 namespace rankmem::query {
 namespace {
@@ -16,7 +16,8 @@ SiteKey KeyOf(const v1::Site& site) {
   return {site.file(), site.line(), site.module(), site.category()};
 }
 
-// The site's location, improved by what else is known of the part.
+// Returns the location of the part's site, with the part's own operator and the module that owns
+// its tensor, where those are known.
 Location LocatePart(const PeakPart& part, const SiteTable& sites) {
   Location location = Locate(sites, part.site);
   if (part.op != 0) location.op = sites[part.op].name;

@@ -1,4 +1,6 @@
-// Groups the parts of a peak by what a person can change: a line, a module, an operator.
+// These functions group the parts of a peak by something that a user can change: a line, a module
+// or an operator. Every result is sorted by size, largest first. The functions keep no state, so
+// any thread may call them.
 #pragma once
 
 #include <vector>
@@ -7,13 +9,12 @@
 
 namespace rankmem::query {
 
-// All results are sorted by size, largest first.
 
 std::vector<v1::Site> GroupBySite(const std::vector<PeakPart>& parts, const SiteTable& sites);
 std::vector<v1::Group> GroupByModule(const std::vector<PeakPart>& parts, const SiteTable& sites);
 std::vector<v1::Group> GroupByOp(const std::vector<PeakPart>& parts, const SiteTable& sites);
 
-// The sites at which `sites` has more than `reference`, with how much more.
+// Returns the sites at which `sites` has more than `reference`, each with how much more.
 std::vector<v1::Site> ExcessBySite(std::vector<v1::Site> sites,
                                    const std::vector<v1::Site>& reference);
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "aggregator/model/largest.h"
 #include "aggregator/model/status_macros.h"
 #include "aggregator/query/attribution.h"
 #include "aggregator/query/outliers.h"
@@ -44,13 +45,12 @@ absl::Status AddOutliers(history::Reader& history, int64_t run,
     v1::Outlier& outlier = *response.add_outliers() =
         DescribeOutlier(row.summary, reference.summary);
     if (i >= kMaxExplainedOutliers) continue;
-    if (absl::IsNotFound(usual.status())) continue;  // thinned out
+    if (absl::IsNotFound(usual.status())) continue;  // The detail has been deleted.
     RANKMEM_RETURN_IF_ERROR(usual.status());
     auto own = sites_of(row);
     if (absl::IsNotFound(own.status())) continue;
     RANKMEM_RETURN_IF_ERROR(own.status());
-    std::vector<v1::Site> excess = ExcessBySite(*std::move(own), *usual);
-    excess.resize(std::min(excess.size(), kMaxSitesPerOutlier));
+    const std::vector<v1::Site> excess = Largest(ExcessBySite(*std::move(own), *usual), &v1::Site::bytes, kMaxSitesPerOutlier);
     outlier.mutable_sites()->Add(excess.begin(), excess.end());
   }
   return absl::OkStatus();
@@ -78,7 +78,7 @@ absl::StatusOr<v1::CompareRanksResponse> CompareRanks(history::Reader& history,
   const double ratio =
       request.has_min_excess_ratio() ? request.min_excess_ratio() : kDefaultMinExcessRatio;
   if (!std::isfinite(ratio) || ratio < 0) {
-    return absl::InvalidArgumentError("min_excess_ratio must be a number from 0 on");
+    return absl::InvalidArgumentError("min_excess_ratio must be a number that is 0 or more");
   }
   const Wanted wanted = WantedBy(request);
   RANKMEM_ASSIGN_OR_RETURN(Selection selection, Select(history, wanted));

@@ -33,7 +33,7 @@ absl::StatusOr<Peak> FindPeak(history::Reader& history, const Wanted& wanted) {
               std::ranges::any_of(selection.ranks, has_failed), selection.notices};
 }
 
-// Those of `peak` that `other` does not have.
+// Returns the files that have sites in `peak` and none in `other`.
 std::set<std::string> FilesOnlyIn(const Peak& peak, const Peak& other) {
   std::set<std::string> files;
   for (const v1::Site& site : peak.sites) files.insert(site.file());
@@ -41,7 +41,7 @@ std::set<std::string> FilesOnlyIn(const Peak& peak, const Peak& other) {
   return files;
 }
 
-// How many names two paths have in common at their ends.
+// Counts the components that two paths have in common at their ends.
 int64_t SharedTail(const std::string& a, const std::string& b) {
   const std::string rooted_a = "/" + a;
   const std::string rooted_b = "/" + b;

@@ -49,7 +49,8 @@ EventTree::Thread& EventTree::ThreadOf(uint16_t number, int64_t time_ns) {
   return thread;
 }
 
-// The frames to show of `site`, outermost first, without those that lead to the running operator.
+// Returns the frames of `site` to show, outermost first, without those that lead to the running
+// operator.
 std::vector<SiteId> EventTree::PathOf(SiteId site, SiteId running_operator) const {
   std::vector<SiteId> path;
   for (; site != 0; site = sites_[site].parent) {

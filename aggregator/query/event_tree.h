@@ -1,3 +1,11 @@
+// EventTree builds the answer of `rankmem tree`. It nests a step's operators and allocations under
+// the frames of their sites, thread by thread.
+//
+// A site is a whole stack, so a frame needs no event for its end: a scope that is never closed is
+// simply part of every later site. Operators do have ends. Python frames that run inside an
+// operator, such as a `__torch_dispatch__`, go below it.
+//
+// GetTree makes one tree for each request, and uses it on the request's thread.
 #pragma once
 
 #include <map>
@@ -8,11 +16,6 @@
 
 namespace rankmem::query {
 
-// Nests a step's operators and allocations under the frames of their sites, thread by thread.
-//
-// A site is a whole stack, so no frame needs an end of its own: an annotation that is never closed
-// is simply part of every later site. Operators do have ends. The Python frames that run within
-// one, such as a `__torch_dispatch__`, go below it.
 class EventTree {
  public:
   EventTree(const SiteTable& sites, DeviceRange devices, bool torch_frames)
@@ -20,7 +23,7 @@ class EventTree {
 
   void Add(const Chunk& chunk, int64_t clock_offset_ns);
 
-  // Each node before its children.
+  // Returns the nodes, each before its children.
   std::vector<v1::TreeNode> Take();
 
  private:

@@ -62,7 +62,7 @@ absl::StatusOr<v1::GetHeatMapResponse> GetHeatMap(history::Reader& history,
   const uint64_t columns = DivideUp(steps, steps_per_column);
   if (rows * columns > kMaxCells) {
     return absl::InvalidArgumentError(
-        fmt::format("{} rows by {} columns are more than {} cells; lower max_rows or max_columns",
+        fmt::format("a heat map of {} rows by {} columns exceeds the limit of {} cells; lower max_rows or max_columns",
                     rows, columns, kMaxCells));
   }
 

@@ -22,8 +22,8 @@ struct Cover {
   bool whole = true;
 };
 
-// A rank's step, and as many of the steps around it as reach into the window: while one rank ends a
-// step, another is already in the next.
+// Reads a rank's step, and the neighbouring steps that reach into the window. Those are needed
+// because one rank may be in its next step while another still ends this one.
 absl::StatusOr<Cover> CoverWindow(history::Reader& history, const AlignedStep::Rank& rank,
                                   Window window) {
   const auto read = [&](uint64_t step) {
@@ -54,7 +54,7 @@ absl::StatusOr<Cover> CoverWindow(history::Reader& history, const AlignedStep::R
   return cover;
 }
 
-// When each phase of the rank's step begins.
+// Returns the time at which each phase of the rank's step begins.
 absl::StatusOr<std::vector<std::pair<Phase, int64_t>>> PhaseStarts(history::Reader& history,
                                                                    const Selection& selection,
                                                                    const AlignedStep::Rank& rank) {
@@ -116,7 +116,7 @@ absl::StatusOr<v1::GetTimelineResponse> GetTimeline(history::Reader& history,
     for (const Chunk& chunk : cover.chunks) events += chunk.events.size();
     if (events > kMaxMergedEvents) {
       return absl::ResourceExhaustedError(
-          fmt::format("the step has more than {} events on all ranks together; name one rank",
+          fmt::format("the step has more than {} events on all ranks together, which is too many to merge; choose one rank with --rank",
                       kMaxMergedEvents));
     }
     timeline.AddRank(rank.key.rank, rank.host, cover.chunks, rank.clock_offset_ns);

@@ -42,7 +42,8 @@ void MergedTimeline::AddRank(uint32_t rank, const std::string& host,
 
 void MergedTimeline::AddChunk(const Chunk& chunk, int64_t clock_offset_ns, uint32_t host,
                               Breakdown& level) {
-  // What is carried into a chunk may have other categories there, or follow a gap.
+  // The allocations that are carried into a chunk may differ from those that the last one left,
+  // because their categories have changed or events were lost.
   Breakdown opening;
   for (uint32_t index = 0; index < chunk.carried; ++index) {
     const Allocation& a = chunk.allocations[index];

@@ -1,3 +1,7 @@
+// MergedTimeline adds up the memory of several ranks, instant by instant, within a window of time.
+// That gives the peak of a whole job or host, which is seldom the sum of its ranks' peaks.
+//
+// GetTimeline makes one for each request, and uses it on the request's thread.
 #pragma once
 
 #include <cstdint>
@@ -10,19 +14,18 @@
 
 namespace rankmem {
 
-// A stretch of the aggregator's clock, with both of its ends.
+// A Window is an interval on the aggregator's clock, including both of its ends.
 struct Window {
   int64_t start_ns = 0;
   int64_t end_ns = 0;
 };
 
-// Adds up ranks' memory, instant by instant, within a window.
 class MergedTimeline {
  public:
   MergedTimeline(Window window, DeviceRange devices) : window_(window), devices_(devices) {}
 
-  // `chunks` are consecutive and categorized. The rank holds nothing before the first, and after
-  // the last what that left.
+  // Precondition: `chunks` are consecutive and categorized. The rank is taken to hold nothing
+  // before the first chunk, and to keep what is live after the last.
   void AddRank(uint32_t rank, const std::string& host, const std::vector<Chunk>& chunks,
                int64_t clock_offset_ns);
 
@@ -35,7 +38,7 @@ class MergedTimeline {
     int64_t bytes = 0;
     uint32_t host = 0;
     Category category = Category::kUnknown;
-    bool settles = true;  // false while a chunk's opening level is only partly entered
+    bool settles = true;  // false if more changes of the same update follow
   };
 
   struct Host {

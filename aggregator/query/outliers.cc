@@ -2,12 +2,15 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
+
+#include "aggregator/model/largest.h"
 
 namespace rankmem {
 namespace {
 
-// Three standard deviations, estimated from the median absolute deviation so that the outliers
-// themselves do not widen it.
+// An outlier is three standard deviations above the median. The deviation is estimated from the
+// median absolute deviation, so that the outliers themselves do not widen it.
 constexpr double kDeviationsToStandOut = 3 * 1.4826;
 
 }  // namespace
@@ -15,7 +18,7 @@ constexpr double kDeviationsToStandOut = 3 * 1.4826;
 Outliers FindOutliers(std::span<const uint64_t> peaks, double min_excess_ratio) {
   std::vector<size_t> order(peaks.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater(), [&](size_t i) { return peaks[i]; });
+  order = Largest(std::move(order), [&](size_t i) { return peaks[i]; });
   const uint64_t median = peaks[order[peaks.size() / 2]];
 
   std::vector<uint64_t> deviations;

@@ -1,3 +1,5 @@
+// FindOutliers picks the ranks whose peak stands out from those of the other ranks in one step. It
+// is a pure function, so any thread may call it.
 #pragma once
 
 #include <cstdint>
@@ -11,7 +13,7 @@ inline constexpr uint64_t kMinExcessBytes = uint64_t{64} << 10U;
 
 // The numbers are indices into the peaks.
 struct Outliers {
-  size_t median = 0;            // the lower one, of an even number
+  size_t median = 0;            // For an even number of peaks, this is the lower middle one.
   std::vector<size_t> indices;  // highest first
 };
 

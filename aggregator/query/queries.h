@@ -1,5 +1,8 @@
-// The answers of v1::QueryService, as functions of a snapshot of the store. An error's message
-// names its cause and what to do about it.
+// Each function here answers the RPC of the same name in query.proto, which documents it. An
+// error's message names its cause and what to do about it.
+//
+// The query service calls the functions on gRPC's threads. They keep no state, and each call gets a
+// reader of its own, which sees one snapshot of the history.
 #pragma once
 
 #include <absl/status/statusor.h>

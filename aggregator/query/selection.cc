@@ -14,13 +14,13 @@ namespace {
 absl::Status NoSuchAttempt(history::Reader& history, const Wanted& wanted) {
   RANKMEM_ASSIGN_OR_RETURN(const auto latest, history.FindAttempt(wanted.run, std::nullopt));
   if (latest) {
-    return absl::NotFoundError(fmt::format("run '{}' has no attempt {}; it has 0 to {}", wanted.run,
+    return absl::NotFoundError(fmt::format("run '{}' has no attempt {}; its latest attempt is {}", wanted.run,
                                            wanted.attempt.value_or(0), latest->number));
   }
   RANKMEM_ASSIGN_OR_RETURN(const auto recent, history.LatestAttempts(INT64_MAX, 3));
   if (recent.empty()) {
     return absl::NotFoundError(fmt::format(
-        "there is no run '{}', nor any other yet; record one with `rankmem run`", wanted.run));
+        "there is no run '{}', and no other run is stored yet; record one with `rankmem run`", wanted.run));
   }
   std::vector<std::string> names;
   names.reserve(recent.size());
@@ -30,7 +30,8 @@ absl::Status NoSuchAttempt(history::Reader& history, const Wanted& wanted) {
                   fmt::join(names, ", ")));
 }
 
-// What is asked for may be absent because steps are missing, so the error has the notices too.
+// The thing asked for may be absent because steps are missing, so the error includes the run's
+// notices.
 absl::Status NotInRun(std::string message, const v1::Notices& found) {
   const char* separator = ". ";
   for (const notices::Notice& notice : notices::List(found))
@@ -51,7 +52,7 @@ absl::StatusOr<Selection> Select(history::Reader& history, const Wanted& wanted)
     return !wanted.rank || row.description.rank() == *wanted.rank;
   };
   if (wanted.rank && std::ranges::none_of(ranks, is_wanted)) {
-    return NotInRun(fmt::format("rank {} has not reported to run '{}', whose ranks are 0 to {}",
+    return NotInRun(fmt::format("rank {} has sent no data to run '{}', whose ranks are 0 to {}",
                                 *wanted.rank, wanted.run, attempt->world_size - 1),
                     found);
   }
@@ -76,7 +77,7 @@ absl::StatusOr<history::StepRecord> SelectPeak(history::Reader& history, Selecti
   }
   if (!highest.empty()) return std::move(highest[0]);
   return NotInRun(
-      fmt::format("run '{}' has no step{}{}{}{}; `rankmem steps` lists those that it has",
+      fmt::format("run '{}' has no step{}{}{}{}; `rankmem steps` lists the stored steps",
                   wanted.run, wanted.step ? fmt::format(" {}", *wanted.step) : "",
                   wanted.rank ? fmt::format(" of rank {}", *wanted.rank) : "",
                   wanted.device.empty() ? "" : " on ", wanted.device),
@@ -85,8 +86,7 @@ absl::StatusOr<history::StepRecord> SelectPeak(history::Reader& history, Selecti
 
 absl::Status DetailIsGone(const history::StepRecord& row) {
   return absl::NotFoundError(
-      fmt::format("the detail of step {} of rank {} has been thinned out, or never arrived; "
-                  "`rankmem steps` has its categories",
+      fmt::format("the detail of step {} of rank {} has been deleted to save disk space, or never arrived; `rankmem steps` still shows the step's peak by category",
                   row.key.step, row.key.rank));
 }
 

@@ -1,4 +1,6 @@
-// Works out what a request is about, and says what exists instead when that does not.
+// A request may leave out the attempt, the rank, the step or the device. These functions fill in
+// the defaults and look the result up in the history. If something does not exist, their error says
+// what exists instead. They keep no state, and run on the thread of the query that calls them.
 #pragma once
 
 #include <optional>
@@ -10,7 +12,7 @@
 
 namespace rankmem::query {
 
-// What a request names. Each request has some of these fields.
+// A Selector has the fields that a request names. Each kind of request has some of them.
 struct Wanted {
   std::string run{};
   std::optional<uint32_t> attempt{};
@@ -33,6 +35,7 @@ Wanted WantedBy(const Request& request) {
   return wanted;
 }
 
+// A Selection is the attempt and the devices that a request is about.
 struct Selection {
   Attempt attempt;
   std::vector<history::RankRecord> ranks;
@@ -40,22 +43,22 @@ struct Selection {
   v1::Notices notices;  // for the response
 };
 
-// Checks the run, the attempt, the rank and the device.
+// Looks up the run and the attempt, and checks the rank and the device.
 absl::StatusOr<Selection> Select(history::Reader& history, const Wanted& wanted);
 
-// Of the rows that `wanted` leaves open, the one with the highest peak. If no device is named
-// and the step has no GPU, it moves the selection to the CPU.
+// Returns the record with the highest peak among those that match `selector`. If no device is named
+// and the step has no GPU, this changes `selection` to the CPU.
 absl::StatusOr<history::StepRecord> SelectPeak(history::Reader& history, Selection& selection,
                                                const Wanted& wanted);
 
-// The error for a step that has only its summary.
+// Returns the NotFoundError for a step of which only the summary is stored.
 absl::Status DetailIsGone(const history::StepRecord& row);
-// What the row's peak consisted of, or that error.
+// Returns what the record's peak consisted of, or that error.
 absl::StatusOr<std::vector<PeakPart>> PartsOf(history::Reader& history,
                                               const history::StepRecord& row,
                                               const SiteTable& sites);
 
-// The row of each rank's fullest device in one step.
+// Returns the record of each rank's fullest device in one step.
 absl::StatusOr<std::vector<history::StepRecord>> SelectRanks(history::Reader& history,
                                                              const Selection& selection,
                                                              uint64_t step);

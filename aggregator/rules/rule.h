@@ -37,10 +37,10 @@ extern const Framework kTorch;
 extern const Framework kSafetensors;
 inline constexpr std::array kFrameworks = {&kTorch, &kSafetensors};
 
-// These effects are of use to any framework.
-inline void InModel(SiteTraits& site) {
-  site.in_model = !site.in_loader;
-}  // transforms are modules
+// The effects below are of use to any framework.
+//
+// A data loader's transforms may be modules, but are no part of the model.
+inline void InModel(SiteTraits& site) { site.in_model = !site.in_loader; }
 inline void InBackward(SiteTraits& site) { site = {.in_backward = true}; }
 inline void InLoader(SiteTraits& site) { site.in_loader = true; }
 inline void BuildsModel(SiteTraits& site) { site.builds_model = true; }

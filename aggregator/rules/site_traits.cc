@@ -49,7 +49,7 @@ SiteTraits Enter(const Frame& frame, SiteTraits traits) {
       traits.recomputing = true;
       break;
     case v1::FRAME_KIND_ANNOTATION:
-      // All that a C++ program, or a Chrome trace without stacks, has to go by.
+      // Scopes are the only evidence in a C++ program, or in a Chrome trace without stacks.
       if (frame.name.starts_with("Optimizer.step") && !traits.in_backward)
         traits.in_optimizer = true;
       if (frame.name.starts_with("enumerate(DataLoader)")) traits.in_loader = true;

@@ -1,3 +1,8 @@
+// SiteTraits say what a site's call stack means for the memory that is allocated there, such as
+// that it is allocated in a data loader or in the backward pass. A SiteTraitsTable works them out
+// for each site of a SiteTable, by the rules in rule.h.
+//
+// The owner of a SiteTable owns its SiteTraitsTable too, and uses both on the same thread.
 #pragma once
 
 #include <vector>
@@ -6,12 +11,11 @@
 
 namespace rankmem {
 
-// What a site's frames say about the memory that is allocated there.
 struct SiteTraits {
   bool in_model = false;  // a module or a compiled graph is running
   bool in_backward = false;
   bool recomputing = false;
-  bool in_optimizer = false;  // its closure aside
+  bool in_optimizer = false;  // an optimizer's step is running, and not its closure
   bool in_loader = false;
   bool builds_model = false;
   bool reads_file = false;        // torch.load or safetensors is running
@@ -21,23 +25,22 @@ struct SiteTraits {
   bool ddp_bucket = false;
   bool unsharded_parameter = false;
   bool compiled = false;           // a compiled graph is running, whose kernels are no operators
-  bool sharded_optimizer = false;  // it is ZeRO's
-  bool foreach_optimizer = false;  // it updates all parameters at once
-  bool fusable_optimizer = false;  // it has a fused form, and this is not that
+  bool sharded_optimizer = false;  // the optimizer is ZeroRedundancyOptimizer
+  bool foreach_optimizer = false;  // the optimizer updates all parameters at once
+  bool fusable_optimizer = false;  // the optimizer could be fused, but is not
   bool allocator_total = false;    // stands for memory whose allocations were not recorded
 
-  // Within one of torch's own optimizers, where any call out of torch is to the closure.
+  // One of torch's own optimizers is running, so any call out of torch is a call of the closure.
   bool in_builtin_optimizer = false;
 
   bool in_forward() const { return !in_backward && !in_optimizer; }
 };
 
-// The traits of a run's sites. This is the one place that knows the names in PyTorch's source.
 class SiteTraitsTable {
  public:
   explicit SiteTraitsTable(const SiteTable& sites) : sites_(sites) {}
 
-  // Call after the SiteTable has grown.
+  // Works out the traits of new sites. Call this after the SiteTable has grown.
   void Update();
 
   const SiteTable& sites() const { return sites_; }

@@ -1,4 +1,9 @@
-// Writes and reads the packed columns of a v1::Batch.
+// A batch is a numbered piece of one rank's stream of events, stored column by column so that it
+// encodes compactly. BatchWriter builds batches from events, and EventReader turns them back into
+// events.
+//
+// The relay and the importer each own a writer for a stream, and the aggregator makes a reader for
+// each batch. Neither class is thread-safe.
 #pragma once
 
 #include <absl/status/status.h>
@@ -11,7 +16,7 @@
 
 namespace rankmem::wire {
 
-// One row of v1::EventColumns. Members that the kind does not use are 0.
+// An Event is one row of v1::EventColumns. Members that its kind does not use are 0.
 struct Event {
   v1::EventKind kind = v1::EVENT_KIND_UNSPECIFIED;
   int64_t time_ns = 0;
@@ -24,7 +29,7 @@ struct Event {
   bool operator==(const Event&) const = default;
 };
 
-// One row of v1::SiteColumns.
+// A SiteRow is one row of v1::SiteColumns.
 struct SiteRow {
   uint32_t parent = 0;
   v1::FrameKind kind = v1::FRAME_KIND_UNSPECIFIED;
@@ -34,14 +39,14 @@ struct SiteRow {
   uint32_t column = 0;
 };
 
-// Builds the numbered batches of one stream.
+// A BatchWriter builds the numbered batches of one stream.
 class BatchWriter {
  public:
   // Times are rounded down to `time_unit_ns`.
   explicit BatchWriter(uint64_t first_sequence = 1, uint32_t time_unit_ns = 1)
       : sequence_(first_sequence - 1), time_unit_ns_(time_unit_ns) {}
 
-  // Precondition: the batch is empty.
+  // Begins the batch with a resync. Precondition: the batch is empty.
   void Restart(const v1::Checkpoint& resync);
   void AddText(std::string text);
   void AddSite(const SiteRow& site);
@@ -49,7 +54,8 @@ class BatchWriter {
   void AddEvent(const Event& event);
 
   bool empty() const { return weight_ == 0; }
-  // The batch has reached the end of a step, or a size that is well within gRPC's limit.
+  // Returns whether the batch has reached the end of a step, or a size that is still well within
+  // gRPC's limit.
   bool full() const;
 
   // Returns the batch and begins the next.
@@ -68,7 +74,7 @@ class BatchWriter {
 // Adds `batch` unless the request is full. One batch always fits.
 bool AddIfRoom(v1::IngestRequest& request, size_t& request_bytes, const v1::Batch& batch);
 
-// How many rows some events take of each column.
+// Rows counts the entries that some events take in each column.
 struct Rows {
   int events = 0;
   int allocations = 0;
@@ -80,7 +86,7 @@ struct Rows {
   bool operator==(const Rows&) const = default;
 };
 Rows RowsIn(const v1::EventColumns& columns);
-// Those of the first `events`. Precondition: their kinds are known.
+// Counts the rows of the first `events` events. Precondition: their kinds are valid.
 Rows RowsOfFirst(const v1::EventColumns& columns, int events);
 
 // Calls `visit` for each column but the times. It gets that column of `from` and of `to`, and the
@@ -98,13 +104,13 @@ void ForEachColumn(const v1::EventColumns& from, v1::EventColumns& to, Visit vis
 // Counts the events of a batch, whichever way it encodes them.
 size_t CountEvents(const v1::Batch& batch);
 bool EndsStep(const v1::EventColumns& columns);
-// It has events, and otherwise only its number and perhaps readings.
+// Returns whether the batch has events, and otherwise only its number and perhaps readings.
 bool HasOnlyEvents(const v1::Batch& batch);
 
 // Checks that every kind is known and that the columns have the lengths that the kinds imply.
 absl::Status CheckColumns(const v1::Batch& batch);
 
-// The columns that one kind of event uses.
+// A Layout says which columns one kind of event uses.
 struct Layout {
   bool new_allocation = false;
   bool allocation = false;
@@ -115,7 +121,8 @@ struct Layout {
 };
 extern const std::array<Layout, v1::EventKind_ARRAYSIZE> kLayouts;
 
-// Walks over the events of a batch that has passed CheckColumns, and must not outlive it.
+// An EventReader iterates over the events of a batch that has passed CheckColumns. The batch must
+// outlive the reader.
 class EventReader {
  public:
   EventReader(const v1::EventColumns& columns, uint64_t next_allocation);

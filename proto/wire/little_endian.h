@@ -1,5 +1,5 @@
-// Converts between numbers and their bytes, lowest byte first, as recordings and pickles store
-// them.
+// These functions convert between numbers and their bytes, lowest byte first, as recordings and
+// pickles store them. They are pure, so any thread may call them.
 #pragma once
 
 #include <bit>
@@ -11,12 +11,13 @@ namespace rankmem::wire {
 
 static_assert(std::endian::native == std::endian::little);
 
-// Precondition: `size` is 8 at most.
+// Returns the lowest `size` bytes of `number`. Precondition: `size` is 8 at most.
 inline std::string ToLittleEndian(uint64_t number, size_t size) {
   return {reinterpret_cast<const char*>(&number), size};
 }
 
-// `higher_bytes` supplies those that `bytes` is too short for, such as a negative number's 0xFF.
+// If `bytes` has fewer than 8 bytes, the rest come from `higher_bytes`. Pass UINT64_MAX there for a
+// negative number.
 inline uint64_t FromLittleEndian(std::string_view bytes, uint64_t higher_bytes = 0) {
   bytes.copy(reinterpret_cast<char*>(&higher_bytes), sizeof(higher_bytes));
   return higher_bytes;

@@ -17,11 +17,13 @@ class Pattern {
   static constexpr int kMaxEvents = 150'000;
   static constexpr size_t kMaxBytes = size_t{1} << 20U;
 
+  // Returns the pattern that `bytes` encode, or an error unless they are exactly one step.
   static absl::StatusOr<std::shared_ptr<const Pattern>> Check(std::string bytes);
 
   const std::string& bytes() const { return bytes_; }
   size_t events() const { return events_; }
-  // Precondition: the stretch is within the pattern, and the timing is sound.
+  // Returns the pattern's events from `first` on, one for each time in `timing`. Precondition: the
+  // pattern has that many, and `timing` has passed EndOf.
   v1::EventColumns Expand(size_t first, const v1::Timing& timing) const;
 
  private:

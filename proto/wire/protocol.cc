@@ -3,7 +3,7 @@
 namespace rankmem::wire {
 namespace {
 
-// The length of the character at the start of `text`, or 0 if it is malformed.
+// Returns the length of the character at the start of `text`, or 0 if it is malformed.
 size_t CharacterLength(std::string_view text) {
   const auto lead = static_cast<unsigned char>(text[0]);
   if (lead < 0x80) return 1;

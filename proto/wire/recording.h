@@ -6,6 +6,8 @@
 //
 // Numbers are little-endian. There is no index and no trailer, so a file that is cut off is good up
 // to its last whole frame, and one can only be read from its start.
+//
+// A relay owns its RecordingWriter, which is not thread-safe. Any thread may read a recording.
 #pragma once
 
 #include <absl/status/statusor.h>
@@ -51,13 +53,13 @@ class RecordingWriter {
 struct Recording {
   v1::Hello hello;
   std::vector<v1::Batch> batches;
-  bool cut_off = false;
+  bool cut_off = false;  // The file ends in the middle of a frame.
 };
 
-// Reads no more of a file than its Hello.
+// Returns a recording's Hello, without reading the rest of the file.
 absl::StatusOr<v1::Hello> ReadHello(const std::filesystem::path& file);
 
-// Precondition: `content` begins with the magic. Errors call the file "it".
+// Precondition: `content` begins with kRecordingMagic. Errors do not include the file's path.
 absl::StatusOr<Recording> ReadRecording(std::string_view content);
 
 }  // namespace rankmem::wire

@@ -14,7 +14,7 @@ struct Sum {
   uint64_t long_count = 0;
 };
 
-// In blocks of a fixed length, which compilers turn into vector instructions.
+// Adds up the deltas in blocks of a fixed length, which compilers turn into vector instructions.
 Sum SumOf(std::string_view deltas) {
   constexpr size_t kBlock = 64;
   Sum sum;

@@ -1,4 +1,6 @@
-// Writes and reads a v1::Timing.
+// A v1::Timing holds the times of some events in about one byte each, which is all that a repeating
+// step has to send. These functions write and read it. They keep no state, so any thread may call
+// them.
 #pragma once
 
 #include <cstdint>
@@ -11,11 +13,11 @@ namespace rankmem::wire {
 
 v1::Timing TimingOf(const v1::EventColumns& columns);
 
-// When the last event happens. Nothing if the timing contradicts itself, or leaves the range of
-// times. The other functions need one for which there is an answer.
+// Returns the time of the last event, or nothing if the timing contradicts itself or leaves the
+// range of times. The functions below need a timing for which this returns a time.
 std::optional<int64_t> EndOf(const v1::Timing& timing);
 
-// When the last of the first `events` happens.
+// Returns the time at which the first `events` events have all happened.
 int64_t TimeAfter(const v1::Timing& timing, size_t events);
 std::vector<uint64_t> DeltasOf(const v1::Timing& timing);
 

@@ -41,7 +41,7 @@ def test_a_threshold_can_be_set_by_flag_or_variable_and_a_wrong_one_is_named(wor
     assert finds_the_leak("--threshold=leak=0.01", env={"RANKMEM_THRESHOLDS": "leak=0.5"})
     for wrong, words in [
         ("leek=1", "one of leak, "),
-        ("leak=-1", "from 0 on"),
+        ("leak=-1", "0 or more"),
         ("leak", "NAME=NUMBER"),
     ]:
         assert words in workspace.rankmem("diagnose", "test", "--threshold", wrong, status=2).stderr

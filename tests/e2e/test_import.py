@@ -183,7 +183,7 @@ BAD_FILES = {
     "cut pickle": (PICKLE[:-40], "truncated"),
     "cut gzip": (gzip.compress(PICKLE)[:-40], "truncated"),
     "cut json": (b'{"traceEvents": [{"name": "]}', "truncated"),
-    "two jsons": (b"[[1, 2, 3, 0]]\n[[1, 2, 3, 0]]", "more after"),
+    "two jsons": (b"[[1, 2, 3, 0]]\n[[1, 2, 3, 0]]", "more text after"),
     "code": (pickle.dumps({"segments": MakesAFolder()}), "would run code"),
     "old code": (pickle.dumps(MakesAFolder(), 2), "would run code"),
     "other pickle": (pickle.dumps({"epoch": 3}), "no segments"),
@@ -196,7 +196,7 @@ BAD_FILES = {
     "bad row": (b"[[1, 2, 8, 0], [2, 9, 8, 0]]", "row 2"),
     "deep json": (b"[" * 100_000, "nests deeper"),
     "deep pickle": (b"\x80\x04]" + b"\x85" * 100_000 + b".", "nests deeper"),
-    "absurd size": (b"[[1, 2, 9000000000000000000, 0]]", "absurd size"),
+    "absurd size": (b"[[1, 2, 9000000000000000000, 0]]", "limit of 4 TiB"),
 }
 
 
@@ -213,7 +213,7 @@ def test_a_bad_file_is_named_with_its_cause_and_leaves_no_run(workspace, content
 @pytest.mark.parametrize(
     ("names", "cause"),
     [
-        (["a_rank1", "b_rank1"], "and so is"),
+        (["a_rank1", "b_rank1"], "both hold rank 1"),
         (["rank0", "other"], "its rank"),
         (["snapshot_step100", "snapshot_step200"], "its rank"),
     ],

@@ -187,7 +187,7 @@ def test_history_stays_within_its_size_while_the_job_goes_on(workspace):
     job = Job(workspace, workspace.serve("--max-size", "1MB").address, pause=0.002)
     wait_for(
         lambda: (
-            "thinned out"
+            "has been deleted"
             in workspace.rankmem("timeline", job.run, "--step", 40, status=None).stderr
         )
     )

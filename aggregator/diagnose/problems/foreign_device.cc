@@ -1,4 +1,5 @@
-// A rank with tensors or a context on the GPU that another one trains on.
+// This check finds a rank that has tensors or a CUDA context on the GPU that another rank trains
+// on.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -6,12 +7,12 @@
 
 #include "aggregator/diagnose/checks.h"
 #include "aggregator/model/words.h"
-#include "aggregator/query/attribution.h"
 
 namespace rankmem::diagnose {
 namespace {
 
-// Ranks may number their devices differently, so the name is only the second best.
+// Identifies a GPU by its host and UUID. The device's name is used only if the UUID is not known,
+// because ranks may number their devices differently.
 std::pair<std::string, std::string> IdentityOf(const Track& track) {
   const std::string& uuid = track.latest.gpu_usage().uuid();
   return {track.latest.host(), uuid.empty() ? track.latest.device() : uuid};
@@ -23,16 +24,14 @@ uint64_t BytesOn(const Track& track) {
          gpu.remainder_bytes();
 }
 
-v1::Finding Describe(Evidence& evidence, const Track& track, uint32_t owner) {
+v1::Finding DescribeForeignDevice(Evidence& evidence, const Track& track, uint32_t owner) {
   v1::Finding finding = NewFinding("foreign_device", track.rank, track.device, BytesOn(track));
   if (track.peak_bytes == 0) {
     finding.set_cause("context");
-    finding.set_summary(fmt::format("It has a CUDA context{} on the GPU that rank {} trains on.",
-                                    finding.bytes() == 0 ? ", of a size that is not known," : "",
-                                    owner));
-    finding.set_advice(
-        "Call torch.cuda.set_device(local_rank) before anything else touches CUDA, and pass "
-        "device_id to init_process_group.");
+    finding.set_summary(fmt::format(
+"Rank {} has a CUDA context on {}, which is the GPU that rank {} trains on.{}", track.rank, finding.device(), owner,
+finding.bytes() == 0 ? " The size of the context is not known." : ""));
+finding.set_advice("Call torch.cuda.set_device(local_rank) before any other use of CUDA, and pass device_id to init_process_group.");
     return finding;
   }
   const uint64_t step = track.points.empty()
@@ -40,14 +39,9 @@ v1::Finding Describe(Evidence& evidence, const Track& track, uint32_t owner) {
                             : std::ranges::max(track.points, {}, &Point::peak_bytes).step;
   finding.set_cause("tensors");
   finding.set_step(step);
-  SetSites(query::GroupBySite(evidence.PeakParts(track.rank, track.device, step), evidence.sites()),
-           finding);
-  finding.set_summary(
-      fmt::format("It has had {} of tensors, and so a context, on the GPU that rank {} trains on.",
-                  Bytes(track.peak_bytes), owner));
-  finding.set_advice(
-      "Give these lines the rank's own device. A checkpoint goes to the GPU that it was saved "
-      "from, unless torch.load has a map_location.");
+  SetSites(evidence.PeakSites(track.rank, track.device, step), finding);
+finding.set_summary(fmt::format("Rank {} allocated up to {} of tensors on {}, which is the GPU that rank {} trains on. The rank therefore has a CUDA context there too.", track.rank, Bytes(track.peak_bytes), finding.device(), owner));
+finding.set_advice("Make the listed lines allocate on the rank's own GPU. If they load a checkpoint, pass map_location to torch.load, which otherwise puts tensors on the GPU that saved them.");
   return finding;
 }
 
@@ -65,7 +59,7 @@ void FindForeignDevices(Evidence& evidence, Findings& problems) {
       suspects.push_back({&track, BytesOn(track)});
   }
   const auto describe = [&](const Track& track) {
-    return Describe(evidence, track, owners[IdentityOf(track)]);
+    return DescribeForeignDevice(evidence, track, owners[IdentityOf(track)]);
   };
   ExamineLargest(std::move(suspects), describe, problems);
 }

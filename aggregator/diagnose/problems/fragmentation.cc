@@ -1,5 +1,6 @@
-// A reserve that cannot serve the requests made: the allocator takes more of the device, empties
-// its cache or fails, although it holds enough.
+// This check finds fragmentation in the CUDA caching allocator. The allocator has reserved enough
+// memory, and yet it reserves more, empties its cache or fails, because no free block is large
+// enough.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -20,7 +21,8 @@ uint64_t UnusedBytes(const Point& point) {
   return point.reserved_bytes - std::min(point.reserved_bytes, point.peak_bytes);
 }
 
-// The steps in which the allocator had to go back to the device, with much of its reserve unused.
+// Returns the steps in which the allocator reserved more memory or emptied its cache, although at
+// least `ratio` of what it had reserved before was not needed at the peak.
 std::vector<Point> Incidents(const Track& track, double ratio) {
   const std::span<const Point> points = track.steady();
   const v1::GpuUsage& gpu = track.latest.gpu_usage();
@@ -28,10 +30,10 @@ std::vector<Point> Incidents(const Track& track, double ratio) {
   for (size_t i = 1; i < points.size(); ++i) {
     const Point& before = points[i - 1];
     const Point& point = points[i];
-    if (point.step != before.step + 1) continue;  // one in between may have needed more
+    if (point.step != before.step + 1) continue;  // A step in between may have needed more.
     const uint64_t held_bytes = before.reserved_bytes;
     const bool would_have_fitted = held_bytes >= point.peak_bytes + Significant(ratio, held_bytes);
-    // On a device that is mostly empty, a larger reserve does no harm.
+    // Reserving more memory does no harm on a GPU that is mostly empty.
     const bool grew = gpu.has_capacity_bytes() && point.reserved_bytes > held_bytes &&
                       2 * point.reserved_bytes > gpu.capacity_bytes();
     if (would_have_fitted && (grew || point.allocator_retries > before.allocator_retries))
@@ -40,7 +42,8 @@ std::vector<Point> Incidents(const Track& track, double ratio) {
   return incidents;
 }
 
-// The largest are those that a cache in pieces cannot serve.
+// Returns the sites of the step's largest allocations, which are the hardest to serve from a
+// fragmented cache.
 std::vector<v1::Site> LargestRequests(Evidence& evidence, const Track& track, uint64_t step) {
   const std::optional<Chunk> chunk = evidence.LastChunk(track.rank, step);
   if (!chunk) return {};
@@ -60,10 +63,7 @@ v1::Finding DescribeIncidents(Evidence& evidence, const Track& track) {
   finding.set_step(last.step);
   SetSites(LargestRequests(evidence, track, last.step), finding);
   finding.set_summary(
-      fmt::format("In {} the allocator's cache could not serve a request, although it was large "
-                  "enough. In step {} it held {} for a peak of {}.",
-                  Count(incidents.size(), "step"), last.step, Bytes(last.reserved_bytes),
-                  Bytes(last.peak_bytes)));
+      fmt::format("In {}, the CUDA caching allocator of rank {} reserved more memory or emptied its cache, although it had already reserved more than the step needed. In step {} it reserved {} for a peak of {} in tensors.", Count(incidents.size(), "step"), track.rank, last.step, Bytes(last.reserved_bytes), Bytes(last.peak_bytes)));
   finding.set_advice(AdviceOnFragmentation(evidence, track.rank, track.device));
   return finding;
 }
@@ -81,8 +81,7 @@ v1::Finding DescribeFailure(const Evidence& evidence, uint32_t rank,
   site.set_file(failure.file());
   site.set_line(failure.line());
   finding.set_summary(fmt::format(
-      "The allocator held {} that no tensor used, and could not serve a request for {}.",
-      Bytes(finding.bytes()), Bytes(failure.bytes())));
+      "Rank {} failed to allocate {}, although its CUDA caching allocator had reserved {} that no tensor was using.", rank, Bytes(failure.bytes()), Bytes(finding.bytes())));
   finding.set_advice(AdviceOnFragmentation(evidence, rank, device));
   return finding;
 }
@@ -102,9 +101,10 @@ std::string AdviceOnFragmentation(const Evidence& evidence, uint32_t rank, Devic
     return track.rank == rank && track.device == device &&
            track.latest.gpu_usage().expandable_segments();
   });
-  return expandable ? "Expandable segments are on already. Pad the batches to a few lengths, and "
-                      "use fewer CUDA streams: each has a cache of its own."
-                    : "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.";
+  if (!expandable) {
+return "Set the environment variable PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, which lets the allocator join free blocks.";
+}
+return "Pad the batches to a few fixed lengths, and use fewer CUDA streams, since each stream has its own cache. The allocator already uses expandable segments.";
 }
 
 void FindFragmentation(Evidence& evidence, Findings& problems) {

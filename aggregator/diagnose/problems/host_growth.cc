@@ -1,4 +1,5 @@
-// Host memory that is no tensor, and grows: in the loader's workers, or in the rank itself.
+// This check finds growing host memory that is not in tensors, either in a rank's data loader
+// workers or in the rank's own process.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -11,7 +12,8 @@
 namespace rankmem::diagnose {
 namespace {
 
-// Host memory grows by fits, and workers run ahead of an epoch's last steps.
+// Host memory grows in bursts, and workers are idle during an epoch's last steps because they
+// prefetch. Long pauses are therefore allowed.
 constexpr double kPatience = 0.5;
 
 uint64_t EnoughFor(const Evidence& evidence, const Track& track) {
@@ -21,8 +23,8 @@ uint64_t EnoughFor(const Evidence& evidence, const Track& track) {
                      track.latest.host_usage().process_bytes() + workers_bytes);
 }
 
-// Workers that are started anew for each epoch begin small again. Of their lives, the latest counts
-// that is long enough to tell.
+// Workers that are restarted for each epoch begin small again. This looks at the latest generation
+// of workers that has lived long enough to show a trend.
 std::optional<Growth> GrowthOfWorkers(const Evidence& evidence, const Track& track) {
   std::vector<Point> fresh;
   std::ranges::unique_copy(track.steady(), std::back_inserter(fresh), {}, &Point::surveys);
@@ -42,7 +44,8 @@ std::optional<Growth> GrowthOfWorkers(const Evidence& evidence, const Track& tra
   return std::nullopt;
 }
 
-// The line that iterates over a loader, which draws its workers' seed from a tensor.
+// Returns the line that iterates over a data loader. That line has a site because the loader
+// allocates a tensor to draw its workers' seed.
 std::vector<v1::Site> LoaderLines(const Evidence& evidence, uint64_t bytes) {
   for (SiteId site = 1; site < evidence.sites().size(); ++site) {
     if (evidence.traits()[site].in_loader)
@@ -51,12 +54,11 @@ std::vector<v1::Site> LoaderLines(const Evidence& evidence, uint64_t bytes) {
   return {};
 }
 
-v1::Finding Describe(const Track& track, const Growth& growth, const char* who) {
+v1::Finding DescribeHostGrowth(const Track& track, const Growth& growth, const char* where) {
   v1::Finding finding = NewFinding("host_growth", track.rank, kCpu, growth.amount);
   finding.set_step(growth.first_step);
   finding.set_bytes_per_step(std::llround(growth.per_step));
-  finding.set_summary(fmt::format("{} by {} in each step, since step {} or before.", who,
-                                  Bytes(finding.bytes_per_step()), growth.first_step));
+  finding.set_summary(fmt::format("The host memory of rank {} has grown by {} per step since step {} or earlier. The growth is {}.", track.rank, Bytes(finding.bytes_per_step()), growth.first_step, where));
   return finding;
 }
 
@@ -64,16 +66,16 @@ void CheckWorkers(const Evidence& evidence, const Track& track, Findings& proble
   const std::optional<Growth> growth = GrowthOfWorkers(evidence, track);
   if (!growth || growth->amount < EnoughFor(evidence, track)) return;
   v1::Finding finding =
-      Describe(track, *growth, "Its loader workers, or other processes that it has started, grow");
+      DescribeHostGrowth(track, *growth, "in its data loader workers, or in other processes that it started");
   finding.set_cause("workers");
   SetSites(LoaderLines(evidence, growth->amount), finding);
   finding.set_advice(
-      "Keep the dataset's index in a NumPy array or a tensor: a worker copies each Python object "
-      "that it reads. Bound any cache in the dataset, since each worker has its own.");
+      "Store the dataset's list of samples in a NumPy array or a tensor, because a forked worker copies every Python object that it reads. Limit the size of any cache in the dataset, because each worker fills its own.");
   problems.Add(std::move(finding));
 }
 
-// malloc keeps the pages of freed tensors, and where their sizes vary it keeps ever more for long.
+// malloc keeps the pages of freed tensors. If their sizes vary from step to step, the memory that
+// it keeps grows for a long time, and looks like a leak.
 bool HasRestlessTensors(const Track& track) {
   const auto [least, most] = std::ranges::minmax(track.steady(), {}, &Point::peak_bytes);
   return most.peak_bytes - least.peak_bytes > Significant(0.05, least.peak_bytes);
@@ -89,11 +91,10 @@ void CheckProcess(const Evidence& evidence, const Track& track, Findings& proble
   if (!growth || growth->amount < 2 * EnoughFor(evidence, track) + peaks * track.peak_bytes ||
       problems.Has("leak", track.rank, kCpu))
     return;
-  v1::Finding finding = Describe(track, *growth, "Memory of the process that is no tensor grows");
+  v1::Finding finding = DescribeHostGrowth(track, *growth, "in the rank's own process, and not in tensors");
   finding.set_cause("process");
   finding.set_advice(
-      "Look for a list or cache of Python or NumPy objects that is never emptied; tracemalloc or "
-      "Memray names the line.");
+      "Look for a list or cache of Python or NumPy objects that is never emptied. Python's tracemalloc or Memray can show the line that allocates them.");
   problems.Add(std::move(finding));
 }
 

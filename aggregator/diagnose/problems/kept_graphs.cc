@@ -1,5 +1,5 @@
-// Autograd graphs that outlive their backward pass, as with `total += loss`. They hold hardly any
-// tensors, but their nodes fill the host.
+// This check finds autograd graphs that outlive their backward pass, as they do after `total +=
+// loss`. Such graphs hold hardly any tensors, but their nodes fill the host's memory.
 #include <fmt/format.h>
 
 #include <cmath>
@@ -13,15 +13,16 @@
 namespace rankmem::diagnose {
 namespace {
 
-// No allocator sees a node, so this is an average. docs/diagnose.md has its method.
+// Nodes do not pass through torch's allocators, so this size is an average. docs/diagnose.md says
+// how it was measured.
 constexpr uint64_t kBytesPerNode = 512;
 
-std::optional<Growth> GrowthOf(const Evidence& evidence, const Track& track) {
+std::optional<Growth> GrowthOfGraphs(const Evidence& evidence, const Track& track) {
   return FindGrowth(LevelsOf(track.steady(), &Point::graph_nodes),
                     {evidence.thresholds().growth_steps()});
 }
 
-// Those that build on an earlier step's graph, as the latest traced step has seen them.
+// Returns the lines that add to an earlier step's graph, as seen in the latest traced step.
 std::vector<v1::Site> ChainingLines(Evidence& evidence, const Track& track, uint64_t bytes) {
   const std::optional<uint64_t> step = evidence.LastTracedStep(track.rank);
   const std::optional<Chunk> chunk = step ? evidence.LastChunk(track.rank, *step) : std::nullopt;
@@ -37,8 +38,8 @@ std::vector<v1::Site> ChainingLines(Evidence& evidence, const Track& track, uint
   return lines;
 }
 
-std::optional<v1::Finding> Examine(Evidence& evidence, const Track& track) {
-  const std::optional<Growth> growth = GrowthOf(evidence, track);
+std::optional<v1::Finding> ExamineGraphs(Evidence& evidence, const Track& track) {
+  const std::optional<Growth> growth = GrowthOfGraphs(evidence, track);
   if (!growth) return std::nullopt;
   v1::Finding finding = NewFinding("leak", track.rank, kCpu, growth->amount * kBytesPerNode);
   finding.set_cause("kept_graphs");
@@ -49,10 +50,8 @@ std::optional<v1::Finding> Examine(Evidence& evidence, const Track& track) {
                          : std::move(lines),
            finding);
   finding.set_summary(
-      fmt::format("Each step's autograd graph is kept: {:.0f} more nodes in each step, or roughly "
-                  "{} of host memory.",
-                  growth->per_step, Bytes(finding.bytes_per_step())));
-  finding.set_advice("Add up or keep loss.item() or loss.detach(), not the loss itself.");
+      fmt::format("Rank {} keeps autograd graphs alive after their backward pass. The graphs grow by {:.0f} nodes per step, which is roughly {} of host memory.", track.rank, growth->per_step, Bytes(finding.bytes_per_step())));
+finding.set_advice("Look for a loss or another result that is kept from step to step, as in `total += loss`. Keep loss.item() or loss.detach() instead.");
   return finding;
 }
 
@@ -61,11 +60,11 @@ std::optional<v1::Finding> Examine(Evidence& evidence, const Track& track) {
 void FindKeptGraphs(Evidence& evidence, Findings& problems) {
   std::vector<Suspect> suspects;
   for (const Track& track : evidence.tracks()) {
-    if (const std::optional<Growth> growth = GrowthOf(evidence, track))
+    if (const std::optional<Growth> growth = GrowthOfGraphs(evidence, track))
       suspects.push_back({&track, growth->amount});
   }
   ExamineLargest(
-      std::move(suspects), [&](const Track& track) { return Examine(evidence, track); }, problems);
+      std::move(suspects), [&](const Track& track) { return ExamineGraphs(evidence, track); }, problems);
 }
 
 }  // namespace rankmem::diagnose

@@ -1,4 +1,4 @@
-// Tensors that are made in step after step, and never freed.
+// This check finds tensors that are allocated in step after step, and never freed.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -11,7 +11,7 @@
 namespace rankmem::diagnose {
 namespace {
 
-// What the lowest of the last few steps has above the lowest of all.
+// Returns by how much the lower of the last two steps exceeds the lowest of all steps.
 uint64_t Gain(std::span<const Point> points, uint64_t Point::* figure) {
   const auto lowest = [&](std::span<const Point> some) {
     return std::ranges::min(some, {}, figure).*figure;
@@ -19,14 +19,15 @@ uint64_t Gain(std::span<const Point> points, uint64_t Point::* figure) {
   return lowest(points.last(std::min<size_t>(points.size(), 2))) - lowest(points);
 }
 
-// In a job that trains on GPUs, the CPU's few tensors are no measure.
+// Returns the size that a leak is compared with. A job that trains on GPUs has few tensors on the
+// CPU, so a leak there is compared with the whole process.
 uint64_t ScaleOf(const Evidence& evidence, const Track& track) {
   const bool trains_here = &evidence.MainTrackOf(track.rank) == &track;
   return trains_here ? track.peak_bytes
                      : std::max(track.peak_bytes, track.latest.host_usage().process_bytes());
 }
 
-std::optional<v1::Finding> Examine(Evidence& evidence, const Track& track,
+std::optional<v1::Finding> ExamineKeptTensors(Evidence& evidence, const Track& track,
                                    const Findings& earlier) {
   Piles piles = FindPiles(evidence, track);
   if (piles.bytes < Significant(evidence.thresholds().leak(), ScaleOf(evidence, track)) ||
@@ -37,19 +38,17 @@ std::optional<v1::Finding> Examine(Evidence& evidence, const Track& track,
   finding.set_step(piles.first_step);
   finding.set_bytes_per_step(std::llround(piles.bytes_per_step));
   SetSites(std::move(piles.sites), finding);
-  finding.set_summary(fmt::format("Tensors pile up: {} more in each step, since step {} or before.",
-                                  Bytes(finding.bytes_per_step()), piles.first_step));
-  // A result that is kept is one tensor of the model's; its graph is many.
+  finding.set_summary(fmt::format("Rank {} allocates tensors that it does not free. They have grown by {} per step since step {} or earlier.", track.rank, Bytes(finding.bytes_per_step()), piles.first_step));
+  // Keeping an output alone keeps tensors from one site in the model. Keeping it with its autograd
+  // graph keeps tensors from many.
   if (piles.sites_in_model > 1) {
     finding.set_cause("kept_activations");
     finding.set_advice(
-        "Something keeps a result, and with it all that its backward pass would need. Evaluate "
-        "under torch.no_grad(), and keep only .item() or .detach() of a result.");
+        "Run evaluation under torch.no_grad(), and store only the .item() or .detach() of an output. The tensors come from several places in the model, as they do when a stored output keeps its autograd graph alive.");
   } else {
     finding.set_cause("kept_tensors");
     finding.set_advice(
-        "Find the list, queue or attribute that keeps what these lines make. Keep a summary "
-        "instead, or bound it. If nothing does, they are in a reference cycle.");
+        "Find the list, queue or attribute that holds the tensors from the listed lines. Limit its length, or store a number such as .item() instead. If nothing holds the tensors, look for a reference cycle.");
   }
   return finding;
 }
@@ -67,7 +66,7 @@ void FindKeptTensors(Evidence& evidence, Findings& problems) {
     }
   }
   ExamineLargest(
-      std::move(suspects), [&](const Track& track) { return Examine(evidence, track, problems); },
+      std::move(suspects), [&](const Track& track) { return ExamineKeptTensors(evidence, track, problems); },
       problems);
 }
 

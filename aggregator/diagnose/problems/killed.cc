@@ -1,5 +1,6 @@
-// The first rank to vanish, and what it held then. The launcher stops the others afterwards, or
-// they fail in their next collective.
+// This check finds the first rank that was killed or crashed, and says what it held at that moment.
+// Later ranks are not reported, because the launcher stops them or they fail in their next
+// collective.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -13,18 +14,20 @@
 namespace rankmem::diagnose {
 namespace {
 
-// A rank that is out of reach for longer than this, while others are not, has gone with its relay.
+// A rank that is disconnected for longer than this, while other ranks go on, is taken to have died
+// together with its relay.
 constexpr int64_t kSilenceNs = 10'000'000'000;
 
-// How long torchrun, Slurm and Kubernetes wait between SIGTERM and SIGKILL.
+// torchrun, Slurm and Kubernetes wait this long between SIGTERM and SIGKILL.
 constexpr int64_t kGraceNs = 30'000'000'000;
 
 bool WasAskedToStop(const v1::Rank& rank) {
   return rank.signal() == SIGTERM || rank.signal() == SIGINT || rank.signal() == SIGHUP;
 }
 
-// When the rank that was heard from last is known to have been alive. That is earlier than when it
-// was heard from if its steps have waited in a spool, and were stored after the job had ended.
+// Returns the latest time at which the last rank to report is known to have been alive. That is
+// earlier than its last report if its steps waited in a spool, and were stored after the job had
+// ended.
 int64_t LastAliveNs(Evidence& evidence) {
   if (evidence.ranks().empty()) return 0;
   const history::RankRecord& row =
@@ -46,8 +49,9 @@ bool HasVanished(const v1::Rank& rank, int64_t last_alive_ns) {
   return rank.ending() == v1::ENDING_VANISHED && !by_itself && !WasAskedToStop(rank);
 }
 
-// A launcher's SIGKILL follows its SIGTERM, or a failure. Without the signal, any earlier end may
-// have been the cause.
+// Returns whether the end of the rank in `row` explains the death of `rank`. A launcher sends
+// SIGKILL some time after SIGTERM or after a failure. If the signal is not known, any earlier end
+// may have been the cause.
 bool FollowsFrom(const v1::Rank& rank, const history::RankRecord& row) {
   const v1::Rank& other = row.description;
   if (other.ending() == v1::ENDING_UNSPECIFIED || other.end_time_ns() >= rank.end_time_ns())
@@ -61,26 +65,39 @@ bool FollowsFrom(const v1::Rank& rank, const history::RankRecord& row) {
   return after_grace || (WasAskedToStop(other) && later_ns > kSilenceNs);
 }
 
-std::string HowOf(const v1::Rank& rank) {
-  if (rank.ending() == v1::ENDING_UNSPECIFIED)
-    return "went out of reach with its relay, as when its container is killed,";
-  if (!rank.has_signal()) return "vanished without a word";
-  return rank.signal() == SIGKILL ? "was killed by SIGKILL"
-                                  : fmt::format("died of signal {}", rank.signal());
+std::string SignalName(uint32_t signal) {
+switch (signal) {
+case SIGKILL: return "SIGKILL";
+case SIGSEGV: return "SIGSEGV";
+case SIGABRT: return "SIGABRT";
+case SIGBUS: return "SIGBUS";
+default: return fmt::format("signal {}", signal);
+}
 }
 
-std::string HostOf(const v1::HostUsage& host) {
-  if (!host.has_process_bytes() || !host.has_limit_used_bytes()) return "";
-  return fmt::format(
-      " When last read, it had {} of host memory and its workers {}; {} of the {}'s {} were in "
-      "use.",
-      Bytes(host.process_bytes()),
-      host.has_workers_bytes() ? Bytes(host.workers_bytes()) : "an unknown amount",
-      Bytes(host.limit_used_bytes()), host.cgroup_limit() ? "cgroup" : "host",
-      Bytes(host.limit_bytes()));
+std::string HowItEnded(const v1::Rank& rank) {
+if (rank.ending() == v1::ENDING_UNSPECIFIED) return "lost contact with the aggregator";
+return "stopped without exiting normally" + (rank.has_signal() ? " (" + SignalName(rank.signal()) + ")" : "");
 }
 
-v1::Finding Describe(Evidence& evidence, const history::RankRecord& row) {
+std::string LastHostUsage(const v1::HostUsage& host) {
+if (!host.has_process_bytes() || !host.has_limit_used_bytes()) return "";
+return fmt::format(" At the last measurement, its process used {} of host memory and its data loader workers used {}. Of the {}'s {}, {} were in use.",
+Bytes(host.process_bytes()), host.has_workers_bytes() ? Bytes(host.workers_bytes()) : "an unknown amount",
+host.cgroup_limit() ? "cgroup" : "host", Bytes(host.limit_bytes()), Bytes(host.limit_used_bytes()));
+}
+
+const char* AdviceOnDeath(const v1::Rank& rank) {
+if (rank.has_signal() && rank.signal() != SIGKILL) {
+return "Look for the cause in the rank's own log. This signal usually means a crash, and seldom a lack of memory.";
+}
+if (rank.ending() == v1::ENDING_UNSPECIFIED) {
+return "Check whether the rank's container or host was stopped, or lost its network. If the container ran out of memory, use fewer data loader workers or raise its memory limit.";
+}
+return "Run `dmesg` on the rank's host to see whether the kernel killed it for lack of host memory. If so, use fewer data loader workers, keep fewer tensors on the CPU, or raise the job's memory limit.";
+}
+
+v1::Finding DescribeDeath(Evidence& evidence, const history::RankRecord& row) {
   const v1::Rank& rank = row.description;
   const std::vector<history::StepRecord> last =
       evidence.Steps({.first_step = row.steps, .last_step = row.steps, .rank = rank.rank()});
@@ -92,21 +109,14 @@ v1::Finding Describe(Evidence& evidence, const history::RankRecord& row) {
                                    known ? fullest->summary.end_bytes() : 0);
   finding.set_step(row.steps);
   finding.set_summary(
-      fmt::format("It was the first rank to go, and {} in step {}", HowOf(rank), row.steps) +
-      (known ? fmt::format(", with {} in tensors.", Bytes(finding.bytes())) +
-                   HostOf(last[0].summary.host_usage())
-             : "."));
+      fmt::format("Rank {} {} in step {}.", rank.rank(), HowItEnded(rank), row.steps) +
+(known ? fmt::format(" It held {} of tensors at that moment.", Bytes(finding.bytes())) + LastHostUsage(last[0].summary.host_usage()) : ""));
   if (const auto chunk = evidence.LastChunk(rank.rank(), row.steps); chunk && known) {
     SetSites(query::GroupBySite(PartsAfter(*chunk, chunk->events.size(), fullest->device),
                                 evidence.sites()),
              finding);
   }
-  const bool crashed = rank.has_signal() && rank.signal() != SIGKILL;
-  finding.set_advice(
-      crashed
-          ? "That is a crash, and seldom one for lack of memory: see the rank's own log."
-          : "The kernel kills a process when its host or cgroup runs out of memory; `dmesg` says "
-            "if it did. Free what these lines hold, use fewer loader workers, or raise the limit.");
+  finding.set_advice(AdviceOnDeath(rank));
   return finding;
 }
 
@@ -124,7 +134,7 @@ void FindKilled(Evidence& evidence, Findings& problems) {
   const auto is_cause = [&](const history::RankRecord& row) {
     return FollowsFrom(first->description, row);
   };
-  if (std::ranges::none_of(evidence.ranks(), is_cause)) problems.Add(Describe(evidence, *first));
+  if (std::ranges::none_of(evidence.ranks(), is_cause)) problems.Add(DescribeDeath(evidence, *first));
 }
 
 }  // namespace rankmem::diagnose

@@ -1,4 +1,5 @@
-// A request that failed, what held the memory then, and whether there was room for it in pieces.
+// This check reports an allocation that failed. It says what held the memory at that moment, and
+// whether the cause was fragmentation or too little memory.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -18,7 +19,7 @@ struct Scene {
   std::optional<SiteId> request{};
 };
 
-// Without the step's events, its peak is the next best.
+// Falls back to the step's peak if the step's events are no longer stored.
 Scene SceneOf(Evidence& evidence, uint32_t rank, Device device, uint64_t step) {
   const std::vector<Chunk> chunks = evidence.Chunks(rank, step);
   for (size_t s = chunks.size(); s-- > 0;) {
@@ -31,26 +32,33 @@ Scene SceneOf(Evidence& evidence, uint32_t rank, Device device, uint64_t step) {
   return {evidence.PeakParts(rank, device, step)};
 }
 
-const char* AdviceOn(Category largest, const v1::FailedAllocation& failure) {
-  if (failure.bytes() > failure.live_bytes())
-    return "The request alone is larger than all that was in use: check its shape, or work on it "
-           "in pieces.";
-  switch (largest) {
-    case Category::kActivation:
-    case Category::kInput:
-    case Category::kAutogradDetail:
-    case Category::kTemporary:
-      return "Use a smaller batch with gradient accumulation, or checkpoint the activations.";
-    case Category::kOptimizerState:
-      return "Shard the optimizer's state with ZeroRedundancyOptimizer or FSDP.";
-    case Category::kUnknown:
-      return "Free what the first of these lines hold, if the step does not need it.";
-    default:
-      return "Shard the model with FSDP, or train it in a smaller data type.";
-  }
+const char* InWords(Category category) {
+constexpr std::array<const char*, kCategories.size()> kWords = {"parameters", "gradients", "optimizer state", "module buffers", "buffers for communication between ranks", "temporary tensors", "inputs", "activations",
+"autograd_detail (intermediate results of the backward pass)",
+"unknown (tensors that rankmem cannot assign to the model, the optimizer or the batch)"};
+return kWords[static_cast<size_t>(category)];
 }
 
-void Explain(Evidence& evidence, const history::RankRecord& rank, Device device,
+const char* AdviceOnCapacity(Category largest, const v1::FailedAllocation& failure) {
+if (failure.bytes() > failure.live_bytes()) {
+return "Check the shape of the tensor that could not be allocated, or compute it in smaller pieces. It is larger than all other tensors together.";
+}
+switch (largest) {
+case Category::kActivation:
+case Category::kInput:
+case Category::kAutogradDetail:
+case Category::kTemporary:
+return "Lower the batch size and make up for it with gradient accumulation, or use activation checkpointing.";
+case Category::kOptimizerState:
+return "Shard the optimizer state across ranks with ZeroRedundancyOptimizer or FSDP.";
+case Category::kUnknown:
+return "Check whether the step needs the tensors from the first listed lines, and delete those that it does not need.";
+default:
+return "Shard the model across ranks with FSDP, or train it in a smaller data type such as bfloat16.";
+}
+}
+
+void ExplainFailure(Evidence& evidence, const history::RankRecord& rank, Device device,
              v1::Finding& finding) {
   const v1::FailedAllocation& failure = finding.failed_allocation();
   const Scene scene = SceneOf(evidence, rank.description.rank(), device, failure.step());
@@ -60,24 +68,23 @@ void Explain(Evidence& evidence, const history::RankRecord& rank, Device device,
         SiteOfLine(evidence.sites(), *scene.request, failure.bytes(), "failed_request"));
   SetSites(std::move(sites), finding);
 
-  Breakdown held;
-  for (const PeakPart& part : scene.held) held[part.category] += part.bytes;
+  const Breakdown held = BreakdownOf(scene.held);
   const Category largest = std::ranges::max(kCategories, {}, [&](Category c) { return held[c]; });
   std::string summary =
-      fmt::format("A request for {} failed in step {}, with {} in tensors", Bytes(failure.bytes()),
-                  failure.step(), Bytes(failure.live_bytes()));
-  if (held[largest] > 0)
-    summary += fmt::format(", {} of it {}", Share(held[largest], held.total()), NameOf(largest));
+      fmt::format("Rank {} failed to allocate {} in step {}, while it held {} of tensors.", rank.description.rank(), Bytes(failure.bytes()), failure.step(), Bytes(failure.live_bytes()));
+if (held[largest] > 0) {
+summary += fmt::format(" The largest share, {}, was {}.", Share(held[largest], held.total()), InWords(largest));
+}
 
   if (FailedForFragmentation(failure)) {
     finding.set_cause("fragmentation");
-    summary += fmt::format(". The allocator had {} free, but in pieces that were too small.",
+    summary += fmt::format(" The CUDA caching allocator had {} free, but no free block was large enough.",
                            Bytes(failure.reserved_bytes() - failure.live_bytes()));
     finding.set_advice(AdviceOnFragmentation(evidence, rank.description.rank(), device));
   } else {
     finding.set_cause("capacity");
-    summary += ". There was not enough memory, however it is arranged.";
-    finding.set_advice(AdviceOn(largest, failure));
+    summary += " Too little memory was available, so fragmentation was not the cause.";
+    finding.set_advice(AdviceOnCapacity(largest, failure));
   }
   if (rank.steps > failure.step()) summary += " The program caught the error and went on.";
   finding.set_summary(summary);
@@ -86,7 +93,7 @@ void Explain(Evidence& evidence, const history::RankRecord& rank, Device device,
 }  // namespace
 
 void FindOutOfMemory(Evidence& evidence, Findings& problems) {
-  // The ranks that failed at one line are explained by the first of them.
+  // Ranks that failed at the same line share a finding, which describes the first of them.
   std::map<std::pair<std::string, uint32_t>, v1::Finding> by_line;
   for (const history::RankRecord& rank : evidence.ranks()) {
     if (!rank.description.has_failed_allocation()) continue;
@@ -100,7 +107,7 @@ void FindOutOfMemory(Evidence& evidence, Findings& problems) {
           NewFinding("out_of_memory", rank.description.rank(), device, failure.bytes());
       finding.set_step(failure.step());
       *finding.mutable_failed_allocation() = failure;
-      Explain(evidence, rank, device, finding);
+      ExplainFailure(evidence, rank, device, finding);
     }
   }
   for (auto& [line, finding] : by_line) problems.Add(std::move(finding));

@@ -1,4 +1,5 @@
-// A rank that needs more than the median one in step after step, and not by chance.
+// This check finds a rank whose peak exceeds the median rank's in step after step, by more than
+// chance would explain.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -26,7 +27,7 @@ uint64_t UsualPeak(const Track* track) {
   return peaks[peaks.size() / 2];
 }
 
-// In rising order.
+// Returns the difference of the two peaks in each recent step, smallest first.
 std::vector<Difference> DifferencesOf(const Track& track, const Track& reference) {
   std::vector<Difference> differences;
   for (const Point& point : track.recent()) {
@@ -39,7 +40,8 @@ std::vector<Difference> DifferencesOf(const Track& track, const Track& reference
   return differences;
 }
 
-// Student's test of the mean. The more ranks and the fewer steps there are, the more it takes.
+// Applies Student's t-test to the mean difference. The critical value rises with the number of
+// ranks, since each is tested, and with fewer steps.
 bool IsNoChance(const std::vector<Difference>& differences, size_t ranks) {
   const auto count = static_cast<double>(differences.size());
   double mean = 0;
@@ -47,11 +49,12 @@ bool IsNoChance(const std::vector<Difference>& differences, size_t ranks) {
   double variance = 0;
   for (const Difference& difference : differences)
     variance += std::pow(difference.bytes - mean, 2) / (count - 1);
-  const double errors = (3.25 + std::log2(static_cast<double>(ranks)) / 4) * (1 + 8 / count);
-  return mean > errors * std::sqrt(variance / count);
+  const double critical_value = (3.25 + std::log2(static_cast<double>(ranks)) / 4) * (1 + 8 / count);
+  return mean > critical_value * std::sqrt(variance / count);
 }
 
-void Advise(const std::vector<v1::Site>& excess, v1::Finding& finding) {
+// Sets the cause and the advice by the kind of memory that the rank has more of.
+void AdviseOnImbalance(const std::vector<v1::Site>& excess, v1::Finding& finding) {
   std::map<std::string, uint64_t> bytes;
   for (const v1::Site& site : excess) bytes[site.category()] += site.bytes();
   const uint64_t batch =
@@ -60,35 +63,32 @@ void Advise(const std::vector<v1::Site>& excess, v1::Finding& finding) {
   const uint64_t weights = bytes["parameter"] + bytes["buffer"];
   if (excess.empty()) {
     finding.set_advice(
-        "The lines have been thinned out; `rankmem compare` shows them for a later step.");
+        "Run `rankmem compare` with a recent --step to see which lines allocate the extra memory. The lines of this step have been deleted, or never arrived.");
   } else if (bytes["unknown"] >= std::max(batch, trained + weights)) {
     finding.set_cause("extra_tensors");
     finding.set_advice(
-        "Free what these lines hold on this rank, or share that work among the ranks.");
+        "Check whether the rank needs the tensors from the listed lines. Delete them, or spread that work over all ranks. The largest part of the extra memory has the category unknown, which means that rankmem cannot assign it to the model, the optimizer or the batch.");
   } else if (batch >= trained + weights) {
     finding.set_cause("longer_batches");
     finding.set_advice(
-        "Its batches are larger. Shuffle before sharding the data, or fill each batch to one "
-        "number of tokens.");
+        "Check whether the rank gets larger batches or longer sequences, since the largest part of its extra memory is activations and other tensors that grow with the batch. If so, shuffle the data before splitting it across ranks, or fill each batch to the same number of tokens.");
   } else if (2 * trained >= weights) {
     finding.set_cause("uneven_shards");
     finding.set_advice(
-        "Its shard is larger. Split the largest tensors across the ranks, as FSDP does, or move "
-        "some to another rank.");
+        "Check whether the rank has a larger shard of the model or the optimizer, since the largest part of its extra memory is parameters, gradients or optimizer state. If so, split the largest tensors across ranks, as FSDP does, or move some to another rank.");
   } else {
     finding.set_cause("extra_model");
     finding.set_advice(
-        "It has weights that the others lack, such as a copy for averaging or evaluation. Keep "
-        "that on the CPU, or shard it.");
+        "Look for a copy of the model that only this rank has, such as one for weight averaging or evaluation, and move it to the CPU or shard it. The largest part of the extra memory is parameters and buffers that have few or no gradients.");
   }
 }
 
-std::optional<v1::Finding> Examine(Evidence& evidence, const Track& track, const Track& reference,
+std::optional<v1::Finding> ExamineImbalance(Evidence& evidence, const Track& track, const Track& reference,
                                    const Findings& earlier) {
   const std::vector<Difference> differences = DifferencesOf(track, reference);
   const Difference& usual = differences[differences.size() / 2];
   const auto sites_of = [&](const Track& of) {
-    return query::GroupBySite(evidence.PeakParts(of.rank, of.device, usual.step), evidence.sites());
+    return evidence.PeakSites(of.rank, of.device, usual.step);
   };
   const std::vector<v1::Site> usual_sites = sites_of(reference);
   std::vector<v1::Site> excess =
@@ -97,9 +97,9 @@ std::optional<v1::Finding> Examine(Evidence& evidence, const Track& track, const
       NewFinding("rank_imbalance", track.rank, track.device, static_cast<uint64_t>(usual.bytes));
   if (earlier.BytesExplained("leak", track.rank, excess) > finding.bytes() / 2) return std::nullopt;
   finding.set_step(usual.step);
-  Advise(excess, finding);
+  AdviseOnImbalance(excess, finding);
   SetSites(std::move(excess), finding);
-  finding.set_summary(fmt::format("Its peak is usually {} ({}) above that of the median rank, {}.",
+  finding.set_summary(fmt::format("The peak of rank {} is usually {} ({}) higher than that of rank {}, which has the median peak.", track.rank,
                                   Bytes(finding.bytes()),
                                   Share(finding.bytes(), UsualPeak(&reference)), reference.rank));
   return finding;
@@ -128,7 +128,7 @@ void FindRankImbalance(Evidence& evidence, Findings& problems) {
   }
   ExamineLargest(
       std::move(suspects),
-      [&](const Track& track) { return Examine(evidence, track, *median.track, problems); },
+      [&](const Track& track) { return ExamineImbalance(evidence, track, *median.track, problems); },
       problems);
 }
 

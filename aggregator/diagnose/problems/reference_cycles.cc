@@ -1,5 +1,6 @@
-// Tensors that nothing uses, and that wait for Python's garbage collector. They do not grow for
-// ever, but the collector counts objects rather than bytes, and can come too late.
+// This check finds tensors in reference cycles, which stay allocated until Python's garbage
+// collector runs. They do not grow for ever, but the collector counts objects rather than bytes, so
+// it can run too late.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -13,15 +14,15 @@
 namespace rankmem::diagnose {
 namespace {
 
-// So many steps' worth of a line's tensors are freed at once. One is what `gc.collect()` in every
-// step leaves.
+// A line is reported if the collector frees at least this many steps' worth of its tensors at once.
+// A program that calls `gc.collect()` in every step frees one step's worth.
 constexpr uint64_t kMinStepsOfGarbage = 3;
 
 const Point& MostCollected(const Track& track) {
   return *std::ranges::max_element(track.steady(), {}, &Point::collected_bytes);
 }
 
-std::optional<v1::Finding> Examine(Evidence& evidence, const Track& track) {
+std::optional<v1::Finding> ExamineCycles(Evidence& evidence, const Track& track) {
   const uint64_t step = MostCollected(track).step;
   const std::optional<Chunk> chunk = evidence.LastChunk(track.rank, step);
   if (!chunk) return std::nullopt;
@@ -50,13 +51,8 @@ std::optional<v1::Finding> Examine(Evidence& evidence, const Track& track) {
   finding.set_bytes_per_step(bytes_of_a_step);
   SetSites(query::GroupBySite(garbage, evidence.sites()), finding);
   finding.set_summary(
-      fmt::format("Tensors in reference cycles pile up, by {} in each step, until Python's garbage "
-                  "collector runs. In step {} it freed {} of them.",
-                  Bytes(bytes_of_a_step), step, Bytes(bytes)));
-  finding.set_advice(
-      "Break the cycle that holds what these lines make, such as an object that refers to itself "
-      "or a stored exception. torch.utils.viz._cycles.warn_tensor_cycles() shows it for tensors on "
-      "a GPU.");
+      fmt::format("Rank {} leaves {} of tensors per step in reference cycles, where they stay until Python's garbage collector runs. In step {} the collector freed {} of them at once.", track.rank, Bytes(bytes_of_a_step), step, Bytes(bytes)));
+finding.set_advice("Break the reference cycle that holds the tensors from the listed lines. Typical causes are an object that refers to itself and a stored exception. For tensors on a GPU, torch.utils.viz._cycles.warn_tensor_cycles() shows the cycle.");
   return finding;
 }
 
@@ -70,7 +66,7 @@ void FindReferenceCycles(Evidence& evidence, Findings& problems) {
       suspects.push_back({&track, bytes});
   }
   ExamineLargest(
-      std::move(suspects), [&](const Track& track) { return Examine(evidence, track); }, problems);
+      std::move(suspects), [&](const Track& track) { return ExamineCycles(evidence, track); }, problems);
 }
 
 }  // namespace rankmem::diagnose

@@ -1,4 +1,4 @@
-// A rare step whose peak is far above those around it.
+// This check finds a rare step whose peak is far above the peaks of the steps around it.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -17,8 +17,9 @@ namespace {
 constexpr int64_t kCandidates = 256;  // the run's highest steps, on any rank
 constexpr uint64_t kNeighbours = 32;  // on either side
 constexpr size_t kMinOrdinarySteps = 5;
-constexpr size_t kStepsPerSpike = 12;  // what is more frequent is part of the job
-// In the logarithm of what varies, a spike is this many interquartile ranges above all other steps.
+constexpr size_t kStepsPerSpike = 12;  // More frequent peaks are a normal part of the job.
+// A spike is this many interquartile ranges above all other steps, measured in the logarithm of the
+// part of the peak that varies.
 constexpr double kRangesAbove = 1.5;
 
 struct Spike {
@@ -27,7 +28,7 @@ struct Spike {
   uint64_t highest_ordinary_bytes = 0;
 };
 
-// `steps` are one rank's, highest first.
+// Precondition: `steps` are the steps of one rank, highest first.
 std::optional<Spike> FindSpike(const std::vector<v1::Step>& steps, double ratio) {
   if (steps.size() <= kMinOrdinarySteps) return std::nullopt;
   const uint64_t constant_bytes = std::ranges::min(steps, {}, &v1::Step::end_bytes).end_bytes();
@@ -47,7 +48,7 @@ std::optional<Spike> FindSpike(const std::vector<v1::Step>& steps, double ratio)
   return std::nullopt;
 }
 
-// `highest`, and the steps around the first of those.
+// Returns the steps in `highest` and the neighbours of the first of them, highest first.
 std::vector<v1::Step> StepsAround(Evidence& evidence, const Track& track,
                                   std::span<const v1::Step> highest) {
   const uint64_t middle = highest[0].step();
@@ -69,7 +70,8 @@ std::vector<v1::Step> StepsAround(Evidence& evidence, const Track& track,
 
 enum class Work : uint8_t { kTheSame, kEvaluation, kOther };
 
-// What the step did beyond the usual one. Nothing if their events have been thinned out.
+// Says what code the spike ran that a usual step does not. Returns nothing if the events of either
+// step have been deleted.
 std::optional<Work> WorkOf(Evidence& evidence, const Track& track, const Spike& spike,
                            const std::vector<PeakPart>& parts) {
   const std::optional<Chunk> usual = evidence.LastChunk(track.rank, spike.usual.step());
@@ -94,7 +96,7 @@ std::optional<Work> WorkOf(Evidence& evidence, const Track& track, const Spike& 
   return trains ? Work::kTheSame : Work::kEvaluation;
 }
 
-std::optional<v1::Finding> Examine(Evidence& evidence, const Track& track,
+std::optional<v1::Finding> ExamineSpike(Evidence& evidence, const Track& track,
                                    const std::vector<v1::Step>& highest) {
   const double ratio = evidence.thresholds().spike();
   std::optional<Spike> spike =
@@ -106,31 +108,22 @@ std::optional<v1::Finding> Examine(Evidence& evidence, const Track& track,
   const std::optional<Work> work = WorkOf(evidence, track, *spike, parts);
   if (!work || work == Work::kEvaluation || spike->usual.peak_bytes() >= spike->step.peak_bytes())
     return std::nullopt;
-  // The longest of a million batches is far above its neighbours, though not above the next
-  // longest.
+  // The longest of a million batches is far above its neighbours, but it is no spike unless it is
+  // also far above the next longest.
   if (work == Work::kTheSame && !FindSpike(StepsAround(evidence, track, highest), ratio))
     return std::nullopt;
 
   v1::Finding finding = NewFinding("spike", track.rank, track.device,
                                    spike->step.peak_bytes() - spike->usual.peak_bytes());
   finding.set_step(spike->step.step());
-  const std::vector<PeakPart> usual =
-      evidence.PeakParts(track.rank, track.device, spike->usual.step());
   SetSites(query::ExcessBySite(query::GroupBySite(parts, evidence.sites()),
-                               query::GroupBySite(usual, evidence.sites())),
+                               evidence.PeakSites(track.rank, track.device, spike->usual.step())),
            finding);
   const bool same = work == Work::kTheSame;
   finding.set_cause(same ? "long_batch" : "extra_work");
   finding.set_summary(
-      fmt::format("Step {} peaked at {}, where the usual is {} and the highest ordinary step has "
-                  "{}. It ran {}.",
-                  finding.step(), Bytes(spike->step.peak_bytes()), Bytes(spike->usual.peak_bytes()),
-                  Bytes(spike->highest_ordinary_bytes),
-                  same ? "the same code on larger tensors" : "code that other steps do not"));
-  finding.set_advice(
-      same ? "Cut, drop or split the longest samples, or fill each batch to one number of tokens."
-           : "Have these lines work on the CPU, or a piece at a time. torch.distributed.checkpoint "
-             "saves shards without gathering them.");
+      fmt::format("Rank {} peaked at {} in step {}. Its usual peak is {}, and its highest ordinary step reached {}. Most of the extra memory came from {}.", track.rank, Bytes(spike->step.peak_bytes()), finding.step(), Bytes(spike->usual.peak_bytes()), Bytes(spike->highest_ordinary_bytes), same ? "the ordinary training code, as it does with an unusually long batch" : "code that a usual step does not run"));
+finding.set_advice(same ? "Check the batch of that step. If it has very long samples, truncate or split them, or fill each batch to the same number of tokens." : "Make the listed lines work on the CPU, or on one piece at a time. If they save a checkpoint, torch.distributed.checkpoint can save shards without gathering them.");
   return finding;
 }
 
@@ -159,7 +152,7 @@ void FindSpikes(Evidence& evidence, Findings& problems) {
   }
   ExamineLargest(
       std::move(suspects),
-      [&](const Track& track) { return Examine(evidence, track, highest[track.rank]); }, problems);
+      [&](const Track& track) { return ExamineSpike(evidence, track, highest[track.rank]); }, problems);
 }
 
 }  // namespace rankmem::diagnose

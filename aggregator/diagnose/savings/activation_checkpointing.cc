@@ -1,5 +1,6 @@
-// A checkpointed block keeps only its input, and runs again just before its backward pass. This
-// tries each family of numbered modules, such as `transformer.h.*`, and advises the best.
+// This check predicts what activation checkpointing saves. A checkpointed block keeps only its
+// input, and runs again just before its backward pass. The check tries each family of numbered
+// modules, such as `transformer.h.*`, and advises the best.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -14,7 +15,8 @@
 namespace rankmem::diagnose {
 namespace {
 
-// `layer2.0` is of the family `layer*.*`. Empty unless the path ends in a number.
+// Returns the path with `*` for each number, such as `layer*.*` for `layer2.0`. The result is empty
+// unless the path ends in a number.
 std::string FamilyOf(std::string_view path) {
   std::string family;
   for (const char c : path) {
@@ -24,7 +26,8 @@ std::string FamilyOf(std::string_view path) {
   return family.ends_with('*') ? family : "";
 }
 
-// By family, the block that each site of the step is in. A backward site has its forward frames.
+// Blocks maps each site to the block of one family that the site is in. That includes sites in
+// backward, since they have the frames of their forward call.
 using Blocks = std::map<SiteId, std::string_view>;
 std::map<std::string, Blocks> FamiliesOf(const Chunk& step, const SiteTable& sites) {
   std::set<SiteId> used;
@@ -40,7 +43,7 @@ std::map<std::string, Blocks> FamiliesOf(const Chunk& step, const SiteTable& sit
   return families;
 }
 
-// Consecutive allocations of one block, in forward or in backward.
+// A Pass is a run of consecutive allocations of one block, in forward or in backward.
 struct Pass {
   std::string_view block;
   bool backward = false;
@@ -63,7 +66,8 @@ class Checkpointing {
   }
 
   uint64_t SavedBytes() const { return changed_.SavedBytes(); }
-  size_t blocks() const { return blocks_.size(); }
+  // Returns the blocks that would be checkpointed, in the order in which they run.
+const std::vector<std::string_view>& blocks() const { return blocks_; }
   const std::set<uint32_t>& dropped() const { return dropped_; }
 
  private:
@@ -90,7 +94,8 @@ class Checkpointing {
     return passes;
   }
 
-  // What is passed on at `moment`: the largest result of the last call whose results are live.
+  // Returns the tensor that one block passes to the next at `moment`. That is taken to be the
+  // largest result of the last call whose results are still live.
   std::optional<uint32_t> ResultAt(size_t moment, uint32_t before) const {
     std::optional<uint32_t> result;
     for (uint32_t index = before; index-- > step_.carried;) {
@@ -118,7 +123,7 @@ class Checkpointing {
     }
     if (!backward) return;
 
-    blocks_.insert(forward.block);
+    if (std::ranges::count(blocks_, forward.block) == 0) blocks_.push_back(forward.block);
     uint64_t saved_bytes = 0;
     for (const uint32_t index : saved) {
       changed_.Remove(step_.allocations[index].bytes, {forward.end, backward->first});
@@ -136,7 +141,7 @@ class Checkpointing {
   const SiteTraitsTable& traits_;
   Device device_;
   WhatIf changed_;
-  std::set<std::string_view> blocks_;
+  std::vector<std::string_view> blocks_;
   std::set<uint32_t> dropped_;
   std::set<uint32_t> inputs_;
 };
@@ -147,7 +152,7 @@ std::optional<v1::Finding> CheckpointActivations(const Case& given) {
   std::optional<v1::Finding> best;
   for (const auto& [family, blocks] : FamiliesOf(given.highest, given.evidence.sites())) {
     const Checkpointing trial(given, blocks);
-    if (trial.blocks() < 2 || (best && best->bytes() >= trial.SavedBytes())) continue;
+    if (trial.blocks().size() < 2 || (best && best->bytes() >= trial.SavedBytes())) continue;
     best = NewFinding("activation_checkpointing", given.track.rank, given.track.device,
                       trial.SavedBytes());
     best->set_module(family);
@@ -155,12 +160,9 @@ std::optional<v1::Finding> CheckpointActivations(const Case& given) {
         PartsWhere(given.highest, given.track.device,
                    [&](uint32_t index) { return trial.dropped().contains(index); });
     SetSites(query::GroupBySite(dropped, given.evidence.sites()), *best);
-    best->set_summary(fmt::format("The {} blocks {} keep their activations until backward.",
-                                  trial.blocks(), family));
-    best->set_advice(
-        fmt::format("Call each of {} through torch.utils.checkpoint.checkpoint, with "
-                    "use_reentrant=False. That costs their forward pass once more.",
-                    family));
+    const std::string named = fmt::format("{} blocks, `{}` to `{}`", trial.blocks().size(), trial.blocks().front(), trial.blocks().back());
+best->set_summary(fmt::format("The model's {}, keep their activations until the backward pass.", named));
+best->set_advice(fmt::format("Use activation checkpointing on the model's {}: call each one as torch.utils.checkpoint.checkpoint(block, x, use_reentrant=False). Their forward pass then runs twice in each step.", named));
   }
   return best;
 }

@@ -1,5 +1,5 @@
-// DDP copies each gradient into a bucket. As views of the buckets, gradients would live only until
-// that copy is made.
+// This check predicts what `gradient_as_bucket_view=True` saves. DDP copies each gradient into a
+// bucket. With that option, the original gradient lives only until the copy is made.
 #include <fmt/format.h>
 
 #include "aggregator/diagnose/checks.h"
@@ -11,7 +11,7 @@
 namespace rankmem::diagnose {
 namespace {
 
-// The moments at which the step's backward passes begin.
+// Returns the moments at which the step's backward passes begin.
 std::vector<size_t> BackwardStarts(const Case& given, const WhatIf& step) {
   std::vector<size_t> starts;
   bool in_backward = false;
@@ -33,13 +33,12 @@ std::optional<v1::Finding> ViewGradientsInBuckets(const Case& given) {
            !a.freed;
   };
   const std::vector<PeakPart> buckets = PartsWhere(step, given.track.device, is_bucket);
-  uint64_t bucket_bytes = 0;
-  for (const PeakPart& part : buckets) bucket_bytes += part.bytes;
+  const uint64_t bucket_bytes = BreakdownOf(buckets).total();
   if (bucket_bytes == 0) return std::nullopt;
 
   WhatIf changed(step, given.track.device);
-  // Several passes are taken to be under no_sync(). The copy is then made as far into the last
-  // as the gradient was into the first.
+  // Several backward passes in one step are taken to run under no_sync(). A gradient is then copied
+  // as far into the last pass as it was allocated into the first.
   const std::vector<size_t> starts = BackwardStarts(given, changed);
   const size_t delay = starts.empty() ? 0 : starts.back() - starts.front();
   std::vector<size_t> copied_at(step.allocations.size());
@@ -59,7 +58,7 @@ std::optional<v1::Finding> ViewGradientsInBuckets(const Case& given) {
   v1::Finding finding = NewFinding("duplicate_gradient_buckets", given.track.rank,
                                    given.track.device, changed.SavedBytes());
   SetSites(query::GroupBySite(buckets, given.evidence.sites()), finding);
-  finding.set_summary(fmt::format("DDP's buckets hold a second copy of the gradients, {} in all.",
+  finding.set_summary(fmt::format("DistributedDataParallel keeps a second copy of the gradients, {} in all, in the buckets that it uses for all-reduce.",
                                   Bytes(bucket_bytes)));
   finding.set_advice("Pass gradient_as_bucket_view=True to DistributedDataParallel.");
   return finding;

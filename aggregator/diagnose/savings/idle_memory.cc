@@ -1,10 +1,11 @@
-// A checkpoint that stays in memory after load_state_dict has copied it into the model.
+// This check finds a checkpoint that stays in memory after load_state_dict has copied it into the
+// model.
 //
-// That no operator uses a tensor does not show that it is idle. A Triton kernel, a C++ extension, a
-// NumPy view, a CUDA graph and a tensor subclass all read memory without a trace, and a tensor may
-// be needed only in steps that are not traced. So memory is called idle only where the traces also
-// show what it was for, and that it has served: it was read from a file, it was copied into a
-// module, and no other operator was ever given it.
+// A tensor that no operator uses may still be needed. A Triton kernel, a C++ extension, a NumPy
+// view, a CUDA graph and a tensor subclass all read memory without an operator, and a tensor may be
+// needed only in steps that are not traced. So the check calls memory idle only if traced steps
+// show all of this: it was read from a file, it was copied into a module, and no other operator was
+// ever given it.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -21,14 +22,10 @@ namespace rankmem::diagnose {
 namespace {
 
 constexpr int kMinWholeTraces = 2;
-// The probe ends a step's trace after this many.
+// The probe ends a step's trace after this many operators.
 constexpr size_t kMaxOperatorsInATrace = 200'000;
 // Torch turns a Python number into a tensor before it calls the operator.
 constexpr uint64_t kMaxNumberBytes = 16;
-
-bool IsUse(const Event& event) {
-  return event.kind == v1::EVENT_KIND_READ || event.kind == v1::EVENT_KIND_WRITE;
-}
 
 bool BeginsOperator(const Event& event) { return event.kind == v1::EVENT_KIND_BEGIN_OPERATOR; }
 
@@ -50,7 +47,7 @@ bool IsTracedToItsEnd(const Chunk& step) {
 // or a CUDA graph is replayed, would not show the use of other memory either.
 bool ShowsTheWeightsInUse(const Chunk& step) {
   std::vector<bool> used(step.allocations.size());
-  for (const Event& event : step.events | std::views::filter(IsUse)) used[event.subject] = true;
+  for (const Event& event : step.events | std::views::filter(&Event::uses)) used[event.subject] = true;
   uint64_t used_bytes = 0;
   uint64_t unused_bytes = 0;
   for (uint32_t index = 0; index < step.carried; ++index) {
@@ -65,7 +62,8 @@ bool IsWholeTrace(const Chunk& step) {
          ShowsTheWeightsInUse(step);
 }
 
-// The allocations that were read from a file and outlive the step, by site and oldest first.
+// LoadedTensors lists the allocations that were read from a file and outlive the step, by site and
+// oldest first.
 using LoadedTensors = std::map<SiteId, std::vector<uint32_t>>;
 
 LoadedTensors FindLoadedTensors(const Chunk& step, const SiteTraitsTable& traits) {
@@ -77,8 +75,8 @@ LoadedTensors FindLoadedTensors(const Chunk& step, const SiteTraitsTable& traits
   return loaded;
 }
 
-// Whether the trace follows each allocation from its file to the end of the step, and shows it
-// given to load_state_dict and to nothing else.
+// Says for each allocation whether the trace follows it from its file to the end of the step, and
+// shows that only load_state_dict was given it.
 std::vector<bool> FindCopiedOnly(const Chunk& step, const SiteTraitsTable& traits) {
   std::vector<bool> copied(step.allocations.size());
   if (!IsTracedToItsEnd(step)) return copied;
@@ -91,7 +89,7 @@ std::vector<bool> FindCopiedOnly(const Chunk& step, const SiteTraitsTable& trait
       if (operators.empty() && traits[event.subject].reads_file) doubtful.clear();
       operators[event.thread] = event.subject;
     }
-    if (!IsUse(event)) continue;
+    if (!event.uses()) continue;
     const SiteTraits& site = traits[operators[event.thread]];
     if (site.loads_state_dict && event.kind == v1::EVENT_KIND_READ) {
       copied[event.subject] = true;
@@ -121,8 +119,9 @@ std::vector<uint32_t> TakeLoadedIn(const Chunk& step, const SiteTraitsTable& tra
   return taken;
 }
 
-// Of the `candidates`, which are indices into the latest step, those that have served. It goes back
-// through the traced steps to the one that loaded them.
+// Returns the `candidates` that were only ever copied into a module. They are indices into the
+// latest step's allocations. The search goes back through the traced steps to the one that loaded
+// them.
 std::set<uint32_t> FindServed(const Case& given, LoadedTensors candidates) {
   const SiteTraitsTable& traits = given.evidence.traits();
   std::vector<uint64_t> numbers = given.evidence.TracedSteps();
@@ -152,7 +151,7 @@ std::set<uint32_t> FindServed(const Case& given, LoadedTensors candidates) {
 std::optional<v1::Finding> DropIdleMemory(const Case& given) {
   const Chunk& step = given.latest;
   const SiteTraitsTable& traits = given.evidence.traits();
-  // What a module or an optimizer holds has the category of its role.
+  // A tensor that a module or an optimizer holds has a category other than kUnknown.
   const auto may_be_idle = [&](uint32_t index) {
     const Allocation& a = step.allocations[index];
     return a.category == Category::kUnknown && !a.used_later && a.unused_traces >= kMinWholeTraces;
@@ -169,18 +168,16 @@ std::optional<v1::Finding> DropIdleMemory(const Case& given) {
   });
   if (sites.empty()) return std::nullopt;
 
-  // It is live at every moment, so the peak stays where it is.
+  // Idle memory is live at every moment, so deleting it lowers the peak by its whole size.
   uint64_t bytes = 0;
   for (const v1::Site& site : sites) bytes += site.bytes();
   v1::Finding finding = NewFinding("idle_memory", given.track.rank, given.track.device, bytes);
   SetSites(std::move(sites), finding);
   finding.set_summary(fmt::format(
-      "{} of a checkpoint are still held after load_state_dict copied them into the model. No "
-      "operator has used them in any traced step since.",
+      "A loaded checkpoint still takes {} after load_state_dict copied it into the model. No operator has used these tensors in any traced step since then.",
       Bytes(bytes)));
   finding.set_advice(
-      "Delete the checkpoint after load_state_dict. If the program needs it again later, load it "
-      "from its file then.");
+      "Delete the variable that holds the checkpoint after load_state_dict, as in `del checkpoint`. If the program needs the checkpoint later, load it from its file again.");
   return finding;
 }
 

@@ -1,4 +1,4 @@
-// A fused optimizer needs no scratch.
+// This check predicts what `fused=True` saves. A fused optimizer needs no temporary tensors.
 #include <fmt/format.h>
 
 #include "aggregator/diagnose/checks.h"
@@ -25,16 +25,15 @@ std::optional<v1::Finding> FuseOptimizer(const Case& given) {
     return is_scratch(index) && changed.LifeOf(index).first <= peak &&
            peak < changed.LifeOf(index).end;
   });
-  uint64_t scratch_bytes = 0;
-  for (const PeakPart& part : at_peak) scratch_bytes += part.bytes;
+  const uint64_t scratch_bytes = BreakdownOf(at_peak).total();
   if (scratch_bytes == 0) return std::nullopt;
 
   v1::Finding finding =
       NewFinding("optimizer_peak", given.track.rank, given.track.device, changed.SavedBytes());
   SetSites(query::GroupBySite(at_peak, given.evidence.sites()), finding);
-  finding.set_summary(fmt::format("The peak is in the optimizer, which needs {} of scratch.",
+  finding.set_summary(fmt::format("The peak is in optimizer.step(), which holds {} of temporary tensors at that moment.",
                                   Bytes(scratch_bytes)));
-  finding.set_advice("Pass fused=True to the optimizer, in place of any foreach.");
+  finding.set_advice("Pass fused=True to the optimizer's constructor, and remove any foreach argument.");
   return finding;
 }
 

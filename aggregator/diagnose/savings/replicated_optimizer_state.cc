@@ -1,4 +1,5 @@
-// Under DDP every rank has the state of all parameters. Sharded, it has that of its own share.
+// This check predicts what ZeroRedundancyOptimizer saves. Under DDP, every rank has the optimizer
+// state of all parameters. With sharding, a rank has only the state of its own share.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -21,14 +22,14 @@ struct Parameter {
 
 struct Shard {
   uint64_t state_bytes = 0;
-  // Adam's loop over the parameters has two tensors for one, while the last of the one before
-  // lives.
+  // Adam's loop over the parameters allocates two temporaries for each one, while the last
+  // temporary of the previous parameter is still live.
   uint64_t loop_scratch_bytes = 0;
   uint64_t last_bytes = 0;
 };
 
-// The most that any rank gets, as ZeroRedundancyOptimizer deals them out: the largest first, each
-// to the rank that has the least.
+// Returns the most that any rank gets. ZeroRedundancyOptimizer assigns the largest parameters
+// first, each to the rank that has the least so far.
 Shard LargestShard(std::vector<Parameter> parameters, size_t ranks) {
   std::ranges::sort(parameters, std::greater(), &Parameter::bytes);
   std::vector<Shard> shards(std::min(ranks, parameters.size()));
@@ -44,7 +45,8 @@ Shard LargestShard(std::vector<Parameter> parameters, size_t ranks) {
   return most;
 }
 
-// All that this rank trains, if it does so under DDP and has the state of them all.
+// Returns the parameters that the rank trains, or none unless it uses DDP and has the optimizer
+// state of nearly all of them.
 std::vector<Parameter> ReplicatedParameters(const Case& given) {
   std::map<SiteId, Parameter> by_name;
   std::set<SiteId> trained;
@@ -116,9 +118,9 @@ std::optional<v1::Finding> ShardOptimizerState(const Case& given) {
       query::GroupBySite(PartsWhere(step, given.track.device, is_state), given.evidence.sites()),
       finding);
   finding.set_summary(fmt::format(
-      "Each of the {} ranks has all {} of the optimizer's state. The largest shard would be {}.",
+      "Each of the {} ranks holds the whole optimizer state, which is {}. With sharding, no rank would hold more than {} of it.",
       ranks, Bytes(state_bytes), Bytes(shard.state_bytes)));
-  finding.set_advice("Wrap the optimizer in torch.distributed.optim.ZeroRedundancyOptimizer.");
+  finding.set_advice("Shard the optimizer state with torch.distributed.optim.ZeroRedundancyOptimizer. Call its consolidate_state_dict() on all ranks before you save that state.");
   return finding;
 }
 

@@ -15,7 +15,7 @@ absl::Status ForEachRow(const Job& job, history::StepFilter filter,
     RANKMEM_ASSIGN_OR_RETURN(const auto rows, job.history.ReadFirstSteps(filter, kRowsAtATime));
     if (rows.empty()) return absl::OkStatus();
     for (const history::StepRecord& row : rows) {
-      if (!job.output.wanted()) return absl::CancelledError("the export is no longer wanted");
+      if (!job.output.wanted()) return absl::CancelledError("the client has cancelled the export");
       RANKMEM_RETURN_IF_ERROR(visit(row));
     }
     filter.first_step = rows.back().key.step;
@@ -28,8 +28,8 @@ void ChangeFollower::Tell(Visit visit, Kind kind, const Live& live) const {
   if (devices_.contains(live.allocation.device)) visit({kind, time_ns_, live.id, live.allocation});
 }
 
-// Both lists are oldest first. After a gap, some of the old are gone and some of the carried are
-// new.
+// Matches the allocations that the last chunk left against those that `chunk` carries. Both lists
+// are oldest first. They differ only after lost events, or if steps in between are not stored.
 void ChangeFollower::CarryOver(const Chunk& chunk, Visit visit) {
   std::vector<Live> carried;
   for (const Live& old : live_) {

@@ -1,4 +1,7 @@
-// Walks over a run's stored steps, for the writers.
+// The history stores each step apart, while most file formats need one continuous list of
+// allocations and frees. ChangeFollower joins a rank's chunks into such a list, and gives each
+// allocation one id for its whole life. A format's writer owns its followers, and uses them on the
+// export's thread.
 #pragma once
 
 #include <absl/functional/function_ref.h>
@@ -11,14 +14,14 @@
 
 namespace rankmem::exporting {
 
-// Visits the rows that `filter` selects, in their order. Stops if the output is no longer wanted.
+// Visits the step records that `filter` selects, in order. Stops if the output is no longer wanted.
 absl::Status ForEachRow(const Job& job, history::StepFilter filter,
                         absl::FunctionRef<absl::Status(const history::StepRecord&)> visit);
 
-// One change to a rank's memory.
+// A Change is one change to a rank's memory.
 struct Change {
   enum class Kind : uint8_t {
-    kOld,  // live when the history begins
+    kOld,  // was already live when the exported steps begin
     kAllocate,
     kFree,
     kLeaveCategory,  // between two steps; kJoinCategory follows at once
@@ -33,7 +36,6 @@ struct Change {
   bool adds() const { return kind != Kind::kFree && kind != Kind::kLeaveCategory; }
 };
 
-// Follows one rank's allocations from chunk to chunk. Its times never decrease.
 class ChangeFollower {
  public:
   using Visit = absl::FunctionRef<void(const Change&)>;
@@ -41,6 +43,7 @@ class ChangeFollower {
 
   explicit ChangeFollower(DeviceRange devices) : devices_(devices) {}
 
+  // Visits the changes of the rank's next chunk. Their times never decrease.
   void Follow(
       const Chunk& chunk, int64_t clock_offset_ns, Visit visit,
       VisitOperator visit_operator = [](const Event&, int64_t) {});
@@ -63,7 +66,7 @@ class ChangeFollower {
   bool begun_ = false;
 };
 
-// The changes of the job's one rank.
+// Visits all changes in the task's steps. Precondition: the task names one rank.
 absl::Status ForEachChange(const Job& job, ChangeFollower::Visit visit);
 
 }  // namespace rankmem::exporting

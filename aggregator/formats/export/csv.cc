@@ -1,5 +1,6 @@
-// One row for each step, rank and device, with the largest site of its peak. A run that is
-// simulated or has missing steps gets one more column, which says so in every row.
+// This writer makes a CSV file with one row for each step, rank and device, which has the largest
+// site of the peak. A run that is simulated or has missing steps gets one more column, which says
+// so in every row.
 
 #include <absl/strings/str_replace.h>
 

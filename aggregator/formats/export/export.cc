@@ -5,6 +5,7 @@
 
 #include "aggregator/formats/export/writers.h"
 #include "aggregator/model/status_macros.h"
+#include "aggregator/model/words.h"
 
 namespace rankmem::exporting {
 namespace {
@@ -38,7 +39,7 @@ absl::StatusOr<v1::ExportRunResponse> Export(history::Reader& history,
   const auto* format = std::ranges::find(kFormats, request.format(), &Format::name);
   if (format == kFormats.end()) {
     return absl::InvalidArgumentError(fmt::format(
-        "'{}' is not a format; use perfetto, csv, snapshot, timeline or raw", request.format()));
+        "'{}' is not an export format; use perfetto, csv, snapshot, timeline or raw", request.format()));
   }
   query::Wanted wanted = query::WantedBy(request);
   RANKMEM_ASSIGN_OR_RETURN(query::Selection selection, query::Select(history, wanted));
@@ -56,11 +57,12 @@ absl::StatusOr<v1::ExportRunResponse> Export(history::Reader& history,
   Output output(std::move(sink));
   RANKMEM_RETURN_IF_ERROR(format->write({history, selection, sites, steps, output}));
   output.Flush();
-  RANKMEM_ASSIGN_OR_RETURN(const int64_t thinned, history.CountStepsWithoutEvents(steps));
+  RANKMEM_ASSIGN_OR_RETURN(const int64_t missing, history.CountStepsWithoutEvents(steps));
   v1::ExportRunResponse last;
   last.set_content(InWords(steps, wanted.device));
-  if (thinned > 0 && format->write != WriteCsv)
-    *last.mutable_content() += fmt::format(", but for {} whose detail is gone,", thinned);
+  if (missing > 0 && format->write != WriteCsv) {
+*last.mutable_content() += fmt::format(", except for {} whose detail has been deleted or never arrived,", Count(missing, "step"));
+}
   notices::Attach(selection.notices, last);
   return last;
 }

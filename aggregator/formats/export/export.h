@@ -1,3 +1,6 @@
+// Export writes a stored run in another tool's format; docs/files.md lists the formats. The query
+// service calls it on one of gRPC's threads. It keeps no state, so several exports can run at once,
+// each with its own reader.
 #pragma once
 
 #include <absl/status/statusor.h>
@@ -11,7 +14,7 @@
 
 namespace rankmem::exporting {
 
-// Gets the file piece by piece. Returns false if no more is wanted.
+// A Sink receives the file piece by piece, and returns false if it wants no more.
 using Sink = std::function<bool(std::string_view)>;
 
 // Writes the file without ever holding more than one step of it. Returns the last piece, which has

@@ -1,6 +1,6 @@
-// A trace for ui.perfetto.dev. Each rank is a process, with its steps, its operators where they
-// were traced, and a graph for each device and each category on it. All are on the aggregator's
-// clock.
+// This writer makes a trace for ui.perfetto.dev. Each rank is a process, with its steps, its
+// operators where they were traced, and a graph for each device and each category on it. All times
+// are on the aggregator's clock.
 
 #include <map>
 

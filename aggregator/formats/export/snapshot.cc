@@ -1,6 +1,6 @@
-// A CUDA snapshot for pytorch.org/memory_viz. The store has no addresses, so each allocation gets a
-// new one and a segment of its own: the viewer's timeline is true, and its picture of the cache is
-// not.
+// This writer makes a CUDA snapshot for pytorch.org/memory_viz. The history has no addresses, so
+// each allocation gets a made-up address and an allocator segment of its own. The viewer's timeline
+// is therefore true, but its picture of the allocator's cache is not.
 
 #include <absl/container/flat_hash_map.h>
 

@@ -1,4 +1,4 @@
-// The two JSON files of PyTorch's `export_memory_timeline`.
+// These writers make the two JSON files of PyTorch's `export_memory_timeline`.
 
 #include <fmt/ranges.h>
 
@@ -26,8 +26,8 @@ int ActionOf(Kind kind) {
   return kind == Kind::kFree ? torch_timeline::kDestroy : torch_timeline::kIncrementVersion;
 }
 
-// A row for what is old, and one for each change. PyTorch joins those of one microsecond, which can
-// hide a peak.
+// Visits one row for the preexisting memory, and one for each change. PyTorch merges the changes of
+// one microsecond, which can hide a peak, so this does not.
 absl::Status ForEachLevel(const Job& job,
                           absl::FunctionRef<void(int64_t time_ns, const Sizes&)> visit) {
   Sizes sizes{};

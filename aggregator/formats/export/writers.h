@@ -1,4 +1,6 @@
-// One writer for each format, each in a file of its own; export.cc lists them.
+// Each export format has one writer, in a file of its own, and export.cc lists them. Export owns
+// the ExportTask and the Output that it passes to a writer, and all of them run on the thread that
+// calls Export.
 #pragma once
 
 #include <fmt/format.h>
@@ -11,7 +13,7 @@
 
 namespace rankmem::exporting {
 
-// Gathers small writes into pieces for a Sink.
+// Output gathers small writes into pieces of about 1 MiB for a Sink.
 class Output {
  public:
   explicit Output(Sink sink) : sink_(std::move(sink)) {}
@@ -42,12 +44,12 @@ class Output {
   bool wanted_ = true;
 };
 
-// What to write, and where to.
+// An ExportTask tells a writer which steps to write, and where to.
 struct Job {
   history::Reader& history;
   const query::Selection& selection;
   const SiteTable& sites;
-  // For a format that holds one rank's device, this names just that.
+  // For a format that holds only one device of one rank, the filter names that rank and device.
   history::StepFilter steps;
   Output& output;
 };

@@ -1,4 +1,6 @@
-// What every reader makes of its file, and how that becomes a rank's stream.
+// A ParsedFile is one rank's memory as another tool recorded it, in a form that is the same for all
+// formats. Each reader makes one, and ToBatches turns it into the batches that the rank would have
+// sent. It is plain data, which the importing command owns and uses on one thread.
 #pragma once
 
 #include <absl/status/statusor.h>
@@ -14,17 +16,16 @@
 
 namespace rankmem::import {
 
-// Told now and then how far a piece of work has come, from 0 to 1.
+// A Progress is called now and then with the share of the work that is done, from 0 to 1.
 using Progress = std::function<void(double)>;
 
-// One rank's memory, as another tool wrote it down.
 struct Capture {
   struct Block {
     uint64_t bytes = 0;
     SiteId site = 0;
     Device device = kCpu;
     Category category = Category::kUnknown;
-    bool old = false;  // live before the first change
+    bool old = false;  // was already live before the first change
   };
 
   // `kind` is ALLOCATE, ADOPT, FREE, FREE_IN_CALL, FAIL, RESERVED or END_STEP. For FAIL and
@@ -40,13 +41,14 @@ struct Capture {
     }
   };
 
-  // These return the block's index.
+  // These two functions add a block, and return its index.
   uint32_t AddOld(Block block);
   uint32_t Add(int64_t time_ns, v1::EventKind kind, const Block& block);
 
   void Free(int64_t time_ns, uint32_t block, SiteId site = 0) {
     changes.push_back({time_ns, v1::EVENT_KIND_FREE, block, site});
   }
+  // Adds to the list of things that the file does not contain; see v1::Provenance.
   void NoteNotKnown(std::initializer_list<const char*> names);
 
   v1::Provenance provenance;
@@ -60,10 +62,11 @@ struct Capture {
   std::vector<Change> changes;  // in the order of time; the last step needs no END_STEP
 };
 
-// Fails if an aggregator would refuse the batches, so that none of them is ever sent.
+// Returns the error that an aggregator would give for the batches, so that a bad file is refused
+// before any of it is stored.
 absl::Status Rehearse(const std::vector<v1::Batch>& batches);
 
-// The batches are rehearsed.
+// Returns batches that have passed ValidateBatches.
 absl::StatusOr<std::vector<v1::Batch>> ToBatches(const Capture& capture);
 
 }  // namespace rankmem::import

@@ -1,5 +1,6 @@
-// The file of `torch.profiler.profile(profile_memory=True).export_chrome_trace`. Allocations are
-// instant events named `[memory]`, in no order; their stacks are the spans around them.
+// This reader takes the file of `torch.profiler.profile(profile_memory=True).export_chrome_trace`.
+// Allocations are instant events named `[memory]`, in no order. Their stacks are the spans around
+// them.
 
 #include <absl/container/flat_hash_map.h>
 #include <simdjson.h>
@@ -112,7 +113,8 @@ TraceEvent ReadEvent(json::object object) {
   return event;
 }
 
-// Keeps one device's blocks in step with its events.
+// DeviceBlocks turns one device's memory events into blocks, and matches each free with its
+// allocation.
 class Ledger {
  public:
   Ledger(Capture& capture, Device device) : capture_(capture), device_(device) {}
@@ -193,7 +195,7 @@ class TraceReader {
       for (json::field field : document_.get_object()) ReadField(field.key(), field.value());
     }
     if (events_ == 0)
-      throw Malformed("it is JSON, but neither a Chrome trace nor a memory timeline");
+      throw Malformed("the file is JSON, but neither a Chrome trace nor a memory timeline");
     if (memory_.empty())
       throw Malformed("the trace has no [memory] events; profile with profile_memory=True");
     ApplyMemoryEvents();

@@ -26,7 +26,7 @@ absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path, const Pr
   for (int count = 0; (count = gzread(file.get(), piece.data(), piece.size())) > 0;) {
     if (content.size() + count > max_bytes) {
       return absl::InvalidArgumentError(
-          fmt::format("it holds more than the limit of {} bytes", max_bytes));
+          fmt::format("the file's content is larger than the limit of {} bytes", max_bytes));
     }
     content.append(piece.data(), count);
     if (!no_size && size > 0)
@@ -37,8 +37,8 @@ absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path, const Pr
   gzerror(file.get(), &error);
   if (error == Z_OK) return content;
   if (error == Z_ERRNO) return absl::InvalidArgumentError(std::strerror(system_error));
-  return absl::InvalidArgumentError(error == Z_BUF_ERROR ? "its gzip stream is truncated"
-                                                         : "its gzip stream is damaged");
+  return absl::InvalidArgumentError(error == Z_BUF_ERROR ? "the gzip file is truncated"
+                                                         : "the gzip file is damaged");
 }
 
 absl::Status PrepareJson(std::string& text) {
@@ -52,17 +52,14 @@ absl::Status PrepareJson(std::string& text) {
       if (c == '\\') ++i;
       if (static_cast<unsigned char>(c) < ' ') c = ' ';  // the profiler does not escape names
     } else if (c == '[' || c == '{') {
-      if (++depth > kMaxNesting) {
-        return absl::InvalidArgumentError(
-            fmt::format("it nests deeper than the limit of {}", kMaxNesting));
-      }
+      if (++depth > kMaxNesting) return absl::InvalidArgumentError(kTooDeep);
     } else if ((c == ']' || c == '}') && --depth == 0) {
       if (text.find_first_not_of(" \t\r\n", i + 1) == std::string::npos) break;
       return absl::InvalidArgumentError(
-          fmt::format("there is more after its JSON ends at byte {}", i));
+          fmt::format("the file has more text after its JSON ends at byte {}", i));
     }
   }
-  if (depth > 0) return absl::InvalidArgumentError("its JSON is truncated");
+  if (depth > 0) return absl::InvalidArgumentError("the file's JSON is truncated");
   if (!simdjson::validate_utf8(text.data(), text.size())) text = wire::ValidUtf8(text);
   text.reserve(text.size() + simdjson::SIMDJSON_PADDING);
   return absl::OkStatus();

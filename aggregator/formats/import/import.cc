@@ -39,12 +39,10 @@ absl::StatusOr<Capture> Recognise(std::string& content, const Progress& progress
     return ReadSnapshot(content, progress);
   if (content.starts_with("\xEF\xBB\xBF")) content.erase(0, 3);
   const size_t first = content.find_first_not_of(kSpace);
-  if (first == std::string::npos) return absl::InvalidArgumentError("it is empty");
+  if (first == std::string::npos) return absl::InvalidArgumentError("the file is empty");
   if (content[first] != '[' && content[first] != '{') {
     return absl::InvalidArgumentError(
-        "it is not a recording, a CUDA snapshot (a pickle), a memory timeline or a Chrome trace "
-        "(JSON in "
-        "UTF-8)");
+        "the file is not a recording, a CUDA snapshot (a pickle), a memory timeline or a Chrome trace (JSON in UTF-8)");
   }
   RANKMEM_RETURN_IF_ERROR(PrepareJson(content));
   return JsonReaderFor(content)(content, progress);
@@ -72,15 +70,15 @@ absl::StatusOr<std::vector<fs::path>> ListFiles(const std::vector<std::string>& 
     if (inside.empty())
       return About(path, absl::NotFoundError(
                              error ? error.message()
-                                   : "the folder has no files of its own; name the one that has"));
+                                   : "the folder contains no files, and subfolders are not searched; name the folder that holds the files"));
     std::ranges::sort(inside);
     files.insert(files.end(), inside.begin(), inside.end());
   }
   return files;
 }
 
-// Such as `rank3_memory_snapshot.pickle` and `snapshot_3.pickle`. Among several files, any number
-// at the end of the name will do.
+// Finds the rank in a name such as `rank3_memory_snapshot.pickle` or `snapshot_3.pickle`. If the
+// file is one of several, any number at the end of its name counts.
 std::optional<uint32_t> RankInName(const fs::path& file, bool one_of_several) {
   static const std::regex named(R"(rank[-_ ]?(\d{1,6})(?!\d))", std::regex::icase);
   static const std::regex snapshot(R"(snapshot[-_]?(\d{1,6})(\.[a-z.]*)?$)", std::regex::icase);
@@ -103,7 +101,7 @@ absl::StatusOr<ImportedRank> ReadRank(const fs::path& file, bool one_of_several,
     RANKMEM_ASSIGN_OR_RETURN(wire::Recording recording, wire::ReadRecording(content));
     RANKMEM_RETURN_IF_ERROR(Rehearse(recording.batches));
     if (recording.hello.stream_id() == 0)
-      return absl::InvalidArgumentError("its Hello has no stream id");
+      return absl::InvalidArgumentError("the recording's header has no stream id");
     return ImportedRank{file, std::move(recording.hello), std::move(recording.batches),
                         recording.cut_off};
   }
@@ -114,8 +112,7 @@ absl::StatusOr<ImportedRank> ReadRank(const fs::path& file, bool one_of_several,
   if (!capture.rank) {
     if (one_of_several)
       return absl::InvalidArgumentError(
-          "it does not say its rank; name the files of one job rank0_..., rank1_..., and import "
-          "others one by one");
+          "neither the file nor its name gives its rank; name the files of one job rank0_..., rank1_... and so on, or import them one at a time");
     capture.NoteNotKnown({"rank"});
   }
   ImportedRank rank{.file = file, .hello = {}, .batches = {}};
@@ -127,7 +124,7 @@ absl::StatusOr<ImportedRank> ReadRank(const fs::path& file, bool one_of_several,
   *rank.hello.mutable_provenance() = capture.provenance;
   if (std::max(rank.hello.rank(), rank.hello.world_size()) >= wire::kMaxWorldSize) {
     return absl::InvalidArgumentError(
-        fmt::format("its job is beyond the limit of {} ranks", wire::kMaxWorldSize));
+        fmt::format("the file's rank or world size exceeds the limit of {} ranks", wire::kMaxWorldSize));
   }
   RANKMEM_ASSIGN_OR_RETURN(rank.batches, ToBatches(capture));
   return rank;
@@ -142,7 +139,7 @@ absl::StatusOr<Capture> ReadCapture(std::string content, const Progress& progres
     return absl::InvalidArgumentError(error.what());
   } catch (const simdjson::simdjson_error& error) {
     return absl::InvalidArgumentError(fmt::format(
-        "its JSON is not that of a Chrome trace or a memory timeline: {}", error.what()));
+        "the file's JSON is neither a Chrome trace nor a memory timeline: {}", error.what()));
   }
 }
 
@@ -157,20 +154,19 @@ absl::StatusOr<std::vector<ImportedRank>> ReadRanks(const std::vector<std::strin
     world_size = std::max({world_size, rank->hello.world_size(), rank->hello.rank() + 1});
     ranks.push_back(*std::move(rank));
   }
-  // Recordings say themselves which job they are of, and one rank may have several.
+  // A recording says which job it belongs to, and one rank may have several recordings.
   const auto is_recording = [](const ImportedRank& rank) { return rank.hello.stream_id() != 0; };
   if (std::ranges::all_of(ranks, is_recording)) return ranks;
   if (const auto recording = std::ranges::find_if(ranks, is_recording); recording != ranks.end()) {
     return About(
         recording->file,
-        absl::InvalidArgumentError("it is a recording, and cannot share a run with other files"));
+        absl::InvalidArgumentError("the file is a recording, which cannot share a run with other tools' files; import it separately"));
   }
   const auto number_of = [](const ImportedRank& rank) { return rank.hello.rank(); };
   std::ranges::stable_sort(ranks, {}, number_of);
   if (const auto twin = std::ranges::adjacent_find(ranks, {}, number_of); twin != ranks.end()) {
     return About(twin[1].file, absl::InvalidArgumentError(fmt::format(
-                                   "it is rank {}, and so is {}; import them as two runs",
-                                   number_of(*twin), twin->file.string())));
+                                   "this file and {} both hold rank {}; import them as two runs", twin->file.string(), number_of(*twin))));
   }
   for (ImportedRank& rank : ranks) rank.hello.set_world_size(world_size);
   return ranks;

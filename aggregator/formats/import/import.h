@@ -1,4 +1,9 @@
-// Reads recordings, and turns other tools' files into the streams that their ranks would have sent.
+// ReadRanks is the entry to importing. It reads recordings, and turns other tools' files into the
+// batches that their ranks would have sent, so that they take the same path as a live job.
+// docs/files.md lists the formats.
+//
+// The `import` and `replay` commands call it, and own the result. It keeps no state, and runs on
+// the calling thread.
 #pragma once
 
 #include <absl/status/statusor.h>
@@ -12,20 +17,21 @@
 
 namespace rankmem::import {
 
-// Recognises the format by the content, which is not gzipped.
+// Parses another tool's file, whose format it recognises by the content. Precondition: the content
+// is not gzipped.
 absl::StatusOr<Capture> ReadCapture(std::string content, const Progress& progress);
 
 struct ImportedRank {
   std::filesystem::path file;
-  v1::Hello hello;  // but for a recording's, without the run, the launch and the stream's id
+  v1::Hello hello;  // Only a recording's has the run, the launch and the stream's id.
   std::vector<v1::Batch> batches;
   bool cut_off = false;  // a recording that ends within a frame
 };
 
 using FileProgress = std::function<void(const std::filesystem::path& file, double done)>;
 
-// Reads all of `paths`, each a file or a folder with one file per rank, or fails with the name of
-// the first that is at fault. Recordings may be among them, but not beside other files.
+// Reads all of `paths`, each a file or a folder with one file per rank. An error names the first
+// file that is at fault. Recordings cannot be mixed with other tools' files.
 absl::StatusOr<std::vector<ImportedRank>> ReadRanks(const std::vector<std::string>& paths,
                                                     const FileProgress& progress);
 

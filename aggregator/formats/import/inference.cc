@@ -14,9 +14,9 @@ Phase PhaseOf(const SiteTraits& site) {
   return site.in_optimizer ? Phase::kOptimizer : Phase::kForward;
 }
 
-// How a block's life ended, as far as the file shows.
+// A Lifetime says when a block was allocated and freed, as far as the file shows.
 struct Fate {
-  uint32_t stretch = 0;  // which unbroken run of one phase it was born in, on its device
+  uint32_t stretch = 0;  // numbers the unbroken span of one phase that allocated the block
   bool outlives_phase = true;
   bool freed_in_call = false;
   bool freed_in_backward = false;

@@ -11,13 +11,10 @@
 namespace rankmem::import {
 namespace {
 
-// A snapshot's records have a dozen. The limit keeps a look-up from costing as much as the file.
+// A snapshot's records have a dozen fields. The limit keeps one look-up from costing as much as
+// reading the whole file.
 constexpr size_t kMaxFieldsSearched = 64;
 constexpr size_t kOpcodesPerReport = size_t{1} << 20U;
-
-Malformed TooDeep() {
-  return Malformed{fmt::format("it nests deeper than the limit of {}", kMaxNesting)};
-}
 
 }  // namespace
 
@@ -28,7 +25,7 @@ Pickle::Pickle(std::string_view bytes, const Progress& progress) : bytes_(bytes)
     if (opcode == pickle::kProtocol) {
       const uint64_t version = TakeNumber(1);
       if (version < 2 || version > 5)
-        throw Malformed(fmt::format("its pickle protocol is {}, not 2 to 5", version));
+        throw Malformed(fmt::format("the file uses pickle protocol {}, and rankmem reads only 2 to 5", version));
     } else if (opcode == pickle::kFrame) {
       Take(8);
     } else if (!ReadMemo(opcode) && !ReadScalar(opcode) && !ReadContainer(opcode)) {
@@ -86,8 +83,7 @@ bool Pickle::ReadScalar(uint8_t opcode) {
 bool Pickle::ReadContainer(uint8_t opcode) {
   switch (opcode) {
     case pickle::kMark:
-      if (marks_.size() == kMaxNesting) throw TooDeep();
-      marks_.push_back(stack_.size());
+      if (marks_.size() == kMaxNesting) throw Malformed(kTooDeep); marks_.push_back(stack_.size());
       return true;
     case pickle::kEmptyList:
     case pickle::kEmptyTuple:
@@ -126,7 +122,7 @@ bool Pickle::ReadMemo(uint8_t opcode) {
   if (opcode == pickle::kGet8 || opcode == pickle::kGet32) {
     const uint64_t index = TakeNumber(opcode == pickle::kGet8 ? 1 : 4);
     if (index >= memo_.size())
-      throw Malformed("its pickle refers to a value that it has not stored");
+      throw Malformed("the pickle is damaged: it refers to a value that it has not stored");
     Push(memo_[index]);
   } else if (opcode == pickle::kPut8 || opcode == pickle::kPut32) {
     Remember(TakeNumber(opcode == pickle::kPut8 ? 1 : 4));
@@ -144,23 +140,22 @@ void Pickle::Refuse(uint8_t opcode) const {
   constexpr std::string_view kRunsCode = "c\x93Rbio\x81\x92\x82\x83\x84PQ";
   if (kRunsCode.find(static_cast<char>(opcode)) == std::string_view::npos) throw Damaged();
   throw Malformed(
-      fmt::format("its pickle would run code (at byte {}), which no snapshot does; it is refused, "
-                  "and nothing was run",
+      fmt::format("the pickle would run code (at byte {}), which a CUDA snapshot never does; rankmem has refused the file and run nothing",
                   position_ - 1));
 }
 
 Malformed Pickle::Damaged() const {
-  return Malformed{fmt::format("its pickle is damaged at byte {}", position_ - 1)};
+  return Malformed{fmt::format("the pickle is damaged at byte {}", position_ - 1)};
 }
 
 void Pickle::Count(size_t values) {
   values_ += values;
   if (values_ > kMaxValues)
-    throw Malformed(fmt::format("it holds more than the limit of {} values", kMaxValues));
+    throw Malformed(fmt::format("the pickle holds more than the limit of {} values", kMaxValues));
 }
 
 std::string_view Pickle::Take(uint64_t count) {
-  if (count > bytes_.size() - position_) throw Malformed("its pickle is truncated");
+  if (count > bytes_.size() - position_) throw Malformed("the pickle is truncated");
   position_ += count;
   return bytes_.substr(position_ - count, count);
 }
@@ -197,12 +192,12 @@ Pickle::Value Pickle::NewContainer(Type type) {
 void Pickle::MoveInto(Value target, size_t first) {
   const auto moved = std::span(stack_).subspan(first);
   if (target.type == Type::kDict && moved.size() % 2 != 0)
-    throw Malformed("its pickle has a key without a value");
+    throw Malformed("the pickle is damaged: a dictionary has a key without a value");
   Container& container = containers_[target.number];
   for (const Value& value : moved) {
     if (value.type != Type::kList && value.type != Type::kDict) continue;
     container.depth = std::max<int>(container.depth, containers_[value.number].depth + 1);
-    if (container.depth > kMaxNesting) throw TooDeep();
+    if (container.depth > kMaxNesting) throw Malformed(kTooDeep);
   }
   container.items.insert(container.items.end(), moved.begin(), moved.end());
   stack_.resize(first);

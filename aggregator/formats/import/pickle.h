@@ -1,3 +1,8 @@
+// Pickle parses a Python pickle of protocol 2 to 5 that holds plain data, such as a CUDA snapshot.
+// It knows no opcode that names, builds or calls anything, so a file has no way to run code.
+//
+// The snapshot's reader owns it, and uses it on one thread. Its texts point into the file's bytes,
+// which must outlive it.
 #pragma once
 
 #include <cstdint>
@@ -10,8 +15,6 @@
 
 namespace rankmem::import {
 
-// A pickle of protocol 2 to 5 that holds plain data. It knows no opcode that names, builds or calls
-// anything, so a file has no way to run code. Texts point into the bytes, which must outlive it.
 class Pickle {
  public:
   static constexpr size_t kMaxValues = 500'000'000;
@@ -30,7 +33,7 @@ class Pickle {
 
   Value root() const { return stack_.back(); }
 
-  // Each of these gives nothing for a value of another type.
+  // Each of these functions returns an empty result for a value of another type.
   static std::optional<int64_t> Integer(Value value);
   std::string_view Text(Value value) const;
   std::span<const Value> Items(Value list) const;
@@ -42,7 +45,7 @@ class Pickle {
     uint8_t depth = 1;
   };
 
-  // Each returns whether the opcode is of its group.
+  // Each of these three functions returns whether it has handled the opcode.
   bool ReadScalar(uint8_t opcode);
   bool ReadContainer(uint8_t opcode);
   bool ReadMemo(uint8_t opcode);

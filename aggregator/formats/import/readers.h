@@ -1,4 +1,5 @@
-// One reader for each format, each in a file of its own; import.cc chooses among them.
+// Each import format has one reader, in a file of its own, and import.cc chooses among them by the
+// file's content. A reader keeps no state, and runs on the thread that calls it.
 #pragma once
 
 #include <stdexcept>
@@ -8,20 +9,22 @@
 
 namespace rankmem::import {
 
-// A reader gives up by throwing this, or the JSON parser's error. Neither gets past import.cc.
+// A reader reports a bad file by throwing this exception, or the JSON parser's. import.cc turns
+// both into an absl::Status.
 class Malformed : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };
 
-// Bounds what a small file can make of itself by referring to its own parts.
+// A small pickle can describe a huge number of events by referring to its own parts. This limit
+// bounds that number.
 inline constexpr size_t kMaxEvents = 100'000'000;
 // Deeper stacks lose their outer frames.
 inline constexpr size_t kMaxFrames = 512;
 
 Capture ReadSnapshot(const std::string& pickle, const Progress& progress);
 
-// These take text that has passed PrepareJson.
+// These three readers take text that has passed PrepareJson.
 Capture ReadRawTimeline(const std::string& json, const Progress& progress);
 Capture ReadTimeline(const std::string& json, const Progress& progress);
 Capture ReadChromeTrace(const std::string& json, const Progress& progress);

@@ -1,6 +1,7 @@
-// The file of `torch.cuda.memory._dump_snapshot`: the allocator's segments at the end, and for each
-// device a trace of what led there. The trace may begin mid-run, so a block is older than it if the
-// trace frees it without having allocated it, or if it is in the segments and not in the trace.
+// This reader takes the file of `torch.cuda.memory._dump_snapshot`. The file has the allocator's
+// segments at the end, and for each device a trace of what led there. The trace may begin mid-run.
+// A block is older than the trace if the trace frees it without having allocated it, or if it is in
+// the segments and not in the trace.
 
 #include <absl/container/flat_hash_map.h>
 #include <absl/strings/ascii.h>
@@ -18,7 +19,7 @@ namespace {
 
 using Value = Pickle::Value;
 
-// The X of a C++ frame that begins `prefix X suffix`, or nothing.
+// Returns the X of a C++ frame's name that begins `prefix X suffix`, or an empty text.
 std::string_view Between(std::string_view name, std::string_view prefix, std::string_view suffix) {
   if (!name.starts_with(prefix)) return {};
   name.remove_prefix(prefix.size());
@@ -44,7 +45,7 @@ class SnapshotReader {
     const Value segments =
         root.type == Pickle::Type::kList ? root : pickle_.Field(root, "segments");
     if (segments.type != Pickle::Type::kList)
-      throw Malformed("it is a pickle, but no CUDA snapshot: it has no segments");
+      throw Malformed("the file is a pickle, but not a CUDA snapshot: it has no segments");
     ReadOwnNotes(pickle_.Field(root, "rankmem"));
     std::map<int64_t, std::vector<Value>> segments_by_device;
     for (const Value& segment : pickle_.Items(segments)) {
@@ -59,7 +60,7 @@ class SnapshotReader {
     if (segments_by_device.empty()) throw Malformed("the snapshot is empty");
     for (const auto& [index, own_segments] : segments_by_device) {
       if (index < 0 || index >= kUnknownDevice - 1)
-        throw Malformed(fmt::format("it has a device {}", index));
+        throw Malformed(fmt::format("the snapshot has the invalid device number {}", index));
       device_ = own_device_.value_or(index + 1);
       ReadDevice(own_segments,
                  pickle_.Items(std::cmp_less(index, traces.size()) ? traces[index] : Value{}),
@@ -71,7 +72,7 @@ class SnapshotReader {
   }
 
  private:
-  // What `rankmem export` adds, since the format has no place for it.
+  // Reads the fields that `rankmem export` adds because the format has no place for them.
   void ReadOwnNotes(Value notes) {
     const auto devices = ParseDevices(std::string(pickle_.Text(pickle_.Field(notes, "device"))));
     if (devices.ok() && devices->first == devices->last) own_device_ = devices->first;
@@ -86,13 +87,13 @@ class SnapshotReader {
   uint64_t Number(Value record, std::string_view key) const {
     const std::optional<int64_t> number = Pickle::Integer(pickle_.Field(record, key));
     if (!number || *number < 0)
-      throw Malformed(fmt::format("it is no CUDA snapshot: a record has no valid '{}'", key));
+      throw Malformed(fmt::format("the file is not a CUDA snapshot: a record has no valid '{}'", key));
     return *number;
   }
 
   void CountRecord() {
     if (++records_ > kMaxEvents)
-      throw Malformed(fmt::format("it has more than the limit of {} events", kMaxEvents));
+      throw Malformed(fmt::format("the snapshot has more than the limit of {} events", kMaxEvents));
   }
 
   void ReadDevice(const std::vector<Value>& segments, std::span<const Value> trace,
@@ -127,7 +128,7 @@ class SnapshotReader {
     return *time_us * 1000;
   }
 
-  // Wraps around for a release.
+  // Returns by how much the entry changes the reserved memory. A decrease wraps around.
   uint64_t ReserveChange(Value entry) const {
     const std::string_view action = pickle_.Text(pickle_.Field(entry, "action"));
     if (action == "segment_alloc" || action == "segment_map") return Number(entry, "size");
@@ -222,7 +223,8 @@ class SnapshotReader {
                       : capture_.sites.Intern({site, v1::FRAME_KIND_OPERATOR, OperatorName(op)});
   }
 
-  // With Python's frames alone, what autograd's threads allocate has none at all.
+  // If the snapshot has only Python stacks, the allocations of autograd's threads have no frames at
+  // all. This assigns them to the backward pass.
   void TakeFramelessForBackward() {
     const SiteId backward = capture_.sites.Intern({.kind = v1::FRAME_KIND_BACKWARD});
     for (Capture::Change& change : capture_.changes) {

@@ -8,7 +8,7 @@
 namespace rankmem::import {
 namespace {
 
-// `nn.Module: Linear_0`, or `path/file.py(12): function`.
+// Parses a name such as `nn.Module: Linear_0` or `path/file.py(12): function`.
 std::optional<Frame> PythonFrame(std::string_view name) {
   constexpr std::string_view kModule = "nn.Module: ";
   if (name.starts_with(kModule))

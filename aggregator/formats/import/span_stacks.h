@@ -1,3 +1,7 @@
+// A Chrome trace has no call stacks, only spans of time for functions, modules and operators.
+// SpanStacks holds the spans of one traced thread, and finds the site that the open spans form at
+// any instant. The trace's reader owns one for each traced thread, and uses them all on its own
+// thread.
 #pragma once
 
 #include <cstdint>
@@ -9,7 +13,6 @@
 
 namespace rankmem::import {
 
-// The spans of one thread of a Chrome trace, and the site that they make up at any instant.
 class SpanStacks {
  public:
   struct Place {
@@ -17,10 +20,10 @@ class SpanStacks {
     size_t call = 0;  // equal within one outermost operator or autograd node; 0 outside of any
   };
 
-  // Ignores the sorts of span that are no frames. The texts must outlive this.
+  // Adds a span, unless it is of a kind that is no frame. The texts must outlive this object.
   void Add(std::string_view category, std::string_view name, int64_t start_ns, int64_t end_ns);
 
-  // Call after the last Add, with times that do not decrease.
+  // Returns the site at `time_ns`. Call this after the last Add, with times that do not decrease.
   Place At(int64_t time_ns, SiteTable& sites);
 
  private:

@@ -1,4 +1,5 @@
-// The two JSON files of `export_memory_timeline`. Neither has addresses, stacks or a device.
+// These readers take the two JSON files of `export_memory_timeline`. Neither file has addresses,
+// stacks or a device.
 
 #include <absl/container/flat_hash_map.h>
 #include <fmt/format.h>
@@ -36,7 +37,7 @@ std::array<int64_t, N> ReadRow(simdjson::ondemand::array row, size_t number) {
   }
   if (!sound || count != N) {
     throw Malformed(
-        fmt::format("it is no memory timeline: row {} is not {} whole numbers", number, N));
+        fmt::format("the file is not a memory timeline: row {} is not {} whole numbers", number, N));
   }
   return values;
 }
@@ -49,7 +50,8 @@ void Report(const Progress& progress, simdjson::ondemand::document& document,
   }
 }
 
-// Stands a block of the same size and category in for the one that a row frees.
+// The file does not say which block a row frees, so RawTimeline picks one with the same size and
+// category.
 class RawTimeline {
  public:
   void Add(int64_t time_ns, int64_t action, int64_t signed_bytes, Category category) {
@@ -96,7 +98,7 @@ Capture ReadRawTimeline(const std::string& json, const Progress& progress) {
     if (action < torch_timeline::kPreexisting || action > torch_timeline::kDestroy || !sign_fits ||
         column < 0 || std::cmp_greater_equal(column, kColumns.size())) {
       throw Malformed(fmt::format(
-          "it is no memory timeline: row {} has an impossible action, size or category", rows));
+          "the file is not a memory timeline: row {} has an impossible action, size or category", rows));
     }
     timeline.Add(time_ns, action, bytes, kColumns[column]);
     Report(progress, document, json, rows);
@@ -104,7 +106,7 @@ Capture ReadRawTimeline(const std::string& json, const Progress& progress) {
   return timeline.Take();
 }
 
-// It has only totals, so one block stands for all of a category.
+// This file has only totals, so one block stands for all memory of a category.
 Capture ReadTimeline(const std::string& json, const Progress& progress) {
   simdjson::ondemand::parser parser;
   simdjson::ondemand::document document = parser.iterate(json.data(), json.size(), json.capacity());
@@ -119,7 +121,7 @@ Capture ReadTimeline(const std::string& json, const Progress& progress) {
     const auto sizes = ReadRow<1 + kColumns.size()>(row.get_array(), ++rows);
     if (rows > times_ns.size() || std::ranges::min(sizes) < 0) {
       throw Malformed(
-          fmt::format("it is no memory timeline: row {} has no time, or a negative size", rows));
+          fmt::format("the file is not a memory timeline: row {} has no time, or a negative size", rows));
     }
     // All frees first, so that the total never exceeds a row's.
     for (size_t i = 0; i < blocks.size(); ++i) {

@@ -124,7 +124,7 @@ TEST_F(PeakTest, AnUndefinedSiteIsTheRanksFault) {
 TEST_F(PeakTest, AnAbsurdSizeIsTheRanksFault) {
   ScriptedRank rank;
   rank.Allocate(UINT64_MAX);
-  EXPECT_THAT(TryToPlay(rank), Fails(kInvalid, "absurd size"));
+  EXPECT_THAT(TryToPlay(rank), Fails(kInvalid, "limit of 4 TiB"));
 }
 
 // Returns each step's peak, by the plainest possible count.
