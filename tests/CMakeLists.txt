@@ -29,8 +29,8 @@ rankmem_test(aggregator_test
 
 # All that has threads and no gRPC, whose locks ThreadSanitizer cannot see.
 rankmem_test(threads_test
-  SOURCES client/relay/sampler_test.cc client/relay/send_queue_test.cc client/ring/ring_test.cc
-          aggregator/ingest/ingest_loop_test.cc
+  SOURCES client/relay/sampler_test.cc client/relay/send_queue_test.cc client/relay/spool_test.cc
+          client/ring/ring_test.cc aggregator/ingest/ingest_loop_test.cc
   LINK rankmem_ring rankmem_sampler rankmem_send_queue rankmem_test_aggregator)
 
 rankmem_test(transport_test

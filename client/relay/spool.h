@@ -1,6 +1,15 @@
+// A Spool is a queue of byte strings on disk. It holds the batches that do not fit in the relay's
+// memory while the aggregator is absent or slow. The SendQueue owns it, and uses it from the
+// relay's main thread.
+//
+// The queue is a chain of files, each of about 1/64 of the limit. A file is closed as soon as it
+// has been read to its end, which gives its space back on any file system, NFS included. So the
+// limit counts only unread entries, and the disk holds at most one file's worth more than those.
+// The files have no names, so they cannot be left behind.
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -8,8 +17,6 @@
 
 namespace rankmem::relay {
 
-// A queue of byte strings on disk. Its file is made when it is first needed and has no name, so it
-// cannot be left behind. The space is given back whenever the queue becomes empty.
 class Spool {
  public:
   Spool(std::filesystem::path folder, uint64_t max_bytes)
@@ -18,20 +25,25 @@ class Spool {
   Spool& operator=(const Spool&) = delete;
   ~Spool();
 
-  // Returns false, and keeps nothing of `bytes`, if the bound is reached or the disk refuses.
+  // Returns false, and keeps nothing of `bytes`, if the limit is reached or the disk refuses.
   bool Push(const std::string& bytes);
-  // If the disk does not give back what it took, all that it holds is dropped.
+  // Returns the oldest entry. If that cannot be read, the rest of its file is dropped with it.
   std::optional<std::string> Pop();
-  bool empty() const { return read_ == written_; }
+  bool empty() const { return unread_bytes_ == 0; }
 
  private:
-  bool Open();
+  struct File {
+    int fd = -1;
+    int64_t read_bytes = 0;
+    int64_t written_bytes = 0;
+  };
+
+  bool AddFile();
 
   std::filesystem::path folder_;
   uint64_t max_bytes_;
-  int fd_ = -1;
-  int64_t read_ = 0;
-  int64_t written_ = 0;
+  uint64_t unread_bytes_ = 0;
+  std::deque<File> files_;  // the oldest first
 };
 
 }  // namespace rankmem::relay
