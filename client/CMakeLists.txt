@@ -12,7 +12,7 @@ rankmem_library(channel
   LINK rankmem_services rankmem_transport)
 
 rankmem_library(send_queue
-  SOURCES relay/baseline.cc relay/send_queue.cc relay/spool.cc
+  SOURCES relay/acknowledged_state.cc relay/send_queue.cc relay/spool.cc
   LINK rankmem_wire Threads::Threads)
 
 rankmem_library(sampler

@@ -16,8 +16,8 @@ void Batcher::Add(const ring::Record& record) {
     AddText(std::bit_cast<ring::TextRecord>(record));
   } else if (record.kind == Kind::kSite) {
     AddSite(std::bit_cast<ring::SiteRecord>(record));
-  } else if (record.kind == Kind::kCheckpoint) {
-    Restart(std::bit_cast<ring::CheckpointRecord>(record));
+  } else if (record.kind == Kind::kResync) {
+    BeginResync(std::bit_cast<ring::ResyncRecord>(record));
   } else if (record.kind == Kind::kReading) {
     sampler_.Note(std::bit_cast<ring::ReadingRecord>(record));
   } else if (v1::EventKind_IsValid(static_cast<int>(record.kind))) {
@@ -79,15 +79,15 @@ void Batcher::AddSite(const ring::SiteRecord& site) {
                    .column = site.column});
 }
 
-void Batcher::Restart(const ring::CheckpointRecord& record) {
+void Batcher::BeginResync(const ring::ResyncRecord& record) {
   Flush();
   text_.clear();
-  v1::Checkpoint checkpoint;
-  checkpoint.set_step(record.step);
-  checkpoint.set_lost_events(record.lost_events);
-  checkpoint.set_next_allocation(record.next_allocation);
-  checkpoint.set_time_ns(record.time_ns);
-  writer_.Restart(checkpoint);
+  v1::Checkpoint resync;
+  resync.set_step(record.step);
+  resync.set_lost_events(record.lost_events);
+  resync.set_next_allocation(record.next_allocation);
+  resync.set_time_ns(record.time_ns);
+  writer_.Restart(resync);
 }
 
 }  // namespace rankmem::relay

@@ -36,7 +36,7 @@ class Batcher {
   v1::Batch Take();
   void AddText(const ring::TextRecord& piece);
   void AddSite(const ring::SiteRecord& site);
-  void Restart(const ring::CheckpointRecord& record);
+  void BeginResync(const ring::ResyncRecord& record);
 
   Sampler& sampler_;
   Sink sink_;

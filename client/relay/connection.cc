@@ -39,7 +39,7 @@ void Connection::TakeNext() {
   next_ = queue_.After(sent_);
   if (!next_) return;
   sent_ = next_->sequence();
-  if (repeat_encoder_) repeat_encoder_->Shorten(*next_);
+  if (repeat_encoder_) repeat_encoder_->Encode(*next_);
 }
 
 bool Connection::PrepareRequest() {

@@ -7,16 +7,16 @@
 namespace rankmem::relay {
 namespace {
 
-class Recorder final : public Destination {
+class RecordingDestination final : public Destination {
  public:
-  Recorder(const std::filesystem::path& folder, const v1::Hello& hello, uint64_t first_sequence,
-           Tell tell)
-      : writer_(folder, hello, first_sequence), tell_(std::move(tell)) {}
+  RecordingDestination(const std::filesystem::path& folder, const v1::Hello& hello,
+                       uint64_t first_sequence, WarningSink warn)
+      : writer_(folder, hello, first_sequence), warn_(std::move(warn)) {}
 
   void Send(const v1::Batch& batch) override {
     writer_.Write(batch);
-    if (!writer_.status().ok() && !std::exchange(told_, true)) {
-      tell_(std::string(writer_.status().message()) +
+    if (!writer_.status().ok() && !std::exchange(warned_, true)) {
+      warn_(std::string(writer_.status().message()) +
             "; the recording ends here, and training goes on");
     }
   }
@@ -24,19 +24,19 @@ class Recorder final : public Destination {
   void Poll() override {}
   void Finish() override {}
   bool has_room() const override { return true; }
-  uint64_t unconfirmed_events() const override { return 0; }
+  uint64_t unacknowledged_events() const override { return 0; }
 
  private:
   wire::RecordingWriter writer_;
-  Tell tell_;
-  bool told_ = false;
+  WarningSink warn_;
+  bool warned_ = false;
 };
 
 }  // namespace
 
 std::unique_ptr<Destination> RecordTo(const std::filesystem::path& folder, const v1::Hello& hello,
-                                      uint64_t first_sequence, Tell tell) {
-  return std::make_unique<Recorder>(folder, hello, first_sequence, std::move(tell));
+                                      uint64_t first_sequence, WarningSink warn) {
+  return std::make_unique<RecordingDestination>(folder, hello, first_sequence, std::move(warn));
 }
 
 }  // namespace rankmem::relay

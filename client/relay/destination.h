@@ -11,7 +11,7 @@
 namespace rankmem::relay {
 
 // Has the rank print one line.
-using Tell = std::function<void(const std::string&)>;
+using WarningSink = std::function<void(const std::string&)>;
 
 // Where a relay's batches go. It has no thread: its owner calls Poll regularly.
 class Destination {
@@ -27,11 +27,11 @@ class Destination {
   // ring.
   virtual bool has_room() const = 0;
   // How many events would be lost with this process.
-  virtual uint64_t unconfirmed_events() const = 0;
+  virtual uint64_t unacknowledged_events() const = 0;
 };
 
 // Writes a recording into `folder`.
 std::unique_ptr<Destination> RecordTo(const std::filesystem::path& folder, const v1::Hello& hello,
-                                      uint64_t first_sequence, Tell tell);
+                                      uint64_t first_sequence, WarningSink warn);
 
 }  // namespace rankmem::relay

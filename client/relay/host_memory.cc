@@ -15,9 +15,9 @@ namespace {
 namespace fs = std::filesystem;
 
 // A file whose lines are a name and a number, such as `VmRSS: 12 kB` or `anon 4096`.
-class Figures {
+class NumbersFile {
  public:
-  explicit Figures(const fs::path& file) {
+  explicit NumbersFile(const fs::path& file) {
     std::ifstream lines(file);
     for (std::string line; std::getline(lines, line);) {
       const std::vector<std::string> words =
@@ -66,7 +66,7 @@ void TightenLimit(const fs::path& root, const CgroupFiles& files, fs::path cgrou
     reading.set_limit_bytes(limit_bytes);
     reading.set_cgroup_limit(true);
     reading.clear_limit_used_bytes();
-    if (const auto used = Figures(folder / "memory.stat").Sum({files.anonymous, files.shared}))
+    if (const auto used = NumbersFile(folder / "memory.stat").Sum({files.anonymous, files.shared}))
       reading.set_limit_used_bytes(*used);
   }
 }
@@ -74,7 +74,7 @@ void TightenLimit(const fs::path& root, const CgroupFiles& files, fs::path cgrou
 }  // namespace
 
 void HostMemory::ReadProcess(v1::HostReading& reading) const {
-  const Figures status(Folder(rank_) / "status");
+  const NumbersFile status(Folder(rank_) / "status");
   if (const auto bytes = status.Sum({"VmRSS"})) reading.set_process_bytes(*bytes);
   if (const auto bytes = status.Sum({"RssAnon"})) reading.set_anonymous_bytes(*bytes);
 }
@@ -88,17 +88,17 @@ void HostMemory::ReadWorkers(v1::HostReading& reading) {
   uint64_t family_bytes = 0;
   uint64_t private_bytes = 0;
   for (const pid_t pid : workers) {
-    const Figures worker(Folder(pid) / "smaps_rollup");
+    const NumbersFile worker(Folder(pid) / "smaps_rollup");
     family_bytes += worker.Sum({"Pss_Anon", "Pss_Shmem"}).value_or(0);
     private_bytes += worker.Sum({"Private_Dirty"}).value_or(0);
   }
-  const Figures status(Folder(rank_) / "status");
+  const NumbersFile status(Folder(rank_) / "status");
   const std::optional<uint64_t> own_bytes = status.Sum({"RssAnon"});
   if (!own_bytes) return;
   reading.set_workers(workers.size());
   if (workers.empty()) {
     reading.set_workers_bytes(0);
-  } else if (const auto share = Figures(Folder(rank_) / "smaps_rollup").Sum({"Pss_Anon"})) {
+  } else if (const auto share = NumbersFile(Folder(rank_) / "smaps_rollup").Sum({"Pss_Anon"})) {
     family_bytes += *share;
     reading.set_workers_bytes(
         std::max(family_bytes - std::min(family_bytes, *own_bytes), private_bytes));
@@ -119,8 +119,9 @@ std::vector<pid_t> HostMemory::Descendants() {
     const bool settled =
         known != parents_.end() && (known->second == 0 || parents_.contains(known->second));
     parents[pid] =
-        settled ? known->second
-                : static_cast<pid_t>(Figures(entry->path() / "status").Sum({"PPid"}).value_or(0));
+        settled
+            ? known->second
+            : static_cast<pid_t>(NumbersFile(entry->path() / "status").Sum({"PPid"}).value_or(0));
   }
   parents_ = std::move(parents);
 
@@ -135,7 +136,7 @@ std::vector<pid_t> HostMemory::Descendants() {
 }
 
 void HostMemory::ReadLimit(v1::HostReading& reading) const {
-  const Figures host(root_ / "proc/meminfo");
+  const NumbersFile host(root_ / "proc/meminfo");
   const std::optional<uint64_t> total_bytes = host.Sum({"MemTotal"});
   std::ifstream cgroups(Folder(rank_) / "cgroup");
   if (!total_bytes || !std::ifstream(Folder(rank_) / "status")) return;

@@ -27,14 +27,14 @@ namespace {
 
 constexpr int kFlushIntervalMs = 50;
 
-void TellRank(const std::string& message) {
+void WarnThroughRank(const std::string& message) {
   const std::string line = "rankmem: " + transport::Printable(message) + "\n";
-  send(ring::kRelayLifelineFd, line.data(), line.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
+  send(ring::kRelaySocketFd, line.data(), line.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
 }
 
 bool RankEndsWithin(int timeout_ms) {
-  pollfd lifeline{.fd = ring::kRelayLifelineFd, .events = POLLIN, .revents = 0};
-  return poll(&lifeline, 1, timeout_ms) > 0;
+  pollfd rank_socket{.fd = ring::kRelaySocketFd, .events = POLLIN, .revents = 0};
+  return poll(&rank_socket, 1, timeout_ms) > 0;
 }
 
 // An inherited pipe would keep whoever reads the job's output waiting for the relay.
@@ -45,7 +45,7 @@ void CloseInheritedFiles() {
     inherited.push_back(std::stoi(entry.path().filename()));
   }
   for (const int fd : inherited) {
-    if (fd > ring::kRelayLifelineFd) close(fd);
+    if (fd > ring::kRelaySocketFd) close(fd);
   }
 }
 
@@ -106,21 +106,21 @@ std::unique_ptr<Destination> ChooseDestination(const RelayOptions& options,
   std::string address = options.aggregator;
   if (const std::string folder = transport::Setting(kRecordVariable);
       address.empty() && !folder.empty()) {
-    return RecordTo(folder, hello, mailbox.last_sequence + 1, TellRank);
+    return RecordTo(folder, hello, mailbox.last_sequence + 1, WarnThroughRank);
   }
   if (address.empty()) address = transport::Setting("RANKMEM_AGGREGATOR");
   const auto on_response = [&mailbox](const v1::IngestResponse& response) {
-    if (response.send_checkpoint()) mailbox.checkpoint_wanted = true;
+    if (response.send_checkpoint()) mailbox.resync_wanted = true;
     mailbox.flush_interval_ms = response.flush_interval_ms();
     if (response.trace_steps() > 0) mailbox.steps_to_trace = response.trace_steps();
   };
   return std::make_unique<Uplink>(
       transport::Target{address.empty() ? wire::kDefaultAggregator : address, security}, hello,
-      handover, on_response, TellRank);
+      handover, on_response, WarnThroughRank);
 }
 
 // A replacement goes on with the stream, and leaves out a number to show that something is missing.
-void ClaimStream(ring::Mailbox& mailbox, v1::Hello& hello) {
+void BeginOrResumeStream(ring::Mailbox& mailbox, v1::Hello& hello) {
   mailbox.relay_pid = getpid();
   if (mailbox.stream_id == 0) {
     absl::BitGen random;
@@ -158,7 +158,7 @@ void Relay(ring::Ring& ring, pid_t rank_pid, Destination& destination) {
     interval_ms = IntervalAfter(batcher.steps(), moved, ring);
     batcher.Flush();
     destination.Poll();
-    mailbox.unconfirmed_events = destination.unconfirmed_events();
+    mailbox.unacknowledged_events = destination.unacknowledged_events();
   }
 
   const bool stopped = mailbox.stopped;
@@ -176,13 +176,14 @@ int RunRelay(const RelayOptions& options) {
   CloseInheritedFiles();
   const std::unique_ptr<ring::Ring> ring = ring::Ring::Open(ring::kRelayRingFd);
   if (!ring) {
-    TellRank("the rankmem executable and the client in this program are of different versions");
+    WarnThroughRank(
+        "the rankmem executable and the client in this program are of different versions");
     return 1;
   }
   absl::StatusOr<v1::Hello> hello = MakeHello(options, rank_pid);
   const auto security = transport::ClientSecurity::FromEnvironment(transport::Purpose::kIngest);
   if (!hello.ok() || !security.ok()) {
-    TellRank(std::string((hello.ok() ? security.status() : hello.status()).message()));
+    WarnThroughRank(std::string((hello.ok() ? security.status() : hello.status()).message()));
     return 1;
   }
   const Handover handover = Handover::FromEnvironment();
@@ -191,13 +192,13 @@ int RunRelay(const RelayOptions& options) {
     std::signal(number, SIG_IGN);
   }
   const pid_t child = fork();
-  if (child < 0) TellRank(std::string("the relay cannot fork: ") + std::strerror(errno));
+  if (child < 0) WarnThroughRank(std::string("the relay cannot fork: ") + std::strerror(errno));
   if (child != 0) return child < 0 ? 1 : 0;
 
-  ClaimStream(ring->mailbox(), *hello);
+  BeginOrResumeStream(ring->mailbox(), *hello);
   const auto destination = ChooseDestination(options, *security, *hello, handover, ring->mailbox());
   Relay(*ring, rank_pid, *destination);
-  shutdown(ring::kRelayLifelineFd, SHUT_RDWR);  // the rank need not wait for gRPC to wind down
+  shutdown(ring::kRelaySocketFd, SHUT_RDWR);  // the rank need not wait for gRPC to wind down
   return 0;
 }
 

@@ -21,9 +21,9 @@ using Clock = std::chrono::steady_clock;
 
 // Steps that reach the relay together share a reading.
 constexpr std::chrono::milliseconds kProcessInterval{5};
-constexpr int kRestPerWork = 200;
+constexpr int kWallTimePerCpuTime = 200;
 // So much work needs no rest, so that the first steps each have a survey.
-constexpr std::chrono::seconds kAllowance{2};
+constexpr std::chrono::seconds kCpuTimeAllowance{2};
 
 struct Gpu {
   v1::GpuReading reading;
@@ -99,12 +99,13 @@ struct Sampler::Shared {
   }
 
   void Run() {
-    for (auto earliest = Clock::now() - kRestPerWork * kAllowance; AwaitTurn(earliest);) {
+    for (auto earliest = Clock::now() - kWallTimePerCpuTime * kCpuTimeAllowance;
+         AwaitTurn(earliest);) {
       const auto start = Clock::now();
       const auto work_before = CpuTimeOfThread();
       Survey();
-      earliest = std::max(earliest, start - kRestPerWork * kAllowance) +
-                 kRestPerWork * (CpuTimeOfThread() - work_before);
+      earliest = std::max(earliest, start - kWallTimePerCpuTime * kCpuTimeAllowance) +
+                 kWallTimePerCpuTime * (CpuTimeOfThread() - work_before);
     }
   }
 

@@ -29,35 +29,35 @@ SendQueue::Entry SendQueue::Entries::Pop() {
 void SendQueue::Push(const v1::Batch& batch) {
   events_ += batch.events().kinds_size();
   newest_.Push({batch.sequence(), batch.SerializeAsString()});
-  MoveUp();
+  Refill();
 }
 
-void SendQueue::Settle() {
-  Forget();
-  MoveUp();
+void SendQueue::Advance() {
+  DropAcknowledged();
+  Refill();
 }
 
-void SendQueue::Forget() {
+void SendQueue::DropAcknowledged() {
   const std::scoped_lock lock(mutex_);
   while (!oldest_.entries.empty() && oldest_.entries.front().sequence <= acknowledged_) {
     const Entry entry = oldest_.Pop();
-    if (entry.sequence <= forgotten_) continue;  // the baseline itself
+    if (entry.sequence <= last_dropped_) continue;  // the baseline itself
     const v1::Batch batch = Parse(entry.bytes);
-    baseline_.Apply(batch);
+    acknowledged_state_.Apply(batch);
     events_ -= batch.events().kinds_size();
-    forgotten_ = entry.sequence;
+    last_dropped_ = entry.sequence;
   }
-  if (!std::exchange(baseline_wanted_, false)) return;
+  if (!std::exchange(resync_wanted_, false)) return;
   Entries all;
-  for (const v1::Batch& batch : baseline_.Restate())
+  for (const v1::Batch& batch : acknowledged_state_.AsResync())
     all.Push({batch.sequence(), batch.SerializeAsString()});
   while (!oldest_.entries.empty()) {
-    if (Entry entry = oldest_.Pop(); entry.sequence > forgotten_) all.Push(std::move(entry));
+    if (Entry entry = oldest_.Pop(); entry.sequence > last_dropped_) all.Push(std::move(entry));
   }
   oldest_ = std::move(all);
 }
 
-void SendQueue::MoveUp() {
+void SendQueue::Refill() {
   while (!spool_->empty() || !newest_.entries.empty()) {
     std::unique_lock lock(mutex_);
     if (oldest_.bytes >= memory_bytes_) break;
@@ -82,18 +82,19 @@ bool SendQueue::empty() const {
 void SendQueue::WaitForAcknowledgement(std::chrono::milliseconds timeout) {
   std::unique_lock lock(mutex_);
   acknowledgement_.wait_for(lock, timeout, [&] {
-    return baseline_wanted_ ||
+    return resync_wanted_ ||
            (!oldest_.entries.empty() && oldest_.entries.front().sequence <= acknowledged_);
   });
 }
 
 void SendQueue::TakeAll(absl::FunctionRef<void(const v1::Batch&)> take) {
-  Forget();
-  for (const v1::Batch& batch : baseline_.Restate()) take(batch);
-  for (; !empty(); MoveUp()) {
+  DropAcknowledged();
+  for (const v1::Batch& batch : acknowledged_state_.AsResync()) take(batch);
+  for (; !empty(); Refill()) {
     const std::scoped_lock lock(mutex_);
     while (!oldest_.entries.empty()) {
-      if (const Entry entry = oldest_.Pop(); entry.sequence > forgotten_) take(Parse(entry.bytes));
+      if (const Entry entry = oldest_.Pop(); entry.sequence > last_dropped_)
+        take(Parse(entry.bytes));
     }
   }
 }
@@ -102,13 +103,13 @@ std::optional<v1::Batch> SendQueue::After(uint64_t sequence) const {
   const std::scoped_lock lock(mutex_);
   const auto next = std::ranges::upper_bound(oldest_.entries, std::max(sequence, acknowledged_), {},
                                              &Entry::sequence);
-  if (baseline_wanted_ || next == oldest_.entries.end()) return std::nullopt;
+  if (resync_wanted_ || next == oldest_.entries.end()) return std::nullopt;
   return Parse(next->bytes);
 }
 
 void SendQueue::Acknowledge(uint64_t sequence) {
   const std::scoped_lock lock(mutex_);
-  baseline_wanted_ |= sequence < std::min(acknowledged_, forgotten_);
+  resync_wanted_ |= sequence < std::min(acknowledged_, last_dropped_);
   acknowledged_ = sequence;
   acknowledgement_.notify_one();
 }

@@ -11,7 +11,7 @@
 #include <optional>
 #include <string>
 
-#include "client/relay/baseline.h"
+#include "client/relay/acknowledged_state.h"
 #include "client/relay/spool.h"
 
 namespace rankmem::relay {
@@ -31,12 +31,12 @@ class SendQueue {
   // Sequence numbers rise. It takes a batch even when it has no room.
   void Push(const v1::Batch& batch);
   // Drops what is acknowledged, and moves the rest up. Call it regularly.
-  void Settle();
+  void Advance();
   bool has_room() const { return newest_.bytes < memory_bytes_; }
   bool empty() const;
   uint64_t unacknowledged_events() const { return events_; }
 
-  // Waits until there is something for Settle to do.
+  // Waits until there is something for Advance to do.
   void WaitForAcknowledgement(std::chrono::milliseconds timeout);
   // Empties the queue. What `take` gets needs no earlier batch.
   void TakeAll(absl::FunctionRef<void(const v1::Batch&)> take);
@@ -61,12 +61,12 @@ class SendQueue {
     Entry Pop();
   };
 
-  void Forget();
-  void MoveUp();
+  void DropAcknowledged();
+  void Refill();
 
   std::unique_ptr<Spool> spool_;
   size_t memory_bytes_;
-  Baseline baseline_;
+  AcknowledgedState acknowledged_state_;
   Entries newest_;
   uint64_t events_ = 0;
 
@@ -74,8 +74,8 @@ class SendQueue {
   std::condition_variable acknowledgement_;
   Entries oldest_;
   uint64_t acknowledged_ = 0;
-  uint64_t forgotten_ = 0;  // the last batch that has gone into the baseline
-  bool baseline_wanted_ = false;
+  uint64_t last_dropped_ = 0;  // the last batch that has gone into the baseline
+  bool resync_wanted_ = false;
 };
 
 }  // namespace rankmem::relay

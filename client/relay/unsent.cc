@@ -52,7 +52,7 @@ std::unique_ptr<Spool> MakeSpool() {
                                  uint64_t{mebibytes} << 20U);
 }
 
-absl::StatusOr<fs::path> KeepUnsent(SendQueue& queue, const v1::Hello& hello) {
+absl::StatusOr<fs::path> WriteUnsent(SendQueue& queue, const v1::Hello& hello) {
   const fs::path folder = FolderFor(hello.run());
   std::optional<wire::RecordingWriter> writer;
   queue.TakeAll([&](const v1::Batch& batch) {

@@ -17,7 +17,7 @@ std::unique_ptr<Spool> MakeSpool();
 
 // Writes what `queue` still holds as a recording below RANKMEM_SPOOL_DIR, else the user's cache.
 // Returns the file's absolute path.
-absl::StatusOr<std::filesystem::path> KeepUnsent(SendQueue& queue, const v1::Hello& hello);
+absl::StatusOr<std::filesystem::path> WriteUnsent(SendQueue& queue, const v1::Hello& hello);
 
 // The line that says what `ranks`, such as `rank 0`, could not send, and ends with the command that
 // imports it from `paths`.

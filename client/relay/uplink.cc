@@ -11,9 +11,9 @@ namespace rankmem::relay {
 namespace {
 
 // Less than a rank waits at its exit, so that it hears of a recording.
-constexpr absl::Duration kPatienceAtEnd = absl::Seconds(2);
+constexpr absl::Duration kTimeoutAtEnd = absl::Seconds(2);
 // A restart of the aggregator is not worth a line in the job's log.
-constexpr absl::Duration kQuietOutage = absl::Seconds(30);
+constexpr absl::Duration kMaxOutageWithoutWarning = absl::Seconds(30);
 
 bool IsPermanent(grpc::StatusCode code) {
   return code == grpc::INVALID_ARGUMENT || code == grpc::FAILED_PRECONDITION ||
@@ -24,17 +24,17 @@ bool IsPermanent(grpc::StatusCode code) {
 }  // namespace
 
 Uplink::Uplink(transport::Target target, v1::Hello hello, Handover handover,
-               Connection::OnResponse on_response, Tell tell)
+               Connection::OnResponse on_response, WarningSink warn)
     : target_(std::move(target)),
       hello_(std::move(hello)),
       handover_(std::move(handover)),
       on_response_(std::move(on_response)),
-      tell_(std::move(tell)),
+      warn_(std::move(warn)),
       stub_(v1::IngestService::NewStub(transport::Connect(target_))),
       queue_(MakeSpool()) {}
 
 void Uplink::Poll() {
-  queue_.Settle();
+  queue_.Advance();
   if (connection_ && connection_->answered()) last_answer_ = absl::Now();
   if (connection_ && connection_->done()) {
     NoteFailure(connection_->status());
@@ -51,7 +51,7 @@ void Uplink::Poll() {
 
 void Uplink::Finish() {
   next_try_ = absl::InfinitePast();
-  absl::Time deadline = absl::Now() + kPatienceAtEnd;
+  absl::Time deadline = absl::Now() + kTimeoutAtEnd;
   for (uint64_t left = queue_.unacknowledged_events(); absl::Now() < deadline;) {
     Poll();
     if (queue_.empty()) return;
@@ -59,30 +59,31 @@ void Uplink::Finish() {
     const uint64_t before = std::exchange(left, queue_.unacknowledged_events());
     // A `rankmem run` that is waiting stores the rest itself, where the user sees the progress.
     if (left < before && !handover_.IsWantedNow(target_.address))
-      deadline = absl::Now() + kPatienceAtEnd;
+      deadline = absl::Now() + kTimeoutAtEnd;
     queue_.WaitForAcknowledgement(std::chrono::milliseconds(20));
   }
   connection_.reset();
-  queue_.Settle();
-  if (!queue_.empty()) KeepTheRest();
+  queue_.Advance();
+  if (!queue_.empty()) SaveUnsent();
 }
 
-void Uplink::KeepTheRest() {
-  const absl::StatusOr<std::filesystem::path> file = KeepUnsent(queue_, hello_);
+void Uplink::SaveUnsent() {
+  const absl::StatusOr<std::filesystem::path> file = WriteUnsent(queue_, hello_);
   if (!file.ok()) {
-    tell_(fmt::format("what rank {} could not send is lost, in part or whole: {}", hello_.rank(),
+    warn_(fmt::format("what rank {} could not send is lost, in part or whole: {}", hello_.rank(),
                       std::string(file.status().message())));
   } else if (!handover_.Offer(target_.address, *file)) {
-    tell_(HowToImport(fmt::format("rank {}", hello_.rank()), {file->parent_path()}, hello_.run()));
+    warn_(HowToImport(fmt::format("rank {}", hello_.rank()), {file->parent_path()}, hello_.run()));
   }
 }
 
 void Uplink::NoteFailure(const grpc::Status& status) {
   refused_ = IsPermanent(status.error_code());
   const bool declined = refused_ || status.error_code() == grpc::RESOURCE_EXHAUSTED;
-  if ((!declined && absl::Now() - last_answer_ < kQuietOutage) || std::exchange(told_, true))
+  if ((!declined && absl::Now() - last_answer_ < kMaxOutageWithoutWarning) ||
+      std::exchange(warned_, true))
     return;
-  tell_(declined
+  warn_(declined
             ? fmt::format("the aggregator at {} refused rank {}: {}", target_.address,
                           hello_.rank(), status.error_message())
             : fmt::format(

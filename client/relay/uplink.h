@@ -18,30 +18,30 @@ namespace rankmem::relay {
 class Uplink final : public Destination {
  public:
   Uplink(transport::Target target, v1::Hello hello, Handover handover,
-         Connection::OnResponse on_response, Tell tell);
+         Connection::OnResponse on_response, WarningSink warn);
 
   void Send(const v1::Batch& batch) override { queue_.Push(batch); }
   void Poll() override;
   void Finish() override;
   bool has_room() const override { return queue_.has_room(); }
-  uint64_t unconfirmed_events() const override { return queue_.unacknowledged_events(); }
+  uint64_t unacknowledged_events() const override { return queue_.unacknowledged_events(); }
 
  private:
-  void KeepTheRest();
+  void SaveUnsent();
   void NoteFailure(const grpc::Status& status);
 
   transport::Target target_;
   v1::Hello hello_;
   Handover handover_;
   Connection::OnResponse on_response_;
-  Tell tell_;
+  WarningSink warn_;
   std::unique_ptr<v1::IngestService::Stub> stub_;
   SendQueue queue_;
   std::unique_ptr<Connection> connection_;
   absl::BitGen random_;
   absl::Time next_try_ = absl::InfinitePast();
   absl::Time last_answer_ = absl::InfinitePast();
-  bool told_ = false;
+  bool warned_ = false;
   bool refused_ = false;  // for good
 };
 

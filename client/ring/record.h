@@ -34,7 +34,7 @@ enum class Kind : uint8_t {
   // The kinds from here on are not events, and have layouts of their own.
   kText = 128,
   kSite = 129,
-  kCheckpoint = 130,
+  kResync = 130,
   kReading = 131,
 };
 
@@ -111,8 +111,8 @@ struct SiteRecord {
   bool operator==(const SiteRecord&) const = default;
 };
 
-struct CheckpointRecord {
-  Kind kind = Kind::kCheckpoint;
+struct ResyncRecord {
+  Kind kind = Kind::kResync;
   std::array<uint8_t, 3> unused{};
   uint32_t lost_events = 0;  // saturates
   int64_t time_ns = 0;
@@ -131,6 +131,6 @@ struct ReadingRecord {
 };
 
 static_assert(sizeof(Record) == 32 && sizeof(ReadingRecord) == 32 && sizeof(TextRecord) == 32 &&
-              sizeof(SiteRecord) == 32 && sizeof(CheckpointRecord) == 32);
+              sizeof(SiteRecord) == 32 && sizeof(ResyncRecord) == 32);
 
 }  // namespace rankmem::ring

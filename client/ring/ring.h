@@ -14,20 +14,20 @@ inline constexpr uint64_t kRingVersion = 1;
 // The descriptors that a relay is started with: the ring's memory, and a socket whose other end
 // closes when the rank is gone. What the relay writes to the socket, the rank prints.
 inline constexpr int kRelayRingFd = 3;
-inline constexpr int kRelayLifelineFd = 4;
+inline constexpr int kRelaySocketFd = 4;
 
 // What the two sides tell each other outside the order of the records.
 struct Mailbox {
-  std::atomic<bool> checkpoint_wanted{false};  // relay to probe
-  std::atomic<uint32_t> steps_to_trace{0};     // relay to probe
-  std::atomic<bool> stopped{false};            // probe to relay: the end is an orderly one
-  std::atomic<uint64_t> lost_events{0};        // probe to relay: since the last checkpoint
+  std::atomic<bool> resync_wanted{false};   // relay to probe
+  std::atomic<uint32_t> steps_to_trace{0};  // relay to probe
+  std::atomic<bool> stopped{false};         // probe to relay: the end is an orderly one
+  std::atomic<uint64_t> lost_events{0};     // probe to relay: since the last resync
 
   // From a relay to the probe, and to the relay that replaces it if it is killed.
   std::atomic<int32_t> relay_pid{0};
   std::atomic<uint64_t> stream_id{0};  // 0 has the next relay begin a stream of its own
   std::atomic<uint64_t> last_sequence{0};
-  std::atomic<uint64_t> unconfirmed_events{0};
+  std::atomic<uint64_t> unacknowledged_events{0};
   std::atomic<uint32_t> flush_interval_ms{0};  // as the aggregator has asked
 };
 

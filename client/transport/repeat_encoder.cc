@@ -9,18 +9,17 @@
 namespace rankmem::transport {
 namespace {
 
-bool IsStretchOf(const v1::EventColumns& stretch, v1::EventColumns& whole, wire::Rows first) {
+bool IsPartOf(const v1::EventColumns& piece, v1::EventColumns& whole, wire::Rows first) {
   bool equal = true;
-  wire::ForEachColumn(stretch, whole,
-                      [&](const auto& part, const auto& all, int wire::Rows::* rows) {
-                        equal = equal && first.*rows + part.size() <= all.size() &&
-                                std::equal(part.begin(), part.end(), all.begin() + first.*rows);
-                      });
+  wire::ForEachColumn(piece, whole, [&](const auto& part, const auto& all, int wire::Rows::* rows) {
+    equal = equal && first.*rows + part.size() <= all.size() &&
+            std::equal(part.begin(), part.end(), all.begin() + first.*rows);
+  });
   return equal;
 }
 
 bool AreEqual(const v1::EventColumns& a, v1::EventColumns& b) {
-  return wire::RowsIn(a) == wire::RowsIn(b) && IsStretchOf(a, b, {});
+  return wire::RowsIn(a) == wire::RowsIn(b) && IsPartOf(a, b, {});
 }
 
 }  // namespace
@@ -30,7 +29,7 @@ void RepeatEncoder::Encode(v1::Batch& batch) {
   const wire::Rows first = wire::RowsIn(step_);
   const bool ends_step = wire::EndsStep(events);
   follows_pattern_ =
-      follows_pattern_ && wire::HasOnlyEvents(batch) && IsStretchOf(events, pattern_, first);
+      follows_pattern_ && wire::HasOnlyEvents(batch) && IsPartOf(events, pattern_, first);
   if (first.events <= wire::Pattern::kMaxEvents)
     wire::ForEachColumn(
         events, step_, [](const auto& part, auto& all, int wire::Rows::*) { all.MergeFrom(part); });

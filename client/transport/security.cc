@@ -26,7 +26,7 @@ absl::StatusOr<std::string> ReadSmallFile(const std::string& file) {
   return content;
 }
 
-absl::StatusOr<std::string> Checked(std::string token, const std::string& origin) {
+absl::StatusOr<std::string> CheckToken(std::string token, const std::string& origin) {
   absl::StripAsciiWhitespace(&token);
   if (!token.empty() && token.size() <= kMaxTokenBytes &&
       std::ranges::all_of(token, absl::ascii_isgraph))
@@ -44,11 +44,11 @@ const char* NameOf(Purpose purpose) {
 
 absl::StatusOr<std::string> ReadToken(Purpose purpose, const std::string& file) {
   const std::string variable = fmt::format("RANKMEM_{}_TOKEN", NameOf(purpose));
-  if (file.empty() && !Setting(variable).empty()) return Checked(Setting(variable), variable);
+  if (file.empty() && !Setting(variable).empty()) return CheckToken(Setting(variable), variable);
   const std::string path = file.empty() ? Setting(variable + "_FILE") : file;
   if (path.empty()) return "";
   const absl::StatusOr<std::string> content = ReadSmallFile(path);
-  return content.ok() ? Checked(*content, path) : content;
+  return content.ok() ? CheckToken(*content, path) : content;
 }
 
 absl::StatusOr<std::string> ReadPem(const std::string& file) {

@@ -34,7 +34,7 @@ std::optional<ring::SiteId> Dictionary::FindSite(const ring::SiteRecord& site) c
   return known ? std::optional(*known) : std::nullopt;
 }
 
-ring::SiteId Dictionary::OwnAnnotation(std::string_view name) {
+ring::SiteId Dictionary::InternalAnnotation(std::string_view name) {
   const std::optional<ring::TextId> text = FindText(name);
   const ring::SiteRecord site{.frame_kind = ring::FrameKind::kAnnotation,
                               .name = text ? *text : AddText(name)};

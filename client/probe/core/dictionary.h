@@ -31,7 +31,7 @@ class Dictionary {
   std::optional<ring::SiteId> FindSite(const ring::SiteRecord& site) const;
 
   // The site of an annotation that the probe makes itself. The limits do not apply to it.
-  ring::SiteId OwnAnnotation(std::string_view name);
+  ring::SiteId InternalAnnotation(std::string_view name);
 
   // These return all entries in the order of their ids.
   std::vector<std::string> CopyTexts() const {

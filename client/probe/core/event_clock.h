@@ -30,7 +30,8 @@ class EventClock {
   int64_t At(uint64_t ticks, int64_t (*read_ns)()) {
     const double since_ns = static_cast<double>(ticks - last_.ticks) * ns_per_tick_;
     const bool near = since_ns > 0 && since_ns < kMaxExtrapolationNs;
-    const int64_t ns = near ? last_.ns + static_cast<int64_t>(since_ns) : Take({ticks, read_ns()});
+    const int64_t ns =
+        near ? last_.ns + static_cast<int64_t>(since_ns) : Calibrate({ticks, read_ns()});
     return latest_ns_ = std::max(latest_ns_, ns);
   }
 
@@ -40,7 +41,7 @@ class EventClock {
     int64_t ns = 0;
   };
 
-  int64_t Take(Reading reading) {
+  int64_t Calibrate(Reading reading) {
     // A counter that has jumped seems absurdly fast, and would hold the time still.
     constexpr double kLeastNsPerTick = 0.1;
     last_ = reading;

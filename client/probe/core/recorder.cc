@@ -11,11 +11,11 @@ using ring::Role;
 
 Recorder::Recorder(ring::Ring& ring, Dictionary& dictionary)
     : writer_(ring), dictionary_(dictionary) {
-  Checkpoint();
+  Resync();
 }
 
 void Recorder::Allocate(const Block& block, const Origin& origin) {
-  CheckpointIfWanted();
+  ResyncIfWanted();
   if (!HasRoomFor(block)) {
     NoteUnrecorded(block);
     return;
@@ -25,7 +25,7 @@ void Recorder::Allocate(const Block& block, const Origin& origin) {
 }
 
 void Recorder::Free(const void* address, CallId call, bool by_collector) {
-  CheckpointIfWanted();
+  ResyncIfWanted();
   const std::optional<Live> live = live_.Take(address);
   if (!live) {
     NoteUnmatchedFree(address);
@@ -43,7 +43,7 @@ void Recorder::Free(const void* address, CallId call, bool by_collector) {
 }
 
 void Recorder::Fail(const Block& block, const Origin& origin) {
-  CheckpointIfWanted();
+  ResyncIfWanted();
   Write({.kind = Kind::kFail,
          .device = block.device,
          .site = origin.site,
@@ -108,7 +108,7 @@ void Recorder::NoteUnmatchedFree(const void* address) {
 void Recorder::MarkIncomplete(ring::Device device) {
   overflowed_ = true;
   if (!marked_devices_.insert(device).second) return;
-  const ring::SiteId site = dictionary_.OwnAnnotation("unrecorded allocations");
+  const ring::SiteId site = dictionary_.InternalAnnotation("unrecorded allocations");
   const uint64_t id = next_id_++;
   Write(
       {.kind = Kind::kAdopt, .device = device, .site = site, .time_ns = NowNs(), .allocation = id});
@@ -200,7 +200,7 @@ void Recorder::Report(const ring::ReadingRecord& reading) {
 }
 
 void Recorder::EndStep() {
-  CheckpointIfWanted();
+  ResyncIfWanted();
   Write({.kind = Kind::kEndStep, .time_ns = NowNs()});
   ++step_;
   marked_devices_.clear();
@@ -208,7 +208,7 @@ void Recorder::EndStep() {
 }
 
 bool Recorder::Flush() {
-  CheckpointIfWanted();
+  ResyncIfWanted();
   return writer_.Flush();
 }
 
@@ -226,11 +226,11 @@ void Recorder::Write(const ring::Record& event) {
   writer_.Write(event);
 }
 
-void Recorder::CheckpointIfWanted() {
-  if (writer_.WantsCheckpoint()) Checkpoint();
+void Recorder::ResyncIfWanted() {
+  if (writer_.WantsResync()) Resync();
 }
 
-void Recorder::Checkpoint() {
+void Recorder::Resync() {
   std::vector<const Live*> oldest_first;
   oldest_first.reserve(live_.size());
   live_.ForEachValue([&](const Live& live) { oldest_first.push_back(&live); });
@@ -249,8 +249,8 @@ void Recorder::Checkpoint() {
   for (const auto& [device, bytes] : reserved_bytes_) {
     if (bytes > 0) body.push_back({.kind = Kind::kReserved, .device = device, .bytes = bytes});
   }
-  writer_.WriteCheckpoint({.time_ns = NowNs(), .next_allocation = next_id_, .step = step_},
-                          std::move(body));
+  writer_.WriteResync({.time_ns = NowNs(), .next_allocation = next_id_, .step = step_},
+                      std::move(body));
   thread_ = -1;
 }
 

@@ -115,8 +115,8 @@ class Recorder {
   static ring::Record RoleRecordOf(const Live& live);
   void SwitchTo(uint16_t thread);
   void Write(const ring::Record& event);
-  void CheckpointIfWanted();
-  void Checkpoint();
+  void ResyncIfWanted();
+  void Resync();
 
   RingWriter writer_;
   EventClock clock_;

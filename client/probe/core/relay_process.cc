@@ -20,12 +20,12 @@ namespace {
 // Returns 0 or an errno.
 int SpawnDetached(const std::vector<std::string>& command, int ring_fd, int socket, pid_t* pid) {
   // Copies above the targets, so that placing one descriptor cannot overwrite the other.
-  const int ring_copy = fcntl(ring_fd, F_DUPFD_CLOEXEC, ring::kRelayLifelineFd + 1);
-  const int socket_copy = fcntl(socket, F_DUPFD_CLOEXEC, ring::kRelayLifelineFd + 1);
+  const int ring_copy = fcntl(ring_fd, F_DUPFD_CLOEXEC, ring::kRelaySocketFd + 1);
+  const int socket_copy = fcntl(socket, F_DUPFD_CLOEXEC, ring::kRelaySocketFd + 1);
   posix_spawn_file_actions_t files;
   posix_spawn_file_actions_init(&files);
   posix_spawn_file_actions_adddup2(&files, ring_copy, ring::kRelayRingFd);
-  posix_spawn_file_actions_adddup2(&files, socket_copy, ring::kRelayLifelineFd);
+  posix_spawn_file_actions_adddup2(&files, socket_copy, ring::kRelaySocketFd);
   for (const int fd : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
     posix_spawn_file_actions_addopen(&files, fd, "/dev/null", O_RDWR, 0);
   }

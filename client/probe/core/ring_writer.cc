@@ -7,9 +7,9 @@
 
 namespace rankmem::probe {
 
-void RingWriter::WriteCheckpoint(ring::CheckpointRecord header, std::deque<ring::Record> body) {
+void RingWriter::WriteResync(ring::ResyncRecord header, std::deque<ring::Record> body) {
   ring::Mailbox& mailbox = ring_.mailbox();
-  mailbox.checkpoint_wanted = false;
+  mailbox.resync_wanted = false;
   header.lost_events =
       std::min<uint64_t>(mailbox.lost_events.exchange(0), std::numeric_limits<uint32_t>::max());
   backlog_ = std::move(body);

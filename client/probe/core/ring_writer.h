@@ -9,7 +9,7 @@ namespace rankmem::probe {
 // The writing end of the ring, and what happens when that is full.
 //
 // The first record that does not fit begins a gap, in which all are dropped and the events among
-// them counted. A checkpoint ends the gap. Since a checkpoint may be larger than the ring, it waits
+// them counted. A resync ends the gap. Since a resync may be larger than the ring, it waits
 // in a backlog with whatever follows it, and moves into the ring as the relay makes room.
 class RingWriter {
  public:
@@ -20,14 +20,14 @@ class RingWriter {
   }
 
   // There is room again after a gap, or the relay has asked.
-  bool WantsCheckpoint() {
+  bool WantsResync() {
     if (state_ == State::kGap) return !over_half_full();
     return state_ == State::kDirect &&
-           ring_.mailbox().checkpoint_wanted.load(std::memory_order_relaxed);
+           ring_.mailbox().resync_wanted.load(std::memory_order_relaxed);
   }
 
   // Writes `header`, with the loss filled in, and then `body`.
-  void WriteCheckpoint(ring::CheckpointRecord header, std::deque<ring::Record> body);
+  void WriteResync(ring::ResyncRecord header, std::deque<ring::Record> body);
 
   // Moves as much of the backlog into the ring as fits. Returns whether all is in the ring now.
   bool Flush();

@@ -122,8 +122,8 @@ std::shared_ptr<RelayProcess> ReplaceRelay(const std::vector<std::string>& comma
     return nullptr;
   }
   ring::Mailbox& mailbox = ring.mailbox();
-  mailbox.lost_events += mailbox.unconfirmed_events.exchange(0);
-  mailbox.checkpoint_wanted = true;
+  mailbox.lost_events += mailbox.unacknowledged_events.exchange(0);
+  mailbox.resync_wanted = true;
   return RelayProcess::Spawn(command, ring);
 }
 
@@ -208,7 +208,7 @@ bool Connect(const std::vector<std::string>& command, const Schedule& schedule) 
     StopRelay(*relay, *ring);
     ring->mailbox().stopped = false;
     ring->mailbox().stream_id = 0;
-    ring->mailbox().checkpoint_wanted = true;
+    ring->mailbox().resync_wanted = true;
   }
   relay = RelayProcess::Spawn(command, *ring);
   if (!relay) return false;
@@ -229,7 +229,7 @@ void EndSessionStep() {
   bool overflowed = false;
   WithTracker([&](Tracker& tracker, ThreadScopes& thread) {
     tracker.EndStep(thread);
-    overflowed = tracker.ClaimOverflow();
+    overflowed = tracker.ShouldWarnOfOverflow();
   });
   if (overflowed) WarnOfOverflow();
   CheckRelay();
@@ -242,7 +242,7 @@ void EndSession() {
     ended = TakeSession();
   }
   if (!ended) return;
-  if (ended->tracker->ClaimOverflow()) WarnOfOverflow();
+  if (ended->tracker->ShouldWarnOfOverflow()) WarnOfOverflow();
   if (ended->relay && ended->relay->gone())
     ended->relay = ReplaceRelay(ended->relay_command, *ended->ring, ended->replacements + 1);
   if (!ended->relay) return;

@@ -16,7 +16,7 @@ class RANKMEM_LOCKABLE SpinLock {
     constexpr int kSpins = 1000;
     for (int spins = 0; held_.exchange(true, std::memory_order_acquire);) {  // released by unlock
       while (held_.load(std::memory_order_relaxed)) {
-        // The holder may be writing a checkpoint, or waiting for this very core.
+        // The holder may be writing a resync, or waiting for this very core.
         if (++spins > kSpins) std::this_thread::sleep_for(std::chrono::microseconds(20));
       }
     }

@@ -57,7 +57,7 @@ struct ThreadScopes {
   uint64_t first_sequence_of_step = 0;  // known for the thread that ends the steps
   bool collecting_garbage = false;
   // Became a `.grad` in the last node. If a hook replaces it at once, it was only copied from.
-  const void* fresh_gradient = nullptr;
+  const void* new_gradient = nullptr;
 };
 
 }  // namespace rankmem::probe

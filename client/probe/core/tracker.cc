@@ -36,9 +36,9 @@ void Tracker::NameModules(std::span<const ModulePath> modules) {
   sites_.NameModules(std::move(names));
 }
 
-bool Tracker::ClaimOverflow() {
+bool Tracker::ShouldWarnOfOverflow() {
   const bool overflowed = dictionary_.overflowed() || recorder_.overflowed() || modules_overflowed_;
-  return overflowed && !std::exchange(overflow_claimed_, true);
+  return overflowed && !std::exchange(warned_of_overflow_, true);
 }
 
 ThreadScopes& Tracker::AddThread() {
@@ -75,8 +75,8 @@ void Tracker::Allocate(ThreadScopes& thread, const Block& block) {
 }
 
 void Tracker::Free(ThreadScopes& thread, const void* address) {
-  if (address == thread.fresh_gradient) {
-    thread.fresh_gradient = nullptr;
+  if (address == thread.new_gradient) {
+    thread.new_gradient = nullptr;
     if (libtorch_.InGraphTask()) recorder_.ClearRole(address, ring::Role::kGradient);
   }
   recorder_.Free(address, sites_.CurrentCall(thread), thread.collecting_garbage);
@@ -108,7 +108,7 @@ void Tracker::BeginNode(ThreadScopes& thread, ScopeHandle handle, std::string_vi
                         std::optional<NodeNumber> number) {
   ++nodes_run_;
   thread.partly_traced_caller.reset();
-  thread.fresh_gradient = nullptr;
+  thread.new_gradient = nullptr;
   thread.nodes.push_back({.handle = handle,
                           .name = operator_names_.Intern(name, recorder_.step()),
                           .number = number.value_or(thread.last_node.number),
@@ -129,7 +129,7 @@ void Tracker::NoteGradient(ThreadScopes& thread, const void* leaf, const void* g
     if (thread.nodes.size() > 1) return;
     recorder_.SetRole(leaf, ring::Role::kLeaf, 0);
   }
-  if (recorder_.RoleOf(gradient).first != ring::Role::kGradient) thread.fresh_gradient = gradient;
+  if (recorder_.RoleOf(gradient).first != ring::Role::kGradient) thread.new_gradient = gradient;
   recorder_.SetRole(gradient, ring::Role::kGradient, tensor);
 }
 

@@ -47,7 +47,7 @@ class Tracker {
   // Replaces the paths of all modules.
   void NameModules(std::span<const ModulePath> modules);
   // True once, after one of the tables has had no room.
-  bool ClaimOverflow();
+  bool ShouldWarnOfOverflow();
 
   ThreadScopes& AddThread();
   void RemoveThread(ThreadScopes& thread);
@@ -83,7 +83,7 @@ class Tracker {
   // At the end of a step: whether a scan could find new roles, or a trace would rest on them.
   bool needs_scan() const { return tracing() || recorder_.needs_scan(); }
   // True once: for the caller that is to adopt what the CUDA allocator holds.
-  bool ClaimCuda() { return !std::exchange(cuda_claimed_, true); }
+  bool ShouldAttachCuda() { return !std::exchange(cuda_attached_, true); }
 
   // Captures may overlap, and the caller numbers them. The result is empty if no capture of that
   // number is open.
@@ -111,9 +111,9 @@ class Tracker {
   std::vector<ThreadScopes*> unused_threads_;
   uint64_t nodes_run_ = 0;
   bool scan_wanted_ = false;
-  bool cuda_claimed_ = false;
+  bool cuda_attached_ = false;
   bool modules_overflowed_ = false;
-  bool overflow_claimed_ = false;
+  bool warned_of_overflow_ = false;
   std::map<uint64_t, Capture> captures_;
 };
 

@@ -63,7 +63,7 @@ void ReplaceTotal(Tracker& tracker, ring::Device device, uint64_t bytes)
     RANKMEM_REQUIRES(probe_lock) {
   static std::array<char, 256> placeholders;  // their addresses are nobody else's
   static std::array<bool, 256> present;
-  const ring::SiteId site = tracker.dictionary().OwnAnnotation("allocator total");
+  const ring::SiteId site = tracker.dictionary().InternalAnnotation("allocator total");
   if (std::exchange(present[device], true)) tracker.recorder().Free(&placeholders[device], 0);
   tracker.recorder().Adopt({&placeholders[device], bytes, device}, /*foreign=*/false, site);
 }
@@ -113,7 +113,7 @@ void AttachCuda() {
   cuda_allocator::CUDAAllocator* allocator = cuda_allocator::get();
   if (!allocator || !allocator->initialized()) return;
   bool first_time = false;
-  WithTracker([&](Tracker& tracker, ThreadScopes&) { first_time = tracker.ClaimCuda(); });
+  WithTracker([&](Tracker& tracker, ThreadScopes&) { first_time = tracker.ShouldAttachCuda(); });
   if (!first_time) return;
   GiveUpOnError([&] {
     if (cuda_mode == CudaMode::kDetached) cuda_mode = AttachTracker(*allocator);

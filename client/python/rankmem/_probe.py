@@ -57,7 +57,7 @@ class Probe:
         self._connect = bind(slow, "connect", None, c_void_p, c_size_t, c_void_p, c_void_p)
         self._name_modules = bind(quick, "name_modules", None, c_void_p, c_size_t)
         self._tensor_name = bind(quick, "tensor_name", c_uint32, c_char_p)
-        self._state_roles = bind(quick, "set_roles", None, c_uint8, c_void_p, c_size_t)
+        self._set_roles = bind(quick, "set_roles", None, c_uint8, c_void_p, c_size_t)
         self._end_capture = bind(quick, "end_capture", py_object, c_uint64)
         self._report_nccl = bind(quick, "report_nccl", None, c_void_p, c_size_t)
         self.report_pinned: Callable[[int], None] = bind(quick, "report_pinned", None, c_uint64)
@@ -100,10 +100,10 @@ class Probe:
     def tensor_name(self, name: str) -> int:
         return int(self._tensor_name(_encode(name)))
 
-    def set_roles(self, role: Role, facts: list[int]) -> None:
-        """`facts` alternates between the `_cdata` of a live tensor and its `tensor_name`."""
-        packed = array("Q", facts)
-        self._state_roles(role, packed.buffer_info()[0], len(facts) // 2)
+    def set_roles(self, role: Role, tensors: list[int]) -> None:
+        """`tensors` alternates between the `_cdata` of a live tensor and its `tensor_name`."""
+        packed = array("Q", tensors)
+        self._set_roles(role, packed.buffer_info()[0], len(tensors) // 2)
 
     def report_nccl(self, communicators: Sequence[tuple[int, int]]) -> None:
         """Each is an `ncclComm_t`, and the one whose buffers it shares or 0."""

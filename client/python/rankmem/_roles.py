@@ -23,7 +23,7 @@ class _FoundTensors:
     """The tensors that one scan has found, by role. It keeps them alive until they are stated."""
 
     def __init__(self) -> None:
-        self._facts: dict[Role, list[int]] = {role: [] for role in Role}
+        self._packed: dict[Role, list[int]] = {role: [] for role in Role}
         self._alive: list[Tensor] = []
 
     def add(self, role: Role, value: object, name: int, depth: int = 0) -> None:
@@ -40,7 +40,7 @@ class _FoundTensors:
 
     def _add_plain(self, role: Role, tensor: Any, name: int) -> None:
         self._alive.append(tensor)
-        self._facts[role] += (tensor._cdata, name)
+        self._packed[role] += (tensor._cdata, name)
 
     def _add_subclass(self, role: Role, tensor: Tensor, name: int, depth: int) -> None:
         inner = frameworks.inner_tensors(tensor)
@@ -53,9 +53,9 @@ class _FoundTensors:
             self.add(Role.GRADIENT, tensor.grad, name, depth + 1)
 
     def send_to(self, probe: Probe) -> None:
-        for role, facts in self._facts.items():
-            if facts:
-                probe.set_roles(role, facts)
+        for role, packed in self._packed.items():
+            if packed:
+                probe.set_roles(role, packed)
 
 
 class _NamedModule:
@@ -101,38 +101,38 @@ class RoleScanner:
         if self._registry.modules.has_deaths or self._paths_are_stale:
             self._name_modules()
         with torch._C.DisableTorchFunction():
-            facts = _FoundTensors()
-            names = self._add_modules(facts)
+            found = _FoundTensors()
+            names = self._add_modules(found)
             for optimizer in self._registry.optimizers:
-                _add_optimizer(facts, optimizer, names)
-            facts.send_to(self._probe)
+                _add_optimizer(found, optimizer, names)
+            found.send_to(self._probe)
         self._probe.end_scan()
         self._steps_to_skip = _MAX_STEPS_WITHOUT_SCAN
 
     def scan_optimizer(self, optimizer: Optimizer) -> None:
         with torch._C.DisableTorchFunction():
-            facts = _FoundTensors()
-            _add_optimizer(facts, optimizer, {})
-            facts.send_to(self._probe)
+            found = _FoundTensors()
+            _add_optimizer(found, optimizer, {})
+            found.send_to(self._probe)
 
     def adopt_what_exists(self) -> bool:
         """Finds what was made before the recording began. Returns whether there are tensors."""
         tensors = []
-        for found in self._probe.instances_among(gc.get_objects(), (Tensor, Module, Optimizer)):
-            kind = type(found)
+        for item in self._probe.instances_among(gc.get_objects(), (Tensor, Module, Optimizer)):
+            kind = type(item)
             if issubclass(kind, Tensor):
-                tensors.append(found)
+                tensors.append(item)
             elif issubclass(kind, Module):
-                self._registry.modules.add(found)
+                self._registry.modules.add(item)
             elif issubclass(kind, Optimizer):
-                self._registry.optimizers.add(found)
+                self._registry.optimizers.add(item)
         with torch._C.DisableTorchFunction():
-            facts = _FoundTensors()
+            found = _FoundTensors()
             for tensor in tensors:
-                facts.add(Role.NONE, tensor, 0)
+                found.add(Role.NONE, tensor, 0)
                 if tensor.is_leaf:
-                    facts.add(Role.GRADIENT, tensor.grad, 0)
-            facts.send_to(self._probe)
+                    found.add(Role.GRADIENT, tensor.grad, 0)
+            found.send_to(self._probe)
         self.scan()
         return bool(tensors)
 
@@ -152,7 +152,7 @@ class RoleScanner:
             self._paths_are_stale = True
             raise
 
-    def _add_modules(self, facts: _FoundTensors) -> dict[int, int]:
+    def _add_modules(self, found: _FoundTensors) -> dict[int, int]:
         """Returns the parameters' names by the parameters' ids."""
         parameter_names: dict[int, int] = {}
         for owner in self._owners:
@@ -165,7 +165,7 @@ class RoleScanner:
                     if name is None:
                         name = self._probe.tensor_name(f"{owner.path}.{key}")
                     owner.names[key] = name
-                    facts.add(role, tensor, name)
+                    found.add(role, tensor, name)
                     parameter_names.setdefault(id(tensor), name)
         return parameter_names
 
@@ -174,11 +174,11 @@ def _items(mapping: Any) -> Iterable[tuple[Any, Any]]:
     return list(mapping.items()) if mapping else ()
 
 
-def _add_optimizer(facts: _FoundTensors, optimizer: Optimizer, names: dict[int, int]) -> None:
+def _add_optimizer(found: _FoundTensors, optimizer: Optimizer, names: dict[int, int]) -> None:
     attributes = vars(optimizer)
     for group in attributes.get("param_groups", ()):
         for parameter in group["params"]:
             if id(parameter) not in names:
-                facts.add(Role.PARAMETER, parameter, 0)
+                found.add(Role.PARAMETER, parameter, 0)
     for parameter, state in _items(attributes.get("state")):
-        facts.add(Role.OPTIMIZER_STATE, state, names.get(id(parameter), 0))
+        found.add(Role.OPTIMIZER_STATE, state, names.get(id(parameter), 0))

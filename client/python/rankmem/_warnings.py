@@ -7,12 +7,12 @@ from rankmem._errors import OwnErrors
 # An error whose text differs in every step must fill neither the log nor the memory.
 _MAX_LINES = 16
 
-_said: set[str] = set()
+_printed: set[str] = set()
 
 
 def warn(message: str) -> None:
     line = message.strip().partition("\n")[0]
-    if line not in _said and len(_said) < _MAX_LINES and sys.stderr is not None:
-        _said.add(line)
+    if line not in _printed and len(_printed) < _MAX_LINES and sys.stderr is not None:
+        _printed.add(line)
         with OwnErrors(OSError, ValueError):  # the stream is broken or closed
             print(f"rankmem: {line}", file=sys.stderr, flush=True)

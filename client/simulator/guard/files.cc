@@ -36,14 +36,15 @@ bool Follows(int flags) { return (flags & AT_SYMLINK_NOFOLLOW) == 0; }
 
 bool NeedsMode(int flags) { return (flags & O_CREAT) != 0 || (flags & O_TMPFILE) == O_TMPFILE; }
 
-Name NameToOpen(int directory, const char* name, int flags) {
+DiskName NameToOpen(int directory, const char* name, int flags) {
   const bool follow = (flags & O_NOFOLLOW) == 0;
   const bool only_reads = (flags & (O_ACCMODE | O_CREAT | O_TRUNC)) == O_RDONLY;
-  if (only_reads || (flags & O_TMPFILE) == O_TMPFILE) return Name::ToRead(directory, name, follow);
-  if ((flags & O_EXCL) != 0) return Name::ToChange(directory, name, Change::kAddFile, false);
+  if (only_reads || (flags & O_TMPFILE) == O_TMPFILE)
+    return DiskName::ToRead(directory, name, follow);
+  if ((flags & O_EXCL) != 0) return DiskName::ToChange(directory, name, Change::kAddFile, false);
   const Change update = (flags & O_CREAT) != 0 ? Change::kUpdateFile : Change::kAlterExisting;
-  return Name::ToChange(directory, name, (flags & O_TRUNC) != 0 ? Change::kReplaceFile : update,
-                        follow);
+  return DiskName::ToChange(directory, name, (flags & O_TRUNC) != 0 ? Change::kReplaceFile : update,
+                            follow);
 }
 
 int Open(int directory, const char* name, int flags, mode_t mode) {
@@ -61,7 +62,7 @@ int FlagsFor(std::string_view mode) {
 
 // The functions for this differ between versions of the C library, so the kernel is asked.
 int Stat(int directory, const char* name, void* status, int flags) {
-  const Name located = Name::ToRead(directory, name, Follows(flags));
+  const DiskName located = DiskName::ToRead(directory, name, Follows(flags));
   return static_cast<int>(syscall(SYS_newfstatat, directory, located.c_str(), status, flags));
 }
 
@@ -69,7 +70,7 @@ int Stat(int directory, const char* name, void* status, int flags) {
 // letters that it has chosen. The C library's own calls of `open` cannot be replaced.
 template <typename Make>
 auto MakeUnique(char* pattern, Change change, Make make) {
-  std::string located = Name::ToChange(AT_FDCWD, pattern, change, false).c_str();
+  std::string located = DiskName::ToChange(AT_FDCWD, pattern, change, false).c_str();
   const auto result = make(located.data());
   const std::string_view own(pattern);
   const size_t length = own.size() - (own.rfind('/') + 1);  // of the last part, which both share
@@ -92,8 +93,8 @@ int ChangeTwo(TwoPathChange change, int from_directory, const char* from, int to
     if (source && target) error = ((*source).*change)(*target);
   }
   if (error) return *error == 0 ? 0 : Fail(*error);
-  return on_disk(Name::ToRead(from_directory, from, false).c_str(),
-                 Name::ToChange(to_directory, to, Change::kReplaceFile, false).c_str());
+  return on_disk(DiskName::ToRead(from_directory, from, false).c_str(),
+                 DiskName::ToChange(to_directory, to, Change::kReplaceFile, false).c_str());
 }
 
 }  // namespace
@@ -208,25 +209,25 @@ int __fxstatat64(int /*version*/, int directory, const char* name, struct stat64
 
 int statx(int directory, const char* name, int flags, unsigned mask,
           struct statx* status) noexcept {
-  const Name located = Name::ToRead(directory, name, Follows(flags));
+  const DiskName located = DiskName::ToRead(directory, name, Follows(flags));
   return RANKMEM_NEXT(statx)(directory, located.c_str(), flags, mask, status);
 }
 
 int statvfs64(const char* name, struct statvfs64* status) noexcept {
-  return RANKMEM_NEXT(statvfs64)(Name::ToRead(AT_FDCWD, name).c_str(), status);
+  return RANKMEM_NEXT(statvfs64)(DiskName::ToRead(AT_FDCWD, name).c_str(), status);
 }
 
 int access(const char* name, int mode) noexcept {
-  return RANKMEM_NEXT(access)(Name::ToRead(AT_FDCWD, name).c_str(), mode);
+  return RANKMEM_NEXT(access)(DiskName::ToRead(AT_FDCWD, name).c_str(), mode);
 }
 
 int faccessat(int directory, const char* name, int mode, int flags) noexcept {
-  const Name located = Name::ToRead(directory, name, Follows(flags));
+  const DiskName located = DiskName::ToRead(directory, name, Follows(flags));
   return RANKMEM_NEXT(faccessat)(directory, located.c_str(), mode, flags);
 }
 
 ssize_t readlinkat(int directory, const char* name, char* target, size_t capacity) noexcept {
-  const Name located = Name::ToRead(directory, name, false);
+  const DiskName located = DiskName::ToRead(directory, name, false);
   return RANKMEM_NEXT(readlinkat)(directory, located.c_str(), target, capacity);
 }
 
@@ -235,48 +236,50 @@ ssize_t readlink(const char* name, char* target, size_t capacity) noexcept {
 }
 
 ssize_t listxattr(const char* name, char* list, size_t capacity) noexcept {
-  return RANKMEM_NEXT(listxattr)(Name::ToRead(AT_FDCWD, name).c_str(), list, capacity);
+  return RANKMEM_NEXT(listxattr)(DiskName::ToRead(AT_FDCWD, name).c_str(), list, capacity);
 }
 
 ssize_t llistxattr(const char* name, char* list, size_t capacity) noexcept {
-  return RANKMEM_NEXT(llistxattr)(Name::ToRead(AT_FDCWD, name, false).c_str(), list, capacity);
+  return RANKMEM_NEXT(llistxattr)(DiskName::ToRead(AT_FDCWD, name, false).c_str(), list, capacity);
 }
 
 char* realpath(const char* name, char* resolved) noexcept {
   // Asked by name alone, `dlsym` may give an old version that needs `resolved`.
   std::array<char, PATH_MAX> buffer{};
-  const Name located = Name::ToRead(AT_FDCWD, name);
+  const DiskName located = DiskName::ToRead(AT_FDCWD, name);
   char* path = RANKMEM_NEXT(realpath)(located.c_str(), resolved ? resolved : buffer.data());
   return path && !resolved ? strdup(path) : path;
 }
 
 int chdir(const char* name) noexcept {
-  return RANKMEM_NEXT(chdir)(Name::ToRead(AT_FDCWD, name).c_str());
+  return RANKMEM_NEXT(chdir)(DiskName::ToRead(AT_FDCWD, name).c_str());
 }
 
 // Changing
 
 int truncate(const char* name, off_t length) noexcept {
   const Change change = length == 0 ? Change::kReplaceFile : Change::kAlterExisting;
-  return RANKMEM_NEXT(truncate)(Name::ToChange(AT_FDCWD, name, change).c_str(), length);
+  return RANKMEM_NEXT(truncate)(DiskName::ToChange(AT_FDCWD, name, change).c_str(), length);
 }
 
 [[gnu::alias("truncate")]] int truncate64(const char*, off64_t) noexcept;
 
 int fchmodat(int directory, const char* name, mode_t mode, int flags) noexcept {
-  const Name located = Name::ToChange(directory, name, Change::kAlterExisting, Follows(flags));
+  const DiskName located =
+      DiskName::ToChange(directory, name, Change::kAlterExisting, Follows(flags));
   return RANKMEM_NEXT(fchmodat)(directory, located.c_str(), mode, flags);
 }
 
 int chmod(const char* name, mode_t mode) noexcept { return fchmodat(AT_FDCWD, name, mode, 0); }
 
 int utimensat(int directory, const char* name, const timespec* times, int flags) noexcept {
-  const Name located = Name::ToChange(directory, name, Change::kAlterExisting, Follows(flags));
+  const DiskName located =
+      DiskName::ToChange(directory, name, Change::kAlterExisting, Follows(flags));
   return RANKMEM_NEXT(utimensat)(directory, located.c_str(), times, flags);
 }
 
 int mkdirat(int directory, const char* name, mode_t mode) noexcept {
-  const Name located = Name::ToChange(directory, name, Change::kAddFolder, false);
+  const DiskName located = DiskName::ToChange(directory, name, Change::kAddFolder, false);
   return RANKMEM_NEXT(mkdirat)(directory, located.c_str(), mode);
 }
 
@@ -288,7 +291,7 @@ char* mkdtemp(char* pattern) noexcept {
 }
 
 int symlinkat(const char* target, int directory, const char* name) noexcept {
-  const Name located = Name::ToChange(directory, name, Change::kAddFile, false);
+  const DiskName located = DiskName::ToChange(directory, name, Change::kAddFile, false);
   return RANKMEM_NEXT(symlinkat)(target, directory, located.c_str());
 }
 
@@ -335,7 +338,7 @@ int unlinkat(int directory, const char* name, int flags) noexcept {
     error = path->Remove((flags & AT_REMOVEDIR) != 0);
   }
   if (error) return *error == 0 ? 0 : Fail(*error);
-  return RANKMEM_NEXT(unlinkat)(directory, Name::ToRead(directory, name, false).c_str(), flags);
+  return RANKMEM_NEXT(unlinkat)(directory, DiskName::ToRead(directory, name, false).c_str(), flags);
 }
 
 int unlink(const char* name) noexcept { return unlinkat(AT_FDCWD, name, 0); }

@@ -39,7 +39,7 @@ DIR* Track(DIR* folder) {
 extern "C" {
 
 DIR* opendir(const char* name) {
-  return Track(RANKMEM_NEXT(opendir)(Name::ToRead(AT_FDCWD, name).c_str()));
+  return Track(RANKMEM_NEXT(opendir)(DiskName::ToRead(AT_FDCWD, name).c_str()));
 }
 
 DIR* fdopendir(int directory) { return Track(RANKMEM_NEXT(fdopendir)(directory)); }

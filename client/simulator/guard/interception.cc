@@ -41,13 +41,13 @@ std::optional<ViewPath> Interception::ForChanging(int directory, const char* nam
   return ViewPath::Resolve(directory, name, follow);
 }
 
-Name Name::ToRead(int directory, const char* name, bool follow) {
+DiskName DiskName::ToRead(int directory, const char* name, bool follow) {
   const Interception interception;
   const std::optional<ViewPath> path = interception.ForReading(directory, name, follow);
   return {name, path ? path->Location() : ""};
 }
 
-Name Name::ToChange(int directory, const char* name, ViewPath::Change change, bool follow) {
+DiskName DiskName::ToChange(int directory, const char* name, ViewPath::Change change, bool follow) {
   const Interception interception;
   const std::optional<ViewPath> path = interception.ForChanging(directory, name, follow);
   return {name, path ? path->LocationFor(change) : ""};

@@ -36,16 +36,16 @@ class Interception {
 };
 
 // A name to pass on to the C library: the caller's own, or an absolute one in its place.
-class Name {
+class DiskName {
  public:
-  static Name ToRead(int directory, const char* name, bool follow = true);
-  static Name ToChange(int directory, const char* name, ViewPath::Change change,
-                       bool follow = true);
+  static DiskName ToRead(int directory, const char* name, bool follow = true);
+  static DiskName ToChange(int directory, const char* name, ViewPath::Change change,
+                           bool follow = true);
 
   const char* c_str() const { return other_.empty() ? own_ : other_.c_str(); }
 
  private:
-  Name(const char* own, std::string other) : own_(own), other_(std::move(other)) {}
+  DiskName(const char* own, std::string other) : own_(own), other_(std::move(other)) {}
 
   const char* own_;
   std::string other_;

@@ -70,7 +70,7 @@ TEST(DictionaryTest, SitesThatDifferOnlyInFileOrModuleTakeNoMoreRoomThanOthers) 
   EXPECT_LE(HeapBytes(), before + kMiB);
 }
 
-TEST(ProbeMemoryTest, FullTablesAndTheirCheckpointStayWellBelowTheStatedCap) {
+TEST(ProbeMemoryTest, FullTablesAndTheirResyncStayWellBelowTheStatedCap) {
   const size_t before = HeapBytes();
   const std::unique_ptr<ring::Ring> ring = ring::Ring::Create(16 * kMiB / sizeof(ring::Record));
   Dictionary dictionary;
@@ -86,7 +86,7 @@ TEST(ProbeMemoryTest, FullTablesAndTheirCheckpointStayWellBelowTheStatedCap) {
     recorder.SetRole(Address(i), ring::Role::kBuffer, 0);
   }
   while (!ring->Peek().empty()) ring->Consume(ring->Peek().size());
-  EXPECT_FALSE(recorder.Flush());  // the checkpoint is larger than the ring
+  EXPECT_FALSE(recorder.Flush());  // the resync is larger than the ring
 
   EXPECT_TRUE(dictionary.overflowed());
   EXPECT_TRUE(recorder.overflowed());

@@ -54,7 +54,7 @@ TEST_F(RecorderTest, AReusedAddressIsANewAllocationWithoutTheOldRole) {
   EXPECT_EQ(recorder_.RoleOf(block_.address).first, Role::kNone);
 }
 
-TEST_F(RecorderTest, ARoleIsWrittenOnlyWhenItIsNews) {
+TEST_F(RecorderTest, ARoleIsWrittenOnlyWhenItChanges) {
   recorder_.Allocate(block_, {});
   for (const Role role : {Role::kBuffer, Role::kBuffer, Role::kParameter, Role::kBuffer}) {
     recorder_.SetRole(block_.address, role, 0);
@@ -98,15 +98,15 @@ TEST_F(RecorderTest, ForeignMemoryLastsUntilAScanMissesIt) {
   EXPECT_THAT(ReadKinds(), ElementsAre(Kind::kFree));
 }
 
-TEST_F(RecorderTest, AnOverflowIsCountedAndEndsInACheckpointLargerThanTheRing) {
+TEST_F(RecorderTest, AnOverflowIsCountedAndEndsInAResyncLargerThanTheRing) {
   for (const char& byte : memory_) recorder_.Allocate({&byte, 1}, {});
   const std::vector<ring::Record> records = Read();
 
   const size_t delivered = kCapacity - 1;  // after the change of thread
   ASSERT_EQ(records.size(), delivered + 1 + memory_.size());
-  const auto checkpoint = std::bit_cast<ring::CheckpointRecord>(records[delivered]);
-  EXPECT_EQ(checkpoint.kind, Kind::kCheckpoint);
-  EXPECT_EQ(checkpoint.lost_events, memory_.size() - delivered);
+  const auto resync = std::bit_cast<ring::ResyncRecord>(records[delivered]);
+  EXPECT_EQ(resync.kind, Kind::kResync);
+  EXPECT_EQ(resync.lost_events, memory_.size() - delivered);
   EXPECT_EQ(records.back().kind, Kind::kRestore);
   EXPECT_EQ(records.back().allocation, memory_.size() - 1);
 }

@@ -49,7 +49,7 @@ TEST_F(SendQueueTest, ASenderOnAnotherThreadGetsEachBatchOnceThroughTheSpool) {
         queue.Acknowledge(sent.emplace_back(batch->sequence()));
     }
   });
-  for (; !queue.empty(); queue.Settle())
+  for (; !queue.empty(); queue.Advance())
     queue.WaitForAcknowledgement(std::chrono::milliseconds(10));
   sender.join();
   EXPECT_EQ(sent.size(), 1 + kSteps);
@@ -79,11 +79,11 @@ TEST_F(SendQueueTest, AnAggregatorThatHasLostItsDataIsToldWhatItNeeds) {
   SendQueue queue = MakeQueue(1'000'000);
   for (const v1::Batch& batch : rank_.batches()) queue.Push(batch);
   queue.Acknowledge(3);
-  queue.Settle();
+  queue.Advance();
   Ingestor::Connection connection;
   queue.Acknowledge(Greet(connection, rank_.hello).value().acknowledged());
   EXPECT_FALSE(queue.After(0));
-  for (queue.Settle(); !queue.empty(); queue.Settle())
+  for (queue.Advance(); !queue.empty(); queue.Advance())
     queue.Acknowledge(Send(connection, *queue.After(0)).value().acknowledged());
   ExpectExactStepsFrom(3);
 }

@@ -1,13 +1,13 @@
-#include "client/relay/baseline.h"
+#include "client/relay/acknowledged_state.h"
 
 namespace rankmem::relay {
 
-void Baseline::Apply(const v1::Batch& batch) {
+void AcknowledgedState::Apply(const v1::Batch& batch) {
   if (batch.has_checkpoint()) {
     *this = {};
     known_ = true;
-    checkpoint_ = batch.checkpoint();
-    checkpoint_.clear_lost_events();
+    resync_ = batch.checkpoint();
+    resync_.clear_lost_events();
   }
   sequence_ = batch.sequence();
   if (!known_) return;
@@ -17,20 +17,20 @@ void Baseline::Apply(const v1::Batch& batch) {
     sites_.push_back({sites.parents(row), sites.kinds(row), sites.names(row), sites.files(row),
                       sites.lines(row), sites.columns(row)});
   }
-  for (wire::EventReader reader(batch.events(), checkpoint_.next_allocation()); !reader.done();)
+  for (wire::EventReader reader(batch.events(), resync_.next_allocation()); !reader.done();)
     Apply(reader.Next());
 }
 
-void Baseline::Apply(const wire::Event& event) {
-  checkpoint_.set_time_ns(event.time_ns);
-  checkpoint_.set_beginning(event.kind == v1::EVENT_KIND_END_STEP);
+void AcknowledgedState::Apply(const wire::Event& event) {
+  resync_.set_time_ns(event.time_ns);
+  resync_.set_beginning(event.kind == v1::EVENT_KIND_END_STEP);
   switch (event.kind) {
     case v1::EVENT_KIND_ALLOCATE:
     case v1::EVENT_KIND_ADOPT:
-      checkpoint_.set_next_allocation(event.allocation + 1);
+      resync_.set_next_allocation(event.allocation + 1);
       [[fallthrough]];
     case v1::EVENT_KIND_RESTORE:
-      live_.emplace_hint(live_.end(), event.allocation, Live{event})->second.birth.kind =
+      live_.emplace_hint(live_.end(), event.allocation, Live{event})->second.restore.kind =
           v1::EVENT_KIND_RESTORE;
       break;
     case v1::EVENT_KIND_FREE:
@@ -46,14 +46,14 @@ void Baseline::Apply(const wire::Event& event) {
       reserved_[event.device] = event;
       break;
     case v1::EVENT_KIND_END_STEP:
-      checkpoint_.set_step(checkpoint_.step() + 1);
+      resync_.set_step(resync_.step() + 1);
       break;
     default:
       break;
   }
 }
 
-std::vector<v1::Batch> Baseline::Restate() const {
+std::vector<v1::Batch> AcknowledgedState::AsResync() const {
   if (!known_) return {};
   std::vector<v1::Batch> batches;
   wire::BatchWriter writer;
@@ -61,11 +61,11 @@ std::vector<v1::Batch> Baseline::Restate() const {
     if (writer.full()) batches.push_back(writer.Take());
     return writer;
   };
-  writer.Restart(checkpoint_);
+  writer.Restart(resync_);
   for (const std::string& text : texts_) with_room().AddText(text);
   for (const wire::SiteRow& site : sites_) with_room().AddSite(site);
   for (const auto& [id, live] : live_) {
-    with_room().AddEvent(live.birth);
+    with_room().AddEvent(live.restore);
     if (live.role.value != v1::ROLE_UNSPECIFIED) with_room().AddEvent(live.role);
   }
   for (const auto& [device, event] : reserved_) with_room().AddEvent(event);
