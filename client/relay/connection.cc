@@ -43,7 +43,7 @@ void Connection::TakeNext() {
 }
 
 bool Connection::PrepareRequest() {
-  const absl::MutexLock lock(&mutex_);
+  const sync::ScopedLock lock(mutex_);
   if (writing_ || closed_ || !answered_) return false;
   request_.clear_hello();
   request_.clear_batches();
@@ -59,7 +59,7 @@ bool Connection::PrepareRequest() {
 void Connection::OnWriteDone(bool ok) {
   bool closed = false;
   {
-    const absl::MutexLock lock(&mutex_);
+    const sync::ScopedLock lock(mutex_);
     writing_ = false;
     closed = closed_;
   }
@@ -81,7 +81,7 @@ void Connection::OnReadDone(bool ok) {
   }
   bool writing = false;
   {
-    const absl::MutexLock lock(&mutex_);
+    const sync::ScopedLock lock(mutex_);
     closed_ = true;
     writing = writing_;
   }

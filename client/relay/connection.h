@@ -1,14 +1,14 @@
 #pragma once
 
-#include <absl/base/thread_annotations.h>
-#include <absl/synchronization/mutex.h>
 #include <absl/synchronization/notification.h>
 #include <grpcpp/grpcpp.h>
 
 #include <atomic>
 #include <functional>
+#include <optional>
 
 #include "client/relay/send_queue.h"
+#include "client/sync/mutex.h"
 #include "client/transport/channel.h"
 #include "client/transport/repeat_encoder.h"
 #include "rankmem/v1/ingest.grpc.pb.h"
@@ -29,7 +29,7 @@ class Connection : public grpc::ClientBidiReactor<v1::IngestRequest, v1::IngestR
   ~Connection() override;
 
   // Call after the queue has grown, and now and then for the sake of heartbeats.
-  void Send();
+  void Send() RANKMEM_EXCLUDES(mutex_);
 
   bool done() const { return done_.HasBeenNotified(); }
   // Precondition: done().
@@ -41,9 +41,9 @@ class Connection : public grpc::ClientBidiReactor<v1::IngestRequest, v1::IngestR
   void OnWriteDone(bool ok) override;
   void OnReadDone(bool ok) override;
   void OnDone(const grpc::Status& status) override;
-  void TakeNext() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void TakeNext() RANKMEM_REQUIRES(mutex_);
   // Fills `request_` and returns true if the caller is to write it.
-  bool PrepareRequest();
+  bool PrepareRequest() RANKMEM_EXCLUDES(mutex_);
 
   SendQueue& queue_;
   OnResponse on_response_;
@@ -54,13 +54,13 @@ class Connection : public grpc::ClientBidiReactor<v1::IngestRequest, v1::IngestR
   absl::Notification done_;
   std::atomic<bool> answered_ = false;
 
-  absl::Mutex mutex_;
-  bool writing_ ABSL_GUARDED_BY(mutex_) = true;
-  bool closed_ ABSL_GUARDED_BY(mutex_) = false;
-  uint64_t sent_ ABSL_GUARDED_BY(mutex_) = 0;
-  std::optional<transport::RepeatEncoder> repeat_encoder_ ABSL_GUARDED_BY(mutex_);
-  std::optional<v1::Batch> next_
-      ABSL_GUARDED_BY(mutex_);  // shortened, and left for the next message
+  sync::Mutex mutex_;
+  bool writing_ RANKMEM_GUARDED_BY(mutex_) = true;
+  bool closed_ RANKMEM_GUARDED_BY(mutex_) = false;
+  uint64_t sent_ RANKMEM_GUARDED_BY(mutex_) = 0;
+  std::optional<transport::RepeatEncoder> repeat_encoder_ RANKMEM_GUARDED_BY(mutex_);
+  // This batch is encoded already, and did not fit in the last request.
+  std::optional<v1::Batch> next_ RANKMEM_GUARDED_BY(mutex_);
 };
 
 }  // namespace rankmem::relay

@@ -8,11 +8,11 @@
 #include <condition_variable>
 #include <ctime>
 #include <map>
-#include <mutex>
 #include <span>
 #include <thread>
 
 #include "client/relay/nvml.h"
+#include "client/sync/mutex.h"
 
 namespace rankmem::relay {
 namespace {
@@ -21,8 +21,10 @@ using Clock = std::chrono::steady_clock;
 
 // Steps that reach the relay together share a reading.
 constexpr std::chrono::milliseconds kProcessInterval{5};
+// Surveys take at most half a percent of a core.
 constexpr int kWallTimePerCpuTime = 200;
-// So much work needs no rest, so that the first steps each have a survey.
+// Surveys may run ahead of that rate by this much CPU time, so that each of the first steps has
+// one.
 constexpr std::chrono::seconds kCpuTimeAllowance{2};
 
 struct Gpu {
@@ -59,42 +61,48 @@ void NoteMemory(const GpuMemory& memory, uint64_t reserved_bytes, v1::GpuReading
 
 }  // namespace
 
+// The survey thread may outlive the Sampler, so the two share what both use.
 struct Sampler::Shared {
-  explicit Shared(pid_t pid) : rank(pid), surveyor(pid) {}
+  explicit Shared(pid_t pid) : rank(pid), host_memory(pid) {}
 
-  Gpu& GpuAt(ring::Device device) {
+  Gpu& GpuAt(ring::Device device) RANKMEM_REQUIRES(mutex) {
     Gpu& gpu = gpus[device];
     gpu.reading.set_index(device - 1);
     return gpu;
   }
 
-  // The rest is called without the mutex.
-  void Survey() {
-    std::unique_lock lock(mutex);
-    v1::HostReading fresh = host;
-    const std::map<ring::Device, Gpu> known = gpus;
-    lock.unlock();
-    surveyor.ReadWorkers(fresh);
-    surveyor.ReadLimit(fresh);
+  // The mutex is never held while the kernel or the driver is asked.
+  void Survey() RANKMEM_EXCLUDES(mutex) {
+    v1::HostReading fresh;
+    std::map<ring::Device, Gpu> known;
+    {
+      const sync::ScopedLock lock(mutex);
+      fresh = host;
+      known = gpus;
+    }
+    host_memory.ReadWorkers(fresh);
+    host_memory.ReadLimit(fresh);
     fresh.set_surveys(fresh.surveys() + 1);
-    lock.lock();
-    host = fresh;
-    lock.unlock();
+    {
+      const sync::ScopedLock lock(mutex);
+      host = fresh;
+    }
 
     for (const auto& [device, gpu] : known) {
       if (gpu.reading.uuid().empty()) continue;
       const std::optional<GpuMemory> memory = ReadGpuMemory(gpu.reading.uuid(), rank);
-      const std::scoped_lock again(mutex);
+      const sync::ScopedLock lock(mutex);
       if (memory && gpus[device].reserved_bytes == gpu.reserved_bytes)
         NoteMemory(*memory, gpu.reserved_bytes, gpus[device].reading);
     }
   }
 
-  // Returns false when the thread is to end.
-  bool AwaitTurn(Clock::time_point earliest) {
-    std::unique_lock lock(mutex);
-    news.wait_until(lock, earliest, [&] { return stopping; });
-    news.wait(lock, [&] { return stopping || std::exchange(wanted, false); });
+  // Waits until `earliest` has passed and a survey is wanted. Returns false if the thread is to
+  // end.
+  bool AwaitTurn(Clock::time_point earliest) RANKMEM_EXCLUDES(mutex) {
+    const sync::ScopedLock lock(mutex);
+    while (!stopping && Clock::now() < earliest) changed.wait_until(mutex, earliest);
+    while (!stopping && !std::exchange(survey_wanted, false)) changed.wait(mutex);
     return !stopping;
   }
 
@@ -110,14 +118,14 @@ struct Sampler::Shared {
   }
 
   const pid_t rank;
-  HostMemory surveyor;
+  HostMemory host_memory;  // only Survey uses this
 
-  std::mutex mutex;  // guards the rest
-  std::condition_variable news;
-  bool wanted = false;
-  bool stopping = false;
-  v1::HostReading host;
-  std::map<ring::Device, Gpu> gpus;
+  sync::Mutex mutex;
+  std::condition_variable_any changed;
+  bool survey_wanted RANKMEM_GUARDED_BY(mutex) = false;
+  bool stopping RANKMEM_GUARDED_BY(mutex) = false;
+  v1::HostReading host RANKMEM_GUARDED_BY(mutex);
+  std::map<ring::Device, Gpu> gpus RANKMEM_GUARDED_BY(mutex);
 };
 
 Sampler::Sampler(pid_t rank) : host_(rank), shared_(std::make_shared<Shared>(rank)) {
@@ -126,9 +134,9 @@ Sampler::Sampler(pid_t rank) : host_(rank), shared_(std::make_shared<Shared>(ran
 }
 
 Sampler::~Sampler() {
-  const std::scoped_lock lock(shared_->mutex);
+  const sync::ScopedLock lock(shared_->mutex);
   shared_->stopping = true;
-  shared_->news.notify_one();
+  shared_->changed.notify_one();
 }
 
 void Sampler::Note(const ring::ReadingRecord& record) {
@@ -137,7 +145,7 @@ void Sampler::Note(const ring::ReadingRecord& record) {
   if (record.gauge == Gauge::kGraphNodes) own_.set_graph_nodes(record.value);
   if (record.device == ring::kCpu) return;
 
-  const std::scoped_lock lock(shared_->mutex);
+  const sync::ScopedLock lock(shared_->mutex);
   v1::GpuReading& gpu = shared_->GpuAt(record.device).reading;
   if (record.gauge == Gauge::kUuid) gpu.set_uuid(UuidText(record.uuid));
   if (record.gauge == Gauge::kActiveBytes) gpu.set_active_bytes(record.value);
@@ -149,7 +157,7 @@ void Sampler::Note(const ring::ReadingRecord& record) {
 }
 
 void Sampler::NoteReserved(ring::Device device, uint64_t bytes) {
-  const std::scoped_lock lock(shared_->mutex);
+  const sync::ScopedLock lock(shared_->mutex);
   if (device != ring::kCpu) shared_->GpuAt(device).reserved_bytes = bytes;
 }
 
@@ -159,12 +167,12 @@ v1::Readings Sampler::Read() {
     next_process_reading_ = now + kProcessInterval;
   }
   v1::Readings readings;
-  const std::scoped_lock lock(shared_->mutex);
+  const sync::ScopedLock lock(shared_->mutex);
   *readings.mutable_host() = shared_->host;
   readings.mutable_host()->MergeFrom(own_);
   for (const auto& [device, gpu] : shared_->gpus) *readings.add_gpus() = gpu.reading;
-  shared_->wanted = true;
-  shared_->news.notify_one();
+  shared_->survey_wanted = true;
+  shared_->changed.notify_one();
   return readings;
 }
 

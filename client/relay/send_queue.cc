@@ -38,10 +38,10 @@ void SendQueue::Advance() {
 }
 
 void SendQueue::DropAcknowledged() {
-  const std::scoped_lock lock(mutex_);
-  while (!oldest_.entries.empty() && oldest_.entries.front().sequence <= acknowledged_) {
+  const sync::ScopedLock lock(mutex_);
+  while (OldestIsAcknowledged()) {
     const Entry entry = oldest_.Pop();
-    if (entry.sequence <= last_dropped_) continue;  // the baseline itself
+    if (entry.sequence <= last_dropped_) continue;  // a resync that this queue made
     const v1::Batch batch = Parse(entry.bytes);
     acknowledged_state_.Apply(batch);
     events_ -= batch.events().kinds_size();
@@ -59,31 +59,29 @@ void SendQueue::DropAcknowledged() {
 
 void SendQueue::Refill() {
   while (!spool_->empty() || !newest_.entries.empty()) {
-    std::unique_lock lock(mutex_);
-    if (oldest_.bytes >= memory_bytes_) break;
-    lock.unlock();
+    if (const sync::ScopedLock lock(mutex_); oldest_.bytes >= memory_bytes_) break;
     std::optional<Entry> next;
     if (spool_->empty()) {
       next = newest_.Pop();
     } else if (std::optional<std::string> bytes = spool_->Pop()) {
       next = {Parse(*bytes).sequence(), *std::move(bytes)};
     }
-    lock.lock();
+    const sync::ScopedLock lock(mutex_);
     if (next && next->sequence > 0) oldest_.Push(*std::move(next));
   }
   while (!newest_.entries.empty() && spool_->Push(newest_.entries.front().bytes)) newest_.Pop();
 }
 
 bool SendQueue::empty() const {
-  const std::scoped_lock lock(mutex_);
+  const sync::ScopedLock lock(mutex_);
   return oldest_.entries.empty() && spool_->empty() && newest_.entries.empty();
 }
 
 void SendQueue::WaitForAcknowledgement(std::chrono::milliseconds timeout) {
-  std::unique_lock lock(mutex_);
-  acknowledgement_.wait_for(lock, timeout, [&] {
-    return resync_wanted_ ||
-           (!oldest_.entries.empty() && oldest_.entries.front().sequence <= acknowledged_);
+  const sync::ScopedLock lock(mutex_);
+  acknowledgement_.wait_for(mutex_, timeout, [&] {
+    mutex_.AssertHeld();
+    return resync_wanted_ || OldestIsAcknowledged();
   });
 }
 
@@ -91,7 +89,7 @@ void SendQueue::TakeAll(absl::FunctionRef<void(const v1::Batch&)> take) {
   DropAcknowledged();
   for (const v1::Batch& batch : acknowledged_state_.AsResync()) take(batch);
   for (; !empty(); Refill()) {
-    const std::scoped_lock lock(mutex_);
+    const sync::ScopedLock lock(mutex_);
     while (!oldest_.entries.empty()) {
       if (const Entry entry = oldest_.Pop(); entry.sequence > last_dropped_)
         take(Parse(entry.bytes));
@@ -100,7 +98,7 @@ void SendQueue::TakeAll(absl::FunctionRef<void(const v1::Batch&)> take) {
 }
 
 std::optional<v1::Batch> SendQueue::After(uint64_t sequence) const {
-  const std::scoped_lock lock(mutex_);
+  const sync::ScopedLock lock(mutex_);
   const auto next = std::ranges::upper_bound(oldest_.entries, std::max(sequence, acknowledged_), {},
                                              &Entry::sequence);
   if (resync_wanted_ || next == oldest_.entries.end()) return std::nullopt;
@@ -108,7 +106,7 @@ std::optional<v1::Batch> SendQueue::After(uint64_t sequence) const {
 }
 
 void SendQueue::Acknowledge(uint64_t sequence) {
-  const std::scoped_lock lock(mutex_);
+  const sync::ScopedLock lock(mutex_);
   resync_wanted_ |= sequence < std::min(acknowledged_, last_dropped_);
   acknowledged_ = sequence;
   acknowledgement_.notify_one();

@@ -7,12 +7,12 @@
 #include <cstdint>
 #include <deque>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 
 #include "client/relay/acknowledged_state.h"
 #include "client/relay/spool.h"
+#include "client/sync/mutex.h"
 
 namespace rankmem::relay {
 
@@ -29,23 +29,23 @@ class SendQueue {
       : spool_(std::move(spool)), memory_bytes_(memory_bytes) {}
 
   // Sequence numbers rise. It takes a batch even when it has no room.
-  void Push(const v1::Batch& batch);
+  void Push(const v1::Batch& batch) RANKMEM_EXCLUDES(mutex_);
   // Drops what is acknowledged, and moves the rest up. Call it regularly.
-  void Advance();
+  void Advance() RANKMEM_EXCLUDES(mutex_);
   bool has_room() const { return newest_.bytes < memory_bytes_; }
-  bool empty() const;
+  bool empty() const RANKMEM_EXCLUDES(mutex_);
   uint64_t unacknowledged_events() const { return events_; }
 
   // Waits until there is something for Advance to do.
-  void WaitForAcknowledgement(std::chrono::milliseconds timeout);
+  void WaitForAcknowledgement(std::chrono::milliseconds timeout) RANKMEM_EXCLUDES(mutex_);
   // Empties the queue. What `take` gets needs no earlier batch.
-  void TakeAll(absl::FunctionRef<void(const v1::Batch&)> take);
+  void TakeAll(absl::FunctionRef<void(const v1::Batch&)> take) RANKMEM_EXCLUDES(mutex_);
 
   // The oldest batch above `sequence`, if that is ready to be sent.
-  std::optional<v1::Batch> After(uint64_t sequence) const;
+  std::optional<v1::Batch> After(uint64_t sequence) const RANKMEM_EXCLUDES(mutex_);
   // A number lower than before means an aggregator that has lost its data. It is then told the
   // baseline.
-  void Acknowledge(uint64_t sequence);
+  void Acknowledge(uint64_t sequence) RANKMEM_EXCLUDES(mutex_);
 
  private:
   struct Entry {
@@ -61,8 +61,11 @@ class SendQueue {
     Entry Pop();
   };
 
-  void DropAcknowledged();
-  void Refill();
+  bool OldestIsAcknowledged() const RANKMEM_REQUIRES(mutex_) {
+    return !oldest_.entries.empty() && oldest_.entries.front().sequence <= acknowledged_;
+  }
+  void DropAcknowledged() RANKMEM_EXCLUDES(mutex_);
+  void Refill() RANKMEM_EXCLUDES(mutex_);
 
   std::unique_ptr<Spool> spool_;
   size_t memory_bytes_;
@@ -70,12 +73,13 @@ class SendQueue {
   Entries newest_;
   uint64_t events_ = 0;
 
-  mutable std::mutex mutex_;  // guards the rest
-  std::condition_variable acknowledgement_;
-  Entries oldest_;
-  uint64_t acknowledged_ = 0;
-  uint64_t last_dropped_ = 0;  // the last batch that has gone into the baseline
-  bool resync_wanted_ = false;
+  mutable sync::Mutex mutex_;
+  std::condition_variable_any acknowledgement_;
+  Entries oldest_ RANKMEM_GUARDED_BY(mutex_);
+  uint64_t acknowledged_ RANKMEM_GUARDED_BY(mutex_) = 0;
+  // The number of the last batch that has gone into `acknowledged_state_`.
+  uint64_t last_dropped_ RANKMEM_GUARDED_BY(mutex_) = 0;
+  bool resync_wanted_ RANKMEM_GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace rankmem::relay
