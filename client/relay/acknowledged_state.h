@@ -1,3 +1,9 @@
+// AcknowledgedState remembers what a stream's acknowledged batches have established: its texts, its
+// sites, its live allocations and its step. Later batches refer to those by number, so they mean
+// nothing to a reader that lacks the earlier ones, such as an aggregator that has lost its data or
+// the importer of a recording. This class writes the resync that such a reader needs first.
+//
+// The SendQueue owns it, and uses it from the relay's main thread.
 #pragma once
 
 #include <cstdint>
@@ -9,15 +15,13 @@
 
 namespace rankmem::relay {
 
-// What the batches that are gone have told the aggregator, and the later ones build on. With it,
-// those can be read by one that never had the earlier ones: a new aggregator, or the reader of a
-// recording.
 class AcknowledgedState {
  public:
   void Apply(const v1::Batch& batch);
 
-  // A resync that says the same, in batches that take the numbers of the last ones applied. An
-  // aggregator that has had those ignores it. Empty if no resync has been applied.
+  // Returns a resync that states all of this. Its batches take the sequence numbers of the last
+  // ones applied, so an aggregator that has had those ignores it. The result is empty if no resync
+  // has been applied yet.
   std::vector<v1::Batch> AsResync() const;
 
  private:

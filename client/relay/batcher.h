@@ -1,3 +1,8 @@
+// A Batcher turns the records of a ring into batches, which are the numbered messages that the
+// aggregator takes, and hands each to a sink when it is full or flushed. It adds the Sampler's
+// readings to the last batch of each step, and once a second within a long step.
+//
+// The relay's main loop owns it, and uses it from that one thread.
 #pragma once
 
 #include <functional>
@@ -11,8 +16,6 @@
 
 namespace rankmem::relay {
 
-// Turns a ring's records into batches, and hands each to a sink as it fills. The last batch of a
-// step has the readings, and so has one now and then in a long step.
 class Batcher {
  public:
   // In microseconds, nearly every event's time takes one byte.

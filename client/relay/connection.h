@@ -1,3 +1,8 @@
+// A Connection is one call of IngestService.Ingest. It sends the Hello that identifies the rank
+// and, once that is answered, whatever the SendQueue holds. It never blocks and never tries again:
+// the Uplink that owns it makes a new Connection when this one is done.
+//
+// The owner calls it from the relay's main thread, while gRPC calls the On... methods from its own.
 #pragma once
 
 #include <absl/synchronization/notification.h>
@@ -15,12 +20,10 @@
 
 namespace rankmem::relay {
 
-// One call of IngestService.Ingest: says Hello and, once that is answered, sends whatever the queue
-// holds. It never blocks, and never tries again; its owner makes a new Connection when this one is
-// done.
 class Connection : public grpc::ClientBidiReactor<v1::IngestRequest, v1::IngestResponse> {
  public:
-  // Called on a thread of gRPC's, after the queue has been told what the response acknowledges.
+  // This is called on one of gRPC's threads, after the queue has been told what the response
+  // acknowledges.
   using OnResponse = std::function<void(const v1::IngestResponse&)>;
 
   Connection(v1::IngestService::Stub& stub, const transport::Target& target, const v1::Hello& hello,
@@ -28,13 +31,13 @@ class Connection : public grpc::ClientBidiReactor<v1::IngestRequest, v1::IngestR
   // Cancels the call, and waits until gRPC has let go of it.
   ~Connection() override;
 
-  // Call after the queue has grown, and now and then for the sake of heartbeats.
+  // Sends what is ready, or else a heartbeat if one is due. Call it regularly.
   void Send() RANKMEM_EXCLUDES(mutex_);
 
   bool done() const { return done_.HasBeenNotified(); }
   // Precondition: done().
   const grpc::Status& status() const { return status_; }
-  // The aggregator has answered at least once.
+  // Returns whether the aggregator has answered at least once.
   bool answered() const { return answered_; }
 
  private:

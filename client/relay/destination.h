@@ -1,3 +1,6 @@
+// A Destination is where a relay's batches go: to an aggregator (see uplink.h), or into a recording
+// on disk. The relay's main loop owns one, and uses it from that one thread. A Destination makes
+// progress only when it is called, so the loop calls Poll regularly.
 #pragma once
 
 #include <cstdint>
@@ -10,27 +13,26 @@
 
 namespace rankmem::relay {
 
-// Has the rank print one line.
+// A WarningSink has the rank print one line on its standard error.
 using WarningSink = std::function<void(const std::string&)>;
 
-// Where a relay's batches go. It has no thread: its owner calls Poll regularly.
 class Destination {
  public:
   virtual ~Destination() = default;
 
   virtual void Send(const v1::Batch& batch) = 0;
   virtual void Poll() = 0;
-  // Call after the last batch. It returns within seconds unless it is making progress.
+  // Call this after the last batch. It returns within seconds unless it is making progress.
   virtual void Finish() = 0;
 
-  // While it has none, the relay stops reading, and the probe counts what no longer fits in the
-  // ring.
+  // While there is no room, the relay stops reading the ring, and the probe drops and counts what
+  // no longer fits there.
   virtual bool has_room() const = 0;
-  // How many events would be lost with this process.
+  // Returns how many events would be lost if the relay were killed now.
   virtual uint64_t unacknowledged_events() const = 0;
 };
 
-// Writes a recording into `folder`.
+// Returns a Destination that writes a recording into `folder`.
 std::unique_ptr<Destination> RecordTo(const std::filesystem::path& folder, const v1::Hello& hello,
                                       uint64_t first_sequence, WarningSink warn);
 

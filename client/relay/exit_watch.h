@@ -1,3 +1,6 @@
+// ExitWatch finds out which signal has killed a rank. The relay is not the rank's parent, so it
+// cannot use `wait`. The relay's main loop makes one while the rank is alive, and asks it once, on
+// the same thread.
 #pragma once
 
 #include <sys/types.h>
@@ -7,7 +10,6 @@
 
 namespace rankmem::relay {
 
-// Finds out how a process has ended that is not our child.
 class ExitWatch {
  public:
   explicit ExitWatch(pid_t pid);
@@ -15,8 +17,9 @@ class ExitWatch {
   ExitWatch& operator=(const ExitWatch&) = delete;
   ~ExitWatch();
 
-  // The signal that has ended it, or 0 if none has. Ask at once: before Linux 6.15, this is not
-  // known any more when its parent has waited for it.
+  // Returns the signal that ended the process, 0 if it exited by itself, or nothing if that is not
+  // known. Ask at once: before Linux 6.15, the answer is gone when the parent has reaped the
+  // process.
   std::optional<uint32_t> Signal() const;
 
  private:

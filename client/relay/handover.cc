@@ -17,7 +17,7 @@ namespace {
 
 constexpr const char* kPathVariable = "RANKMEM_RELAY_LOCK";
 
-// The states of a command.
+// The file's first byte is one of these.
 constexpr char kRunning = 'r';
 constexpr char kEnded = 'e';
 constexpr char kClosed = 'c';

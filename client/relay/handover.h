@@ -1,8 +1,10 @@
-// `rankmem run` and the relays of its job share one file. Through it, the command learns when its
-// relays are done, and takes over the recordings of what they could not send:
+// The handover file connects a `rankmem run` (here, the command) with the relays of its job.
+// Through it, the command learns when its relays are done, and takes over the recordings of what
+// they could not send. The command owns a HandoverFile and each relay a Handover, and each uses its
+// own from one thread. The file holds:
 //
-//   1 byte    the state of the command, which only it writes
-//   2 texts   its id and its aggregator's address, each followed by a zero byte
+//   1 byte    the state of the command, which only the command writes
+//   2 texts   the command's id and its aggregator's address, each followed by a zero byte
 //   texts     the path of each recording, likewise; relays append these
 //
 // Every relay holds a shared lock on the file while it lives. The file has no name, so it cannot be
@@ -19,17 +21,17 @@
 
 namespace rankmem::relay {
 
-// The variable with the Hello's `command_id`.
+// This variable has the value for the Hello's `command_id`.
 inline constexpr const char* kCommandIdVariable = "RANKMEM_COMMAND_ID";
 
-// The command's end of the file.
+// HandoverFile is the command's side of the file.
 class HandoverFile {
  public:
   // `aggregator` is where the job is told to send, or empty.
   explicit HandoverFile(const std::string& aggregator);
 
   const std::string& command_id() const { return command_id_; }
-  // What the job's environment needs.
+  // Returns the variables to add to the job's environment.
   std::map<std::string, std::string> variables() const;
 
   // Asks the relays whose ranks have ended to hand over now, rather than go on sending.
@@ -50,7 +52,7 @@ class HandoverFile {
   std::unique_ptr<FILE, CloseFile> file_;  // null if there is no temporary folder
 };
 
-// A relay's end of the file.
+// Handover is a relay's side of the file.
 class Handover {
  public:
   // Takes the lock, if the environment names the file of a command that is still there. The lock is

@@ -14,7 +14,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// A file whose lines are a name and a number, such as `VmRSS: 12 kB` or `anon 4096`.
+// NumbersFile reads a file whose lines are a name and a number, such as `VmRSS: 12 kB` or `anon
+// 4096`.
 class NumbersFile {
  public:
   explicit NumbersFile(const fs::path& file) {
@@ -28,7 +29,7 @@ class NumbersFile {
     }
   }
 
-  // Nothing unless all are there.
+  // Returns nothing if one of the names is missing.
   std::optional<uint64_t> Sum(std::initializer_list<const char*> names) const {
     uint64_t sum = 0;
     for (const char* name : names) {
@@ -53,7 +54,7 @@ constexpr CgroupFiles kVersion1{"sys/fs/cgroup/memory", "memory.limit_in_bytes",
                                 "total_shmem"};
 constexpr CgroupFiles kVersion2{"sys/fs/cgroup", "memory.max", "anon", "shmem"};
 
-// A container sees its own cgroup at the mount, whatever its path, so missing folders are passed.
+// A container sees its own cgroup at the mount, whatever its path, so missing folders are skipped.
 void TightenLimit(const fs::path& root, const CgroupFiles& files, fs::path cgroup,
                   v1::HostReading& reading) {
   for (bool more = true; more; cgroup = cgroup.parent_path()) {
@@ -79,10 +80,10 @@ void HostMemory::ReadProcess(v1::HostReading& reading) const {
   if (const auto bytes = status.Sum({"RssAnon"})) reading.set_anonymous_bytes(*bytes);
 }
 
-// The proportional sizes of the whole family count each page once, and what exceeds the rank's own
-// pages is the workers'. That is too little for a rank that was forked itself, and shares pages
-// with strangers, so their private pages are the least. Mapped files are left out: the kernel can
-// drop those.
+// Forked workers share pages with the rank. The sum of all their proportional sizes (PSS) counts
+// each page once, and what exceeds the rank's own pages belongs to the workers. That is too little
+// if the rank was forked itself and shares pages with other processes, so the workers' private
+// pages are a lower bound. Mapped files are left out, since the kernel can drop those.
 void HostMemory::ReadWorkers(v1::HostReading& reading) {
   const std::vector<pid_t> workers = Descendants();
   uint64_t family_bytes = 0;

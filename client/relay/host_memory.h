@@ -1,4 +1,8 @@
-// What the kernel says of a rank's memory. `root` is `/`, except in tests.
+// HostMemory reads from /proc and /sys how much RAM a rank and its descendants, such as data loader
+// workers, use, and how much they may use. Each function leaves `reading` as it is if the process
+// has gone.
+//
+// It is not thread-safe, so the Sampler owns one for each of its two threads.
 #pragma once
 
 #include <sys/types.h>
@@ -11,17 +15,18 @@
 
 namespace rankmem::relay {
 
-// Not thread-safe. Each function leaves `reading` as it is if the process has gone.
 class HostMemory {
  public:
+  // `root` is `/`, except in tests.
   explicit HostMemory(pid_t rank, std::filesystem::path root = "/")
       : rank_(rank), root_(std::move(root)) {}
 
-  // The process itself. Takes microseconds.
+  // Reads the rank's own memory, which takes microseconds.
   void ReadProcess(v1::HostReading& reading) const;
-  // Its descendants. The kernel walks their page tables, which takes milliseconds for a gigabyte.
+  // Reads the memory of the rank's descendants. The kernel walks their page tables for this, which
+  // takes milliseconds for each gigabyte.
   void ReadWorkers(v1::HostReading& reading);
-  // The tightest limit of its cgroups, version 1 or 2, or else of the host.
+  // Reads the tightest limit of the rank's cgroups, version 1 or 2, or else the host's RAM.
   void ReadLimit(v1::HostReading& reading) const;
 
  private:

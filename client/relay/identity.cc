@@ -39,7 +39,7 @@ absl::StatusOr<Place> FindPlace(const Hints& hints, const Environment& environme
   // The group outranks the variables: one task of a launcher may spawn several ranks, which all
   // inherit its variables.
   if (hints.group) return *hints.group;
-  // Innermost first, as `srun` may start `mpirun` or `torchrun`.
+  // The innermost launcher comes first, as `srun` may start `mpirun` or `torchrun`.
   for (const Launcher& launcher : {kTorchrun, kOpenMpi, kSlurm}) {
     if (IsPresent(launcher, environment)) return PlaceFrom(launcher, environment);
   }

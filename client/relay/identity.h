@@ -1,4 +1,6 @@
-// Works out which rank of which job a process is.
+// These functions work out which rank of which run a process is, from what the program says and
+// from the variables of torchrun, Open MPI and Slurm. A relay calls them once, as it starts. They
+// keep no state, and are thread-safe.
 #pragma once
 
 #include <absl/status/statusor.h>
@@ -10,9 +12,10 @@
 
 namespace rankmem::relay {
 
-// Returns a variable's value, or the empty string.
+// An Environment returns a variable's value, or the empty string.
 using Environment = std::function<std::string(const char* name)>;
 
+// A Place is a process's position in its job.
 struct Place {
   uint32_t rank = 0;
   uint32_t world_size = 1;
@@ -20,7 +23,7 @@ struct Place {
   bool operator==(const Place&) const = default;
 };
 
-// What the program itself knows.
+// Hints are what the training program itself knows.
 struct Hints {
   std::string run{};
   std::string program{};          // names the run when nothing else does
@@ -35,7 +38,7 @@ struct Identity {
   std::string launch;  // see v1::Hello
 };
 
-// The name that the user's or the scheduler's variables give the run, or the empty string.
+// Returns the name that the user's or the scheduler's variables give the run, or the empty string.
 std::string RunNameFrom(const Environment& environment);
 
 // Fails if a launcher's variables are not a rank and a larger world size.

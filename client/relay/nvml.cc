@@ -8,7 +8,8 @@
 namespace rankmem::relay {
 namespace {
 
-// The little of NVML's ABI that is used here. The tests hold it against NVIDIA's header.
+// These are the parts of NVML's ABI that are used here. The tests compare them with NVIDIA's
+// header.
 constexpr int kSuccess = 0;
 constexpr uint64_t kNotAvailable = UINT64_MAX;
 struct MemoryInfo {

@@ -1,3 +1,8 @@
+// ReadGpuMemory asks NVML, NVIDIA's management library, how full a GPU is. That includes what
+// torch's allocator does not know of, such as CUDA contexts and other processes.
+//
+// The first call loads the library, which stays loaded and creates no CUDA context. A driver can
+// hang, so only the Sampler's survey calls this.
 #pragma once
 
 #include <sys/types.h>
@@ -14,8 +19,8 @@ struct GpuMemory {
   std::optional<uint64_t> process_bytes{};  // absent where the driver does not know the process
 };
 
-// Asks NVIDIA's management library, which is loaded by the first call and creates no context.
-// Devices go by UUID, since NVML does not number them as CUDA does. Nothing without the library.
+// Returns nothing if the library or the GPU is absent. A GPU is named by its UUID, since NVML does
+// not number them as CUDA does.
 std::optional<GpuMemory> ReadGpuMemory(const std::string& uuid, pid_t process);
 
 }  // namespace rankmem::relay

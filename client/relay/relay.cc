@@ -55,7 +55,7 @@ std::string ShortSetting(const char* name) {
   return wire::ValidUtf8(transport::Setting(name).substr(0, kMaxBytes));
 }
 
-// Differs between boots, and between time namespaces.
+// Identifies the monotonic clock, which differs between boots and between time namespaces.
 std::string ClockId() {
   std::string boot;
   std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
@@ -119,7 +119,8 @@ std::unique_ptr<Destination> ChooseDestination(const RelayOptions& options,
       handover, on_response, WarnThroughRank);
 }
 
-// A replacement goes on with the stream, and leaves out a number to show that something is missing.
+// A relay that replaces a killed one resumes its stream. It skips a sequence number, so that the
+// aggregator sees that something is missing.
 void BeginOrResumeStream(ring::Mailbox& mailbox, v1::Hello& hello) {
   mailbox.relay_pid = getpid();
   if (mailbox.stream_id == 0) {

@@ -1,3 +1,11 @@
+// A relay is the background process that takes one rank's records out of the ring and delivers
+// them. It keeps gRPC and all waiting out of the training process, and it outlives a rank that is
+// killed, so that the last allocations still arrive.
+//
+//   ring -> Batcher -> Uplink (SendQueue, Spool, Connection) -> aggregator
+//
+// The probe starts it as the hidden command `rankmem relay`. Its main thread runs all of the above.
+// The only other threads are gRPC's and the Sampler's.
 #pragma once
 
 #include <string>
@@ -17,9 +25,9 @@ struct RelayOptions {
   bool late_start = false;
 };
 
-// The whole life of a relay process, which a probe starts with the descriptors named in ring.h.
-// Forks, so that the relay is not the rank's child, and so must run before any use of gRPC.
-// Returns the exit status.
+// Runs a relay from start to end, and returns its exit status. The process must have the
+// descriptors that ring.h names. This forks, so that the relay is not the rank's child, and must
+// therefore be called before any use of gRPC.
 int RunRelay(const RelayOptions& options);
 
 }  // namespace rankmem::relay

@@ -1,3 +1,10 @@
+// A Sampler keeps the latest readings of one rank. Readings are the figures that are measured
+// rather than derived from allocations, such as the process's RAM and a GPU's free memory. They
+// come from the probe, the kernel and the GPU's driver.
+//
+// The relay's main loop owns the Sampler, and calls it from that one thread. Workers, cgroups and
+// GPUs can take long to read, and a driver can hang. So after each Read, a background thread reads
+// those in a survey, within half a percent of a core. Nothing ever waits for that thread.
 #pragma once
 
 #include <sys/types.h>
@@ -11,11 +18,6 @@
 
 namespace rankmem::relay {
 
-// Keeps the latest readings of one rank: the probe's, the kernel's and the driver's.
-//
-// Workers, limits and GPUs can take long to read, and a driver can hang, so a thread of its own
-// surveys those after each Read, within half a percent of a core. Nothing ever
-// waits for that thread. The functions are for one other.
 class Sampler {
  public:
   explicit Sampler(pid_t rank);
@@ -25,7 +27,7 @@ class Sampler {
 
   void Note(const ring::ReadingRecord& record);
   void NoteReserved(ring::Device device, uint64_t bytes);
-  // Also has another survey begin.
+  // Returns the latest readings, and asks for another survey.
   v1::Readings Read();
 
  private:

@@ -1,3 +1,10 @@
+// A SendQueue keeps a stream's batches until the aggregator has acknowledged them. A batch moves
+// from left to right, and skips the spool while there is room beyond it:
+//
+//   Push -> newest (in memory, if the spool is full) -> spool -> oldest (in memory) -> After
+//
+// The Uplink owns the queue, and calls it from the relay's main thread. After and Acknowledge may
+// also be called from any other thread, and never touch the disk.
 #pragma once
 
 #include <absl/functional/function_ref.h>
@@ -16,11 +23,6 @@
 
 namespace rankmem::relay {
 
-// Keeps a stream's batches until they are acknowledged: the oldest in memory, ready to be sent, the
-// next in the spool, and in memory again the newest that the spool has refused.
-//
-// After and Acknowledge may be called from any thread, and never touch the disk. All else is the
-// owner's.
 class SendQueue {
  public:
   static constexpr size_t kMemoryBytes = size_t{4} << 20U;  // at each end
@@ -28,9 +30,9 @@ class SendQueue {
   explicit SendQueue(std::unique_ptr<Spool> spool, size_t memory_bytes = kMemoryBytes)
       : spool_(std::move(spool)), memory_bytes_(memory_bytes) {}
 
-  // Sequence numbers rise. It takes a batch even when it has no room.
+  // Takes the batch even if there is no room. Sequence numbers must rise.
   void Push(const v1::Batch& batch) RANKMEM_EXCLUDES(mutex_);
-  // Drops what is acknowledged, and moves the rest up. Call it regularly.
+  // Drops what is acknowledged, and moves the rest towards the front. Call it regularly.
   void Advance() RANKMEM_EXCLUDES(mutex_);
   bool has_room() const { return newest_.bytes < memory_bytes_; }
   bool empty() const RANKMEM_EXCLUDES(mutex_);
@@ -38,13 +40,13 @@ class SendQueue {
 
   // Waits until there is something for Advance to do.
   void WaitForAcknowledgement(std::chrono::milliseconds timeout) RANKMEM_EXCLUDES(mutex_);
-  // Empties the queue. What `take` gets needs no earlier batch.
+  // Empties the queue. `take` gets a resync first, so that its batches need no earlier ones.
   void TakeAll(absl::FunctionRef<void(const v1::Batch&)> take) RANKMEM_EXCLUDES(mutex_);
 
-  // The oldest batch above `sequence`, if that is ready to be sent.
+  // Returns the oldest batch with a number above `sequence`, if that is ready to be sent.
   std::optional<v1::Batch> After(uint64_t sequence) const RANKMEM_EXCLUDES(mutex_);
-  // A number lower than before means an aggregator that has lost its data. It is then told the
-  // baseline.
+  // A lower number than before means that the aggregator has lost its data. The next Advance then
+  // puts a resync at the front.
   void Acknowledge(uint64_t sequence) RANKMEM_EXCLUDES(mutex_);
 
  private:

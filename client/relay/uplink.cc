@@ -10,7 +10,8 @@
 namespace rankmem::relay {
 namespace {
 
-// Less than a rank waits at its exit, so that it hears of a recording.
+// This is less than a rank waits at its exit, so that the rank can still print where the recording
+// is.
 constexpr absl::Duration kTimeoutAtEnd = absl::Seconds(2);
 // A restart of the aggregator is not worth a line in the job's log.
 constexpr absl::Duration kMaxOutageWithoutWarning = absl::Seconds(30);
@@ -39,7 +40,7 @@ void Uplink::Poll() {
   if (connection_ && connection_->done()) {
     NoteFailure(connection_->status());
     connection_.reset();
-    // Jitter, so that the ranks of a large job do not all come back at once.
+    // The delay is random, so that the ranks of a large job do not all come back at once.
     next_try_ = absl::Now() + absl::Milliseconds(absl::Uniform(random_, 100, 1000));
   }
   if (connection_) {

@@ -1,3 +1,9 @@
+// Uplink is the Destination that sends a rank's batches to the aggregator. It queues them, and
+// connects again as often as it takes. What is still unsent at the end becomes a recording on disk.
+// It warns of the first failure, and of that recording unless `rankmem run` takes it over.
+//
+// The relay's main loop owns it, and uses it from that one thread. Only `on_response` runs on
+// gRPC's threads.
 #pragma once
 
 #include <absl/random/random.h>
@@ -12,9 +18,6 @@
 
 namespace rankmem::relay {
 
-// Gets one stream's batches to the aggregator, over as many connections as that takes. What is left
-// at the end becomes a recording. It tells of its first trouble, and of that recording unless
-// `rankmem run` takes it over.
 class Uplink final : public Destination {
  public:
   Uplink(transport::Target target, v1::Hello hello, Handover handover,
@@ -42,7 +45,7 @@ class Uplink final : public Destination {
   absl::Time next_try_ = absl::InfinitePast();
   absl::Time last_answer_ = absl::InfinitePast();
   bool warned_ = false;
-  bool refused_ = false;  // for good
+  bool refused_ = false;  // the aggregator would refuse every further try
 };
 
 }  // namespace rankmem::relay

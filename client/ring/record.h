@@ -1,7 +1,13 @@
-// The fixed-size records that a probe writes and its relay reads.
+// These are the records that a probe writes to its ring and that its relay reads. Each is plain
+// data of 32 bytes.
 //
-// The numbers of the enumerations are those of rankmem/v1/ingest.proto, which says what they mean.
-// A change to a layout needs a new kRingVersion.
+// Most are events, such as an allocation or the end of a step. An event names its place in the
+// program by a site, which is a call stack: one frame, and the site of that frame's caller. Each
+// site, and each text in it, is defined once by a record of its own, and is known by its number
+// from then on.
+//
+// The enumerations have the numbers of rankmem/v1/ingest.proto, which says what they mean. A change
+// to a layout needs a new kRingVersion.
 #pragma once
 
 #include <array>
@@ -38,7 +44,7 @@ enum class Kind : uint8_t {
   kReading = 131,
 };
 
-// What a ReadingRecord measures. rankmem/v1/readings.proto has the same names.
+// A Gauge says what a ReadingRecord measures. rankmem/v1/readings.proto has the same names.
 enum class Gauge : uint16_t {  // NOLINT(performance-enum-size): a record has no padding
   kPinnedBytes = 1,
   kGraphNodes = 2,
@@ -78,7 +84,7 @@ using Device = uint8_t;   // 0 is the CPU, and n + 1 is CUDA device n
 inline constexpr Device kCpu = 0;
 constexpr Device CudaDevice(int index) { return static_cast<Device>(index + 1); }
 
-// An event, and the unit in which the other layouts travel.
+// A Record is an event. The other layouts are cast to it to travel through the ring.
 struct Record {
   Kind kind;
   Device device = 0;
@@ -89,14 +95,14 @@ struct Record {
   uint64_t bytes = 0;
 };
 
-// A piece of the next text. The first piece that is not full ends it.
+// A TextRecord is a piece of the next text. The first piece that is not full ends the text.
 struct TextRecord {
   Kind kind = Kind::kText;
   uint8_t size = 0;
   std::array<char, 30> bytes{};
 };
 
-// Defines the next site.
+// A SiteRecord defines the next site.
 struct SiteRecord {
   Kind kind = Kind::kSite;
   FrameKind frame_kind = FrameKind::kPython;
@@ -106,11 +112,13 @@ struct SiteRecord {
   TextId file = 0;
   uint32_t line = 0;
   uint32_t column = 0;
-  uint64_t module = 0;  // the address of one that has no path yet; only a capture reads it
+  uint64_t module = 0;  // the address of a module that has no path yet, for `rankmem.record()`
 
   bool operator==(const SiteRecord&) const = default;
 };
 
+// A ResyncRecord tells the reader to forget all it knows. The records after it define every text
+// and site again, and list the live allocations.
 struct ResyncRecord {
   Kind kind = Kind::kResync;
   std::array<uint8_t, 3> unused{};
@@ -120,7 +128,7 @@ struct ResyncRecord {
   uint64_t step = 0;
 };
 
-// The latest value of a gauge.
+// A ReadingRecord has the latest value of a gauge.
 struct ReadingRecord {
   Kind kind = Kind::kReading;
   Device device = kCpu;

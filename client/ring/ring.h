@@ -1,3 +1,9 @@
+// A Ring is the queue in shared memory that carries records from a training process to its relay,
+// the background process that sends them on. The probe creates the ring, and both processes map it.
+//
+// There is one writer, which holds the probe's lock, and one reader, which is the relay's main
+// thread. Neither ever waits. A record is visible only once it is whole, so a writer that is killed
+// leaves nothing torn behind.
 #pragma once
 
 #include <atomic>
@@ -11,19 +17,20 @@ namespace rankmem::ring {
 
 inline constexpr uint64_t kRingVersion = 1;
 
-// The descriptors that a relay is started with: the ring's memory, and a socket whose other end
-// closes when the rank is gone. What the relay writes to the socket, the rank prints.
+// A relay is started with two descriptors: the ring's memory, and a socket whose other end closes
+// when the rank is gone. The rank prints whatever the relay writes to the socket.
 inline constexpr int kRelayRingFd = 3;
 inline constexpr int kRelaySocketFd = 4;
 
-// What the two sides tell each other outside the order of the records.
+// The Mailbox has the flags and counters that the two sides share beside the records. Any thread
+// may use them.
 struct Mailbox {
   std::atomic<bool> resync_wanted{false};   // relay to probe
   std::atomic<uint32_t> steps_to_trace{0};  // relay to probe
   std::atomic<bool> stopped{false};         // probe to relay: the end is an orderly one
   std::atomic<uint64_t> lost_events{0};     // probe to relay: since the last resync
 
-  // From a relay to the probe, and to the relay that replaces it if it is killed.
+  // A relay writes these for the probe, and for the relay that replaces it if it is killed.
   std::atomic<int32_t> relay_pid{0};
   std::atomic<uint64_t> stream_id{0};  // 0 has the next relay begin a stream of its own
   std::atomic<uint64_t> last_sequence{0};
@@ -31,9 +38,6 @@ struct Mailbox {
   std::atomic<uint32_t> flush_interval_ms{0};  // as the aggregator has asked
 };
 
-// A queue of records in anonymous shared memory, with one writer and one reader in different
-// processes. Neither ever waits. A record is visible only once it is whole, so a writer that is
-// killed leaves nothing torn behind.
 class Ring {
  public:
   // `capacity` is in records and must be a power of two. Returns null and sets errno on failure.
@@ -49,7 +53,7 @@ class Ring {
   size_t capacity() const { return capacity_; }
   Mailbox& mailbox() { return header_->mailbox; }
 
-  // For the writer. Returns false if the ring is full.
+  // Only the writer calls this. It returns false if the ring is full.
   bool Push(const Record& record) {
     const uint64_t written = header_->written.load(std::memory_order_relaxed);
     if (written - read_seen_ == capacity_ && size() == capacity_) return false;
@@ -59,13 +63,14 @@ class Ring {
     return true;
   }
 
-  // For the writer: how many records wait to be read.
+  // Returns how many records wait to be read. Only the writer calls this.
   size_t size() {
     read_seen_ = header_->read.load(std::memory_order_acquire);  // released by Consume
     return header_->written.load(std::memory_order_relaxed) - read_seen_;
   }
 
-  // For the reader: the oldest unread records that are contiguous. They stay until consumed.
+  // Only the reader calls these three. Peek returns the oldest unread records that are contiguous,
+  // and they stay in the ring until they are consumed.
   std::span<const Record> Peek() const;
   void Consume(size_t count);
   size_t unread() const { return header_->written - header_->read; }
@@ -89,7 +94,7 @@ class Ring {
   uint64_t read_seen_ = 0;  // spares the writer a look at the reader's cache line
 };
 
-// The clock of every time in a ring. All processes of a host share it.
+// Reads the clock that all times in a ring come from. All processes of a host share it.
 int64_t NowNs();
 
 }  // namespace rankmem::ring

@@ -1,3 +1,5 @@
+// These functions open gRPC channels to an aggregator and prepare calls on them, in the same way
+// for relays and for the command line. The caller owns the channel. They are thread-safe.
 #pragma once
 
 #include <grpcpp/channel.h>
@@ -10,7 +12,7 @@
 
 namespace rankmem::transport {
 
-// An aggregator, and what it takes to be let in.
+// A Target is an aggregator's address, with the credentials to present there.
 struct Target {
   std::string address;  // HOST:PORT
   ClientSecurity security{};

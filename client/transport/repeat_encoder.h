@@ -4,7 +4,7 @@
 //
 // Only the network stream is abbreviated: spools and recordings hold every event. This class is all
 // that the sending side knows of repeating steps, and its counterpart is the aggregator's
-// RepeatDetector. Each connection owns an encoder, and uses it from one thread.
+// RepeatDetector. Each connection owns an encoder, which is not thread-safe.
 #pragma once
 
 #include <string>

@@ -1,4 +1,6 @@
-// Tokens and certificates, as both ends read them. No function here puts a secret into a message.
+// These functions read access tokens and TLS certificates from files and environment variables, for
+// clients and for the server. They keep no state and are thread-safe. None of them puts a secret
+// into an error message.
 #pragma once
 
 #include <absl/status/statusor.h>
@@ -8,26 +10,26 @@
 
 namespace rankmem::transport {
 
-// What a token allows. Deleting a run counts as ingest.
+// A Purpose is what a token allows. Deleting a run counts as ingest.
 enum class Purpose : uint8_t { kIngest, kQuery, kMetrics };
 
-// `INGEST`, `QUERY` or `METRICS`.
+// Returns `INGEST`, `QUERY` or `METRICS`.
 const char* NameOf(Purpose purpose);
 
-// The token in `file`; without that, RANKMEM_<PURPOSE>_TOKEN, else the file that
-// RANKMEM_<PURPOSE>_TOKEN_FILE names. Empty if none is set.
+// Returns the token from the first of these that is set: `file`, RANKMEM_<PURPOSE>_TOKEN, and the
+// file that RANKMEM_<PURPOSE>_TOKEN_FILE names. The token is empty if none is set.
 absl::StatusOr<std::string> ReadToken(Purpose purpose, const std::string& file = "");
 
-// Empty if `file` is.
+// Returns the contents of a PEM file, or the empty string if `file` is empty.
 absl::StatusOr<std::string> ReadPem(const std::string& file);
 
 struct ClientSecurity {
-  // From the token's variables, RANKMEM_TLS_CA, RANKMEM_TLS_CERT, RANKMEM_TLS_KEY and RANKMEM_TLS.
+  // Reads the token's variables, RANKMEM_TLS_CA, RANKMEM_TLS_CERT, RANKMEM_TLS_KEY and RANKMEM_TLS.
   static absl::StatusOr<ClientSecurity> FromEnvironment(Purpose purpose);
 
   std::string token{};
   bool tls = false;
-  std::string authority{};  // empty for the system's
+  std::string authority{};  // empty to trust the system's certificate authorities
   std::string certificate{};
   std::string key{};
 };

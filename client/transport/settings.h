@@ -1,3 +1,5 @@
+// These functions read the user's environment: its variables, and the folders in which rankmem may
+// keep files. They keep no state, and any thread may call them while no other sets a variable.
 #pragma once
 
 #include <filesystem>
@@ -5,11 +7,12 @@
 
 namespace rankmem::transport {
 
-// The value of an environment variable, or the empty string.
+// Returns the value of an environment variable, or the empty string.
 std::string Setting(const std::string& name);
 
-// rankmem's folder in the one that `xdg_variable` names, or else in `below_home`. Where that cannot
-// be written, as in a read-only home, it is one of this user's own in the temporary folder.
+// Returns the folder `rankmem` within the one that `xdg_variable` names, or else within
+// $HOME/`below_home`. If that cannot be written, as in a read-only home, it returns a folder of
+// this user's own within the temporary folder.
 std::filesystem::path UserFolder(const std::string& xdg_variable,
                                  const std::filesystem::path& below_home);
 

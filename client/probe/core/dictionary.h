@@ -1,3 +1,8 @@
+// The Dictionary gives numbers to texts and to sites, in the order in which they are first seen, so
+// that an event needs only a number. A site is a call stack: one frame, and the site of that
+// frame's caller. The Dictionary also keeps the records that define its entries to the relay.
+//
+// The Tracker owns it, and the probe's lock guards it.
 #pragma once
 
 #include <deque>
@@ -11,7 +16,6 @@
 
 namespace rankmem::probe {
 
-// Numbers texts and sites in the order in which they are first seen.
 class Dictionary {
  public:
   static constexpr size_t kMaxTexts = 100'000;
@@ -30,7 +34,7 @@ class Dictionary {
   }
   std::optional<ring::SiteId> FindSite(const ring::SiteRecord& site) const;
 
-  // The site of an annotation that the probe makes itself. The limits do not apply to it.
+  // Returns the site of an annotation that the probe makes itself. The limits do not apply to it.
   ring::SiteId InternalAnnotation(std::string_view name);
 
   // These return all entries in the order of their ids.
@@ -40,9 +44,9 @@ class Dictionary {
   std::vector<ring::SiteRecord> CopySites() const;
 
   size_t sites() const { return sites_.size(); }
-  // Whether a text or a site has been refused.
+  // Returns whether a text or a site has been refused.
   bool overflowed() const { return overflowed_; }
-  // Every definition so far, each before its first use.
+  // Returns the records that define all entries so far. Each comes before any that refers to it.
   const std::vector<ring::Record>& definitions() const { return definitions_; }
 
  private:

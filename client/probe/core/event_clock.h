@@ -1,3 +1,9 @@
+// EventClock gives times to events that are microseconds apart. Reading the system's clock for each
+// would be a quarter of the probe's cost, so for 20 microseconds after a reading it extrapolates by
+// the processor's counter. Whatever that counter does, a time is never further ahead than that, and
+// never goes back.
+//
+// The Recorder owns it, and the probe's lock guards it.
 #pragma once
 
 #include <algorithm>
@@ -18,9 +24,6 @@ inline uint64_t ReadTicks() {
 #endif
 }
 
-// Gives times to events that are microseconds apart. Reading the system's clock for each would be
-// a quarter of the probe's cost, so after a reading it goes on by the processor's counter for a
-// moment. Whatever that counter does, a time is never further ahead than that, and never goes back.
 class EventClock {
  public:
   static constexpr int64_t kMaxExtrapolationNs = 20'000;

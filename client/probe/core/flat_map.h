@@ -4,7 +4,7 @@
 // alone, and std::unordered_map would call malloc and free once more for each tensor. FlatMap keeps
 // its entries in one array that is at most half full, and resolves collisions by linear probing.
 //
-// It is not thread-safe. Adding or removing a key invalidates every pointer to a value.
+// A FlatMap is not thread-safe. Adding or removing a key invalidates every pointer to a value.
 #pragma once
 
 #include <algorithm>

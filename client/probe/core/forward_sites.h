@@ -1,3 +1,8 @@
+// ForwardSites remembers the site in the forward pass at which each recent autograd node was made,
+// so that an allocation in backward can name the user's line. The table has a fixed size, and new
+// entries overwrite old ones.
+//
+// The SiteFinder owns it, and the probe's lock guards it.
 #pragma once
 
 #include <cstdint>
@@ -9,7 +14,6 @@
 
 namespace rankmem::probe {
 
-// Remembers where in forward the recent autograd nodes were made. Older entries are overwritten.
 class ForwardSites {
  public:
   void Remember(NodeNumber node, ring::SiteId site) {

@@ -1,3 +1,11 @@
+// FrameSites turns Python frames into sites, in such a way that the code and the modules which a
+// program makes as it runs do not add sites for ever.
+//
+// A module is known by its path or else by its class, never by its identity. Numbered names of
+// files, functions and classes become one, as name_limiter.h describes. If a line still calls
+// something new in step after step, its further callees all become one frame, kGeneratedName.
+//
+// The SiteFinder owns it, and the probe's lock guards it.
 #pragma once
 
 #include <cstdint>
@@ -11,12 +19,6 @@
 
 namespace rankmem::probe {
 
-// Turns Python frames into sites, so that code and modules which a program makes as it runs do not
-// add sites for ever.
-//
-// A module is known by its path or else by its class, never by its identity. Numbered names of
-// files, functions and classes become one, as NameLimiter describes. If a line still calls
-// something new in step after step, its further callees all become one frame, kGeneratedName.
 class FrameSites {
  public:
   static constexpr size_t kMaxNamedModules = 200'000;

@@ -1,11 +1,14 @@
+// A GrowthLimiter tells a collection that is filling up from one that grows for ever. A program
+// shows its code and its names within a few steps, while one that generates them has new ones in
+// step after step. So the limiter counts the steps in which a collection gains members.
+//
+// NameLimiter and FrameSites own one for each collection, under the probe's lock.
 #pragma once
 
 #include <cstdint>
 
 namespace rankmem::probe {
 
-// Tells a collection that is filling up from one that grows for ever. A program shows its code and
-// its names within a few steps, while one that generates them has new ones in step after step.
 class GrowthLimiter {
  public:
   struct Limit {

@@ -1,3 +1,5 @@
+// These are the hash functions on the probe's path for each allocation. They are fast rather than
+// strong, keep no state, and may run on any thread.
 #pragma once
 
 #include <cstddef>

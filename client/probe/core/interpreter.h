@@ -1,3 +1,10 @@
+// Interpreter is the interface through which the probe's core reads the calling thread's Python
+// stack, so that the core itself needs none of Python's headers. The real one, in
+// client/probe/cpython, lives as long as the process. Its functions run on any thread, without the
+// GIL and perhaps under an allocator's lock.
+//
+// A stack ends at the innermost call of `backward()`. On CUDA, autograd's nodes run on threads that
+// do not have the frames above that call, and sites should be the same on every device.
 #pragma once
 
 #include <cstdint>
@@ -6,9 +13,6 @@
 
 namespace rankmem::probe {
 
-// The calling thread's Python stack. Every function may run without the GIL and under an
-// allocator's lock. A stack ends at the innermost call of `backward()`: on CUDA the nodes run on
-// threads that do not have the frames above it, and sites should be the same on every device.
 class Interpreter {
  public:
   struct Summary {
@@ -29,15 +33,15 @@ class Interpreter {
 
   virtual ~Interpreter() = default;
 
-  // A hash of the instruction that is running and its frame; 0 without frames.
+  // Returns a hash of the instruction that is running and its frame, or 0 if there is no frame.
   virtual uint64_t Instruction() const = 0;
   virtual Summary Summarize() const = 0;
-  // The frames' `id`s, outermost first.
+  // Returns the `id` of each frame, outermost first.
   virtual std::vector<uint64_t> FrameIds() const = 0;
-  // The frames, outermost first. Slow.
+  // Returns the frames, outermost first. This is slow.
   virtual std::vector<Frame> Frames() const = 0;
 
-  // Has the main thread scan for roles, as soon as it runs Python code again.
+  // Has the main thread scan for roles (see scan_trigger.h) as soon as it runs Python code again.
   virtual void RequestScan() const = 0;
 };
 

@@ -10,13 +10,14 @@
 
 namespace rankmem::probe {
 
-// Identifies an autograd node. Autograd numbers the nodes that each thread makes in sequence.
+// A NodeNumber identifies an autograd node. Autograd numbers each thread's nodes in sequence.
 struct NodeNumber {
   uint64_t thread = 0;
   uint64_t sequence = 0;
 };
 
-// How much torch's dispatcher is to report of each operator. Each level costs more time.
+// OperatorDetail is how much torch's dispatcher reports of each operator. Each level costs more
+// time.
 enum class OperatorDetail : uint8_t { kNone, kNames, kOperands };
 
 class Libtorch {

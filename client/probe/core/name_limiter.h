@@ -1,3 +1,10 @@
+// A NameLimiter keeps one kind of name from filling the Dictionary. A name that counts the steps,
+// such as `step 17`, would make every site new in every step.
+//
+// Names that differ only in their numbers are a family. A family's members are kept apart (`layer
+// 3`, `layer 4`) up to a limit. From then on, new ones all get the family's name (`step #`).
+//
+// The Tracker and FrameSites own the limiters, and the probe's lock guards them.
 #pragma once
 
 #include <cstdint>
@@ -10,14 +17,9 @@
 
 namespace rankmem::probe {
 
-// Stands for all names beyond a limit.
+// This name stands for all names beyond a limit.
 inline constexpr std::string_view kGeneratedName = "<generated>";
 
-// Keeps one kind of name from filling the dictionary. A name that counts the steps, such as
-// `step 17`, would make every site new in every step.
-//
-// Names that differ only in their numbers are a family. Its members are kept apart (`layer 3`,
-// `layer 4`) up to the limit; from then on, new ones become one name (`step #`).
 class NameLimiter {
  public:
   explicit NameLimiter(Dictionary& dictionary,
@@ -27,8 +29,8 @@ class NameLimiter {
   // Returns `name`, or its family's name. It adds nothing to the dictionary.
   std::string Generalize(std::string_view name, uint64_t step);
 
-  // The text of the generalized name. Once new families have turned up in many steps, as they do
-  // with random names, any further one is kGeneratedName.
+  // Returns the id of the generalized name. Once new families have turned up in many steps, as they
+  // do with random names, any further one is kGeneratedName.
   ring::TextId Intern(std::string_view name, uint64_t step) {
     const std::optional<ring::TextId> known = dictionary_.FindText(name);
     return known ? *known : InternNew(name, step);

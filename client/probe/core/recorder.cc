@@ -63,7 +63,7 @@ void Recorder::Adopt(const Block& block, bool foreign, ring::SiteId site) {
       MarkIncomplete(block.device);  // as each scan will that finds it
       return;
     }
-    // It may be one of those that have been left out, which must not be counted twice.
+    // The block may be one of those that were left out, which must not be counted twice.
     if (!foreign && unrecorded_.devices.contains(block.device)) return;
     if (!HasRoomFor(block)) {
       NoteUnrecorded(block);

@@ -1,3 +1,12 @@
+// The Recorder keeps the table of the process's live allocations, and writes every change of that
+// table to the ring. After the ring has overflowed, or when the relay asks, it writes a resync: all
+// texts, sites and live allocations again, so that the reader is exact from there on.
+//
+// An allocation for which the table has no room is not recorded. Every step in which one of those
+// is live is marked as incomplete.
+//
+// The Tracker owns the Recorder. The probe's lock guards it, and so puts all threads' events in one
+// order.
 #pragma once
 
 #include <cstdint>
@@ -13,28 +22,24 @@
 
 namespace rankmem::probe {
 
-// A piece of memory. Addresses are unique across a process's devices.
+// A Block is a piece of memory. Addresses are unique across a process's devices.
 struct Block {
   const void* address = nullptr;
   uint64_t bytes = 0;
   ring::Device device = ring::kCpu;
 };
 
-// Names one execution of one call. 0 equals none.
+// A CallId identifies one execution of one call. Memory that is allocated and freed within one call
+// is a temporary. 0 matches no call.
 using CallId = uint32_t;
 
-// Where an event comes from.
+// An Origin says where an event comes from.
 struct Origin {
   ring::SiteId site = 0;
   CallId call = 0;
   uint16_t thread = 0;
 };
 
-// Keeps the table of live allocations, and writes every change of it to the ring. It knows nothing
-// of torch. Not thread-safe: the probe's lock gives all threads' events their one order.
-//
-// An allocation for which the table has no room is not recorded. Every step in which one of those
-// is live is marked as incomplete.
 class Recorder {
  public:
   static constexpr size_t kMaxLiveAllocations = 1'000'000;
@@ -48,20 +53,21 @@ class Recorder {
   void Allocate(const Block& block, const Origin& origin);
   void Free(const void* address, CallId call, bool by_collector = false);
   void Fail(const Block& block, const Origin& origin);
-  // What the device had free at the last failure.
+  // Records how much the device had free at the last failure.
   void SetDeviceFree(ring::Device device, uint64_t bytes);
 
-  // Counts memory that no hook saw being allocated, unless it is counted already. If no hook will
-  // see it freed either, it is `foreign` and lasts until a scan no longer adopts it.
+  // Begins to count memory that no hook saw being allocated, unless it is counted already. Memory
+  // is `foreign` if no hook will see it freed either, as with `torch.from_numpy`. It then counts
+  // until a scan (see scan_trigger.h) no longer finds it.
   void Adopt(const Block& block, bool foreign, ring::SiteId site = 0);
   void EndScan();
-  // No hook sees foreign memory go, so that always needs one.
+  // Only a scan can tell that foreign memory is gone, so one is needed while there is any.
   bool needs_scan() const { return scan_trigger_.any() || !foreign_.empty(); }
 
   // Does nothing if the memory is not counted, or has a role that outranks this one.
   void SetRole(const void* address, ring::Role role, ring::SiteId tensor, bool by_scan = false);
   void ClearRole(const void* address, ring::Role role);
-  // The role of counted memory and the name of its tensor; else kNone and 0.
+  // Returns the role of counted memory and the name of its tensor, or else kNone and 0.
   std::pair<ring::Role, ring::SiteId> RoleOf(const void* address) const;
 
   void BeginOperator(const Origin& origin);
@@ -79,7 +85,7 @@ class Recorder {
 
   // Returns whether the ring holds all that the relay needs to know.
   bool Flush();
-  // Whether an allocation has ever been left out.
+  // Returns whether an allocation has ever been left out.
   bool overflowed() const { return overflowed_; }
   bool over_half_full() { return writer_.over_half_full(); }
 
@@ -96,8 +102,9 @@ class Recorder {
     bool scan_candidate = false;  // see ScanTrigger
   };
 
-  // The live allocations that are not in the table. A free that matches nothing may also be of
-  // memory from before the recording, so they are all gone only when the sum is 0 as well.
+  // This sums up the live allocations that are not in the table. A free that matches nothing may
+  // also be of memory from before the session, so they are all gone only when the count and the sum
+  // are both 0.
   struct Unrecorded {
     uint64_t count = 0;
     uintptr_t sum_of_addresses = 0;

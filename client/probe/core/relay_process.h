@@ -1,3 +1,8 @@
+// RelayProcess starts a rank's relay (see client/relay/relay.h), and holds the rank's end of a
+// socket to it. The relay sends its warnings through that socket. It finishes by itself once the
+// socket is closed, which the destructor or the death of the rank does.
+//
+// The session owns it. Any thread may call it, but not under the probe's lock, since it may wait.
 #pragma once
 
 #include <chrono>
@@ -13,8 +18,6 @@ namespace rankmem::probe {
 // Prints "rankmem: `message`" as one line on standard error.
 void Warn(std::string_view message);
 
-// The rank's end of the socket to its relay. The relay finishes by itself once that is closed,
-// which the destructor or the death of the process does.
 class RelayProcess {
  public:
   // `command` starts with the executable, which is looked up in PATH. Warns and returns null if no
@@ -26,9 +29,9 @@ class RelayProcess {
   RelayProcess& operator=(const RelayProcess&) = delete;
   ~RelayProcess();
 
-  // Prints what the relay has to say, for at most `timeout` or until it is gone.
+  // Prints the relay's warnings until it has ended, for at most `timeout`.
   void PrintWarnings(std::chrono::milliseconds timeout) const;
-  // Whether the relay has ended, which before CloseForWriting it does only if it is killed.
+  // Returns whether the relay has ended. Before CloseForWriting, that means that it was killed.
   bool gone() const;
   // Tells the relay that the ring is complete.
   void CloseForWriting() const;

@@ -1,3 +1,11 @@
+// RingWriter writes records to the ring, and decides what happens when the ring is full, since
+// training must never wait for the relay.
+//
+// The first record that does not fit begins a gap. In a gap all records are dropped, and the events
+// among them are counted. A resync ends the gap. Since a resync may be larger than the ring, it
+// waits in a backlog with whatever follows it, and moves into the ring as the relay makes room.
+//
+// The Recorder owns the writer, and the probe's lock guards it.
 #pragma once
 
 #include <deque>
@@ -6,11 +14,6 @@
 
 namespace rankmem::probe {
 
-// The writing end of the ring, and what happens when that is full.
-//
-// The first record that does not fit begins a gap, in which all are dropped and the events among
-// them counted. A resync ends the gap. Since a resync may be larger than the ring, it waits
-// in a backlog with whatever follows it, and moves into the ring as the relay makes room.
 class RingWriter {
  public:
   explicit RingWriter(ring::Ring& ring) : ring_(ring) {}
@@ -19,7 +22,7 @@ class RingWriter {
     if (state_ != State::kDirect || !ring_.Push(record)) WriteSlowly(record);
   }
 
-  // There is room again after a gap, or the relay has asked.
+  // Returns true if there is room again after a gap, or if the relay has asked for a resync.
   bool WantsResync() {
     if (state_ == State::kGap) return !over_half_full();
     return state_ == State::kDirect &&

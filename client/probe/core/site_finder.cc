@@ -17,7 +17,7 @@ using ring::FrameKind;
 // own. So the cache is emptied when it has far more entries than there are sites.
 size_t MaxCachedHashes(size_t sites) { return std::min(30'000 + 4 * sites, Dictionary::kMaxSites); }
 
-// How many of `frames` were on the stack already when `annotation` began.
+// Returns how many of `frames` were on the stack already when `annotation` began.
 size_t DepthOf(const ThreadScopes::Annotation& annotation,
                const std::vector<Interpreter::Frame>& frames) {
   const auto differing =

@@ -1,3 +1,8 @@
+// SiteFinder works out the site of an allocation: the calling thread's Python frames, with the
+// modules, the `record_function` annotations and the autograd node that it is within. The usual
+// case costs one walk over the Python frames and one look-up of their hash.
+//
+// The Tracker owns it, and the probe's lock guards it.
 #pragma once
 
 #include <cstdint>
@@ -11,8 +16,6 @@
 
 namespace rankmem::probe {
 
-// Names the place that the calling thread is at. The usual case costs one walk over the Python
-// frames and one look-up of their hash.
 class SiteFinder {
  public:
   struct Found {
@@ -32,11 +35,12 @@ class SiteFinder {
   // Remembers `site` for the autograd node that the thread made last, unless that has one.
   void RememberForwardSite(ThreadScopes& thread, ring::SiteId site);
 
-  // The innermost call that is running: a backward node (recomputation aside), else a Python
-  // instruction or, without Python, an outermost operator.
+  // Returns the innermost call that is running. That is an autograd node unless it is recomputing,
+  // else a Python instruction or, without Python, the outermost operator.
   CallId CurrentCall(ThreadScopes& thread);
   CallId NewCall() { return ++last_call_ == 0 ? ++last_call_ : last_call_; }
-  // Changes whenever Python code or autograd's engine, not another operator, calls an operator.
+  // Returns a hash of the Python instruction or the autograd node that is calling operators. An
+  // operator and those that it calls itself get the same.
   uint64_t Caller(const ThreadScopes& thread) const;
 
   // Replaces the paths of all modules.
@@ -54,7 +58,8 @@ class SiteFinder {
   FlatMap<uint64_t, ring::SiteId, AlreadyMixed> sites_by_hash_;
   FrameSites frame_sites_;
   ForwardSites forward_sites_;
-  // By forward site, its last node's name and site: a fraction of the dictionary's size.
+  // For each forward site, this caches the name and the site of its latest node. It is far smaller
+  // than the Dictionary, and so faster.
   std::vector<std::pair<ring::TextId, ring::SiteId>> last_nodes_;
   CallId last_call_ = 0;
 };

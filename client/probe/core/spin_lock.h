@@ -1,3 +1,6 @@
+// SpinLock is the type of the probe's lock, which session.cc owns and every allocating thread
+// takes. The lock is held for nanoseconds and is seldom contended. Unlocking it is a plain store,
+// where a mutex's atomic exchange would wait for the ring's cache line.
 #pragma once
 
 #include <atomic>
@@ -8,8 +11,6 @@
 
 namespace rankmem::probe {
 
-// For what is held for nanoseconds and seldom wanted by two. Unlocking is a plain store, where a
-// mutex would wait for the ring's cache line.
 class RANKMEM_LOCKABLE SpinLock {
  public:
   void lock() RANKMEM_ACQUIRE() {

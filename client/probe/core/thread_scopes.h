@@ -1,3 +1,8 @@
+// ThreadScopes lists the scopes that one thread has entered and not yet left: `record_function`
+// annotations, autograd nodes and operators. Together with the thread's Python frames, they make up
+// the site of an allocation.
+//
+// The Tracker owns one for each thread, and the probe's lock guards them all.
 #pragma once
 
 #include <cstdint>
@@ -9,10 +14,9 @@
 
 namespace rankmem::probe {
 
-// Pairs a scope's end with its beginning.
+// A ScopeHandle pairs a scope's end with its beginning.
 using ScopeHandle = const void*;
 
-// What one thread is in the middle of, apart from its Python frames. Guarded by the probe's lock.
 struct ThreadScopes {
   struct Annotation {
     ScopeHandle handle = nullptr;
@@ -34,7 +38,8 @@ struct ThreadScopes {
     uint64_t caller = 0;  // equal for an operator and those that it calls itself
     CallId call = 0;
     ring::SiteId site = 0;  // set if it is traced
-    // If an operand's graph is from an earlier step: the number of the thread's next node.
+    // This is set if an operand's graph is from an earlier step. It is the number that the thread's
+    // next node had when the operator began.
     std::optional<uint64_t> sequence_before{};
   };
 
@@ -46,7 +51,7 @@ struct ThreadScopes {
   // The engine adds up gradients and runs hooks after a node has returned, on its behalf.
   Node last_node{};
 
-  // The Python instruction that last allocated or freed, and that execution of it.
+  // These are the Python instruction that last allocated or freed, and that execution of it.
   std::optional<uint64_t> instruction{};
   CallId instruction_call = 0;
 
@@ -56,7 +61,8 @@ struct ThreadScopes {
   uint64_t remembered_sequence = 0;
   uint64_t first_sequence_of_step = 0;  // known for the thread that ends the steps
   bool collecting_garbage = false;
-  // Became a `.grad` in the last node. If a hook replaces it at once, it was only copied from.
+  // This memory became a `.grad` in the last node. If a hook replaces it at once, it was only the
+  // source of a copy, and no gradient.
   const void* new_gradient = nullptr;
 };
 

@@ -29,8 +29,8 @@ void TracePolicy::Request(uint64_t steps) { coming_steps_ = std::max(coming_step
 
 void TracePolicy::TraceIfBudgetAllows() {
   if (!started_ || tracing() || budget_ < kCostOfTrace) return;
-  // At once, because what is new, such as an evaluation, may not come again in the next step. That
-  // one is traced as well, because a prefetched batch is only used there.
+  // The trace begins at once, because what is new, such as an evaluation, may not come again in the
+  // next step. The next step is traced as well, because a prefetched batch is only used there.
   budget_ -= kCostOfTrace;
   operators_left_ = kMaxOperatorsPerStep;
   Request(1);

@@ -1,10 +1,18 @@
+// TracePolicy decides which steps are traced. Every step records its allocations, and a traced step
+// also records its operators, which costs much more.
+//
+// The first steps are traced, and so are those of the user's schedule and those that the aggregator
+// asks for. Within a budget of 1% of all steps, a trace also begins when a new site appears, and
+// once in a thousand steps.
+//
+// The Tracker owns the policy, and the probe's lock guards it.
 #pragma once
 
 #include <cstdint>
 
 namespace rankmem::probe {
 
-// Steps to trace, with the meaning of `torch.profiler.schedule`.
+// A Schedule names steps to trace, with the meaning of `torch.profiler.schedule`.
 struct Schedule {
   uint64_t skip_first = 0;
   uint64_t wait = 0;
@@ -16,8 +24,6 @@ struct Schedule {
   bool Includes(uint64_t step) const;
 };
 
-// Decides when operators are recorded: in the first steps, by the user's schedule, on request, and
-// within 1% of all steps: from a new site on to the end of the next step, and now and then.
 class TracePolicy {
  public:
   static constexpr uint64_t kFirstSteps = 3;

@@ -1,3 +1,11 @@
+// The Tracker holds all that the probe knows during one session. The hooks in torch tell it what
+// the calling thread does: allocate, free, enter a scope or leave one. It works out the site, and
+// passes the event on.
+//
+//   hooks -> Tracker (SiteFinder, TracePolicy) -> Recorder -> RingWriter -> ring
+//
+// The session owns the Tracker. Any thread may use it through WithTracker (session.h), which takes
+// the probe's lock.
 #pragma once
 
 #include <deque>
@@ -15,23 +23,22 @@
 
 namespace rankmem::probe {
 
-// Memory that an operator is given.
+// An Operand is memory that an operator is given.
 struct Operand {
   const void* address = nullptr;
   bool written = false;
   bool leaf = false;                 // of the autograd graph
-  std::optional<NodeNumber> node{};  // the one that made it
+  std::optional<NodeNumber> node{};  // its `grad_fn`
 };
 
-// Python passes arrays of these.
+// A ModulePath is a module's path in its model, such as `layers.0.attn`. Python passes arrays of
+// these.
 struct ModulePath {
   const void* module = nullptr;
   const void* module_class = nullptr;
   const char* path = nullptr;
 };
 
-// Everything that one recording knows. The hooks tell it what the calling thread does; it works
-// out the site and passes the fact to the Recorder. Guarded by the probe's lock.
 class Tracker {
  public:
   Tracker(ring::Ring& ring, Libtorch& libtorch, const Interpreter* interpreter);
@@ -42,11 +49,11 @@ class Tracker {
   Dictionary& dictionary() { return dictionary_; }
   SiteFinder& sites() { return sites_; }
 
-  // The text of a module's or a tensor's path in its model.
+  // Returns the id of a module's or a tensor's path in its model.
   ring::TextId InternPath(std::string_view path) { return paths_.Intern(path, recorder_.step()); }
   // Replaces the paths of all modules.
   void NameModules(std::span<const ModulePath> modules);
-  // True once, after one of the tables has had no room.
+  // Returns true once, after one of the tables has run out of room.
   bool ShouldWarnOfOverflow();
 
   ThreadScopes& AddThread();
@@ -73,16 +80,18 @@ class Tracker {
   void EndOperator(ThreadScopes& thread, ScopeHandle handle);
 
   void StartTracing(const Schedule& schedule);
-  // For a process that is no rank yet, and is about to do what a diagnosis needs to see.
+  // Traces from now on, in a process that is not a rank yet. A diagnosis needs to see what is done
+  // with the result of `torch.load`, for example.
   void TraceSetUp();
   void EndStep(ThreadScopes& thread);
 
   // Asks the interpreter for a scan when a model next allocates.
   void WantScan() { scan_wanted_ = interpreter_ != nullptr; }
 
-  // At the end of a step: whether a scan could find new roles, or a trace would rest on them.
+  // Returns whether the step that is ending needs a scan: one could find new roles, or the step is
+  // traced.
   bool needs_scan() const { return tracing() || recorder_.needs_scan(); }
-  // True once: for the caller that is to adopt what the CUDA allocator holds.
+  // Returns true once, to the caller that is to count what the CUDA allocator holds already.
   bool ShouldAttachCuda() { return !std::exchange(cuda_attached_, true); }
 
   // Captures may overlap, and the caller numbers them. The result is empty if no capture of that

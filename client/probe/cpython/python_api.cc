@@ -1,4 +1,5 @@
-// The C interface that rankmem/_probe.py calls. Its declarations there must match.
+// This is the probe's C interface, which rankmem/_probe.py calls through ctypes. The declarations
+// there must match.
 
 #include <cstddef>
 #include <cstdint>
@@ -47,7 +48,7 @@ void rankmem_report_pinned(uint64_t bytes) {
   probe::Report({.gauge = ring::Gauge::kPinnedBytes, .value = bytes});
 }
 
-// One of `gc.callbacks`.
+// Python calls this as one of `gc.callbacks`.
 void rankmem_note_collection(const wchar_t* phase, void* /*details*/) {
   const bool starts = std::wstring_view(phase) == L"start";
   WithTracker([&](Tracker&, ThreadScopes& thread) { thread.collecting_garbage = starts; });

@@ -1,5 +1,5 @@
-// Reads CPython's interpreter frames directly. A thread's own frames cannot change while it is in
-// one of our hooks, and the code objects that they hold are immutable, so this needs no GIL.
+// This file reads CPython's frames directly. A thread's own frames cannot change while it is in
+// one of the probe's hooks, and their code objects are immutable, so reading them needs no GIL.
 
 #include <Python.h>
 

@@ -1,3 +1,6 @@
+// These functions are all of the probe that needs CPython's headers. Only the probe that the Python
+// package compiles has them, and python_api.cc is their one caller. Each needs the GIL, but the
+// Interpreter that the first returns may be used on any thread without it.
 #pragma once
 
 #include "client/probe/core/capture.h"
@@ -5,16 +8,16 @@
 
 namespace rankmem::probe {
 
-// The interpreter of this process. The arguments are Python objects that the caller keeps alive:
-// the code of `Module.__call__`, the code that enters autograd's engine, and a function that scans.
+// Returns an Interpreter that is never destroyed. The arguments are Python objects that the caller
+// keeps alive: the code of `Module.__call__`, the code that enters autograd's engine, and the
+// function that scans for roles.
 const Interpreter& PythonInterpreter(void* module_call, void* run_backward, void* scan);
 
-// A new list of those in the list `objects` that are of one of the tuple `types`; null after an
-// error. Unlike `isinstance`, it runs no property of a proxy. It needs the GIL.
+// Returns a new list of the items of the list `objects` whose type is in the tuple `types`, or null
+// after an error. Unlike `isinstance`, it runs no property of a proxy object.
 void* InstancesAmong(void* objects, void* types);
 
-// Returns a new tuple with the fields of `Capture` in rankmem/_probe.py, or null after an error. It
-// needs the GIL.
+// Returns a new tuple with the fields of `Capture` in rankmem/_probe.py, or null after an error.
 void* ToPython(const Capture::Result& capture);
 
 }  // namespace rankmem::probe

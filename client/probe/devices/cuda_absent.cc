@@ -1,4 +1,4 @@
-// Takes the CUDA hook's place where torch has no CUDA, or CUDA's headers cannot be found.
+// This file replaces the CUDA hook where torch has no CUDA, or CUDA's headers cannot be found.
 
 #include "client/probe/devices/cuda_hook.h"
 

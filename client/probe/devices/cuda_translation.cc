@@ -16,7 +16,8 @@ void TranslateCudaEntry(const cuda_allocator::TraceEntry& entry, Tracker& tracke
     case Entry::ALLOC:
       tracker.Allocate(thread, block);
       break;
-    // Not FREE_REQUESTED: until other streams are done with a block, it cannot be used again.
+    // FREE_REQUESTED would be too early: a block cannot be used again until other streams are done
+    // with it.
     case Entry::FREE_COMPLETED:
       tracker.Free(thread, block.address);
       break;

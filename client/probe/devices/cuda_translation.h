@@ -1,5 +1,6 @@
-// Turns the CUDA caching allocator's reports into the facts that the CPU hook also gives, so that
-// all code beyond this point is the same for both.
+// These functions turn what the CUDA caching allocator reports into the same events that the CPU
+// hook gives, so that all later code is the same for both. They keep no state. The CUDA hook calls
+// them under the probe's lock, and tests call them without a GPU.
 #pragma once
 
 #include <c10/cuda/CUDACachingAllocator.h>
@@ -16,7 +17,7 @@ namespace cuda_allocator = c10::cuda::CUDACachingAllocator;
 void TranslateCudaEntry(const cuda_allocator::TraceEntry& entry, Tracker& tracker,
                         ThreadScopes& thread);
 
-inline constexpr size_t kAllPools = 0;  // their place in an array of statistics
+inline constexpr size_t kAllPools = 0;  // the index of the sum in an array of statistics
 void TranslateCudaStats(const c10::CachingDeviceAllocator::DeviceStats& stats, ring::Device device,
                         Recorder& recorder);
 

@@ -1,16 +1,18 @@
+// LoadedLibrary finds functions in a shared library that the program has loaded already, such as
+// the CUDA driver or NCCL. The probe never loads one itself. Instances are static, and any thread
+// may use them.
 #pragma once
 
 #include <dlfcn.h>
 
 namespace rankmem::probe {
 
-// A library that the program has loaded already. The probe never loads one itself.
 class LoadedLibrary {
  public:
   explicit LoadedLibrary(const char* name) : handle_(dlopen(name, RTLD_LAZY | RTLD_NOLOAD)) {}
 
-  // Null if the library, or this function of it, is absent. A preloaded library's function comes
-  // first, as it does for torch: the handles that torch has are that library's.
+  // Returns null if the library or the function is absent. A preloaded library's function comes
+  // first, as it does for torch, since torch's handles are then that library's.
   template <typename Function>
   Function* Find(const char* name) const {
     if (!handle_) return nullptr;

@@ -34,14 +34,15 @@ class Nccl {
   std::optional<int> DeviceOf(ncclComm* communicator) const {
     ncclResult_t state = ncclSuccess;
     int device = 0;
-    // One that is still being set up, or has failed, must not be asked anything else.
+    // A communicator that is still being set up, or has failed, must not be asked anything else.
     const bool ready = get_state_ != nullptr && get_device_ != nullptr &&
                        get_state_(communicator, &state) == ncclSuccess && state == ncclSuccess &&
                        get_device_(communicator, &device) == ncclSuccess;
     return ready ? std::optional(device) : std::nullopt;
   }
 
-  // 0 if that is not known: before NCCL 2.29.7, and without cuMem, where it would count too little.
+  // Returns 0 if the size is not known: before NCCL 2.29.7, and without cuMem, where NCCL would
+  // count too little.
   uint64_t BytesOf(ncclComm* communicator) const {
     const char* cumem = std::getenv("NCCL_CUMEM_ENABLE");
     uint64_t bytes = 0;
@@ -61,7 +62,7 @@ class Nccl {
       library_.Find<decltype(ncclCommMemStats)>("ncclCommMemStats");
 };
 
-// The first in the chain of those that share one set of buffers.
+// Returns the first in a chain of communicators that share one set of buffers.
 const ncclComm* OwnerOf(NcclCommunicator communicator, std::span<const NcclCommunicator> all) {
   for (size_t hops = 0; communicator.shares_with && hops < all.size(); ++hops) {
     const auto parent = std::ranges::find(all, communicator.shares_with, &NcclCommunicator::handle);

@@ -1,3 +1,6 @@
+// ReportNccl asks NCCL how much GPU memory its communicators hold, which torch's allocator does not
+// see, and writes the answer to the ring. The program owns the communicators. Any thread may call
+// this, outside the probe's lock.
 #pragma once
 
 #include <span>
@@ -12,8 +15,8 @@ struct NcclCommunicator {
   ncclComm* shares_with = nullptr;  // the one that it was split from, if they share their buffers
 };
 
-// Reports what NCCL says that these hold, by device. They are all that the process has, and stay
-// alive during the call. Where NCCL cannot tell, it reports that the figure is not known.
+// Reports the sum for each device, or that it is not known. `communicators` must be all that the
+// process has, and must stay alive during the call.
 void ReportNccl(std::span<const NcclCommunicator> communicators);
 
 }  // namespace rankmem::probe

@@ -21,7 +21,7 @@ using Context = std::unique_ptr<at::ObserverContext>;
 using Operands = c10::SmallVector<Operand, 8>;
 
 Context OnAnnotationBegin(const at::RecordFunction& scope) {
-  // An asynchronous one, such as a collective's, does not enclose what its thread does next.
+  // An asynchronous scope, such as a collective's, does not enclose what its thread does next.
   if (scope.isAsync()) return nullptr;
   WithTracker([&](Tracker& tracker, ThreadScopes& thread) {
     tracker.BeginAnnotation(thread, &scope, scope.name());
@@ -64,7 +64,7 @@ void OnNodeEnd(const at::RecordFunction& scope) {
   WithTracker([&](Tracker&, ThreadScopes& thread) { Tracker::EndNode(thread, &scope); });
 }
 
-// Not by `grad_fn()`, which may make a view's node anew.
+// This avoids `grad_fn()`, which may make a view's node anew.
 std::optional<NodeNumber> GradFnOf(const c10::TensorImpl& tensor) {
   const auto* meta = dynamic_cast<const torch::autograd::AutogradMeta*>(tensor.autograd_meta());
   if (!meta || !meta->grad_fn_) return std::nullopt;

@@ -1,6 +1,9 @@
-// Sees annotations, autograd nodes and operators, through RecordFunction callbacks. The first two
-// are always on. Operators are the costly ones, and run at full speed until SetOperatorDetail asks
-// for them.
+// The scope hooks tell the Tracker when a thread enters or leaves a `record_function` annotation,
+// an autograd node or an operator. They are RecordFunction callbacks, which torch owns and runs on
+// that thread.
+//
+// The first two kinds are always reported. Reporting operators is costly, so their callback exists
+// only while SetOperatorDetail asks for it.
 #pragma once
 
 #include "client/probe/core/libtorch.h"

@@ -1,5 +1,8 @@
-// Finds the memory behind a tensor, without a reference to it and without changing it: a
-// copy-on-write storage stays shared, and no Python code of a subclass runs.
+// These functions find the memory behind a tensor, and record its role, such as parameter or
+// gradient. They keep no reference to the tensor and do not change it: a copy-on-write storage
+// stays shared, and no Python code of a subclass runs.
+//
+// Any thread may call them outside the probe's lock, while the caller keeps the tensors alive.
 #pragma once
 
 #include <c10/core/TensorImpl.h>
@@ -11,11 +14,13 @@
 
 namespace rankmem::probe {
 
-// One storage; two for a sparse tensor; none for one without memory on the CPU or a CUDA device.
+// Returns one storage, two for a sparse tensor, or none for a tensor without memory on the CPU or a
+// CUDA device.
 c10::SmallVector<c10::StorageImpl*, 2> StoragesOf(const c10::TensorImpl& tensor);
 const void* AddressOf(c10::StorageImpl& storage);
 
-// What the program says of one tensor. Python passes arrays of these.
+// A TensorRole is a tensor whose role is being stated, with its name. Python passes arrays of
+// these.
 struct TensorRole {
   const c10::TensorImpl* tensor = nullptr;
   uint64_t name = 0;  // a site of kind kTensor, or 0
@@ -25,7 +30,8 @@ static_assert(sizeof(TensorRole) == 16);
 ring::SiteId TensorName(std::string_view name);
 
 // States the role of each tensor, and for a parameter also that of its `.grad`. Memory that is not
-// yet counted is adopted. With Role::kNone that is all, and only where its free will be seen.
+// yet counted is counted from now on. With Role::kNone that is all that happens, and only to memory
+// whose free a hook will see.
 void SetRoles(ring::Role role, std::span<const TensorRole> tensors);
 
 }  // namespace rankmem::probe

@@ -1,7 +1,7 @@
-"""Always-on memory telemetry for distributed PyTorch training.
+"""rankmem records the memory of a PyTorch training job, on every rank and in every step.
 
-`rankmem run -- COMMAND` needs none of this. A program that is started in another way calls
-`start()` once, as early as it can.
+A program that is started with `rankmem run -- COMMAND` need not import this package. Any other
+calls `start()` once, as early as it can. Tests can measure a block of code with `record()`.
 """
 
 from rankmem._api import record, start, step, stop

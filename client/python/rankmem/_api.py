@@ -1,4 +1,7 @@
-"""The public functions. They import torch only when they are called."""
+"""This module has the package's public functions, which pass their work on to _client.py.
+
+They run on the caller's thread, and import torch only when they are called.
+"""
 
 import contextlib
 import sys

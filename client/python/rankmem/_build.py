@@ -1,4 +1,9 @@
-"""Compiles the probe for the installed torch and Python, once: torch's C++ ABI is not stable."""
+"""This module compiles the probe, the C++ library that records allocations inside a process.
+
+torch's C++ ABI changes with each release, so the probe is compiled on the user's machine, once for
+each torch and Python, and kept in a cache. That happens on the thread that first starts recording.
+A file lock makes the other ranks wait for the one that compiles.
+"""
 
 import fcntl
 import hashlib
@@ -34,7 +39,7 @@ class _CompilerInterruptedError(BuildError):
 
 
 def cached_probe(flags: TorchFlags) -> Path | None:
-    """One with CUDA will do where CUDA's headers are gone, as in an image's last stage."""
+    """Finds a compiled probe. One with CUDA is used even where CUDA's headers are gone."""
     names = [_name(flags, cuda) for cuda in ((True,) if flags.cuda_includes else (True, False))]
     places = (folder / name for name in names for folder in _cache_folders())
     return next(
@@ -43,7 +48,7 @@ def cached_probe(flags: TorchFlags) -> Path | None:
 
 
 def lacks_cuda(flags: TorchFlags, cached: Path | None) -> bool:
-    """Whether torch has CUDA, and the probe has to do without."""
+    """Returns whether torch has CUDA, and the probe has to do without."""
     if not torch.version.cuda or flags.cuda_includes:
         return False
     return cached is None or cached.name != _name(flags, with_cuda=True)
@@ -89,7 +94,7 @@ def probe_library(*, retry: bool = False) -> Path:
 
 
 def remembered_failure(flags: TorchFlags) -> str | None:
-    """Why the probe did not compile lately, with the compiler and settings that there are now."""
+    """Returns why the probe lately failed to compile with the present compiler and settings."""
     name, command = _name(flags, with_cuda=bool(flags.cuda_includes)), _compile_command(flags)
     messages = [FailedBuild(folder / name, command).recall() for folder in _cache_folders()]
     return next(filter(None, messages), None)
@@ -176,7 +181,7 @@ def _compile(flags: TorchFlags, library: Path) -> None:
 
 
 def _run_together(commands: list[list[str]], log: Path) -> None:
-    """An exception, such as a signal handler's, ends the commands at once."""
+    """Runs the commands in parallel. An exception, such as a signal handler's, ends them all."""
     processes = []
     try:
         for command in commands:

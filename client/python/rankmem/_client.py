@@ -1,4 +1,7 @@
-"""The process's one client: when it records, and when it becomes a rank.
+"""This module has the process's one Client, which decides when to record and when to send.
+
+The Client owns the probe and the helpers that find roles and steps. It has no thread of its own:
+the public functions and the hooks of _hooks.py call it on the program's threads.
 
 A signal handler's exception can interrupt any of this at any point; see _errors.py. So the next
 call must be able to go on from whatever an interrupted one has left.
@@ -47,8 +50,10 @@ class _Session:
 
 
 class Client:
-    """Recording begins as early as possible. The relay starts once the process shows that it is a
-    rank: by a process group, an optimizer, a model that runs or a call of `start` or `step`.
+    """The Client begins to record as early as possible, but sends nothing at first.
+
+    It starts the relay once the process shows that it is a rank: by a process group, an optimizer,
+    a model that runs, or a call of `start` or `step`.
     """
 
     def __init__(self) -> None:
@@ -62,7 +67,7 @@ class Client:
 
     @entry_point
     def watch(self) -> None:
-        """What `rankmem run` does as soon as torch is imported."""
+        """Begins to record. Under `rankmem run`, this is called as soon as torch is imported."""
         self._options = Options()
         self._begin(late=False)
 
@@ -97,7 +102,10 @@ class Client:
                 gc.callbacks[:] = [c for c in gc.callbacks if c is not probe.note_collection]
 
     def begin_capture(self, number: int) -> None:
-        """The caller chooses `number`, and must call `drop_capture` whatever happens."""
+        """Begins a `record()` block under a `number` that the caller chooses.
+
+        The caller must call `drop_capture` whatever happens.
+        """
         session = self._session or self._begin(late=True)
         if session is None:
             raise RuntimeError("rankmem cannot record here; the line on standard error says why")
@@ -132,7 +140,7 @@ class Client:
             self._want_scan(self._session)
 
     def before_torch_load(self) -> None:
-        # Only a trace from here on shows that a checkpoint has served; see `idle_memory`.
+        # The `idle_memory` finding needs a trace to see that a loaded checkpoint has been used.
         if self._session:
             self._session.probe.trace_set_up()
 
@@ -185,7 +193,7 @@ class Client:
         return probe
 
     def _begin(self, late: bool) -> _Session | None:
-        """If no recording comes of it, only a call of `start` or `record` tries again."""
+        """Begins a session. If that fails, only a call of `start` or `record` tries again."""
         with OwnErrors(Exception) as caught:
             if probe := self._load():
                 self._session = self._new_session(probe, late)
@@ -239,7 +247,7 @@ class Client:
             session.probe.want_scan()
 
     def _scan_early(self) -> None:
-        """Gives roles before the step ends, which it may never do."""
+        """Scans for roles before the step ends, since it may run out of memory first."""
         if (session := self._session) is None or _process.is_loader_worker():
             return
         session.early_scans += 1

@@ -1,4 +1,8 @@
-"""The checks of `rankmem doctor` that are about the job's Python. It exits with 1 if one fails."""
+"""This module has those checks of `rankmem doctor` that are about the job's Python and torch.
+
+The command runs it as a program in that Python. It prints a line for each check, and exits with 1
+if one fails.
+"""
 
 import ctypes
 import os
@@ -10,7 +14,8 @@ from typing import Literal
 
 from rankmem._python import why_unsupported
 
-# A failure keeps rankmem from working. A note says what it will not know.
+# A check is a verdict, a subject and a text. `FAIL` keeps rankmem from working, and a `note` names
+# something that rankmem will not know.
 Check = tuple[Literal["ok", "note", "FAIL"], str, str]
 
 _OLDEST_TORCH = (2, 8)

@@ -1,4 +1,4 @@
-"""Tells the client's own errors from the exceptions that the program's signal handlers raise.
+"""OwnErrors tells rankmem's own errors from the exceptions of the program's signal handlers.
 
 Python runs a signal's handler between two instructions of whatever the main thread is doing, so
 its exception, such as a watchdog's `TimeoutError`, can appear anywhere in the client. That one
@@ -64,7 +64,7 @@ def _comes_from_handler(error: BaseException, handlers: list[CodeType | None]) -
 
 
 def _code_of(handler: object) -> CodeType | None:
-    """The code that runs when a function, a method, a `partial` or an object is called."""
+    """Returns the code that runs when a function, method, `partial` or object is called."""
     for _ in range(_MAX_WRAPPERS):
         if not callable(handler):
             break
@@ -76,7 +76,7 @@ def _code_of(handler: object) -> CodeType | None:
 
 
 def _was_given_its_caller(frame: FrameType) -> bool:
-    """A handler's last argument is the frame that the signal interrupted."""
+    """Recognises a signal handler by its last argument, the frame that was interrupted."""
     code = frame.f_code
     has_varargs = code.co_flags & 0x04 != 0
     names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + has_varargs]

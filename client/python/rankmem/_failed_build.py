@@ -1,4 +1,8 @@
-"""Remembers that the probe did not compile, so that the other ranks and later jobs need not try."""
+"""FailedBuild remembers that the probe did not compile, so that other ranks need not try.
+
+The memory is a file in the probe's cache, which lasts for a day and serves later jobs too.
+_build.py writes it while it holds the build's file lock.
+"""
 
 import hashlib
 import os
@@ -15,7 +19,7 @@ _COMPILER_VARIABLES = ("CPATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "LD_LIBRAR
 
 
 class FailedBuild:
-    """A file beside the library. Another compiler or other settings have another file."""
+    """Each compiler, with each choice of settings, has a file of its own beside the library."""
 
     def __init__(self, library: Path, command: Sequence[str]) -> None:
         """`command` is the compiler, which must exist, with its options."""
@@ -27,7 +31,7 @@ class FailedBuild:
         self._path = library.with_suffix(f".{digest[:12]}.failed")
 
     def recall(self) -> str | None:
-        """The failure's message, if the same build has failed lately."""
+        """Returns the failure's message, if the same build has failed lately."""
         with OwnErrors(OSError):
             if time.time() - self._path.stat().st_mtime < _MAX_AGE_SECONDS:
                 return self._path.read_text(errors="replace") or "the probe does not compile"

@@ -1,4 +1,7 @@
-"""Tells the probe of the memory that only Python can ask about: pinned memory, and NCCL's."""
+"""Gauges tells the probe of the memory that only Python can ask about: pinned memory and NCCL's.
+
+The Client's session owns one, and calls it on the thread that ends each step.
+"""
 
 import os
 import time
@@ -10,7 +13,7 @@ from rankmem._errors import OwnErrors
 from rankmem._probe import Probe
 
 _INTERVAL_SECONDS = 1.0
-_EAGER_STEPS = 3  # in which the buffers are first taken
+_STEPS_ALWAYS_READ = 3  # most buffers are allocated in the first steps
 
 
 class Gauges:
@@ -20,9 +23,9 @@ class Gauges:
         self._due = 0.0
 
     def read(self) -> None:
-        """Call before the end of each step."""
+        """Reads the gauges if that is due. Call this before the end of each step."""
         self._steps += 1
-        if self._steps > _EAGER_STEPS and time.monotonic() < self._due:
+        if self._steps > _STEPS_ALWAYS_READ and time.monotonic() < self._due:
             return
         self._due = time.monotonic() + _INTERVAL_SECONDS
         if not torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
@@ -34,13 +37,13 @@ class Gauges:
 
 
 def pinned_bytes(statistics: dict[str, Any]) -> int | None:
-    """What the allocator holds. Older versions of torch call that reserved, and newer allocated."""
+    """Returns what the host allocator holds: `reserved` in older torch, `allocated` in newer."""
     held = statistics.get("reserved_bytes") or statistics.get("allocated_bytes")
     return int(held["current"]) if held else None
 
 
 def communicators(backends: list[Any]) -> list[tuple[int, int]]:
-    """Each `ncclComm_t` that exists by now, and the one whose buffers it shares or 0."""
+    """Returns each `ncclComm_t` that exists, with the one whose buffers it shares or 0."""
     pairs = ((_handle_of(backend), _handle_of(_shares_with(backend))) for backend in backends)
     return [pair for pair in pairs if pair[0]]
 

@@ -1,6 +1,8 @@
-"""Hears of new modules, optimizers and process groups, of `torch.load`, and of optimizer steps.
+"""This module installs the Python hooks in torch that tell the Client what the program does.
 
-None of this runs in a forward pass, and none of it changes what torch.compile compiles.
+They report new modules, optimizers and process groups, calls of `torch.load`, and optimizer steps,
+each on the thread that causes it. They stay until the process ends. None is a forward hook, and
+none changes what torch.compile compiles.
 """
 
 import functools
@@ -30,8 +32,9 @@ class Listener(Protocol):
 
 
 def entry_point(function: Callable[P, None]) -> Callable[P, None]:
-    """For what the program calls into. None of the client's own errors gets out, and
-    torch.compile does not look in.
+    """Wraps a function of rankmem that the program or torch calls.
+
+    rankmem's own errors become a warning, and torch.compile does not trace the function.
     """
 
     @functools.wraps(function)
@@ -54,7 +57,7 @@ def _never_compile(function: Any) -> None:
 
 
 def install(listener: Listener) -> None:
-    """The hooks stay for good. If the call was interrupted, it can be repeated."""
+    """Installs the hooks for good. A call that was interrupted can be repeated."""
     global _latest_step_hook
     on_module = entry_point(listener.on_module)
     on_optimizer_step = entry_point(listener.on_optimizer_step)
@@ -65,7 +68,8 @@ def install(listener: Listener) -> None:
             on_module(module, value if isinstance(value, Module) else None)
 
     def after_step(optimizer: Optimizer, _args: object, _kwargs: object) -> None:
-        # Unlike the other hooks, this one must not run twice for one event.
+        # A repeated `install` leaves two of each hook, and this one must not run twice for one
+        # step.
         if _latest_step_hook is after_step:
             on_optimizer_step(optimizer)
 

@@ -1,4 +1,7 @@
-"""Finds the parts of rankmem that are not Python. A wheel has them within the package."""
+"""This module finds the `rankmem` executable and the probe's sources.
+
+A wheel has them within the package, and a checkout or a CMake installation has them beside it.
+"""
 
 import os
 import signal
@@ -20,7 +23,7 @@ def executable() -> str:
 
 
 def main() -> None:
-    """The `rankmem` command of a wheel."""
+    """Runs the executable. This is the `rankmem` command that a wheel installs."""
     # Python ignores these, which the user's job would inherit.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)

@@ -1,4 +1,7 @@
-"""What `rankmem.record()` gives: plain records, which need neither torch nor the probe."""
+"""This module has the results of `rankmem.record()`.
+
+They are plain data that the caller owns. They hold no tensor, and need neither torch nor the probe.
+"""
 
 import dataclasses
 from collections import Counter
@@ -46,7 +49,7 @@ class Allocation:
     freed: bool
 
     def is_on(self, device: str) -> bool:
-        """`cuda` stands for any GPU."""
+        """Returns whether the allocation is on `device`, where `cuda` stands for any GPU."""
         return device in (self.device, self.device.partition(":")[0])
 
     @property
@@ -73,13 +76,13 @@ class Allocations(Sequence[Allocation]):
 
     @property
     def bytes(self) -> int:
-        """Their size together."""
+        """The sum of their sizes."""
         return sum(allocation.bytes for allocation in self)
 
     def filter(
         self, name: str = "", *, device: str | None = None, min_bytes: int = 0
     ) -> "Allocations":
-        """Those whose name contains `name`, on `device` (`cuda` is any GPU), from a size on."""
+        """Selects by a part of the name, by device (`cuda` is any GPU) and by least size."""
         return Allocations(
             allocation
             for allocation in self
@@ -89,7 +92,7 @@ class Allocations(Sequence[Allocation]):
         )
 
     def report(self, top: int = 10) -> str:
-        """A table of the `top` largest, with those of one path and line together."""
+        """Returns a table of the `top` largest, with those of one path and line added up."""
         groups: dict[tuple[str, str, str], list[int]] = {}
         for allocation in self:
             place = f"{allocation.file}:{allocation.line}" if allocation.file else "no line"
@@ -148,21 +151,21 @@ class Memory:
 
     @property
     def allocations(self) -> Allocations:
-        """All that the block made."""
+        """All allocations that the block made."""
         return self._ended().allocations
 
     @property
     def remaining(self) -> Allocations:
-        """Those that were still live when it ended."""
+        """The allocations that were still live when the block ended."""
         return Allocations(allocation for allocation in self.allocations if not allocation.freed)
 
     @property
     def at_peak(self) -> Allocations:
-        """Those that were live at the peak: of the GPUs if the block used any, else of the CPU."""
+        """The allocations live at the peak of the GPUs, or of the CPU if the block used no GPU."""
         return self.at_peak_on("cuda" if self.allocations.filter(device="cuda") else "cpu")
 
     def at_peak_on(self, device: str) -> Allocations:
-        """Those that were live at the peak of `cpu`, `cuda` or `cuda:N`."""
+        """Returns the allocations that were live at the peak of `cpu`, `cuda` or `cuda:N`."""
         allocations = self.allocations
         changes = [index for index in self._ended().changes if allocations[index].is_on(device)]
         made: set[int] = set()
@@ -181,7 +184,7 @@ class Memory:
         return self.at_peak.bytes
 
     def report(self, top: int = 10) -> str:
-        """The totals, and the `top` largest at the peak and at the end. `print` shows it."""
+        """Returns the totals, and the `top` largest at the peak and at the end, as `print` does."""
         return (
             f"Allocated: {_size(self.allocations.bytes)} in {len(self.allocations)}\n"
             f"At the peak: {_size(self.peak_bytes)}\n{self.at_peak.report(top)}\n"

@@ -1,4 +1,8 @@
-"""The probe's C interface (client/probe/cpython/python_api.cc), with Python's types."""
+"""Probe loads the compiled probe, and gives its C functions Python's types.
+
+The probe is the C++ library that records allocations; client/probe/cpython/python_api.cc has the
+other side of these calls. The Client owns the one Probe, and any thread may call it.
+"""
 
 import ctypes
 import dataclasses
@@ -41,8 +45,6 @@ def _encode(text: str) -> bytes:
 
 
 class Probe:
-    """The loaded library. There is one per process."""
-
     def __init__(self) -> None:
         path = str(probe_library())
         # Quick calls keep the GIL, which also keeps the tensors that they are told of alive.
@@ -61,7 +63,8 @@ class Probe:
         self._end_capture = bind(quick, "end_capture", py_object, c_uint64)
         self._report_nccl = bind(quick, "report_nccl", None, c_void_p, c_size_t)
         self.report_pinned: Callable[[int], None] = bind(quick, "report_pinned", None, c_uint64)
-        # No Python function, which could run inside torch.compile's tracing.
+        # The garbage collector calls this directly, since a Python function could run inside
+        # torch.compile's tracing.
         self.note_collection: Callable[[str, dict[str, int]], None] = bind(
             quick, "note_collection", None, ctypes.c_wchar_p, py_object
         )
@@ -93,7 +96,7 @@ class Probe:
         self._connect(words, len(words), numbers, ctypes.byref(connected))
 
     def name_modules(self, modules: Sequence[tuple[int, int, str]]) -> None:
-        """Each is the id of a module, the id of its class, and its path."""
+        """Sets all modules' paths. Each item has the ids of a module and its class, and a path."""
         rows = [_ModulePath(module, kind, _encode(path)) for module, kind, path in modules]
         self._name_modules((_ModulePath * len(rows))(*rows), len(rows))
 
@@ -106,7 +109,7 @@ class Probe:
         self._set_roles(role, packed.buffer_info()[0], len(tensors) // 2)
 
     def report_nccl(self, communicators: Sequence[tuple[int, int]]) -> None:
-        """Each is an `ncclComm_t`, and the one whose buffers it shares or 0."""
+        """Reports the size of each `ncclComm_t`, given with the one whose buffers it shares or 0."""
         packed = array("Q", [handle for pair in communicators for handle in pair])
         self._report_nccl(packed.buffer_info()[0], len(communicators))
 

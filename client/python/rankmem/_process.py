@@ -1,4 +1,8 @@
-"""What kind of process this is. Launchers, loader workers and a rank's helpers are not ranks."""
+"""These functions tell the Client what kind of process it is in.
+
+Only ranks send their memory under the job's name. Launchers and data loader workers send nothing,
+and a process that a rank starts is a helper, with a run of its own.
+"""
 
 import multiprocessing
 import multiprocessing.util
@@ -12,7 +16,7 @@ _RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID")
 
 
 def was_started_by_python() -> bool:
-    """True for a trainer of `mp.spawn`, which has no rank yet, and for what is no rank at all."""
+    """Returns whether another Python started this one, as `mp.spawn` and data loaders do."""
     importing_main = getattr(multiprocessing.current_process(), "_inheriting", False)
     return importing_main or descends_from_a_rank() or multiprocessing.parent_process() is not None
 

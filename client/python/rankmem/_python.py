@@ -1,4 +1,7 @@
-"""Which Pythons the probe can be built for. sitecustomize.py loads this file on any Python 3."""
+"""This module knows which Pythons the probe can be built for.
+
+sitecustomize.py loads it before the rest of the package, so it must work on any Python 3.
+"""
 
 from __future__ import annotations
 

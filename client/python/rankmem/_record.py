@@ -1,4 +1,4 @@
-"""Describes the allocations of a `record()` block in the user's terms: paths, files and lines.
+"""This module describes a `record()` block's allocations by their paths, files and lines.
 
 The probe has matched each allocation with its free already. This module runs once, on the thread
 that leaves the block, and only looks up names.

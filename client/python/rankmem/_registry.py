@@ -1,4 +1,8 @@
-"""Knows the process's modules and optimizers without keeping any alive, and the modules' paths."""
+"""The Registry knows the process's modules and optimizers, and each module's path in its model.
+
+It holds only weak references, so it keeps none of them alive. The Client owns it, and the hooks
+fill it on whichever thread makes a module or an optimizer.
+"""
 
 import weakref
 from collections.abc import Iterator
@@ -17,26 +21,26 @@ class IdentitySet(Generic[T]):
 
     def __init__(self) -> None:
         self._members: dict[int, weakref.ref[T]] = {}
-        self._deaths: list[weakref.ref[T]] = []
+        self._dead: list[weakref.ref[T]] = []
 
     def add(self, member: T) -> bool:
         """Returns whether it is new."""
         known = self._members.get(id(member))
         if known is not None and known() is member:
             return False
-        if len(self._deaths) > max(len(self._members) // 2, 64):
+        if len(self._dead) > max(len(self._members) // 2, 64):
             self.prune()
         # A built-in callback, since a Python function could run inside torch.compile's tracing.
-        self._members[id(member)] = weakref.ref(member, self._deaths.append)
+        self._members[id(member)] = weakref.ref(member, self._dead.append)
         return True
 
     @property
-    def has_deaths(self) -> bool:
-        return bool(self._deaths)
+    def has_dead_members(self) -> bool:
+        return bool(self._dead)
 
     def prune(self) -> None:
-        """Forgets the dead."""
-        self._deaths.clear()
+        """Forgets the members that have been collected."""
+        self._dead.clear()
         self._members = {key: ref for key, ref in self._members.copy().items() if ref() is not None}
 
     def __iter__(self) -> Iterator[T]:
@@ -50,7 +54,7 @@ class Registry:
         self.optimizers: IdentitySet[Optimizer] = IdentitySet()
 
     def module_paths(self) -> list[tuple[Module, str]]:
-        """Every module with its path below its root, and each root with its class's name."""
+        """Returns every module with its path below its root. A root has its class's name."""
         modules = list(self.modules)
         children = {id(child) for module in modules for _, child in _children(module)}
         paths: dict[int, tuple[Module, str]] = {}

@@ -1,4 +1,7 @@
-"""The command that starts a rank's relay."""
+"""This module makes the command line of a rank's relay, the process that sends its records.
+
+The Client calls it when the process becomes a rank, and the probe then starts the command.
+"""
 
 import dataclasses
 import os
@@ -50,7 +53,7 @@ def chosen_schedule(options: Options) -> Schedule | None:
 
 
 def library_paths() -> list[str]:
-    """The folders whose files are not the user's own code."""
+    """Returns the folders whose files are not the user's own code."""
     paths = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")]
     paths += [*site.getsitepackages(), site.getusersitepackages()]
     paths += [os.path.dirname(file) for file in (torch.__file__, __file__)]

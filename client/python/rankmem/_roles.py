@@ -1,4 +1,8 @@
-"""Tells the probe which tensors are parameters, gradients, buffers and optimizer state."""
+"""RoleScanner tells the probe the role of each tensor, such as parameter or optimizer state.
+
+A scan walks all modules and optimizers in the Registry. The Client's session owns the scanner. It
+scans when a new model first runs, and on the thread that ends a step if a role may have changed.
+"""
 
 import gc
 import weakref
@@ -15,7 +19,7 @@ from rankmem._probe import Probe, Role
 from rankmem._registry import Registry
 
 _MAX_NESTING = 4
-# For what gets a role with no allocation and no registration, as by `optimizer.state[p] = old`.
+# A tensor can get a role with no allocation and no hook, as by `optimizer.state[p] = old`.
 _MAX_STEPS_WITHOUT_SCAN = 64
 
 
@@ -68,8 +72,6 @@ class _NamedModule:
 
 
 class RoleScanner:
-    """Scans for one recording."""
-
     def __init__(self, probe: Probe, registry: Registry) -> None:
         self._probe = probe
         self._registry = registry
@@ -90,15 +92,22 @@ class RoleScanner:
         self._steps_to_skip = 0
 
     def scan_if_needed(self) -> None:
-        """For the end of a step."""
+        """Scans if a role may have changed. Call this at the end of each step."""
         self._steps_to_skip -= 1
-        if self._steps_to_skip < 0 or self._registry.modules.has_deaths or self._probe.needs_scan():
+        if (
+            self._steps_to_skip < 0
+            or self._registry.modules.has_dead_members
+            or self._probe.needs_scan()
+        ):
             self.scan()
 
     def scan(self) -> None:
-        """States every role. Foreign memory that has none any more stops being counted."""
+        """States every tensor's role.
+
+        Memory that torch did not allocate, such as NumPy's, is counted only while it has one.
+        """
         self._steps_to_skip = 0  # if this scan is interrupted, the step's end has another
-        if self._registry.modules.has_deaths or self._paths_are_stale:
+        if self._registry.modules.has_dead_members or self._paths_are_stale:
             self._name_modules()
         with torch._C.DisableTorchFunction():
             found = _FoundTensors()

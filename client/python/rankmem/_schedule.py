@@ -1,4 +1,7 @@
-"""Which steps the user wants traced."""
+"""Schedule is an immutable choice of the steps to trace.
+
+Every step records its allocations. A traced step also records its operators, which costs more.
+"""
 
 import dataclasses
 from typing import Self

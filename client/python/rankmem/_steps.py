@@ -1,4 +1,8 @@
-"""Finds the boundaries between steps from the optimizers' calls."""
+"""StepFinder decides where one training step ends and the next begins, from the optimizers' calls.
+
+The Client's session owns one. It runs on the thread that steps an optimizer, which is autograd's if
+the optimizer runs during backward.
+"""
 
 import sys
 from collections.abc import Callable
@@ -34,7 +38,7 @@ class StepFinder:
         if _running_optimizers() > 1:
             return
         nodes = self._probe.nodes_run()
-        # One that runs again without a backward gets its gradients in another way.
+        # An optimizer that runs twice with no backward between gets its gradients another way.
         if nodes != self._nodes_at_last_end or id(optimizer) in self._stepped:
             self._nodes_at_last_end = nodes
             self._stepped.clear()

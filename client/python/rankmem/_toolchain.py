@@ -1,4 +1,7 @@
-"""The compiler flags that match the installed torch. CMake asks for them by running this module."""
+"""This module finds the compiler flags that match the installed torch.
+
+_build.py compiles the probe with them, and CMake gets them as JSON by running this module.
+"""
 
 import dataclasses
 import json

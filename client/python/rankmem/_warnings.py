@@ -1,4 +1,7 @@
-"""How the client speaks of trouble: one line, once, and the program goes on."""
+"""These functions print the package's warnings on standard error, from any thread.
+
+Each warning is one line and is printed once, and the program goes on.
+"""
 
 import sys
 

@@ -1,4 +1,7 @@
-"""Asks about runs, and returns plain records. It needs neither torch nor gRPC's Python package.
+"""This module asks about recorded runs from Python, and returns plain dataclasses.
+
+Each call runs the `rankmem` executable and waits for it, so neither torch nor gRPC's Python package
+is needed, and any thread may call.
 
     from rankmem.query import Client
 
@@ -173,7 +176,7 @@ class Client:
         self._source = {"aggregator": aggregator, "data_dir": data_dir and os.fspath(data_dir)}
 
     def runs(self) -> list[Run]:
-        """Newest first."""
+        """Returns all runs, the newest first."""
         return _read(list[Run], self._ask("runs")["runs"])
 
     def steps(
@@ -185,7 +188,7 @@ class Client:
         device: str | None = None,
         attempt: int | None = None,
     ) -> list[Step]:
-        """In the order of step, rank and device. A rank's last one is not `finished`."""
+        """Returns the steps by step, rank and device. A rank's last one is not `finished`."""
         answer = self._ask(
             "steps", run, rank=rank, first_step=first_step, device=device, attempt=attempt
         )
@@ -199,7 +202,7 @@ class Client:
         device: str | None = None,
         attempt: int | None = None,
     ) -> Comparison:
-        """The ranks of one step, and the lines that make some stand out."""
+        """Compares the ranks in one step, and finds the lines that make some stand out."""
         return _read(
             Comparison, self._ask("compare", run, step=step, device=device, attempt=attempt)
         )
@@ -213,7 +216,7 @@ class Client:
         device: str | None = None,
         attempt: int | None = None,
     ) -> Peak:
-        """What one peak consisted of, largest first."""
+        """Returns what one peak consisted of, the largest site first."""
         return _read(
             Peak,
             self._ask("peak", run, by="site", rank=rank, step=step, device=device, attempt=attempt),
@@ -250,7 +253,7 @@ def _read(kind: type[_Record], value: Any, notices: Any = None) -> _Record:
 
 
 def _convert(kind: Any, value: Any, notices: Any) -> Any:
-    """From Protobuf's JSON, which has 64-bit numbers as strings, and leaves out what is absent.
+    """Converts Protobuf's JSON, which has 64-bit numbers as strings and omits what is absent.
 
     A response has its `notices` once. Each record inside it that has such a field gets a copy.
     """

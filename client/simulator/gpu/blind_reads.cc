@@ -22,7 +22,8 @@ constexpr size_t kMaxPlaces = 10'000;
 constexpr uint64_t kReadsOfALongLoop = 5'000;
 constexpr size_t kCountWidth = 20;
 
-// A library's file without the folder that it is installed in, or nothing for the user's file.
+// Returns a library's file without the folder that it is installed in, or nothing for the user's
+// file.
 std::optional<std::string> LibraryFile(const std::string& file) {
   if (file.starts_with("<frozen ")) return file;
   for (const std::string_view folder :
@@ -34,7 +35,7 @@ std::optional<std::string> LibraryFile(const std::string& file) {
   return std::nullopt;
 }
 
-// Such as "train.py:40" or "train.py:31, in transformers/trainer.py:2611".
+// Returns a text such as "train.py:40" or "train.py:31, in transformers/trainer.py:2611".
 std::string Place(const std::vector<PythonFrame>& stack) {
   if (stack.empty()) return "outside Python, as in a backward pass";
   const auto with_line = [](const std::string& file, int line) {

@@ -8,7 +8,8 @@
 
 namespace rankmem::simulator {
 
-// Counts one at the calling thread's Python line. Call it without any of the simulator's locks.
+// Counts a blind read at the calling thread's Python line. Any thread may call this, while it holds
+// none of the simulator's locks.
 void CountBlindRead();
 
 }  // namespace rankmem::simulator

@@ -1,3 +1,11 @@
+// A Communicator is one rank's end of a simulated NCCL communicator, whose ranks are all on this
+// machine.
+//
+// As in NCCL, an operation returns at once. Each rank posts its input, or the fact that its input
+// is unknown, and looks at what the others have posted only if the program reads the output.
+//
+// The program owns it, as an `ncclComm_t`. Like NCCL's own, it is used by one thread at a time,
+// apart from `Abort`.
 #pragma once
 
 #include <cstdint>
@@ -11,17 +19,12 @@
 
 namespace rankmem::simulator {
 
-// A range of device memory.
+// A Buffer is a range of device memory.
 struct Buffer {
   const void* start = nullptr;
   uint64_t bytes = 0;
 };
 
-// One rank's end of a NCCL communicator, whose ranks are all on this machine.
-//
-// As in NCCL, an operation returns at once. Each rank posts its input, or the fact that its input
-// is unknown, and looks at what the others have posted only if the program reads the output. Like
-// NCCL's own, a communicator is used by one thread at a time, apart from `Abort`.
 class Communicator {
  public:
   // Returns the input that a rank has given to one collective, and waits for it if need be.
@@ -41,13 +44,14 @@ class Communicator {
   bool Send(Buffer input, int peer, Stream stream);
   void Receive(Buffer output, int peer, Stream stream);
 
-  // A collective between the hosts themselves, which waits. It returns each rank's `message`.
+  // Sends `message` to all ranks, waits for theirs, and returns them by rank.
   std::vector<Value> Exchange(const std::string& message);
 
   // Ends the waits for this communicator's other ranks.
   void Abort();
 
-  // An id that no other communicator has, and that is equal on all ranks between two collectives.
+  // Returns an id that no other communicator has, and that is equal on all ranks between two
+  // collectives.
   std::string DerivedId() const { return id_ + "." + std::to_string(collectives_); }
   int size() const { return static_cast<int>(peers_.size()); }
   int rank() const { return rank_; }

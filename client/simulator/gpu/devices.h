@@ -1,4 +1,5 @@
-// The GPUs as one process sees them.
+// These functions describe the simulated GPUs as one process sees them: which are visible, and on
+// which it has a CUDA context. That state belongs to the process, and any thread may call them.
 //
 // A `gpu` is a physical index, which NVML and the usage table use. A `device` is CUDA's ordinal: a
 // position among the GPUs that CUDA_VISIBLE_DEVICES leaves to this process.
@@ -26,7 +27,7 @@ bool HasContext(int device);
 // Returns false if there is none yet, and the GPU has no room for one.
 bool OpenContext(int device);
 
-// The device whose context the calling thread uses, if it has chosen one.
+// Returns the device whose context the calling thread uses, if it has chosen one.
 std::optional<int>& ThreadDevice();
 inline int CurrentDevice() { return ThreadDevice().value_or(0); }
 // Opens the context of the current device, as any call of the runtime that needs one does.

@@ -1,3 +1,11 @@
+// A MessageLog is a numbered sequence of messages, which one process posts and any number of others
+// read. Simulated NCCL operations travel between ranks in these.
+//
+// Posting never waits. Messages are appended to one file in the job's folder, and their positions
+// to another, so a message whose value is unknown takes only 16 bytes.
+//
+// A Communicator shares its logs with the streams that wait for them. All methods but `Post` may be
+// called from several threads at once.
 #pragma once
 
 #include <sys/types.h>
@@ -13,11 +21,6 @@ namespace rankmem::simulator {
 
 enum class Progress : uint8_t { kPending, kDone, kFailed };
 
-// A numbered sequence of messages, which one process posts and any number of others read.
-//
-// Posting never waits. Messages are appended to one file in the job's folder, and their positions
-// to another, so a message whose value is unknown takes only 16 bytes. All methods but `Post` may
-// be called from several threads at once.
 class MessageLog {
  public:
   // Processes that use one `name` share the log. `sender` is 0 while that process is unknown.
@@ -26,8 +29,8 @@ class MessageLog {
   // Returns false if the job's folder cannot be written.
   bool Post(const Value& message);
 
-  // Whether message `number` has been posted; the first has the number 0. It has failed if the
-  // sender has ended without posting it, and the user is then told.
+  // Returns whether message `number` has been posted; the first has the number 0. A message has
+  // failed if its sender has ended without posting it, and the user is then warned.
   Progress Poll(uint64_t number);
   // Waits while the message is pending, and returns false if it has failed.
   bool Await(uint64_t number);

@@ -24,8 +24,9 @@ void RaiseTo(std::map<Key, uint64_t>& numbers, const std::map<Key, uint64_t>& ot
   for (const auto& [key, number] : others) numbers[key] = std::max(numbers[key], number);
 }
 
-// All that has to finish before some point of a stream is reached. It is a vector clock: it has the
-// latest event of each stream, and the latest message of each log, that the point depends on.
+// Dependencies is all that has to finish before some point of a stream is reached. It is a vector
+// clock: it has the latest event of each stream, and the latest message of each log, that the point
+// depends on.
 struct Dependencies {
   void Add(const Dependencies& other) {
     RaiseTo(events, other.events);

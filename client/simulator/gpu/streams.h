@@ -1,13 +1,14 @@
-// Streams, events, and the capture of CUDA graphs.
+// These functions simulate CUDA's streams and events, and the capture of CUDA graphs. The program
+// owns the streams and events that it creates, and any thread may use them.
 //
 // Work has its effect as soon as it is launched. What is simulated here is when the host may learn
-// that it is finished, since that decides when torch reuses a block that two streams have used.
-// By default every event is finished at once. With RANKMEM_SIMULATED_EVENTS=late, an event is
-// finished only when the host has waited for it or for something after it, or when the host has
-// launched nothing for half a second. A real GPU lies between the two.
+// that it is finished, since that decides when torch reuses a block that two streams have used. By
+// default every event is finished at once. With RANKMEM_SIMULATED_EVENTS=late, an event is finished
+// only when the host has waited for it or for something after it, or when the host has launched
+// nothing for half a second. A real GPU lies between the two.
 //
 // In both cases, an event that follows a NCCL operation also needs the other ranks to have launched
-// theirs. That is what makes a barrier one.
+// theirs. That is how a barrier comes to wait.
 #pragma once
 
 #include <cstdint>
@@ -36,7 +37,8 @@ Event CreateEvent();
 void DestroyEvent(Event event);
 void RecordEvent(Event event, Stream stream);
 
-// Make what is launched on `stream` from now on depend on an event, or on another rank's message.
+// These make what is launched on `stream` from now on depend on an event, or on another rank's
+// message.
 void WaitForEvent(Stream stream, Event event);
 void WaitForMessage(Stream stream, const std::shared_ptr<MessageLog>& log, uint64_t number);
 

@@ -16,7 +16,7 @@ namespace {
 // Larger fills are forgotten: they are nearly always the zeros that a kernel then adds to.
 constexpr uint64_t kMaxKnownFillBytes = uint64_t{64} << 10U;
 
-// A range of device memory that holds part of one value.
+// A Piece is a range of device memory that holds part of one value.
 struct Piece {
   Address address;
   uint64_t bytes;

@@ -1,4 +1,5 @@
-// What is known of the contents of device memory.
+// These functions keep the little that is known of the contents of simulated device memory. That
+// state belongs to the process, and any thread may call them.
 //
 // Kernels compute nothing here, so the only known bytes are those that were copied to the device,
 // set, or received from another rank. The simulator cannot see which memory a kernel would write.
@@ -22,7 +23,7 @@ namespace rankmem::simulator {
 // A larger copy or message is unknown. So are the oldest, once four times this has been written.
 inline constexpr uint64_t kMaxKnownBytes = uint64_t{32} << 20U;
 
-// A range's bytes, or nothing if any of them is unknown.
+// A Value has a range's bytes, or nothing if any of them is unknown.
 using Value = std::optional<std::string>;
 
 // Copies between any two of host and device. Where unknown bytes reach the host, they are zeros,

@@ -1,6 +1,6 @@
-// Replacements for the C library's functions that take a file's name. Each passes its call on, with
-// the name that the overlay gives it. On a 64-bit system, `open64` and its kin are other names for
-// the same functions.
+// This file replaces the C library's functions that take a file's name. Each passes its call on,
+// with the name that the overlay gives it. On a 64-bit system, `open64` and its kin are other names
+// for the same functions.
 
 #include <fcntl.h>
 #include <sys/stat.h>

@@ -1,5 +1,5 @@
-// Replacements for the C library's functions that list a folder. Where changes to one have been
-// held back, they list it as the job expects it to be.
+// This file replaces the C library's functions that list a folder. Where changes to a folder have
+// been held back, they list it as the job expects it to be.
 
 #include <dirent.h>
 #include <fcntl.h>

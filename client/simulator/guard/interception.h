@@ -1,4 +1,9 @@
-// What the guard's replacements for the C library's functions have in common.
+// The guard keeps a simulated job from overwriting the user's files with checkpoints of meaningless
+// weights. It replaces the C library's file functions (files.cc, folders.cc), and redirects changes
+// into the job's temporary folder (overlay.h).
+//
+// This file has what those replacements share. Its objects live on the stack of one intercepted
+// call, on whichever thread makes it.
 #pragma once
 
 #include <dlfcn.h>
@@ -8,7 +13,8 @@
 
 #include "client/simulator/guard/overlay.h"
 
-// The function that a replacement stands before: the C library's, or another preloaded library's.
+// This gives the function that a replacement hides: the C library's, or another preloaded
+// library's.
 #define RANKMEM_NEXT(name)                                                               \
   ([] {                                                                                  \
     static const auto next = reinterpret_cast<decltype(&name)>(dlsym(RTLD_NEXT, #name)); \
@@ -17,8 +23,9 @@
 
 namespace rankmem::simulator {
 
-// Marks the guard as being at work on this thread. The guard uses the C library's functions itself,
-// and those calls have to see the disk as it is. It leaves `errno` as it found it.
+// An Interception marks the guard as being at work on this thread. The guard uses the C library's
+// functions itself, and those calls have to see the disk as it is. It leaves `errno` as it found
+// it.
 class Interception {
  public:
   Interception();
@@ -26,7 +33,7 @@ class Interception {
   Interception& operator=(const Interception&) = delete;
   ~Interception();
 
-  // Return nothing for a call that is to be passed on as it is.
+  // These return nothing for a call that is to be passed on as it is.
   std::optional<ViewPath> ForReading(int directory, const char* name, bool follow) const;
   std::optional<ViewPath> ForChanging(int directory, const char* name, bool follow) const;
 
@@ -35,7 +42,8 @@ class Interception {
   int saved_errno_;
 };
 
-// A name to pass on to the C library: the caller's own, or an absolute one in its place.
+// A DiskName is the name to pass on to the C library: the caller's own, or an absolute one in its
+// place.
 class DiskName {
  public:
   static DiskName ToRead(int directory, const char* name, bool follow = true);

@@ -1,10 +1,13 @@
-// The job's view of the file system, in which changes that were held back seem to have happened.
+// The overlay is a simulated job's view of the file system. A change that the guard holds back is
+// made in the job's temporary folder instead of to the user's files, and in this view it seems to
+// have happened.
 //
 // It works as overlayfs does, but needs no privileges. A file that is held back lies at its own
 // path below the job's folder `held/written`. A file or folder that the job believes removed has an
 // empty file at its path below `held/removed`. If a job saves `/out/new.pt` and removes
 // `/out/old.pt`, it then lists only the new file, while /out still has only the old one.
 //
+// All state is in those folders, so every process and thread of the job has the same view.
 // Functions that return `int` return 0, or the number of an error.
 #pragma once
 
@@ -16,11 +19,11 @@
 
 namespace rankmem::simulator {
 
-// Whether any process of the job has had a change held back. Until then, all is as it is on disk.
-// This takes no lock and no memory.
+// Returns whether any process of the job has had a change held back. Until then, all is as it is on
+// disk. This takes no lock and no memory.
 bool IsAnythingHeld();
 
-// A path as the job sees it: absolute, and without symbolic links.
+// A ViewPath is a path as the job sees it: absolute, and without symbolic links.
 class ViewPath {
  public:
   // `name` is relative to the open folder `directory`, or to the working directory for AT_FDCWD.
@@ -29,7 +32,7 @@ class ViewPath {
 
   const std::filesystem::path& path() const { return path_; }
 
-  // Where the file is on disk, or where it would be missing.
+  // Returns where the file is on disk, or where it would be missing.
   std::filesystem::path Location() const;
 
   enum class Change : uint8_t {
@@ -39,10 +42,10 @@ class ViewPath {
     kAddFolder,
     kAlterExisting,
   };
-  // Where to make a change. If that is to be held back, this prepares the place.
+  // Returns where to make a change. If that is to be held back, this prepares the place.
   std::filesystem::path LocationFor(Change change) const;
 
-  // The names in a folder, if they differ from those at its `Location`.
+  // Returns the names in a folder, if they differ from those at its `Location`.
   std::optional<std::vector<std::string>> ChangedListing() const;
 
   // These return nothing if the guard does not object, and the caller is to do it on disk.

@@ -61,7 +61,7 @@ bool HasWord(std::string_view text, char separator, std::string_view wanted) {
                              [&](const auto& word) { return std::ranges::equal(word, wanted); });
 }
 
-// Such as `model.pt`, `model.safetensors.tmp`, `checkpoint-500` and `ckpt.tar`.
+// Examples are `model.pt`, `model.safetensors.tmp`, `checkpoint-500` and `ckpt.tar`.
 bool IsNamedAsCheckpoint(const fs::path& path) {
   std::string name = path.filename();
   for (char& letter : name) letter = static_cast<char>(std::tolower(letter));
@@ -96,7 +96,7 @@ bool IsGeneralFolder(const fs::path& folder) {
          IsWithin(Variable("HOME"), folder);
 }
 
-// In `out/`, which has `step-10/model.pt`, all of `latest`, `step-20` and `step-10/rng` are.
+// If `out/` has `step-10/model.pt`, this is true of `latest`, `step-20` and `step-10/rng` in it.
 bool IsAmongCheckpoints(const fs::path& path) {
   const fs::path folder = path.parent_path();
   if (IsGeneralFolder(folder)) return false;

@@ -1,4 +1,5 @@
-// The models of GPU that can be simulated. Adding one takes a row of the table.
+// This file has the constant table of the GPU models that can be simulated. The command line and
+// the simulator both read it, from any thread. Adding a model takes one row.
 #pragma once
 
 #include <array>

@@ -21,7 +21,7 @@ namespace fs = std::filesystem;
 constexpr std::array kLibraries = {"librankmem_simulator.so", "libcuda.so.1", "libnvidia-ml.so.1"};
 constexpr std::string_view kLibrariesLink = "lib";
 
-// Each tracker's own way to be told that it is to send nothing.
+// These variables tell experiment trackers to send nothing.
 constexpr auto kTrackerSettings = std::to_array<std::pair<const char*, const char*>>({
     {"CLEARML_OFFLINE_MODE", "1"},
     {"COMET_START_ONLINE", "0"},

@@ -1,4 +1,8 @@
-// The launcher's side of the simulator.
+// A Job is one command on simulated GPUs, with all its descendants, as its launcher sees it. It
+// makes the temporary folder that those processes share, gives the variables that load the
+// simulator into them, and afterwards reads what they have left in the folder.
+//
+// `rankmem run --simulate-gpus` owns the Job, and uses it from one thread.
 #pragma once
 
 #include <cstdint>
@@ -25,18 +29,17 @@ struct BlindReads {
   uint64_t count = 0;
 };
 
-// What a job has done that a real one would have done otherwise.
+// Findings are what a job has done that a real one would have done otherwise.
 struct Findings {
   std::vector<BlindReads> blind_reads;  // the most frequent first
   std::vector<std::string> not_simulated;
-  // What the guard has held back. A folder stands for all that is in it.
+  // These are what the guard has held back. A folder stands for all that is in it.
   std::vector<std::filesystem::path> not_written;
   std::vector<std::filesystem::path> not_replaced;
   std::vector<std::filesystem::path> not_removed;
   std::vector<std::string> not_uploaded;
 };
 
-// One command on simulated GPUs, with all its descendants. It owns their shared temporary folder.
 class Job {
  public:
   // Throws `std::filesystem::filesystem_error` if the folder cannot be made.
@@ -46,7 +49,7 @@ class Job {
   // Deletes all that was held back, and the empty folders that the job has made for it.
   ~Job();
 
-  // What to add to the command's environment.
+  // Returns the variables to add to the command's environment.
   std::map<std::string, std::string> Variables() const;
 
   // Call this when the command has ended.

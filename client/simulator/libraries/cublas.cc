@@ -1,4 +1,5 @@
-// libcublas and libcublasLt. Their workspaces are torch's own allocations, so they take no memory.
+// This file simulates libcublas and libcublasLt. Their workspaces are torch's own allocations, so
+// they take no memory.
 
 #include <cublasLt.h>
 #include <cublas_v2.h>

@@ -1,4 +1,5 @@
-// libcudnn: convolutions, fused attention, batch normalisation and recurrent networks.
+// This file simulates libcudnn: convolutions, fused attention, batch normalisation and recurrent
+// networks.
 //
 // The real library chooses among many engines, each with a workspace of its own size. Here one
 // engine takes every graph, and needs no workspace.

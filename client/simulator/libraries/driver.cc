@@ -1,4 +1,5 @@
-// libcuda, the CUDA driver. torch uses it for expandable segments, and Triton for its kernels.
+// This file simulates libcuda, the CUDA driver. torch uses it for expandable segments, and Triton
+// for its kernels.
 
 #include <cuda.h>
 #include <dlfcn.h>

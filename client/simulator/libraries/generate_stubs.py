@@ -1,4 +1,4 @@
-"""Writes the C++ definitions of all functions of NVIDIA's libraries that have no code here.
+"""The build runs this program to define the functions of NVIDIA's libraries that have no code here.
 
 usage: generate_stubs.py LIST OUTPUT PREPROCESSED_HEADERS...
 

@@ -1,3 +1,6 @@
+// These functions make the opaque handles that NVIDIA's libraries return, for objects that the
+// simulator need not keep. A handle points to nothing, so nobody owns or frees it. Any thread may
+// call them.
 #pragma once
 
 #include <atomic>
@@ -6,13 +9,13 @@
 
 namespace rankmem::simulator {
 
-// A handle that differs from all others, and points to nothing.
+// Returns a handle that differs from all others.
 inline void* NewHandle() {
   static std::atomic<Address> last = 0x1000;
   return PointerTo(last += 16);
 }
 
-// The handle that stands for a device, such as its context or its pool, and the way back.
+// These convert between a device and a handle that stands for it, such as its context or its pool.
 template <typename Handle>
 Handle HandleOfDevice(int device) {
   return static_cast<Handle>(PointerTo(device + 1));

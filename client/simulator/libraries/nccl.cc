@@ -1,4 +1,5 @@
-// libnccl, between the ranks of one machine. gpu/communicator.h says how values travel.
+// This file simulates libnccl between the ranks of one machine. gpu/communicator.h says how values
+// travel.
 
 #include <nccl.h>
 #include <unistd.h>

@@ -1,4 +1,5 @@
-// libnvidia-ml. It sees all of the job's GPUs and processes, whatever CUDA_VISIBLE_DEVICES says.
+// This file simulates libnvidia-ml, which sees all of the job's GPUs and processes, whatever
+// CUDA_VISIBLE_DEVICES says.
 
 #define NVML_NO_UNVERSIONED_FUNC_DEFS  // torch calls the first version of some functions
 #include <nvml.h>

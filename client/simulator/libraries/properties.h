@@ -1,4 +1,6 @@
-// What the runtime and the driver say of a device, and of the kernels on it.
+// These functions answer the questions that programs ask CUDA's runtime and driver about a
+// simulated GPU and its kernels. The answers follow from the job's GPU model and never change, so
+// any thread may ask.
 #pragma once
 
 #include <algorithm>
@@ -9,7 +11,8 @@
 
 namespace rankmem::simulator {
 
-// The CUDA that the simulated driver supports. A driver also serves every older runtime.
+// Returns the version of CUDA that the simulated driver supports. A driver also serves every older
+// runtime.
 int DriverVersion();
 
 // `attribute` is a `cudaDeviceAttr` or a `CUdevice_attribute`; the two are numbered alike.

@@ -1,4 +1,5 @@
-// libcudart, the CUDA runtime. runtime_12.cc adds the functions that only CUDA 12 has.
+// This file simulates libcudart, the CUDA runtime. runtime_12.cc adds the functions that only CUDA
+// 12 has.
 
 #include <cuda.h>
 #include <cuda_runtime_api.h>

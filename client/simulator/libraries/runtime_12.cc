@@ -1,5 +1,6 @@
-// The functions of CUDA 12's runtime that CUDA 13 has dropped or changed. This file is compiled
-// with CUDA 12's headers. Each has another symbol than its successor, so one library serves both.
+// This file has the functions of CUDA 12's runtime that CUDA 13 has dropped or changed, and is
+// compiled with CUDA 12's headers. Each has another symbol than its successor, so one library
+// serves both.
 
 #include <cuda_runtime_api.h>
 

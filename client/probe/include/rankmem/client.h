@@ -1,4 +1,6 @@
-// rankmem for libtorch programs.
+// This is rankmem's interface for C++ programs that use libtorch. A Client records the tensor
+// memory of its whole process, on all threads, and sends it to an aggregator. The program owns the
+// Client, and calls it from its training loop:
 //
 //   rankmem::Client memory({.run = "resnet"});
 //   for (const auto& batch : *loader) {
@@ -33,14 +35,14 @@ class Optimizer;
 namespace rankmem {
 
 struct ClientOptions {
-  // HOST:PORT. By default RANKMEM_AGGREGATOR, else 127.0.0.1:7460.
+  // The aggregator's HOST:PORT. The default is RANKMEM_AGGREGATOR, or else 127.0.0.1:7460.
   std::string aggregator{};
-  // By default RANKMEM_RUN, else the scheduler's job id, else the program's name.
+  // The run's name. The default is RANKMEM_RUN, the scheduler's job id or the program's name.
   std::string run{};
-  // By default from torchrun's, Open MPI's or Slurm's variables, else rank 0 of 1.
+  // The default comes from the variables of torchrun, Open MPI or Slurm, or else is rank 0 of 1.
   std::optional<uint32_t> rank{};
   uint32_t world_size = 1;  // counts only with `rank`
-  // The `rankmem` executable. By default RANKMEM_EXECUTABLE, else the one on PATH.
+  // The `rankmem` executable. The default is RANKMEM_EXECUTABLE, or else the one on PATH.
   std::string executable{};
 };
 
@@ -48,11 +50,11 @@ enum class Role : uint8_t { kParameter = 1, kGradient, kOptimizerState, kBuffer,
 
 struct Communicator {
   ncclComm* handle = nullptr;
-  // The one that it was split from with `splitShare`. Their buffers then count once.
+  // The communicator that this one was split from with `splitShare`. Their buffers then count once.
   ncclComm* shares_with = nullptr;
 };
 
-// Records the process's tensor memory for as long as it lives. Make it before the first tensor.
+// A Client records for as long as it lives. Make it before the first tensor.
 //
 // It never throws errors of its own, and holds no reference to what it is given. If it cannot work,
 // or another Client is recording, it says so in one line on standard error and does nothing.
@@ -79,14 +81,15 @@ class Client {
   // Runs `optimizer.step()`, states the roles of its parameters and of the state of libtorch's own
   // first-order optimizers, and ends the step.
   void Step(torch::optim::Optimizer& optimizer) const;
-  // Only ends the step.
+  // Ends the step, for a program that runs its optimizer itself.
   void Step() const;
 
  private:
   bool recording_ = false;
 };
 
-// Names what its thread allocates while it lives, like Python's `record_function`.
+// A Scope gives a name to what its thread allocates while it lives, like Python's
+// `record_function`.
 class Scope {
  public:
   explicit Scope(const std::string& name);

@@ -1,7 +1,8 @@
-"""`rankmem run` puts this folder on PYTHONPATH, so that every Python of the job starts here.
+"""This module starts recording in each Python process of a job, when that imports torch.
 
-A process that never imports torch pays for one idle import hook. The file imports little, and
-must load on a Python that rankmem does not support.
+`rankmem run` puts its folder on PYTHONPATH, so Python runs it at start-up. A process that never
+imports torch pays for one idle import hook. The file imports little, and must load on a Python that
+rankmem does not support.
 """
 
 from __future__ import annotations
@@ -40,7 +41,7 @@ def _refuse(reason: str) -> None:
 
 
 def _load(name: str, file: str) -> Any:
-    """The job's Python need not have rankmem installed, and must get this version of it."""
+    """Loads a module from this copy of rankmem, since the job's Python may have none or another."""
     import importlib.util
 
     if name not in sys.modules:

@@ -1,4 +1,6 @@
-"""What rankmem knows of the internals of frameworks, such as DDP and FSDP. This is not public API.
+"""This package has what rankmem knows of the internals of frameworks, such as DDP and FSDP.
+
+It is constant data that any thread may read, and is not public API.
 
 To support another framework, add a file that defines `FRAMEWORK` (see _framework.py), and add its
 name to `_FILES`. Such a file must not import a package that the job may not have loaded.

@@ -1,4 +1,4 @@
-"""Defines the form in which each file of this folder describes its framework."""
+"""Framework is the form in which each file of this folder describes its framework."""
 
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping

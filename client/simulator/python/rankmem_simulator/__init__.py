@@ -1,7 +1,8 @@
-"""The part of the simulator that has to be in Python. Every Python of a simulated job loads it.
+"""This package is the part of the GPU simulator that has to be in Python.
 
-It changes other packages as they are imported, and imports none itself. Like the file that calls
-`install`, it must load on a Python that rankmem does not support.
+Every Python of a simulated job calls `install` at start-up. The package then changes other packages
+as they are imported, and imports none itself. Like the sitecustomize.py that calls it, it must load
+on a Python that rankmem does not support.
 """
 
 from __future__ import annotations

@@ -1,7 +1,8 @@
-"""Lets collectives of Python objects work, although kernels compute nothing.
+"""ExactSizes lets collectives of Python objects work, although simulated kernels compute nothing.
 
 To send objects over NCCL, torch pickles them into tensors, and computes their sizes and offsets on
-the GPU. The simulated NCCL delivers the bytes. This module supplies the arithmetic.
+the GPU. The simulated NCCL delivers the bytes. This module supplies the arithmetic, on the calling
+thread and for the length of one collective.
 """
 
 from collections.abc import Callable

@@ -1,4 +1,7 @@
-"""Changes a module just after it has run, before any other module can take names from it."""
+"""This module has an import hook that changes chosen modules just after they have run.
+
+The change is made on the importing thread, before any other module can take names from them.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""What torch needs in order to run on simulated GPUs, beyond the libraries."""
+"""This module adapts torch's Python code to simulated GPUs.
+
+Each function in `ADAPTERS` runs once, when the module that it is listed under is imported.
+"""
 
 from __future__ import annotations
 

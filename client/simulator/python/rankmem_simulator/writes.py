@@ -1,4 +1,9 @@
-"""Holds back what the guard on the C library cannot see: uploads, and one library's renames."""
+"""This module keeps a simulated job from uploading its meaningless weights and metrics.
+
+The guard in client/simulator/guard protects files, but sees neither uploads nor the renames of
+safetensors. Each function in `ADAPTERS` runs once, when the module that it is listed under is
+imported.
+"""
 
 from __future__ import annotations
 
@@ -40,7 +45,7 @@ def _note(upload: str) -> None:
 
 
 def _guard_safetensors(safetensors: Any) -> None:
-    """It renames its temporary file by a system call of its own, so it is told the real place."""
+    """safetensors renames its file by a system call of its own, so it gets the redirected path."""
     serialize = safetensors.serialize_file
 
     @functools.wraps(serialize)
@@ -85,7 +90,7 @@ def _held_back(method: Callable[..., Any], hf_api: Any) -> Callable[..., Any]:
 
 
 def _guard_transformers(hub: Any) -> None:
-    """Its `push_to_hub` first reads the repository, which may be one that was never made."""
+    """Replaces `push_to_hub`, which first reads a repository that may never have been made."""
 
     def push_to_hub(_model: object, repo_id: str, *_args: object, **_kwargs: object) -> None:
         _note(f"Hugging Face Hub, {repo_id}")
