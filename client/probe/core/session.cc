@@ -226,10 +226,9 @@ void Report(const ring::ReadingRecord& reading) {
 }
 
 void EndSessionStep() {
-  bool overflowed = false;
-  WithTracker([&](Tracker& tracker, ThreadScopes& thread) {
+  const bool overflowed = AskTracker([](Tracker& tracker, ThreadScopes& thread) {
     tracker.EndStep(thread);
-    overflowed = tracker.ShouldWarnOfOverflow();
+    return tracker.ShouldWarnOfOverflow();
   });
   if (overflowed) WarnOfOverflow();
   CheckRelay();

@@ -10,6 +10,7 @@
 #pragma once
 
 #include <string>
+#include <type_traits>
 #include <vector>
 
 #include "client/probe/core/spin_lock.h"
@@ -51,6 +52,15 @@ void WithTracker(Visit visit) noexcept RANKMEM_EXCLUDES(probe_lock) {
   CallWithTracker([](void* context, Tracker& tracker,
                      ThreadScopes& thread) { (*static_cast<Visit*>(context))(tracker, thread); },
                   &visit);
+}
+
+// This is WithTracker for a `visit` that returns a value. Without a session the value is empty or
+// 0.
+template <typename Visit>
+auto AskTracker(Visit visit) noexcept RANKMEM_EXCLUDES(probe_lock) {
+  std::invoke_result_t<Visit, Tracker&, ThreadScopes&> answer{};
+  WithTracker([&](Tracker& tracker, ThreadScopes& thread) { answer = visit(tracker, thread); });
+  return answer;
 }
 
 }  // namespace rankmem::probe

@@ -12,6 +12,7 @@
 
 namespace probe = rankmem::probe;
 namespace ring = rankmem::ring;
+using probe::AskTracker;
 using probe::ThreadScopes;
 using probe::Tracker;
 using probe::WithTracker;
@@ -73,9 +74,7 @@ void rankmem_end_scan() {
 }
 
 bool rankmem_needs_scan() {
-  bool needed = false;
-  WithTracker([&](Tracker& tracker, ThreadScopes&) { needed = tracker.needs_scan(); });
-  return needed;
+  return AskTracker([](Tracker& tracker, ThreadScopes&) { return tracker.needs_scan(); });
 }
 
 void rankmem_want_scan() {
@@ -87,15 +86,11 @@ void rankmem_trace_set_up() {
 }
 
 uint64_t rankmem_nodes_run() {
-  uint64_t nodes = 0;
-  WithTracker([&](Tracker& tracker, ThreadScopes&) { nodes = tracker.nodes_run(); });
-  return nodes;
+  return AskTracker([](Tracker& tracker, ThreadScopes&) { return tracker.nodes_run(); });
 }
 
 bool rankmem_in_node() {
-  bool in_node = false;
-  WithTracker([&](Tracker&, ThreadScopes& thread) { in_node = !thread.nodes.empty(); });
-  return in_node;
+  return AskTracker([](Tracker&, ThreadScopes& thread) { return !thread.nodes.empty(); });
 }
 
 void rankmem_begin_capture(uint64_t number) {
@@ -103,8 +98,8 @@ void rankmem_begin_capture(uint64_t number) {
 }
 
 void* rankmem_end_capture(uint64_t number) {
-  probe::Capture::Result capture;
-  WithTracker([&](Tracker& tracker, ThreadScopes&) { capture = tracker.EndCapture(number); });
+  const probe::Capture::Result capture =
+      AskTracker([&](Tracker& tracker, ThreadScopes&) { return tracker.EndCapture(number); });
   return probe::ToPython(capture);  // without the lock, since Python may collect tensors meanwhile
 }
 

@@ -92,9 +92,7 @@ void SampleDevice(c10::DeviceIndex index) {
 }
 
 bool IsRecording() {
-  bool recording = false;
-  WithTracker([&](Tracker&, ThreadScopes&) { recording = true; });
-  return recording;
+  return AskTracker([](Tracker&, ThreadScopes&) { return true; });
 }
 
 template <typename Work>
@@ -112,9 +110,8 @@ void GiveUpOnError(Work work) {
 void AttachCuda() {
   cuda_allocator::CUDAAllocator* allocator = cuda_allocator::get();
   if (!allocator || !allocator->initialized()) return;
-  bool first_time = false;
-  WithTracker([&](Tracker& tracker, ThreadScopes&) { first_time = tracker.ShouldAttachCuda(); });
-  if (!first_time) return;
+  if (!AskTracker([](Tracker& tracker, ThreadScopes&) { return tracker.ShouldAttachCuda(); }))
+    return;
   GiveUpOnError([&] {
     if (cuda_mode == CudaMode::kDetached) cuda_mode = AttachTracker(*allocator);
     if (cuda_mode == CudaMode::kTrace) AdoptBlocksInUse();

@@ -47,11 +47,9 @@ const void* AddressOf(c10::StorageImpl& storage) {
 }
 
 ring::SiteId TensorName(std::string_view name) {
-  ring::SiteId site = 0;
-  WithTracker([&](Tracker& tracker, ThreadScopes&) {
-    site = tracker.dictionary().Site(0, ring::FrameKind::kTensor, tracker.InternPath(name));
+  return AskTracker([&](Tracker& tracker, ThreadScopes&) {
+    return tracker.dictionary().Site(0, ring::FrameKind::kTensor, tracker.InternPath(name));
   });
-  return site;
 }
 
 void SetRoles(ring::Role role, std::span<const TensorRole> tensors) {

@@ -37,12 +37,9 @@ class StepFinder:
     def after_optimizer(self, optimizer: Optimizer) -> None:
         if _running_optimizers() > 1:
             return
-        nodes = self._probe.nodes_run()
         # An optimizer that runs twice with no backward between gets its gradients another way.
-        if nodes != self._nodes_at_last_end or id(optimizer) in self._stepped:
-            self._nodes_at_last_end = nodes
-            self._stepped.clear()
-            self._end_step()
+        if not self.no_backward_since_end() or id(optimizer) in self._stepped:
+            self._finish_step()
         self._stepped.add(id(optimizer))
 
     def after_optimizer_in_backward(self, on_backward_end: Callable[[], None]) -> None:
@@ -54,12 +51,14 @@ class StepFinder:
 
     def after_backward(self) -> None:
         self._awaited_task = None
-        nodes = self._probe.nodes_run()
         # Reentrant checkpointing runs a backward pass inside a node of the real one.
-        if not self._probe.in_node() and nodes != self._nodes_at_last_end:
-            self._nodes_at_last_end = nodes
-            self._stepped.clear()
-            self._end_step()
+        if not self._probe.in_node() and not self.no_backward_since_end():
+            self._finish_step()
+
+    def _finish_step(self) -> None:
+        self._nodes_at_last_end = self._probe.nodes_run()
+        self._stepped.clear()
+        self._end_step()
 
 
 def _running_optimizers() -> int:
