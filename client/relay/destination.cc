@@ -17,7 +17,7 @@ class RecordingDestination final : public Destination {
     writer_.Write(batch);
     if (!writer_.status().ok() && !std::exchange(warned_, true)) {
       warn_(std::string(writer_.status().message()) +
-            "; the recording ends here, and training goes on");
+            ". Training goes on, but this rank's later steps will be missing from the recording");
     }
   }
 

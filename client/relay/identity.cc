@@ -29,8 +29,10 @@ absl::StatusOr<Place> PlaceFrom(const Launcher& launcher, const Environment& env
       place.rank < place.world_size) {
     return place;
   }
-  return absl::InvalidArgumentError(fmt::format("{}={} is not a rank of {}={}", launcher.rank, rank,
-                                                launcher.world_size, world_size));
+  return absl::InvalidArgumentError(
+      fmt::format("cannot tell which rank this process is from {}={} and {}={}. Set both to whole "
+                  "numbers, with the rank below the world size",
+                  launcher.rank, rank, launcher.world_size, world_size));
 }
 
 absl::StatusOr<Place> FindPlace(const Hints& hints, const Environment& environment) {

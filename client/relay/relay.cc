@@ -178,7 +178,8 @@ int RunRelay(const RelayOptions& options) {
   const std::unique_ptr<ring::Ring> ring = ring::Ring::Open(ring::kRelayRingFd);
   if (!ring) {
     WarnThroughRank(
-        "the rankmem executable and the client in this program are of different versions");
+        "the `rankmem` executable is of another version than the rankmem library in this program. "
+        "Install one version of both, or set RANKMEM_EXECUTABLE");
     return 1;
   }
   absl::StatusOr<v1::Hello> hello = MakeHello(options, rank_pid);
@@ -193,7 +194,10 @@ int RunRelay(const RelayOptions& options) {
     std::signal(number, SIG_IGN);
   }
   const pid_t child = fork();
-  if (child < 0) WarnThroughRank(std::string("the relay cannot fork: ") + std::strerror(errno));
+  if (child < 0) {
+    WarnThroughRank(std::string("rankmem's background process cannot fork: ") +
+                    std::strerror(errno) + ". Raise the limits on processes and memory");
+  }
   if (child != 0) return child < 0 ? 1 : 0;
 
   BeginOrResumeStream(ring->mailbox(), *hello);

@@ -23,8 +23,7 @@ using Clock = std::chrono::steady_clock;
 constexpr std::chrono::milliseconds kProcessInterval{5};
 // Surveys take at most half a percent of a core.
 constexpr int kWallTimePerCpuTime = 200;
-// Surveys may run ahead of that rate by this much CPU time, so that each of the first steps has
-// one.
+// Surveys may exceed that rate by this much CPU time, so that each of the first steps has one.
 constexpr std::chrono::seconds kCpuTimeAllowance{2};
 
 struct Gpu {

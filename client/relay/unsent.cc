@@ -59,7 +59,7 @@ absl::StatusOr<fs::path> WriteUnsent(SendQueue& queue, const v1::Hello& hello) {
     if (!writer) writer.emplace(folder, hello, batch.sequence());
     writer->Write(batch);
   });
-  if (!writer) return absl::DataLossError("its spool cannot be read");
+  if (!writer) return absl::DataLossError("the temporary file that held it cannot be read");
   if (!writer->status().ok()) return writer->status();
   return writer->path();
 }
@@ -68,8 +68,9 @@ std::string HowToImport(const std::string& ranks, const std::vector<fs::path>& p
                         const std::string& run) {
   std::string command = "rankmem import";
   for (const fs::path& path : paths) command += " " + transport::ShellWord(path.string());
-  return fmt::format("what {} could not send is kept; to store it: {} --run={}", ranks, command,
-                     transport::ShellWord(run));
+  return fmt::format(
+      "the memory data that {} could not send is kept on disk; to store it: {} --run={}", ranks,
+      command, transport::ShellWord(run));
 }
 
 }  // namespace rankmem::relay

@@ -71,8 +71,10 @@ void Uplink::Finish() {
 void Uplink::SaveUnsent() {
   const absl::StatusOr<std::filesystem::path> file = WriteUnsent(queue_, hello_);
   if (!file.ok()) {
-    warn_(fmt::format("what rank {} could not send is lost, in part or whole: {}", hello_.rank(),
-                      std::string(file.status().message())));
+    warn_(fmt::format(
+        "memory data that rank {} could not send is lost, so steps will be missing from the run: "
+        "{}. Next time, set RANKMEM_SPOOL_DIR to a writable folder with free space",
+        hello_.rank(), std::string(file.status().message())));
   } else if (!handover_.Offer(target_.address, *file)) {
     warn_(HowToImport(fmt::format("rank {}", hello_.rank()), {file->parent_path()}, hello_.run()));
   }
@@ -84,12 +86,17 @@ void Uplink::NoteFailure(const grpc::Status& status) {
   if ((!declined && absl::Now() - last_answer_ < kMaxOutageWithoutWarning) ||
       std::exchange(warned_, true))
     return;
-  warn_(declined
-            ? fmt::format("the aggregator at {} refused rank {}: {}", target_.address,
-                          hello_.rank(), status.error_message())
-            : fmt::format(
-                  "no aggregator answers at {}{}; training goes on. Start one with `rankmem serve`",
-                  target_.address, target_.security.tls ? " over TLS" : ""));
+  if (declined) {
+    warn_(
+        fmt::format("the aggregator at {} refused rank {}: {}. Training goes on, and the rank's "
+                    "memory data is saved on this host",
+                    target_.address, hello_.rank(), status.error_message()));
+  } else {
+    warn_(fmt::format(
+        "no aggregator answers at {}{}. Training goes on, and rank {} saves its memory data on "
+        "this host until one does. Start one with `rankmem serve`, or check the address",
+        target_.address, target_.security.tls ? " over TLS" : "", hello_.rank()));
+  }
 }
 
 }  // namespace rankmem::relay

@@ -55,7 +55,8 @@ absl::StatusOr<std::string> ReadPem(const std::string& file) {
   if (file.empty()) return "";
   absl::StatusOr<std::string> content = ReadSmallFile(file);
   if (!content.ok() || content->find("-----BEGIN ") != std::string::npos) return content;
-  return absl::InvalidArgumentError(file + " is no certificate or key in PEM format");
+  return absl::InvalidArgumentError(
+      file + " is not a certificate or key in PEM format, which has a -----BEGIN line");
 }
 
 absl::StatusOr<ClientSecurity> ClientSecurity::FromEnvironment(Purpose purpose) {
@@ -76,7 +77,8 @@ absl::StatusOr<ClientSecurity> ClientSecurity::FromEnvironment(Purpose purpose) 
   }
   if (!status.ok()) return status;
   if (security.certificate.empty() != security.key.empty()) {
-    return absl::InvalidArgumentError("RANKMEM_TLS_CERT and RANKMEM_TLS_KEY go together");
+    return absl::InvalidArgumentError(
+        "only one of RANKMEM_TLS_CERT and RANKMEM_TLS_KEY is set; set both or neither");
   }
   return security;
 }

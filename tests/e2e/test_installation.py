@@ -84,7 +84,8 @@ def test_a_home_that_cannot_be_written_works_and_so_does_a_host_without_a_compil
     found = verdicts(workspace, env=variables, status=1)
     assert found["compiler"] == (
         "FAIL",
-        "there is no C++ compiler (absent). Install g++, or set CXX",
+        "there is no C++ compiler (absent) to build the library that records allocations. "
+        "Install g++, or set CXX to a compiler",
     )
 
     (own,) = workspace.folder.glob("rankmem-*")

@@ -65,11 +65,16 @@ void Warn(std::string_view message) {
   std::fprintf(stderr, "rankmem: %.*s\n", static_cast<int>(line.size()), line.data());
 }
 
+void WarnNotRecording(const std::string& cause) {
+  Warn("not recording memory (training is not affected): " + cause);
+}
+
 std::unique_ptr<RelayProcess> RelayProcess::Spawn(const std::vector<std::string>& command,
                                                   const ring::Ring& ring) {
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
-    Warn(std::string("not recording: cannot make a socket: ") + std::strerror(errno));
+    WarnNotRecording(std::string("cannot open a socket to rankmem's background process: ") +
+                     std::strerror(errno) + ". Raise the limit on open files (ulimit -n)");
     return nullptr;
   }
   std::unique_ptr<RelayProcess> relay(new RelayProcess(ends[0]));
@@ -77,14 +82,17 @@ std::unique_ptr<RelayProcess> RelayProcess::Spawn(const std::vector<std::string>
   const int error = SpawnDetached(command, ring.fd(), ends[1], &pid);
   close(ends[1]);
   if (error != 0) {
-    Warn("not recording: cannot run " + command[0] + ": " + std::strerror(error) +
-         (error == EAGAIN || error == ENOMEM ? ". Raise the limits on processes and memory"
-                                             : ". Put rankmem on PATH, or set RANKMEM_EXECUTABLE"));
+    WarnNotRecording("cannot run " + command[0] +
+                     ", which sends the data in the background: " + std::strerror(error) +
+                     (error == EAGAIN || error == ENOMEM
+                          ? ". Raise the limits on processes and memory"
+                          : ". Put rankmem on PATH, or set RANKMEM_EXECUTABLE"));
     return nullptr;
   }
   if (!FailsToStart(pid)) return relay;
   relay->PrintWarnings(std::chrono::milliseconds(0));
-  Warn("not recording: `" + command[0] + " relay` failed");
+  WarnNotRecording("the background process that sends the data (`" + command[0] +
+                   " relay`) failed to start. Run `rankmem doctor` to check the installation");
   return nullptr;
 }
 

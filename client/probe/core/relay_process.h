@@ -17,6 +17,8 @@ namespace rankmem::probe {
 
 // Prints "rankmem: `message`" as one line on standard error.
 void Warn(std::string_view message);
+// Warns that nothing will be recorded, and that training goes on. `cause` includes the remedy.
+void WarnNotRecording(const std::string& cause);
 
 class RelayProcess {
  public:

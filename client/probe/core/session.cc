@@ -89,8 +89,10 @@ void WithSession(Visit visit) noexcept RANKMEM_EXCLUDES(probe_lock) {
     ++current_session->ring->mailbox().lost_events;
     TakeSession();
     // Warn would need a string, and the error may be that there is no memory for one.
-    std::fprintf(stderr, "rankmem: recording has stopped, and training goes on: %s\n",
-                 error.what());
+    std::fprintf(
+        stderr,
+        "rankmem: memory recording has stopped after an internal error, and training goes on: %s\n",
+        error.what());
   }
 }
 
@@ -116,9 +118,16 @@ void Wake(const RelayProcess& relay, ring::Ring& ring) {
 // The events that the dead relay had not delivered are lost, so the new one begins with a resync.
 std::shared_ptr<RelayProcess> ReplaceRelay(const std::vector<std::string>& command,
                                            ring::Ring& ring, int replacements) {
-  if (replacements == 1) Warn("the relay was killed, and is replaced; some steps are incomplete");
+  if (replacements == 1) {
+    Warn(
+        "this rank's relay was killed (the background process that sends its memory data), and a "
+        "new one takes over. Training goes on, but the steps whose data was lost are marked "
+        "incomplete");
+  }
   if (replacements > kMaxReplacements) {
-    Warn("the relay keeps being killed; recording has stopped, and training goes on");
+    Warn(
+        "this rank's relay keeps being killed, so its memory is no longer recorded. Training goes "
+        "on. Check whether the host is out of RAM, or a script kills background processes");
     return nullptr;
   }
   ring::Mailbox& mailbox = ring.mailbox();
@@ -162,8 +171,9 @@ void StopRelay(const RelayProcess& relay, ring::Ring& ring) {
 
 void WarnOfOverflow() {
   Warn(
-      "the probe has reached the limit of its memory, and training goes on; new lines and names "
-      "may be left out, and steps with allocations that were left out are marked incomplete");
+      "this process has more live tensors, code locations or names than rankmem can track within "
+      "the limit of its memory. Training goes on, but new lines and names may be missing from "
+      "reports, and steps with untracked tensors are marked incomplete");
 }
 
 size_t RingCapacity() {
@@ -184,8 +194,10 @@ bool BeginSession(Libtorch& libtorch, const Interpreter* interpreter) {
   if (!ring) {
     static bool warned = false;
     if (!std::exchange(warned, true)) {
-      Warn(std::string("not recording: cannot allocate the ring in shared memory: ") +
-           std::strerror(errno) + ". Raise the process's limits, or lower RANKMEM_RING_KIB");
+      WarnNotRecording(
+          std::string("cannot allocate the ring buffer for events in shared memory: ") +
+          std::strerror(errno) +
+          ". Raise the process's limits (ulimit -a), or set RANKMEM_RING_KIB to a smaller size");
     }
     return false;
   }

@@ -91,7 +91,7 @@ void Tracker::Fail(ThreadScopes& thread, const Block& block) {
 void Tracker::BeginAnnotation(ThreadScopes& thread, ScopeHandle handle, std::string_view name) {
   const ring::TextId text = annotation_names_.Intern(name, recorder_.step());
   auto& open = thread.annotations;
-  // One that is opened in every step and never closed must not nest ever deeper.
+  // An annotation that is opened in every step and never closed must not nest ever deeper.
   if (std::ranges::count(open, text, &ThreadScopes::Annotation::name) > 0) return;
   if (open.size() == kMaxOpenAnnotations) open.erase(open.begin());
   open.push_back({.handle = handle, .name = text});

@@ -60,7 +60,9 @@ bool InstallCpuHook() {
   c10::Allocator& wrapped = *c10::GetCPUAllocator();
   wrapped_deleter = wrapped.raw_deleter();
   if (!wrapped_deleter) {
-    Warn("not recording: the program's own CPU allocator cannot be wrapped");
+    WarnNotRecording(
+        "this program has replaced torch's CPU allocator with one that rankmem cannot observe, "
+        "because it has no raw_deleter()");
     return false;
   }
   c10::SetCPUAllocator(new ObservedAllocator(wrapped), std::numeric_limits<uint8_t>::max());

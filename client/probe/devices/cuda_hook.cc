@@ -39,7 +39,8 @@ CudaMode AttachTracker(cuda_allocator::CUDAAllocator& allocator) {
   if (allocator.name() != "cudaMallocAsync")
     allocator.getDeviceStats(0);  // throws if it keeps none
   Warn("the " + allocator.name() +
-       " CUDA allocator has no trace, so GPU memory is only its total at the end of each step");
+       " CUDA allocator has no trace of its allocations, so rankmem records only each GPU's total "
+       "at the end of each step. For peaks and lines, use torch's default allocator");
   return CudaMode::kTotalsOnly;
 }
 
@@ -101,7 +102,9 @@ void GiveUpOnError(Work work) {
     work();
   } catch (const std::exception& error) {
     cuda_mode = CudaMode::kNothing;
-    Warn(std::string("GPU memory is not recorded: ") + error.what());
+    Warn(std::string("GPU memory is not recorded, but CPU memory is, and training goes on. The "
+                     "CUDA allocator failed to report: ") +
+         error.what());
   }
 }
 

@@ -65,7 +65,9 @@ std::vector<at::Tensor> TensorsOf(const optim::OptimizerParamState& state) {
 
 Client::Client(const ClientOptions& options) {
   if (!probe::Begin(/*interpreter=*/nullptr)) {
-    probe::Warn("this Client records nothing; a process can have one at a time");
+    probe::Warn(
+        "this rankmem::Client records nothing, and training goes on. Unless a line above names "
+        "another cause, the process has a Client already: destroy that one first");
     return;
   }
   recording_ = probe::Connect(RelayCommand(options), {});

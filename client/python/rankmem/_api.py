@@ -39,7 +39,10 @@ def start(
     place = None
     if rank is not None or world_size is not None:
         if rank is None or world_size is None or not 0 <= rank < world_size:
-            raise ValueError(f"need 0 <= rank < world_size, but got {rank=} and {world_size=}")
+            raise ValueError(
+                f"give both rank and world_size, with 0 <= rank < world_size, or neither; "
+                f"got {rank=} and {world_size=}"
+            )
         place = (rank, world_size)
     from rankmem._client import client
     from rankmem._relay import Options

@@ -29,6 +29,11 @@ from rankmem._warnings import warn
 
 _FOLDERS = ("client/ring", "client/sync", "client/probe/*")
 
+NO_CUDA_HEADERS = (
+    "CUDA's C headers were not found, so only CPU memory is recorded. To record GPU memory, set "
+    "CUDA_HOME to the folder of a CUDA toolkit"
+)
+
 
 class BuildError(Exception):
     """The probe cannot be built. The message says why, and what would help."""
@@ -57,14 +62,20 @@ def lacks_cuda(flags: TorchFlags, cached: Path | None) -> bool:
 def find_compiler() -> list[str]:
     compiler = shlex.split(os.environ.get("CXX") or "c++")
     if shutil.which(compiler[0]) is None:
-        raise BuildError(f"there is no C++ compiler ({compiler[0]}). Install g++, or set CXX")
+        raise BuildError(
+            f"there is no C++ compiler ({compiler[0]}) to build the library that records "
+            "allocations. Install g++, or set CXX to a compiler"
+        )
     return compiler
 
 
 def find_python_headers() -> Path:
     folder = Path(sysconfig.get_path("include"))
     if not (folder / "Python.h").exists():
-        raise BuildError(f"Python's headers are not in {folder}. Install python3-dev")
+        raise BuildError(
+            f"Python's C headers are not in {folder}, and the library that records allocations "
+            "cannot be built without them. Install python3-dev"
+        )
     return folder
 
 
@@ -78,13 +89,16 @@ def probe_library(*, retry: bool = False) -> Path:
     flags = torch_flags()
     cached = cached_probe(flags)
     if lacks_cuda(flags, cached):
-        warn("CUDA's headers were not found, so GPU memory is not recorded. Set CUDA_HOME")
+        warn(NO_CUDA_HEADERS)
     if cached is not None:
         return cached
     folders = _cache_folders()
     writable = next((folder for folder in folders if _make_writable(folder)), None)
     if writable is None:
-        raise BuildError(f"cannot write to {folders[0]}. Set RANKMEM_CACHE_DIR")
+        raise BuildError(
+            f"cannot write to {folders[0]}, where rankmem keeps the library that it compiles. "
+            "Set RANKMEM_CACHE_DIR to a writable folder"
+        )
     library = writable / _name(flags, with_cuda=bool(flags.cuda_includes))
     with library.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -104,7 +118,10 @@ def _compile_unless_it_failed(flags: TorchFlags, library: Path, retry: bool) -> 
     failure = FailedBuild(library, _compile_command(flags))
     if not retry and (message := failure.recall()):
         raise BuildError(f"{message}. To try again, run `rankmem doctor --build-probe`")
-    warn(f"compiling the probe for torch {torch.__version__}; this happens once")
+    warn(
+        "compiling the probe (the library that records allocations) for torch "
+        f"{torch.__version__}. This takes about a minute, and later runs reuse it"
+    )
     with OwnErrors(BuildError, OSError) as caught:
         _compile(flags, library)
     if caught.error is None:
@@ -190,11 +207,15 @@ def _run_together(commands: list[list[str]], log: Path) -> None:
         for command, process in zip(commands, processes, strict=True):
             output = process.communicate()[0]
             if -process.returncode in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-                raise _CompilerInterruptedError("the probe's compiler was interrupted")
+                raise _CompilerInterruptedError(
+                    "the compiler was interrupted by a signal. The next run tries again"
+                )
             if process.returncode != 0:
                 log.write_bytes(os.fsencode(shlex.join(command)) + b"\n" + output)
-                version = torch.__version__
-                raise BuildError(f"the probe does not compile for torch {version}; see {log}")
+                raise BuildError(
+                    f"the probe does not compile for torch {torch.__version__}. "
+                    f"The compiler's errors are in {log}"
+                )
     finally:
         for process in processes:
             process.kill()

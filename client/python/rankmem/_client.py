@@ -28,7 +28,7 @@ from rankmem._registry import Registry
 from rankmem._relay import Options, chosen_schedule, relay_command
 from rankmem._roles import RoleScanner
 from rankmem._steps import StepFinder, in_backward
-from rankmem._warnings import warn
+from rankmem._warnings import warn, warn_not_recording
 
 # A program that builds modules as it runs must not be scanned after each of them.
 _MAX_EARLY_SCANS_PER_STEP = 8
@@ -108,7 +108,10 @@ class Client:
         """
         session = self._session or self._begin(late=True)
         if session is None:
-            raise RuntimeError("rankmem cannot record here; the line on standard error says why")
+            raise RuntimeError(
+                "rankmem cannot record in this process. Its warning on standard error says why, "
+                "and `rankmem doctor` checks the installation"
+            )
         session.captures.add(number)
         session.early_scans = 0
         session.roles.scan()  # names the modules
@@ -118,7 +121,10 @@ class Client:
         """Returns what was captured, and the modules' paths by their ids."""
         session = self._session
         if session is None or number not in session.captures:
-            raise RuntimeError("recording was stopped inside a `with rankmem.record()` block")
+            raise RuntimeError(
+                "recording was stopped inside a `with rankmem.record()` block, so the block has "
+                "no figures. Call rankmem.stop() only after the block"
+            )
         capture = session.probe.end_capture(number)
         self.drop_capture(number)
         return capture, session.roles.paths
@@ -158,7 +164,7 @@ class Client:
         if session is None:
             return
         if session.manual_steps or in_backward():
-            # Its gradients may be gone by the end of the step.
+            # The optimizer's gradients may be gone by the end of the step.
             session.roles.scan_optimizer(optimizer)
         if session.manual_steps:
             return
@@ -181,7 +187,7 @@ class Client:
         with OwnErrors(BuildError, OSError) as caught:
             probe = Probe()
         if caught.error is not None:
-            warn(f"not recording: {caught.error}")
+            warn_not_recording(caught.error)
             return None
         _hooks.install(self)
         atexit.register(self.stop)
@@ -198,7 +204,7 @@ class Client:
             if probe := self._load():
                 self._session = self._new_session(probe, late)
         if caught.error is not None:
-            warn(f"not recording: {caught.error!r}")
+            warn_not_recording(f"{caught.error!r}. Run `rankmem doctor` to check the installation")
         if self._session is None:
             self.stop()
         return self._session
@@ -216,7 +222,10 @@ class Client:
         with OwnErrors(Exception) as caught:
             session.late = late and roles.adopt_what_exists()
         if caught.error is not None:
-            warn(f"memory that is older than the recording may be missing: {caught.error!r}")
+            warn(
+                "tensors made before rankmem started may be missing from its figures, because "
+                f"the search for them failed: {caught.error!r}"
+            )
         probe.want_scan()
         return session
 
@@ -240,7 +249,10 @@ class Client:
         if not session.connected:
             self.stop()
         elif session.late:
-            warn("tensors are older than start(): they have no sites, and some may be missing")
+            warn(
+                "some tensors are older than start(), so rankmem cannot tell which lines "
+                "allocated them, and may miss some. Call rankmem.start() before making any tensor"
+            )
 
     def _want_scan(self, session: _Session) -> None:
         if session.early_scans < _MAX_EARLY_SCANS_PER_STEP:

@@ -35,7 +35,8 @@ def _compiler() -> Check:
         return (
             "FAIL",
             "compiler",
-            f"{command[0]} lacks C++20. Install g++ 12 or conda-forge's cxx-compiler, and set CXX",
+            f"{command[0]} does not support C++20. Install g++ 12 or later, or conda-forge's "
+            "cxx-compiler, and set CXX to it",
         )
     version = subprocess.run([*command, "--version"], capture_output=True, text=True).stdout
     return "ok", "compiler", version.partition("\n")[0]
@@ -48,13 +49,13 @@ def _headers(torch_includes: list[str]) -> Check:
         return (
             "FAIL",
             "headers",
-            f"torch's headers are not in {torch_includes[0]}. Install torch again",
+            f"torch's C++ headers are not in {torch_includes[0]}. Install torch again",
         )
     try:
         find_python_headers()
     except BuildError as error:
         return "FAIL", "headers", str(error)
-    return "ok", "headers", "those of Python and torch are there"
+    return "ok", "headers", "Python's and torch's C++ headers are installed"
 
 
 def _probe(build: bool) -> Iterator[Check]:
@@ -79,7 +80,8 @@ def _probe(build: bool) -> Iterator[Check]:
         yield (
             "note",
             "probe",
-            "not compiled yet. The first run does that, and so does --build-probe",
+            "the library that records allocations is not compiled yet. The first run compiles "
+            "it, or add --build-probe to do so now",
         )
         return
     try:
@@ -88,7 +90,7 @@ def _probe(build: bool) -> Iterator[Check]:
     except BuildError as error:
         yield "FAIL", "probe", str(error)
     except OSError as error:
-        yield "FAIL", "probe", f"{error}. Delete it, and compile it again with --build-probe"
+        yield "FAIL", "probe", f"{error}. Delete that file, and run this again with --build-probe"
     else:
         yield "ok", "probe", str(library)
 
@@ -96,21 +98,22 @@ def _probe(build: bool) -> Iterator[Check]:
 def _gpu() -> Iterator[Check]:
     import torch
 
-    from rankmem._build import cached_probe, lacks_cuda
+    from rankmem._build import NO_CUDA_HEADERS, cached_probe, lacks_cuda
     from rankmem._toolchain import torch_flags
 
     if not torch.version.cuda:
-        yield "note", "CUDA", "this torch has none, so only the CPU is recorded"
+        yield "note", "CUDA", "this torch is built without CUDA, so only CPU memory is recorded"
         return
     flags = torch_flags()
     gpus = torch.cuda.device_count()
     if lacks_cuda(flags, cached_probe(flags)):
-        yield "FAIL", "CUDA", "its headers were not found, so GPUs are not recorded. Set CUDA_HOME"
+        yield "FAIL", "CUDA", NO_CUDA_HEADERS
     elif torch.cuda.get_allocator_backend() != "native":
         yield (
             "note",
             "CUDA",
-            "this allocator gives only totals. Take `backend:` out of PYTORCH_CUDA_ALLOC_CONF",
+            "this CUDA allocator reports only totals, without peaks or lines. To get those, "
+            "remove `backend:` from PYTORCH_CUDA_ALLOC_CONF",
         )
     else:
         yield "ok", "CUDA", f"{torch.version.cuda}, with {gpus or 'no'} GPU{'s' * (gpus > 1)} here"
@@ -121,7 +124,7 @@ def _gpu() -> Iterator[Check]:
             yield (
                 "note",
                 "NVML",
-                "it does not load, so capacity is not known. "
+                "libnvidia-ml.so.1 does not load, so rankmem cannot tell how full a GPU is. "
                 "In a container, add `utility` to NVIDIA_DRIVER_CAPABILITIES",
             )
     yield _nccl()
@@ -131,23 +134,24 @@ def _nccl() -> Check:
     import torch.distributed
 
     if not (torch.distributed.is_available() and torch.distributed.is_nccl_available()):
-        return "note", "NCCL", "this torch has none"
+        return "note", "NCCL", "this torch is built without NCCL"
     version = tuple(torch.cuda.nccl.version()[:3])  # type: ignore[no-untyped-call]
     name = ".".join(map(str, version))
     if version < _NCCL_WITH_STATISTICS:
         return (
             "note",
             "NCCL",
-            f"{name} does not tell its share of a GPU. A torch with 2.29.7 or later does",
+            f"{name} does not report how much GPU memory its buffers take. To see that, use a "
+            "torch with NCCL 2.29.7 or later",
         )
     if os.environ.get("NCCL_CUMEM_ENABLE") == "0":
-        return "note", "NCCL", "its share of a GPU is not known while NCCL_CUMEM_ENABLE is 0"
+        return "note", "NCCL", "NCCL does not report its GPU memory while NCCL_CUMEM_ENABLE is 0"
     return "ok", "NCCL", name
 
 
 def _examine(build: bool) -> Iterator[Check]:
     if reason := why_unsupported():
-        yield "FAIL", "python", f"{reason}. Name the job's with --python"
+        yield "FAIL", "python", f"{reason}. Name the job's Python with --python"
         return
     yield "ok", "python", f"{platform.python_version()} at {sys.executable}"
     try:

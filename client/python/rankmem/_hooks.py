@@ -42,7 +42,10 @@ def entry_point(function: Callable[P, None]) -> Callable[P, None]:
         with OwnErrors(Exception) as caught:
             function(*args, **kwargs)
         if caught.error is not None:
-            warn(f"{function.__name__} failed, so figures may be missing: {caught.error!r}")
+            warn(
+                "training goes on, but some memory figures may be missing after an error in "
+                f"rankmem's {function.__name__}(): {caught.error!r}"
+            )
 
     # This is what `torch.compiler.disable` comes to, without the second that its import takes.
     guarded._torchdynamo_disable = True  # type: ignore[attr-defined]

@@ -196,7 +196,10 @@ class Memory:
 
     def _ended(self) -> Outcome:
         if self._outcome is None:
-            raise RuntimeError("the figures exist only after the `with rankmem.record()` block")
+            raise RuntimeError(
+                "the figures exist only after the `with rankmem.record()` block has ended. "
+                "Move this line out of the block"
+            )
         return self._outcome
 
 

@@ -109,7 +109,7 @@ class Probe:
         self._set_roles(role, packed.buffer_info()[0], len(tensors) // 2)
 
     def report_nccl(self, communicators: Sequence[tuple[int, int]]) -> None:
-        """Reports the size of each `ncclComm_t`, given with the one whose buffers it shares or 0."""
+        """Each item is an `ncclComm_t` to measure, and the one whose buffers it shares or 0."""
         packed = array("Q", [handle for pair in communicators for handle in pair])
         self._report_nccl(packed.buffer_info()[0], len(communicators))
 

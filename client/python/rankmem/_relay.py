@@ -48,7 +48,7 @@ def chosen_schedule(options: Options) -> Schedule | None:
         return options.schedule
     with OwnErrors(ValueError) as caught:
         return Schedule.parse(text)
-    warn(f"RANKMEM_SCHEDULE is ignored: {caught.error}")
+    warn(f"RANKMEM_SCHEDULE is ignored, so only the default steps are traced: {caught.error}")
     return None
 
 

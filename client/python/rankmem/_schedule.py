@@ -27,7 +27,7 @@ class Schedule:
         for name, value in dataclasses.asdict(self).items():
             least = 1 if name == "active" else 0
             if not isinstance(value, int) or not least <= value < 2**60:
-                raise ValueError(f"{name} must be a whole number from {least} on, not {value!r}")
+                raise ValueError(f"{name} must be a whole number, {least} or more, not {value!r}")
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -37,6 +37,9 @@ class Schedule:
         for item in text.replace(",", " ").split():
             name, _, value = item.partition("=")
             if name not in names or not value.isdecimal():
-                raise ValueError(f"{item!r} is not NAME=NUMBER with one of {', '.join(names)}")
+                raise ValueError(
+                    f"cannot read {item!r}. Write NAME=NUMBER, as in wait=100,active=2, "
+                    f"where NAME is one of {', '.join(names)}"
+                )
             values[name] = int(value)
         return cls(**values)

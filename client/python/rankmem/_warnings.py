@@ -19,3 +19,7 @@ def warn(message: str) -> None:
         _printed.add(line)
         with OwnErrors(OSError, ValueError):  # the stream is broken or closed
             print(f"rankmem: {line}", file=sys.stderr, flush=True)
+
+
+def warn_not_recording(cause: object) -> None:
+    warn(f"not recording memory (training is not affected): {cause}")

@@ -44,8 +44,8 @@ class QueryError(Exception):
 
 @dataclass(frozen=True, kw_only=True)
 class _AboutARun:
-    # What to know before trusting the figures: a sentence for each kind that applies, out of
-    # `simulated`, `missing_steps` and `not_ended`. It is empty for an ordinary run that has ended.
+    # These say what to know before trusting the figures, in a sentence for each kind that applies:
+    # `simulated`, `missing_steps` and `not_ended`. An ordinary run that has ended has none.
     notices: dict[str, str] = dataclasses.field(default_factory=dict, hash=False)
 
 

@@ -60,9 +60,10 @@ class Counts {
     if (lines_.size() >= kMaxPlaces && !lines_.contains(place)) place = "other lines";
     Line& line = lines_.try_emplace(place, Line{.offset = end_}).first->second;
     if (++line.count == kReadsOfALongLoop) {
-      Warn(
-          place + " has made " + std::to_string(line.count) + " blind reads, which give zeros. " +
-          "If it is in a loop that waits for another value, as `generate` is, that will never end");
+      Warn(place + " has made " + std::to_string(line.count) +
+           " blind reads: it reads values from a simulated GPU, which computes nothing, and gets "
+           "zeros. If it is in a loop that waits for another value, as `generate` is, give the "
+           "loop a fixed length or it will never end");
     }
     std::string text = std::to_string(line.count);
     text = std::string(kCountWidth - text.size(), ' ') + text + " " + place + "\n";

@@ -44,7 +44,9 @@ void Communicator::Connect() {
     };
   }
   if (rank_ == 0 && gpus.size() < peers_.size())
-    Warn("two ranks of a communicator are on one GPU, which the real NCCL refuses");
+    Warn(
+        "two ranks of a process group use the same GPU. The simulation goes on, but the real NCCL "
+        "would fail. Call torch.cuda.set_device(local_rank) in each rank");
 }
 
 bool Communicator::Collect(Buffer input, Buffer output, Stream stream, Combine combine) {

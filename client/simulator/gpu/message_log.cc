@@ -52,7 +52,8 @@ bool MessageLog::Post(const Value& message) {
       Append(index_path_, &entry, sizeof(entry))) {
     return true;
   }
-  Warn("cannot write " + index_path_.string() + ". Set TMPDIR to a folder with more room");
+  Warn("cannot write " + index_path_.string() +
+       ", so a simulated NCCL operation fails. Set TMPDIR to a folder with more room");
   return false;
 }
 
@@ -68,8 +69,11 @@ Progress MessageLog::Poll(uint64_t number) {
   if (aborted_ || HasArrived(number)) return Progress::kDone;
   if (sender_ == 0 || IsUsingGpus(sender_)) return Progress::kPending;
   if (HasArrived(number)) return Progress::kDone;  // just before the sender ended
-  if (!failed_.exchange(true))
-    Warn("process " + std::to_string(sender_) + " has ended without its part in a NCCL operation");
+  if (!failed_.exchange(true)) {
+    Warn("process " + std::to_string(sender_) +
+         " has ended without its part in a NCCL operation, so the operation fails in this rank "
+         "too. Look for that process's error first");
+  }
   return Progress::kFailed;
 }
 
@@ -79,8 +83,9 @@ bool MessageLog::Await(uint64_t number) {
   for (auto pause = 20us; Poll(number) == Progress::kPending; pause = std::min(2 * pause, 5000us)) {
     if (std::chrono::steady_clock::now() - start > 1min && !std::exchange(has_warned, true)) {
       Warn(
-          "a NCCL operation has waited for another rank for a minute. All ranks must belong to one "
-          "`rankmem run`, and blind reads must not lead them different ways");
+          "a simulated NCCL operation has waited a minute for another rank, and the job may be "
+          "stuck. Start all ranks under one `rankmem run`, and check that they do not branch on "
+          "values from the GPU, which are zeros in a simulation");
     }
     std::this_thread::sleep_for(pause);
   }

@@ -74,8 +74,11 @@ class UsageTable {
     void* memory = posix_fallocate(file_, 0, sizeof(Table)) == 0
                        ? mmap(nullptr, sizeof(Table), PROT_READ | PROT_WRITE, MAP_SHARED, file_, 0)
                        : MAP_FAILED;
-    if (memory == MAP_FAILED)
-      Warn("cannot write " + path.string() + ", so the GPUs have no memory");
+    if (memory == MAP_FAILED) {
+      Warn("cannot write " + path.string() +
+           ", where the simulator counts GPU memory, so allocations on the GPUs may fail. Set "
+           "TMPDIR to a writable folder with free space");
+    }
     table_ = memory == MAP_FAILED ? new Table{} : static_cast<Table*>(memory);
   }
 

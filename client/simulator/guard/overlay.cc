@@ -48,7 +48,7 @@ bool IsMarkedRemoved(const fs::path& path) {
   return lstat(RemovalMark(path).c_str(), &mark) == 0 ? S_ISREG(mark.st_mode) : errno == ENOTDIR;
 }
 
-// The type of the user's own file, unless the job believes it removed.
+// Returns the type of the user's own file, unless the job believes it removed.
 Type RealType(const fs::path& path) {
   return IsAnythingHeld() && IsMarkedRemoved(path) ? Type::not_found : TypeOnDisk(path);
 }
@@ -122,7 +122,7 @@ int DiscardReal(const fs::path& path) {
   return mark < 0 || close(mark) != 0 ? errno : 0;
 }
 
-// Whether making, replacing or removing `path` has to be held back.
+// Returns whether making, replacing or removing `path` has to be held back.
 bool MustHold(const fs::path& path, bool is_folder) {
   if (IsHeld(path) || IsHeld(path.parent_path())) return true;
   const Type type = RealType(path);
@@ -135,7 +135,7 @@ bool HasChangesWithin(const fs::path& folder) {
   return Exists(TypeOnDisk(HeldCopy(folder))) || Exists(TypeOnDisk(RemovalMark(folder)));
 }
 
-// The folder that a relative name starts from. It may be one that exists only as a held copy.
+// Returns the folder that a relative name starts from. It may exist only as a held copy.
 fs::path StartingFolder(int directory) {
   std::error_code error;
   const std::string folder =

@@ -14,7 +14,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// How much of a folder is searched for checkpoints.
+// At most this many entries of a folder are searched for checkpoints.
 constexpr int kMaxEntriesSearched = 1000;
 
 bool IsWithin(const fs::path& path, const fs::path& folder) {

@@ -13,7 +13,7 @@ inline constexpr uint64_t kMebibyte = uint64_t{1} << 20U;
 struct GpuModel {
   std::string_view name;     // as `--gpu` takes it
   std::string_view product;  // as the driver reports it
-  // What torch reports as `total_memory` on Linux. That is less than the nominal size, and differs
+  // torch reports this as `total_memory` on Linux. It is less than the nominal size, and differs
   // by a few tenths of a percent between versions of the driver.
   uint64_t capacity_mebibytes;
   int compute_capability;  // 86 stands for 8.6

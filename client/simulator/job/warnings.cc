@@ -16,7 +16,9 @@ void WarnNotSimulated(const std::string& name) {
   const int file = open(marker.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
   if (file < 0) return;
   close(file);
-  Warn(name + " is not simulated");
+  Warn(name +
+       " is not simulated, so the code that needs it may fail or behave otherwise than on a real "
+       "GPU");
 }
 
 }  // namespace rankmem::simulator

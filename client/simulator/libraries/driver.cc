@@ -19,7 +19,7 @@
 namespace rankmem::simulator {
 namespace {
 
-// What a handle from `cuMemCreate` points to.
+// A handle from `cuMemCreate` points to one of these.
 struct PhysicalMemory {
   int device;
   uint64_t bytes;

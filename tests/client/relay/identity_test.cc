@@ -30,7 +30,8 @@ TEST(IdentityTest, RanksThatOneTaskSpawnsAreToldApartByTheirGroup) {
 
 TEST(IdentityTest, VariablesThatAreNoRankAreNamed) {
   EXPECT_EQ(IdentifyWith({{"RANK", "4"}, {"WORLD_SIZE", "4"}}).status().message(),
-            "RANK=4 is not a rank of WORLD_SIZE=4");
+            "cannot tell which rank this process is from RANK=4 and WORLD_SIZE=4. Set both to "
+            "whole numbers, with the rank below the world size");
 }
 
 TEST(IdentityTest, TheUserNamesTheRunElseTheSchedulerElseTheProgram) {

@@ -37,7 +37,8 @@ def _watch() -> None:
 
 def _refuse(reason: str) -> None:
     if sys.stderr is not None:
-        print(f"rankmem: not recording: {reason}", file=sys.stderr)
+        line = f"rankmem: not recording memory (training is not affected): {reason}"
+        print(line, file=sys.stderr)
 
 
 def _load(name: str, file: str) -> Any:

@@ -5,8 +5,8 @@ It is constant data that any thread may read, and is not public API.
 To support another framework, add a file that defines `FRAMEWORK` (see _framework.py), and add its
 name to `_FILES`. Such a file must not import a package that the job may not have loaded.
 
-A framework that only uses torch's modules and optimizers needs no file. For example, _steps.py finds
-the steps of ZeroRedundancyOptimizer by its general rule for optimizers that call other optimizers.
+A framework that only uses torch's modules and optimizers needs no file. For example, _steps.py
+finds the steps of ZeroRedundancyOptimizer by its general rule for optimizers that call others.
 """
 
 import importlib

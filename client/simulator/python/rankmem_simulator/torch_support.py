@@ -33,7 +33,7 @@ def _require_cuda(version: Any) -> None:
     build = f"is built for CUDA {version.cuda}" if version.cuda else "has no CUDA"
     raise SystemExit(
         f"rankmem: --simulate-gpus needs a torch that is built for CUDA 12 or 13, but torch "
-        f"{version.__version__} {build}. Install PyPI's, which needs no GPU or driver: "
+        f"{version.__version__} {build}. Install the one from PyPI, which needs no GPU: "
         f"{sys.executable} -m pip install --force-reinstall torch"
     )
 
