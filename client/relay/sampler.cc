@@ -26,11 +26,6 @@ constexpr int kWallTimePerCpuTime = 200;
 // Surveys may exceed that rate by this much CPU time, so that each of the first steps has one.
 constexpr std::chrono::seconds kCpuTimeAllowance{2};
 
-struct Gpu {
-  v1::GpuReading reading;
-  uint64_t reserved_bytes = 0;
-};
-
 std::chrono::nanoseconds CpuTimeOfThread() {
   timespec time{};
   clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
@@ -62,6 +57,11 @@ void NoteMemory(const GpuMemory& memory, uint64_t reserved_bytes, v1::GpuReading
 
 // The survey thread may outlive the Sampler, so the two share what both use.
 struct Sampler::Shared {
+  struct Gpu {
+    v1::GpuReading reading;
+    uint64_t reserved_bytes = 0;
+  };
+
   explicit Shared(pid_t pid) : rank(pid), host_memory(pid) {}
 
   Gpu& GpuAt(ring::Device device) RANKMEM_REQUIRES(mutex) {
