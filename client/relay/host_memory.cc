@@ -14,10 +14,11 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// A file whose lines are a name and a number, such as `VmRSS: 12 kB` or `anon 4096`.
-class Figures {
+// NumbersFile reads a file whose lines are a name and a number, such as `VmRSS: 12 kB` or `anon
+// 4096`.
+class NumbersFile {
  public:
-  explicit Figures(const fs::path& file) {
+  explicit NumbersFile(const fs::path& file) {
     std::ifstream lines(file);
     for (std::string line; std::getline(lines, line);) {
       const std::vector<std::string> words =
@@ -28,7 +29,7 @@ class Figures {
     }
   }
 
-  // Nothing unless all are there.
+  // Returns nothing if one of the names is missing.
   std::optional<uint64_t> Sum(std::initializer_list<const char*> names) const {
     uint64_t sum = 0;
     for (const char* name : names) {
@@ -53,7 +54,7 @@ constexpr CgroupFiles kVersion1{"sys/fs/cgroup/memory", "memory.limit_in_bytes",
                                 "total_shmem"};
 constexpr CgroupFiles kVersion2{"sys/fs/cgroup", "memory.max", "anon", "shmem"};
 
-// A container sees its own cgroup at the mount, whatever its path, so missing folders are passed.
+// A container sees its own cgroup at the mount, whatever its path, so missing folders are skipped.
 void TightenLimit(const fs::path& root, const CgroupFiles& files, fs::path cgroup,
                   v1::HostReading& reading) {
   for (bool more = true; more; cgroup = cgroup.parent_path()) {
@@ -66,7 +67,7 @@ void TightenLimit(const fs::path& root, const CgroupFiles& files, fs::path cgrou
     reading.set_limit_bytes(limit_bytes);
     reading.set_cgroup_limit(true);
     reading.clear_limit_used_bytes();
-    if (const auto used = Figures(folder / "memory.stat").Sum({files.anonymous, files.shared}))
+    if (const auto used = NumbersFile(folder / "memory.stat").Sum({files.anonymous, files.shared}))
       reading.set_limit_used_bytes(*used);
   }
 }
@@ -74,31 +75,31 @@ void TightenLimit(const fs::path& root, const CgroupFiles& files, fs::path cgrou
 }  // namespace
 
 void HostMemory::ReadProcess(v1::HostReading& reading) const {
-  const Figures status(Folder(rank_) / "status");
+  const NumbersFile status(Folder(rank_) / "status");
   if (const auto bytes = status.Sum({"VmRSS"})) reading.set_process_bytes(*bytes);
   if (const auto bytes = status.Sum({"RssAnon"})) reading.set_anonymous_bytes(*bytes);
 }
 
-// The proportional sizes of the whole family count each page once, and what exceeds the rank's own
-// pages is the workers'. That is too little for a rank that was forked itself, and shares pages
-// with strangers, so their private pages are the least. Mapped files are left out: the kernel can
-// drop those.
+// Forked workers share pages with the rank. The sum of all their proportional sizes (PSS) counts
+// each page once, and what exceeds the rank's own pages belongs to the workers. That is too little
+// if the rank was forked itself and shares pages with other processes, so the workers' private
+// pages are a lower bound. Mapped files are left out, since the kernel can drop those.
 void HostMemory::ReadWorkers(v1::HostReading& reading) {
   const std::vector<pid_t> workers = Descendants();
   uint64_t family_bytes = 0;
   uint64_t private_bytes = 0;
   for (const pid_t pid : workers) {
-    const Figures worker(Folder(pid) / "smaps_rollup");
+    const NumbersFile worker(Folder(pid) / "smaps_rollup");
     family_bytes += worker.Sum({"Pss_Anon", "Pss_Shmem"}).value_or(0);
     private_bytes += worker.Sum({"Private_Dirty"}).value_or(0);
   }
-  const Figures status(Folder(rank_) / "status");
+  const NumbersFile status(Folder(rank_) / "status");
   const std::optional<uint64_t> own_bytes = status.Sum({"RssAnon"});
   if (!own_bytes) return;
   reading.set_workers(workers.size());
   if (workers.empty()) {
     reading.set_workers_bytes(0);
-  } else if (const auto share = Figures(Folder(rank_) / "smaps_rollup").Sum({"Pss_Anon"})) {
+  } else if (const auto share = NumbersFile(Folder(rank_) / "smaps_rollup").Sum({"Pss_Anon"})) {
     family_bytes += *share;
     reading.set_workers_bytes(
         std::max(family_bytes - std::min(family_bytes, *own_bytes), private_bytes));
@@ -119,8 +120,9 @@ std::vector<pid_t> HostMemory::Descendants() {
     const bool settled =
         known != parents_.end() && (known->second == 0 || parents_.contains(known->second));
     parents[pid] =
-        settled ? known->second
-                : static_cast<pid_t>(Figures(entry->path() / "status").Sum({"PPid"}).value_or(0));
+        settled
+            ? known->second
+            : static_cast<pid_t>(NumbersFile(entry->path() / "status").Sum({"PPid"}).value_or(0));
   }
   parents_ = std::move(parents);
 
@@ -135,7 +137,7 @@ std::vector<pid_t> HostMemory::Descendants() {
 }
 
 void HostMemory::ReadLimit(v1::HostReading& reading) const {
-  const Figures host(root_ / "proc/meminfo");
+  const NumbersFile host(root_ / "proc/meminfo");
   const std::optional<uint64_t> total_bytes = host.Sum({"MemTotal"});
   std::ifstream cgroups(Folder(rank_) / "cgroup");
   if (!total_bytes || !std::ifstream(Folder(rank_) / "status")) return;

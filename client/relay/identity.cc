@@ -29,8 +29,10 @@ absl::StatusOr<Place> PlaceFrom(const Launcher& launcher, const Environment& env
       place.rank < place.world_size) {
     return place;
   }
-  return absl::InvalidArgumentError(fmt::format("{}={} is not a rank of {}={}", launcher.rank, rank,
-                                                launcher.world_size, world_size));
+  return absl::InvalidArgumentError(
+      fmt::format("cannot tell which rank this process is from {}={} and {}={}. Set both to whole "
+                  "numbers, with the rank below the world size",
+                  launcher.rank, rank, launcher.world_size, world_size));
 }
 
 absl::StatusOr<Place> FindPlace(const Hints& hints, const Environment& environment) {
@@ -39,7 +41,7 @@ absl::StatusOr<Place> FindPlace(const Hints& hints, const Environment& environme
   // The group outranks the variables: one task of a launcher may spawn several ranks, which all
   // inherit its variables.
   if (hints.group) return *hints.group;
-  // Innermost first, as `srun` may start `mpirun` or `torchrun`.
+  // The innermost launcher comes first, as `srun` may start `mpirun` or `torchrun`.
   for (const Launcher& launcher : {kTorchrun, kOpenMpi, kSlurm}) {
     if (IsPresent(launcher, environment)) return PlaceFrom(launcher, environment);
   }

@@ -1,3 +1,9 @@
+// Uplink is the Destination that sends a rank's batches to the aggregator. It queues them, and
+// connects again as often as it takes. What is still unsent at the end becomes a recording on disk.
+// It warns of the first failure, and of that recording unless `rankmem run` takes it over.
+//
+// The relay's main loop owns it, and uses it from that one thread. Only `on_response` runs on
+// gRPC's threads.
 #pragma once
 
 #include <absl/random/random.h>
@@ -12,37 +18,34 @@
 
 namespace rankmem::relay {
 
-// Gets one stream's batches to the aggregator, over as many connections as that takes. What is left
-// at the end becomes a recording. It tells of its first trouble, and of that recording unless
-// `rankmem run` takes it over.
 class Uplink final : public Destination {
  public:
   Uplink(transport::Target target, v1::Hello hello, Handover handover,
-         Connection::OnResponse on_response, Tell tell);
+         Connection::OnResponse on_response, WarningSink warn);
 
   void Send(const v1::Batch& batch) override { queue_.Push(batch); }
   void Poll() override;
   void Finish() override;
   bool has_room() const override { return queue_.has_room(); }
-  uint64_t unconfirmed_events() const override { return queue_.unacknowledged_events(); }
+  uint64_t unacknowledged_events() const override { return queue_.unacknowledged_events(); }
 
  private:
-  void KeepTheRest();
+  void SaveUnsent();
   void NoteFailure(const grpc::Status& status);
 
   transport::Target target_;
   v1::Hello hello_;
   Handover handover_;
   Connection::OnResponse on_response_;
-  Tell tell_;
+  WarningSink warn_;
   std::unique_ptr<v1::IngestService::Stub> stub_;
   SendQueue queue_;
   std::unique_ptr<Connection> connection_;
   absl::BitGen random_;
   absl::Time next_try_ = absl::InfinitePast();
   absl::Time last_answer_ = absl::InfinitePast();
-  bool told_ = false;
-  bool refused_ = false;  // for good
+  bool warned_ = false;
+  bool refused_ = false;  // the aggregator would refuse every further try
 };
 
 }  // namespace rankmem::relay

@@ -26,7 +26,7 @@ absl::StatusOr<std::string> ReadSmallFile(const std::string& file) {
   return content;
 }
 
-absl::StatusOr<std::string> Checked(std::string token, const std::string& origin) {
+absl::StatusOr<std::string> CheckToken(std::string token, const std::string& origin) {
   absl::StripAsciiWhitespace(&token);
   if (!token.empty() && token.size() <= kMaxTokenBytes &&
       std::ranges::all_of(token, absl::ascii_isgraph))
@@ -44,18 +44,19 @@ const char* NameOf(Purpose purpose) {
 
 absl::StatusOr<std::string> ReadToken(Purpose purpose, const std::string& file) {
   const std::string variable = fmt::format("RANKMEM_{}_TOKEN", NameOf(purpose));
-  if (file.empty() && !Setting(variable).empty()) return Checked(Setting(variable), variable);
+  if (file.empty() && !Setting(variable).empty()) return CheckToken(Setting(variable), variable);
   const std::string path = file.empty() ? Setting(variable + "_FILE") : file;
   if (path.empty()) return "";
   const absl::StatusOr<std::string> content = ReadSmallFile(path);
-  return content.ok() ? Checked(*content, path) : content;
+  return content.ok() ? CheckToken(*content, path) : content;
 }
 
 absl::StatusOr<std::string> ReadPem(const std::string& file) {
   if (file.empty()) return "";
   absl::StatusOr<std::string> content = ReadSmallFile(file);
   if (!content.ok() || content->find("-----BEGIN ") != std::string::npos) return content;
-  return absl::InvalidArgumentError(file + " is no certificate or key in PEM format");
+  return absl::InvalidArgumentError(
+      file + " is not a certificate or key in PEM format, which has a -----BEGIN line");
 }
 
 absl::StatusOr<ClientSecurity> ClientSecurity::FromEnvironment(Purpose purpose) {
@@ -76,7 +77,8 @@ absl::StatusOr<ClientSecurity> ClientSecurity::FromEnvironment(Purpose purpose) 
   }
   if (!status.ok()) return status;
   if (security.certificate.empty() != security.key.empty()) {
-    return absl::InvalidArgumentError("RANKMEM_TLS_CERT and RANKMEM_TLS_KEY go together");
+    return absl::InvalidArgumentError(
+        "only one of RANKMEM_TLS_CERT and RANKMEM_TLS_KEY is set; set both or neither");
   }
   return security;
 }

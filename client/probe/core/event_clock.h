@@ -1,3 +1,9 @@
+// EventClock gives times to events that are microseconds apart. Reading the system's clock for each
+// would be a quarter of the probe's cost, so for 20 microseconds after a reading it extrapolates by
+// the processor's counter. Whatever that counter does, a time is never further ahead than that, and
+// never goes back.
+//
+// The Recorder owns it, and the probe's lock guards it.
 #pragma once
 
 #include <algorithm>
@@ -18,9 +24,6 @@ inline uint64_t ReadTicks() {
 #endif
 }
 
-// Gives times to events that are microseconds apart. Reading the system's clock for each would be
-// a quarter of the probe's cost, so after a reading it goes on by the processor's counter for a
-// moment. Whatever that counter does, a time is never further ahead than that, and never goes back.
 class EventClock {
  public:
   static constexpr int64_t kMaxExtrapolationNs = 20'000;
@@ -30,7 +33,8 @@ class EventClock {
   int64_t At(uint64_t ticks, int64_t (*read_ns)()) {
     const double since_ns = static_cast<double>(ticks - last_.ticks) * ns_per_tick_;
     const bool near = since_ns > 0 && since_ns < kMaxExtrapolationNs;
-    const int64_t ns = near ? last_.ns + static_cast<int64_t>(since_ns) : Take({ticks, read_ns()});
+    const int64_t ns =
+        near ? last_.ns + static_cast<int64_t>(since_ns) : Calibrate({ticks, read_ns()});
     return latest_ns_ = std::max(latest_ns_, ns);
   }
 
@@ -40,7 +44,7 @@ class EventClock {
     int64_t ns = 0;
   };
 
-  int64_t Take(Reading reading) {
+  int64_t Calibrate(Reading reading) {
     // A counter that has jumped seems absurdly fast, and would hold the time still.
     constexpr double kLeastNsPerTick = 0.1;
     last_ = reading;

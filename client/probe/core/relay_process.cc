@@ -20,12 +20,12 @@ namespace {
 // Returns 0 or an errno.
 int SpawnDetached(const std::vector<std::string>& command, int ring_fd, int socket, pid_t* pid) {
   // Copies above the targets, so that placing one descriptor cannot overwrite the other.
-  const int ring_copy = fcntl(ring_fd, F_DUPFD_CLOEXEC, ring::kRelayLifelineFd + 1);
-  const int socket_copy = fcntl(socket, F_DUPFD_CLOEXEC, ring::kRelayLifelineFd + 1);
+  const int ring_copy = fcntl(ring_fd, F_DUPFD_CLOEXEC, ring::kRelaySocketFd + 1);
+  const int socket_copy = fcntl(socket, F_DUPFD_CLOEXEC, ring::kRelaySocketFd + 1);
   posix_spawn_file_actions_t files;
   posix_spawn_file_actions_init(&files);
   posix_spawn_file_actions_adddup2(&files, ring_copy, ring::kRelayRingFd);
-  posix_spawn_file_actions_adddup2(&files, socket_copy, ring::kRelayLifelineFd);
+  posix_spawn_file_actions_adddup2(&files, socket_copy, ring::kRelaySocketFd);
   for (const int fd : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
     posix_spawn_file_actions_addopen(&files, fd, "/dev/null", O_RDWR, 0);
   }
@@ -65,11 +65,16 @@ void Warn(std::string_view message) {
   std::fprintf(stderr, "rankmem: %.*s\n", static_cast<int>(line.size()), line.data());
 }
 
+void WarnNotRecording(const std::string& cause) {
+  Warn("not recording memory (training is not affected): " + cause);
+}
+
 std::unique_ptr<RelayProcess> RelayProcess::Spawn(const std::vector<std::string>& command,
                                                   const ring::Ring& ring) {
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
-    Warn(std::string("not recording: cannot make a socket: ") + std::strerror(errno));
+    WarnNotRecording(std::string("cannot open a socket to rankmem's background process: ") +
+                     std::strerror(errno) + ". Raise the limit on open files (ulimit -n)");
     return nullptr;
   }
   std::unique_ptr<RelayProcess> relay(new RelayProcess(ends[0]));
@@ -77,14 +82,17 @@ std::unique_ptr<RelayProcess> RelayProcess::Spawn(const std::vector<std::string>
   const int error = SpawnDetached(command, ring.fd(), ends[1], &pid);
   close(ends[1]);
   if (error != 0) {
-    Warn("not recording: cannot run " + command[0] + ": " + std::strerror(error) +
-         (error == EAGAIN || error == ENOMEM ? ". Raise the limits on processes and memory"
-                                             : ". Put rankmem on PATH, or set RANKMEM_EXECUTABLE"));
+    WarnNotRecording("cannot run " + command[0] +
+                     ", which sends the data in the background: " + std::strerror(error) +
+                     (error == EAGAIN || error == ENOMEM
+                          ? ". Raise the limits on processes and memory"
+                          : ". Put rankmem on PATH, or set RANKMEM_EXECUTABLE"));
     return nullptr;
   }
   if (!FailsToStart(pid)) return relay;
   relay->PrintWarnings(std::chrono::milliseconds(0));
-  Warn("not recording: `" + command[0] + " relay` failed");
+  WarnNotRecording("the background process that sends the data (`" + command[0] +
+                   " relay`) failed to start. Run `rankmem doctor` to check the installation");
   return nullptr;
 }
 

@@ -1,3 +1,6 @@
+// SpinLock is the type of the probe's lock, which session.cc owns and every allocating thread
+// takes. The lock is held for nanoseconds and is seldom contended. Unlocking it is a plain store,
+// where a mutex's atomic exchange would wait for the ring's cache line.
 #pragma once
 
 #include <atomic>
@@ -8,15 +11,13 @@
 
 namespace rankmem::probe {
 
-// For what is held for nanoseconds and seldom wanted by two. Unlocking is a plain store, where a
-// mutex would wait for the ring's cache line.
 class RANKMEM_LOCKABLE SpinLock {
  public:
   void lock() RANKMEM_ACQUIRE() {
     constexpr int kSpins = 1000;
     for (int spins = 0; held_.exchange(true, std::memory_order_acquire);) {  // released by unlock
       while (held_.load(std::memory_order_relaxed)) {
-        // The holder may be writing a checkpoint, or waiting for this very core.
+        // The holder may be writing a resync, or waiting for this very core.
         if (++spins > kSpins) std::this_thread::sleep_for(std::chrono::microseconds(20));
       }
     }

@@ -39,7 +39,8 @@ CudaMode AttachTracker(cuda_allocator::CUDAAllocator& allocator) {
   if (allocator.name() != "cudaMallocAsync")
     allocator.getDeviceStats(0);  // throws if it keeps none
   Warn("the " + allocator.name() +
-       " CUDA allocator has no trace, so GPU memory is only its total at the end of each step");
+       " CUDA allocator has no trace of its allocations, so rankmem records only each GPU's total "
+       "at the end of each step. For peaks and lines, use torch's default allocator");
   return CudaMode::kTotalsOnly;
 }
 
@@ -63,7 +64,7 @@ void ReplaceTotal(Tracker& tracker, ring::Device device, uint64_t bytes)
     RANKMEM_REQUIRES(probe_lock) {
   static std::array<char, 256> placeholders;  // their addresses are nobody else's
   static std::array<bool, 256> present;
-  const ring::SiteId site = tracker.dictionary().OwnAnnotation("allocator total");
+  const ring::SiteId site = tracker.dictionary().InternalAnnotation("allocator total");
   if (std::exchange(present[device], true)) tracker.recorder().Free(&placeholders[device], 0);
   tracker.recorder().Adopt({&placeholders[device], bytes, device}, /*foreign=*/false, site);
 }
@@ -92,9 +93,7 @@ void SampleDevice(c10::DeviceIndex index) {
 }
 
 bool IsRecording() {
-  bool recording = false;
-  WithTracker([&](Tracker&, ThreadScopes&) { recording = true; });
-  return recording;
+  return AskTracker([](Tracker&, ThreadScopes&) { return true; });
 }
 
 template <typename Work>
@@ -103,7 +102,9 @@ void GiveUpOnError(Work work) {
     work();
   } catch (const std::exception& error) {
     cuda_mode = CudaMode::kNothing;
-    Warn(std::string("GPU memory is not recorded: ") + error.what());
+    Warn(std::string("GPU memory is not recorded, but CPU memory is, and training goes on. The "
+                     "CUDA allocator failed to report: ") +
+         error.what());
   }
 }
 
@@ -112,9 +113,8 @@ void GiveUpOnError(Work work) {
 void AttachCuda() {
   cuda_allocator::CUDAAllocator* allocator = cuda_allocator::get();
   if (!allocator || !allocator->initialized()) return;
-  bool first_time = false;
-  WithTracker([&](Tracker& tracker, ThreadScopes&) { first_time = tracker.ClaimCuda(); });
-  if (!first_time) return;
+  if (!AskTracker([](Tracker& tracker, ThreadScopes&) { return tracker.ShouldAttachCuda(); }))
+    return;
   GiveUpOnError([&] {
     if (cuda_mode == CudaMode::kDetached) cuda_mode = AttachTracker(*allocator);
     if (cuda_mode == CudaMode::kTrace) AdoptBlocksInUse();

@@ -47,16 +47,14 @@ const void* AddressOf(c10::StorageImpl& storage) {
 }
 
 ring::SiteId TensorName(std::string_view name) {
-  ring::SiteId site = 0;
-  WithTracker([&](Tracker& tracker, ThreadScopes&) {
-    site = tracker.dictionary().Site(0, ring::FrameKind::kTensor, tracker.InternPath(name));
+  return AskTracker([&](Tracker& tracker, ThreadScopes&) {
+    return tracker.dictionary().Site(0, ring::FrameKind::kTensor, tracker.InternPath(name));
   });
-  return site;
 }
 
 void SetRoles(ring::Role role, std::span<const TensorRole> tensors) {
   WithTracker([&](Tracker& tracker, ThreadScopes& thread) {
-    thread.fresh_gradient = nullptr;  // what a scan finds in a `.grad` is a gradient for good
+    thread.new_gradient = nullptr;  // what a scan finds in a `.grad` is a gradient for good
     for (const auto& [tensor, wide_name] : tensors) {
       const auto name = static_cast<ring::SiteId>(wide_name);
       SetRole(tracker.recorder(), *tensor, role, name);

@@ -1,4 +1,9 @@
-"""Compiles the probe for the installed torch and Python, once: torch's C++ ABI is not stable."""
+"""This module compiles the probe, the C++ library that records allocations inside a process.
+
+torch's C++ ABI changes with each release, so the probe is compiled on the user's machine, once for
+each torch and Python, and kept in a cache. That happens on the thread that first starts recording.
+A file lock makes the other ranks wait for the one that compiles.
+"""
 
 import fcntl
 import hashlib
@@ -24,6 +29,11 @@ from rankmem._warnings import warn
 
 _FOLDERS = ("client/ring", "client/sync", "client/probe/*")
 
+NO_CUDA_HEADERS = (
+    "CUDA's C headers were not found, so only CPU memory is recorded. To record GPU memory, set "
+    "CUDA_HOME to the folder of a CUDA toolkit"
+)
+
 
 class BuildError(Exception):
     """The probe cannot be built. The message says why, and what would help."""
@@ -34,7 +44,7 @@ class _CompilerInterruptedError(BuildError):
 
 
 def cached_probe(flags: TorchFlags) -> Path | None:
-    """One with CUDA will do where CUDA's headers are gone, as in an image's last stage."""
+    """Finds a compiled probe. One with CUDA is used even where CUDA's headers are gone."""
     names = [_name(flags, cuda) for cuda in ((True,) if flags.cuda_includes else (True, False))]
     places = (folder / name for name in names for folder in _cache_folders())
     return next(
@@ -43,7 +53,7 @@ def cached_probe(flags: TorchFlags) -> Path | None:
 
 
 def lacks_cuda(flags: TorchFlags, cached: Path | None) -> bool:
-    """Whether torch has CUDA, and the probe has to do without."""
+    """Returns whether torch has CUDA, and the probe has to do without."""
     if not torch.version.cuda or flags.cuda_includes:
         return False
     return cached is None or cached.name != _name(flags, with_cuda=True)
@@ -52,14 +62,20 @@ def lacks_cuda(flags: TorchFlags, cached: Path | None) -> bool:
 def find_compiler() -> list[str]:
     compiler = shlex.split(os.environ.get("CXX") or "c++")
     if shutil.which(compiler[0]) is None:
-        raise BuildError(f"there is no C++ compiler ({compiler[0]}). Install g++, or set CXX")
+        raise BuildError(
+            f"there is no C++ compiler ({compiler[0]}) to build the library that records "
+            "allocations. Install g++, or set CXX to a compiler"
+        )
     return compiler
 
 
 def find_python_headers() -> Path:
     folder = Path(sysconfig.get_path("include"))
     if not (folder / "Python.h").exists():
-        raise BuildError(f"Python's headers are not in {folder}. Install python3-dev")
+        raise BuildError(
+            f"Python's C headers are not in {folder}, and the library that records allocations "
+            "cannot be built without them. Install python3-dev"
+        )
     return folder
 
 
@@ -73,13 +89,16 @@ def probe_library(*, retry: bool = False) -> Path:
     flags = torch_flags()
     cached = cached_probe(flags)
     if lacks_cuda(flags, cached):
-        warn("CUDA's headers were not found, so GPU memory is not recorded. Set CUDA_HOME")
+        warn(NO_CUDA_HEADERS)
     if cached is not None:
         return cached
     folders = _cache_folders()
     writable = next((folder for folder in folders if _make_writable(folder)), None)
     if writable is None:
-        raise BuildError(f"cannot write to {folders[0]}. Set RANKMEM_CACHE_DIR")
+        raise BuildError(
+            f"cannot write to {folders[0]}, where rankmem keeps the library that it compiles. "
+            "Set RANKMEM_CACHE_DIR to a writable folder"
+        )
     library = writable / _name(flags, with_cuda=bool(flags.cuda_includes))
     with library.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -89,7 +108,7 @@ def probe_library(*, retry: bool = False) -> Path:
 
 
 def remembered_failure(flags: TorchFlags) -> str | None:
-    """Why the probe did not compile lately, with the compiler and settings that there are now."""
+    """Returns why the probe lately failed to compile with the present compiler and settings."""
     name, command = _name(flags, with_cuda=bool(flags.cuda_includes)), _compile_command(flags)
     messages = [FailedBuild(folder / name, command).recall() for folder in _cache_folders()]
     return next(filter(None, messages), None)
@@ -99,7 +118,10 @@ def _compile_unless_it_failed(flags: TorchFlags, library: Path, retry: bool) -> 
     failure = FailedBuild(library, _compile_command(flags))
     if not retry and (message := failure.recall()):
         raise BuildError(f"{message}. To try again, run `rankmem doctor --build-probe`")
-    warn(f"compiling the probe for torch {torch.__version__}; this happens once")
+    warn(
+        "compiling the probe (the library that records allocations) for torch "
+        f"{torch.__version__}. This takes about a minute, and later runs reuse it"
+    )
     with OwnErrors(BuildError, OSError) as caught:
         _compile(flags, library)
     if caught.error is None:
@@ -176,7 +198,7 @@ def _compile(flags: TorchFlags, library: Path) -> None:
 
 
 def _run_together(commands: list[list[str]], log: Path) -> None:
-    """An exception, such as a signal handler's, ends the commands at once."""
+    """Runs the commands in parallel. An exception, such as a signal handler's, ends them all."""
     processes = []
     try:
         for command in commands:
@@ -185,11 +207,15 @@ def _run_together(commands: list[list[str]], log: Path) -> None:
         for command, process in zip(commands, processes, strict=True):
             output = process.communicate()[0]
             if -process.returncode in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-                raise _CompilerInterruptedError("the probe's compiler was interrupted")
+                raise _CompilerInterruptedError(
+                    "the compiler was interrupted by a signal. The next run tries again"
+                )
             if process.returncode != 0:
                 log.write_bytes(os.fsencode(shlex.join(command)) + b"\n" + output)
-                version = torch.__version__
-                raise BuildError(f"the probe does not compile for torch {version}; see {log}")
+                raise BuildError(
+                    f"the probe does not compile for torch {torch.__version__}. "
+                    f"The compiler's errors are in {log}"
+                )
     finally:
         for process in processes:
             process.kill()

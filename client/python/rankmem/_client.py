@@ -1,4 +1,7 @@
-"""The process's one client: when it records, and when it becomes a rank.
+"""This module has the process's one Client, which decides when to record and when to send.
+
+The Client owns the probe and the helpers that find roles and steps. It has no thread of its own:
+the public functions and the hooks of _hooks.py call it on the program's threads.
 
 A signal handler's exception can interrupt any of this at any point; see _errors.py. So the next
 call must be able to go on from whatever an interrupted one has left.
@@ -25,7 +28,7 @@ from rankmem._registry import Registry
 from rankmem._relay import Options, chosen_schedule, relay_command
 from rankmem._roles import RoleScanner
 from rankmem._steps import StepFinder, in_backward
-from rankmem._warnings import warn
+from rankmem._warnings import warn, warn_not_recording
 
 # A program that builds modules as it runs must not be scanned after each of them.
 _MAX_EARLY_SCANS_PER_STEP = 8
@@ -47,8 +50,10 @@ class _Session:
 
 
 class Client:
-    """Recording begins as early as possible. The relay starts once the process shows that it is a
-    rank: by a process group, an optimizer, a model that runs or a call of `start` or `step`.
+    """The Client begins to record as early as possible, but sends nothing at first.
+
+    It starts the relay once the process shows that it is a rank: by a process group, an optimizer,
+    a model that runs, or a call of `start` or `step`.
     """
 
     def __init__(self) -> None:
@@ -62,7 +67,7 @@ class Client:
 
     @entry_point
     def watch(self) -> None:
-        """What `rankmem run` does as soon as torch is imported."""
+        """Begins to record. Under `rankmem run`, this is called as soon as torch is imported."""
         self._options = Options()
         self._begin(late=False)
 
@@ -97,10 +102,16 @@ class Client:
                 gc.callbacks[:] = [c for c in gc.callbacks if c is not probe.note_collection]
 
     def begin_capture(self, number: int) -> None:
-        """The caller chooses `number`, and must call `drop_capture` whatever happens."""
+        """Begins a `record()` block under a `number` that the caller chooses.
+
+        The caller must call `drop_capture` whatever happens.
+        """
         session = self._session or self._begin(late=True)
         if session is None:
-            raise RuntimeError("rankmem cannot record here; the line on standard error says why")
+            raise RuntimeError(
+                "rankmem cannot record in this process. Its warning on standard error says why, "
+                "and `rankmem doctor` checks the installation"
+            )
         session.captures.add(number)
         session.early_scans = 0
         session.roles.scan()  # names the modules
@@ -110,7 +121,10 @@ class Client:
         """Returns what was captured, and the modules' paths by their ids."""
         session = self._session
         if session is None or number not in session.captures:
-            raise RuntimeError("recording was stopped inside a `with rankmem.record()` block")
+            raise RuntimeError(
+                "recording was stopped inside a `with rankmem.record()` block, so the block has "
+                "no figures. Call rankmem.stop() only after the block"
+            )
         capture = session.probe.end_capture(number)
         self.drop_capture(number)
         return capture, session.roles.paths
@@ -132,7 +146,7 @@ class Client:
             self._want_scan(self._session)
 
     def before_torch_load(self) -> None:
-        # Only a trace from here on shows that a checkpoint has served; see `idle_memory`.
+        # The `idle_memory` finding needs a trace to see that a loaded checkpoint has been used.
         if self._session:
             self._session.probe.trace_set_up()
 
@@ -150,7 +164,7 @@ class Client:
         if session is None:
             return
         if session.manual_steps or in_backward():
-            # Its gradients may be gone by the end of the step.
+            # The optimizer's gradients may be gone by the end of the step.
             session.roles.scan_optimizer(optimizer)
         if session.manual_steps:
             return
@@ -173,7 +187,7 @@ class Client:
         with OwnErrors(BuildError, OSError) as caught:
             probe = Probe()
         if caught.error is not None:
-            warn(f"not recording: {caught.error}")
+            warn_not_recording(caught.error)
             return None
         _hooks.install(self)
         atexit.register(self.stop)
@@ -185,12 +199,12 @@ class Client:
         return probe
 
     def _begin(self, late: bool) -> _Session | None:
-        """If no recording comes of it, only a call of `start` or `record` tries again."""
+        """Begins a session. If that fails, only a call of `start` or `record` tries again."""
         with OwnErrors(Exception) as caught:
             if probe := self._load():
                 self._session = self._new_session(probe, late)
         if caught.error is not None:
-            warn(f"not recording: {caught.error!r}")
+            warn_not_recording(f"{caught.error!r}. Run `rankmem doctor` to check the installation")
         if self._session is None:
             self.stop()
         return self._session
@@ -208,7 +222,10 @@ class Client:
         with OwnErrors(Exception) as caught:
             session.late = late and roles.adopt_what_exists()
         if caught.error is not None:
-            warn(f"memory that is older than the recording may be missing: {caught.error!r}")
+            warn(
+                "tensors made before rankmem started may be missing from its figures, because "
+                f"the search for them failed: {caught.error!r}"
+            )
         probe.want_scan()
         return session
 
@@ -232,14 +249,17 @@ class Client:
         if not session.connected:
             self.stop()
         elif session.late:
-            warn("tensors are older than start(): they have no sites, and some may be missing")
+            warn(
+                "some tensors are older than start(), so rankmem cannot tell which lines "
+                "allocated them, and may miss some. Call rankmem.start() before making any tensor"
+            )
 
     def _want_scan(self, session: _Session) -> None:
         if session.early_scans < _MAX_EARLY_SCANS_PER_STEP:
             session.probe.want_scan()
 
     def _scan_early(self) -> None:
-        """Gives roles before the step ends, which it may never do."""
+        """Scans for roles before the step ends, since it may run out of memory first."""
         if (session := self._session) is None or _process.is_loader_worker():
             return
         session.early_scans += 1

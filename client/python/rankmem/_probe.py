@@ -1,4 +1,8 @@
-"""The probe's C interface (client/probe/cpython/python_api.cc), with Python's types."""
+"""Probe loads the compiled probe, and gives its C functions Python's types.
+
+The probe is the C++ library that records allocations; client/probe/cpython/python_api.cc has the
+other side of these calls. The Client owns the one Probe, and any thread may call it.
+"""
 
 import ctypes
 import dataclasses
@@ -41,8 +45,6 @@ def _encode(text: str) -> bytes:
 
 
 class Probe:
-    """The loaded library. There is one per process."""
-
     def __init__(self) -> None:
         path = str(probe_library())
         # Quick calls keep the GIL, which also keeps the tensors that they are told of alive.
@@ -57,11 +59,12 @@ class Probe:
         self._connect = bind(slow, "connect", None, c_void_p, c_size_t, c_void_p, c_void_p)
         self._name_modules = bind(quick, "name_modules", None, c_void_p, c_size_t)
         self._tensor_name = bind(quick, "tensor_name", c_uint32, c_char_p)
-        self._state_roles = bind(quick, "set_roles", None, c_uint8, c_void_p, c_size_t)
+        self._set_roles = bind(quick, "set_roles", None, c_uint8, c_void_p, c_size_t)
         self._end_capture = bind(quick, "end_capture", py_object, c_uint64)
         self._report_nccl = bind(quick, "report_nccl", None, c_void_p, c_size_t)
         self.report_pinned: Callable[[int], None] = bind(quick, "report_pinned", None, c_uint64)
-        # No Python function, which could run inside torch.compile's tracing.
+        # The garbage collector calls this directly, since a Python function could run inside
+        # torch.compile's tracing.
         self.note_collection: Callable[[str, dict[str, int]], None] = bind(
             quick, "note_collection", None, ctypes.c_wchar_p, py_object
         )
@@ -93,20 +96,20 @@ class Probe:
         self._connect(words, len(words), numbers, ctypes.byref(connected))
 
     def name_modules(self, modules: Sequence[tuple[int, int, str]]) -> None:
-        """Each is the id of a module, the id of its class, and its path."""
+        """Sets all modules' paths. Each item has the ids of a module and its class, and a path."""
         rows = [_ModulePath(module, kind, _encode(path)) for module, kind, path in modules]
         self._name_modules((_ModulePath * len(rows))(*rows), len(rows))
 
     def tensor_name(self, name: str) -> int:
         return int(self._tensor_name(_encode(name)))
 
-    def set_roles(self, role: Role, facts: list[int]) -> None:
-        """`facts` alternates between the `_cdata` of a live tensor and its `tensor_name`."""
-        packed = array("Q", facts)
-        self._state_roles(role, packed.buffer_info()[0], len(facts) // 2)
+    def set_roles(self, role: Role, tensors: list[int]) -> None:
+        """`tensors` alternates between the `_cdata` of a live tensor and its `tensor_name`."""
+        packed = array("Q", tensors)
+        self._set_roles(role, packed.buffer_info()[0], len(tensors) // 2)
 
     def report_nccl(self, communicators: Sequence[tuple[int, int]]) -> None:
-        """Each is an `ncclComm_t`, and the one whose buffers it shares or 0."""
+        """Each item is an `ncclComm_t` to measure, and the one whose buffers it shares or 0."""
         packed = array("Q", [handle for pair in communicators for handle in pair])
         self._report_nccl(packed.buffer_info()[0], len(communicators))
 

@@ -1,4 +1,8 @@
-"""Tells the probe which tensors are parameters, gradients, buffers and optimizer state."""
+"""RoleScanner tells the probe the role of each tensor, such as parameter or optimizer state.
+
+A scan walks all modules and optimizers in the Registry. The Client's session owns the scanner. It
+scans when a new model first runs, and on the thread that ends a step if a role may have changed.
+"""
 
 import gc
 import weakref
@@ -15,7 +19,7 @@ from rankmem._probe import Probe, Role
 from rankmem._registry import Registry
 
 _MAX_NESTING = 4
-# For what gets a role with no allocation and no registration, as by `optimizer.state[p] = old`.
+# A tensor can get a role with no allocation and no hook, as by `optimizer.state[p] = old`.
 _MAX_STEPS_WITHOUT_SCAN = 64
 
 
@@ -23,7 +27,7 @@ class _FoundTensors:
     """The tensors that one scan has found, by role. It keeps them alive until they are stated."""
 
     def __init__(self) -> None:
-        self._facts: dict[Role, list[int]] = {role: [] for role in Role}
+        self._packed: dict[Role, list[int]] = {role: [] for role in Role}
         self._alive: list[Tensor] = []
 
     def add(self, role: Role, value: object, name: int, depth: int = 0) -> None:
@@ -40,7 +44,7 @@ class _FoundTensors:
 
     def _add_plain(self, role: Role, tensor: Any, name: int) -> None:
         self._alive.append(tensor)
-        self._facts[role] += (tensor._cdata, name)
+        self._packed[role] += (tensor._cdata, name)
 
     def _add_subclass(self, role: Role, tensor: Tensor, name: int, depth: int) -> None:
         inner = frameworks.inner_tensors(tensor)
@@ -53,9 +57,9 @@ class _FoundTensors:
             self.add(Role.GRADIENT, tensor.grad, name, depth + 1)
 
     def send_to(self, probe: Probe) -> None:
-        for role, facts in self._facts.items():
-            if facts:
-                probe.set_roles(role, facts)
+        for role, packed in self._packed.items():
+            if packed:
+                probe.set_roles(role, packed)
 
 
 class _NamedModule:
@@ -68,8 +72,6 @@ class _NamedModule:
 
 
 class RoleScanner:
-    """Scans for one recording."""
-
     def __init__(self, probe: Probe, registry: Registry) -> None:
         self._probe = probe
         self._registry = registry
@@ -90,49 +92,56 @@ class RoleScanner:
         self._steps_to_skip = 0
 
     def scan_if_needed(self) -> None:
-        """For the end of a step."""
+        """Scans if a role may have changed. Call this at the end of each step."""
         self._steps_to_skip -= 1
-        if self._steps_to_skip < 0 or self._registry.modules.has_deaths or self._probe.needs_scan():
+        if (
+            self._steps_to_skip < 0
+            or self._registry.modules.has_dead_members
+            or self._probe.needs_scan()
+        ):
             self.scan()
 
     def scan(self) -> None:
-        """States every role. Foreign memory that has none any more stops being counted."""
+        """States every tensor's role.
+
+        Memory that torch did not allocate, such as NumPy's, is counted only while it has one.
+        """
         self._steps_to_skip = 0  # if this scan is interrupted, the step's end has another
-        if self._registry.modules.has_deaths or self._paths_are_stale:
+        if self._registry.modules.has_dead_members or self._paths_are_stale:
             self._name_modules()
         with torch._C.DisableTorchFunction():
-            facts = _FoundTensors()
-            names = self._add_modules(facts)
+            found = _FoundTensors()
+            names = self._add_modules(found)
             for optimizer in self._registry.optimizers:
-                _add_optimizer(facts, optimizer, names)
-            facts.send_to(self._probe)
+                _add_optimizer(found, optimizer, names)
+            found.send_to(self._probe)
         self._probe.end_scan()
         self._steps_to_skip = _MAX_STEPS_WITHOUT_SCAN
 
     def scan_optimizer(self, optimizer: Optimizer) -> None:
         with torch._C.DisableTorchFunction():
-            facts = _FoundTensors()
-            _add_optimizer(facts, optimizer, {})
-            facts.send_to(self._probe)
+            found = _FoundTensors()
+            _add_optimizer(found, optimizer, {})
+            found.send_to(self._probe)
 
     def adopt_what_exists(self) -> bool:
         """Finds what was made before the recording began. Returns whether there are tensors."""
         tensors = []
-        for found in self._probe.instances_among(gc.get_objects(), (Tensor, Module, Optimizer)):
-            kind = type(found)
+        for item in self._probe.instances_among(gc.get_objects(), (Tensor, Module, Optimizer)):
+            kind = type(item)
             if issubclass(kind, Tensor):
-                tensors.append(found)
+                tensors.append(item)
             elif issubclass(kind, Module):
-                self._registry.modules.add(found)
+                self._registry.modules.add(item)
             elif issubclass(kind, Optimizer):
-                self._registry.optimizers.add(found)
+                self._registry.optimizers.add(item)
         with torch._C.DisableTorchFunction():
-            facts = _FoundTensors()
+            found = _FoundTensors()
             for tensor in tensors:
-                facts.add(Role.NONE, tensor, 0)
+                found.add(Role.NONE, tensor, 0)
                 if tensor.is_leaf:
-                    facts.add(Role.GRADIENT, tensor.grad, 0)
-            facts.send_to(self._probe)
+                    found.add(Role.GRADIENT, tensor.grad, 0)
+            found.send_to(self._probe)
         self.scan()
         return bool(tensors)
 
@@ -152,7 +161,7 @@ class RoleScanner:
             self._paths_are_stale = True
             raise
 
-    def _add_modules(self, facts: _FoundTensors) -> dict[int, int]:
+    def _add_modules(self, found: _FoundTensors) -> dict[int, int]:
         """Returns the parameters' names by the parameters' ids."""
         parameter_names: dict[int, int] = {}
         for owner in self._owners:
@@ -165,7 +174,7 @@ class RoleScanner:
                     if name is None:
                         name = self._probe.tensor_name(f"{owner.path}.{key}")
                     owner.names[key] = name
-                    facts.add(role, tensor, name)
+                    found.add(role, tensor, name)
                     parameter_names.setdefault(id(tensor), name)
         return parameter_names
 
@@ -174,11 +183,11 @@ def _items(mapping: Any) -> Iterable[tuple[Any, Any]]:
     return list(mapping.items()) if mapping else ()
 
 
-def _add_optimizer(facts: _FoundTensors, optimizer: Optimizer, names: dict[int, int]) -> None:
+def _add_optimizer(found: _FoundTensors, optimizer: Optimizer, names: dict[int, int]) -> None:
     attributes = vars(optimizer)
     for group in attributes.get("param_groups", ()):
         for parameter in group["params"]:
             if id(parameter) not in names:
-                facts.add(Role.PARAMETER, parameter, 0)
+                found.add(Role.PARAMETER, parameter, 0)
     for parameter, state in _items(attributes.get("state")):
-        facts.add(Role.OPTIMIZER_STATE, state, names.get(id(parameter), 0))
+        found.add(Role.OPTIMIZER_STATE, state, names.get(id(parameter), 0))

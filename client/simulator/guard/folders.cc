@@ -1,5 +1,5 @@
-// Replacements for the C library's functions that list a folder. Where changes to one have been
-// held back, they list it as the job expects it to be.
+// This file replaces the C library's functions that list a folder. Where changes to a folder have
+// been held back, they list it as the job expects it to be.
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -39,7 +39,7 @@ DIR* Track(DIR* folder) {
 extern "C" {
 
 DIR* opendir(const char* name) {
-  return Track(RANKMEM_NEXT(opendir)(Name::ToRead(AT_FDCWD, name).c_str()));
+  return Track(RANKMEM_NEXT(opendir)(DiskName::ToRead(AT_FDCWD, name).c_str()));
 }
 
 DIR* fdopendir(int directory) { return Track(RANKMEM_NEXT(fdopendir)(directory)); }

@@ -1,4 +1,5 @@
-// libcuda, the CUDA driver. torch uses it for expandable segments, and Triton for its kernels.
+// This file simulates libcuda, the CUDA driver. torch uses it for expandable segments, and Triton
+// for its kernels.
 
 #include <cuda.h>
 #include <dlfcn.h>
@@ -18,7 +19,7 @@
 namespace rankmem::simulator {
 namespace {
 
-// What a handle from `cuMemCreate` points to.
+// A handle from `cuMemCreate` points to one of these.
 struct PhysicalMemory {
   int device;
   uint64_t bytes;
