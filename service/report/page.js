@@ -47,7 +47,8 @@ const peaks = new Map([...map.cells, ...comparison.ranks, opening].map((peak) =>
 function categoryLabel(category) {
   const swatch = element("span.swatch");
   swatch.style.background = colour(category);
-  return element("span.category", swatch, category);
+  const title = $(`about-${category}`)?.textContent ?? "";
+  return Object.assign(element("span.category", swatch, category), { title });
 }
 
 function placeLabel(site) {

@@ -5,6 +5,7 @@
 #include "aggregator/model/status_macros.h"
 #include "service/cli/commands/query.h"
 #include "service/cli/render/comparison.h"
+#include "service/cli/render/legend.h"
 #include "service/cli/render/output.h"
 #include "service/cli/render/views.h"
 
@@ -24,10 +25,12 @@ absl::Status Compare(const CompareFlags& flags) {
   const auto get_timeline = [&](const v1::GetTimelineRequest& timeline) {
     return client.Call(&Stub::GetTimeline, timeline);
   };
-  return Print(fmt::format(
-      "{}{}\n\n{}{}", Heading(comparison.run(), comparison.attempt(), comparison.step()),
-      flags.step ? "" : ", which has the highest peak", ComparisonView(comparison, get_timeline),
-      NoticesView(comparison.notices())));
+  Legend legend;
+  const std::string ranks = ComparisonView(comparison, get_timeline, legend);
+  return Print(fmt::format("{}{}\n\n{}{}{}",
+                           Heading(comparison.run(), comparison.attempt(), comparison.step()),
+                           flags.step ? "" : ", which has the highest peak", ranks,
+                           legend.ToString(), NoticesView(comparison.notices())));
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 
 #include "aggregator/model/status_macros.h"
 #include "service/cli/commands/query.h"
+#include "service/cli/render/legend.h"
 #include "service/cli/render/output.h"
 #include "service/cli/render/text.h"
 #include "service/cli/render/views.h"
@@ -19,12 +20,13 @@ absl::Status Diagnose(const DiagnoseFlags& flags) {
   rpc::QueryClient client = Connect(flags.source);
   RANKMEM_ASSIGN_OR_RETURN(const auto diagnosis, GetDiagnosis(client, flags, flags.thresholds));
   if (flags.json) return PrintJson(diagnosis);
+  Legend legend;
+  const std::string findings = DiagnosisView(diagnosis, /*sites_of_a_saving=*/3, legend);
   return Print(
       fmt::format("Run {}, after {}: {}, {}.\n{}", QuotedRun(diagnosis.run(), diagnosis.attempt()),
                   Count(diagnosis.steps(), "step"), Count(diagnosis.problems_size(), "problem"),
-                  Count(diagnosis.savings_size(), "saving"),
-                  DiagnosisView(diagnosis, /*sites_of_a_saving=*/3)) +
-      NoticesView(diagnosis.notices()));
+                  Count(diagnosis.savings_size(), "saving"), findings) +
+      legend.ToString() + NoticesView(diagnosis.notices()));
 }
 
 }  // namespace

@@ -8,6 +8,7 @@
 #include "aggregator/model/status_macros.h"
 #include "client/transport/quoting.h"
 #include "service/cli/commands/query.h"
+#include "service/cli/render/legend.h"
 #include "service/cli/render/output.h"
 #include "service/cli/render/quantities.h"
 #include "service/cli/render/text.h"
@@ -69,6 +70,12 @@ std::string DifferencesView(const google::protobuf::RepeatedPtrField<v1::Differe
   return rows == 0 ? "" : "\n" + table.ToString(2);
 }
 
+std::string DiffLegend(const v1::CompareRunsResponse& diff) {
+  Legend legend;
+  for (const v1::Difference& category : diff.categories()) legend.AddByName(category.name());
+  return legend.ToString();
+}
+
 // Returns why the peaks alone cannot show that B is no worse than A, or nothing if they can.
 std::string_view WhyNotComparable(const Query& query, const v1::CompareRunsResponse& diff) {
   if (diff.other_out_of_memory() && !diff.out_of_memory())
@@ -103,7 +110,7 @@ absl::Status Diff(const DiffFlags& flags) {
                   PeakView("B", diff.other_run(), diff.other_step()) + ChangeOfPeak(diff) + ".\n" +
                   DifferencesView(diff.categories(), "category", SIZE_MAX) +
                   DifferencesView(diff.modules(), "module", flags.top) +
-                  DifferencesView(diff.lines(), "line", flags.top) +
+                  DifferencesView(diff.lines(), "line", flags.top) + DiffLegend(diff) +
                   NoticesView(diff.notices(), "A: ") + NoticesView(diff.other_notices(), "B: ")));
   if (const std::string reason(WhyNotComparable(flags, diff)); !reason.empty()) {
     if (!flags.fail_above.empty()) return absl::FailedPreconditionError(reason);

@@ -9,6 +9,7 @@
 #include "aggregator/model/status_macros.h"
 #include "client/transport/quoting.h"
 #include "service/cli/commands/query.h"
+#include "service/cli/render/legend.h"
 #include "service/cli/render/output.h"
 #include "service/cli/render/text.h"
 #include "service/cli/render/views.h"
@@ -21,13 +22,14 @@ struct PeakFlags : Query {
   size_t top = 15;
 };
 
-std::string CategoriesView(const v1::Step& step) {
+std::string CategoriesView(const v1::Step& step, Legend& legend) {
   const Breakdown bytes(step.at_peak());
   const auto largest_first = Largest(std::vector(kCategories.begin(), kCategories.end()),
                                      [&](Category category) { return bytes[category]; });
   Table table({{"size"}, {"share"}, {"category", kLeft}});
   for (const Category category : largest_first) {
     if (bytes[category] == 0) break;
+    legend.Add(category);
     table.AddRow({Bytes(bytes[category]), Share(bytes[category], step.peak_bytes()),
                   std::string(NameOf(category))});
   }
@@ -44,14 +46,14 @@ std::string PhasesView(const v1::Step& step) {
 }
 
 std::string GroupsView(const google::protobuf::RepeatedPtrField<v1::Group>& groups,
-                       const std::string& noun, uint64_t total_bytes, size_t top) {
+                       const std::string& noun, uint64_t total_bytes, size_t top, Legend& legend) {
   std::vector<Table::Column> columns = {{"size"}, {"share"}, {noun, kLeft}};
   AddCategoryColumns(columns);
   Table table(std::move(columns));
   for (const v1::Group& group : First(groups, top)) {
     std::vector<std::string> cells = {Bytes(group.bytes()), Share(group.bytes(), total_bytes),
                                       group.name().empty() ? "(none)" : group.name()};
-    AddCategoryCells(group.categories(), cells);
+    AddCategoryCells(group.categories(), cells, legend);
     table.AddRow(std::move(cells));
   }
   if (const size_t rows = groups.size(); rows > top) {
@@ -78,17 +80,19 @@ absl::Status Peak(const PeakFlags& flags) {
                                  RemarksInParentheses(step));
   text += ProvenanceView(step) + FailureView(step.rank(), step.failed_allocation()) +
           PhasesView(step) + "\n";
+  Legend legend;
   if (grouping == v1::GROUPING_MODULE || grouping == v1::GROUPING_OP) {
     text += GroupsView(grouping == v1::GROUPING_OP ? response.ops() : response.modules(), flags.by,
-                       step.peak_bytes(), flags.top);
+                       step.peak_bytes(), flags.top, legend);
   } else if (grouping == v1::GROUPING_SITE) {
-    text += SitesView(response.sites(), step.peak_bytes(), flags.top);
+    text += SitesView(response.sites(), step.peak_bytes(), flags.top, legend);
   } else if (grouping == v1::GROUPING_CATEGORY) {
-    text += CategoriesView(step);
+    text += CategoriesView(step, legend);
   } else {
-    text += CategoriesView(step) + "\n" + SitesView(response.sites(), step.peak_bytes(), flags.top);
+    text += CategoriesView(step, legend) + "\n" +
+            SitesView(response.sites(), step.peak_bytes(), flags.top, legend);
   }
-  return Print(text + NoticesView(response.notices()));
+  return Print(text + legend.ToString() + NoticesView(response.notices()));
 }
 
 }  // namespace

@@ -16,6 +16,7 @@
 #include "service/cli/commands/query.h"
 #include "service/cli/launch/installation.h"
 #include "service/cli/render/colours.h"
+#include "service/cli/render/legend.h"
 #include "service/cli/render/output.h"
 #include "service/cli/render/output_file.h"
 #include "service/cli/render/views.h"
@@ -179,6 +180,16 @@ std::string NoticesMarkup(const v1::Notices& found) {
   return markup;
 }
 
+// page.js also uses each of these paragraphs as the tooltip of its category's labels.
+std::string ExplanationsMarkup() {
+  std::string markup;
+  for (const Category category : kCategories) {
+    if (const std::string line = ExplanationOf(category); !line.empty())
+      markup += fmt::format(R"(<p id="about-{}">{}</p>)", NameOf(category), AsHtmlText(line));
+  }
+  return markup;
+}
+
 std::string ColourVariables() {
   std::string css;
   for (const Category category : kCategories)
@@ -202,6 +213,7 @@ absl::Status Report(const ReportFlags& flags) {
       absl::StrReplaceAll(page, {{"/* style */", ColourVariables() + style},
                                  {"<!-- notices -->", NoticesMarkup(data.notices)},
                                  {"<!-- no problem -->", std::string(NoProblemView(data.notices))},
+                                 {"<!-- explanations -->", ExplanationsMarkup()},
                                  {"<!-- data -->", data.packed},
                                  {"/* library */", library},
                                  {"/* code */", code}})));

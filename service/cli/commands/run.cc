@@ -22,6 +22,7 @@
 #include "service/cli/launch/simulation.h"
 #include "service/cli/launch/store_unsent.h"
 #include "service/cli/render/comparison.h"
+#include "service/cli/render/legend.h"
 #include "service/cli/render/quantities.h"
 #include "service/cli/render/text.h"
 #include "service/cli/render/views.h"
@@ -148,11 +149,13 @@ absl::StatusOr<std::optional<std::string>> Summarize(const Source& source,
   const auto get_timeline = [&](const v1::GetTimelineRequest& timeline) {
     return client.Call(&Stub::GetTimeline, timeline);
   };
+  Legend legend;
+  const std::string ranks = ComparisonView(comparison, get_timeline, legend);
+  const std::string findings = DiagnosisView(diagnosis, /*sites_of_a_saving=*/0, legend);
   std::string text = fmt::format(
-      "\nrankmem: run '{}' had {} and {}. Its highest peak was in step {}:\n\n{}{}{}\n",
+      "\nrankmem: run '{}' had {} and {}. Its highest peak was in step {}:\n\n{}{}{}{}\n",
       transport::Printable(run.name()), Count(run.ranks(), "rank"), Count(run.steps(), "step"),
-      comparison.step(), ComparisonView(comparison, get_timeline),
-      DiagnosisView(diagnosis, /*sites_of_a_saving=*/0), NoticesView(diagnosis.notices()));
+      comparison.step(), ranks, findings, legend.ToString(), NoticesView(diagnosis.notices()));
   if (run.steps() == 0 && !run.notices().has_missing_steps())
     text += "No optimizer finished a step. A loop without one can call rankmem.step().\n";
   if (const auto attempts = std::ranges::count(runs, run.name(), &v1::Run::name); attempts > 1) {

@@ -2,6 +2,7 @@
 
 #include "aggregator/model/status_macros.h"
 #include "service/cli/commands/query.h"
+#include "service/cli/render/legend.h"
 #include "service/cli/render/output.h"
 #include "service/cli/render/text.h"
 #include "service/cli/render/views.h"
@@ -32,6 +33,7 @@ absl::Status ListSteps(const StepsFlags& flags) {
   columns.push_back({"", kLeft});
   columns.push_back({"", kLeft});
   Table table(std::move(columns));
+  Legend legend;
   for (const v1::Step& step : response.steps()) {
     std::vector<std::string> cells = {
         std::to_string(step.step()),
@@ -41,12 +43,12 @@ absl::Status ListSteps(const StepsFlags& flags) {
         Bytes(step.end_bytes()),
         step.has_reserved_bytes() ? Bytes(step.reserved_bytes()) : "",
         Bytes(step.peak_bytes())};
-    AddCategoryCells(step.at_peak(), cells);
+    AddCategoryCells(step.at_peak(), cells, legend);
     cells.emplace_back(step.traced() ? "traced" : "");
     cells.push_back(Remarks(step));
     table.AddRow(std::move(cells));
   }
-  return Print(table.ToString() + ProvenanceView(response.steps(0)) +
+  return Print(table.ToString() + ProvenanceView(response.steps(0)) + legend.ToString() +
                NoticesView(response.notices()));
 }
 

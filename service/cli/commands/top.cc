@@ -14,6 +14,7 @@
 #include "aggregator/model/usage_parts.h"
 #include "service/cli/commands/query.h"
 #include "service/cli/render/colours.h"
+#include "service/cli/render/legend.h"
 #include "service/cli/render/output.h"
 #include "service/cli/render/screen.h"
 #include "service/cli/render/text.h"
@@ -38,7 +39,7 @@ constexpr size_t kTrendWidth = 16;
 constexpr size_t kNarrowestBar = 10;
 constexpr size_t kWidestBar = 80;
 constexpr size_t kRanksWithoutLimit = 32;
-constexpr size_t kLinesBesideRanks = 9;              // headings, legend and gaps
+constexpr size_t kLinesBesideRanks = 11;             // headings, legend and gaps
 constexpr std::string_view kLetters = "PGOBCTIAD?";  // for the categories, without colour
 
 // What is known of a run at one moment.
@@ -136,7 +137,9 @@ void AddRanks(const TopFrame& frame, const Canvas& canvas, std::vector<std::stri
   }
 }
 
+// Adds the colour of each category that the bars show, and then the explanations.
 void AddLegend(const TopFrame& frame, const Canvas& canvas, std::vector<std::string>& lines) {
+  std::vector<std::string> explanations;
   size_t column = canvas.width;
   for (const Category category : kCategories) {
     const auto has_it = [&](const TopFrame::Rank& rank) {
@@ -149,7 +152,10 @@ void AddLegend(const TopFrame& frame, const Canvas& canvas, std::vector<std::str
     lines.back() += fmt::format("{}{} {}", fits ? "  " : "", ColouredCells(category, 1, canvas),
                                 NameOf(category));
     column = fits ? column + 2 + width : width;
+    if (const std::string explanation = ExplanationOf(category); !explanation.empty())
+      explanations.push_back(Clip(explanation, canvas.width));
   }
+  lines.insert(lines.end(), explanations.begin(), explanations.end());
 }
 
 std::vector<std::string> FindingLines(const v1::DiagnoseResponse& diagnosis) {

@@ -5,6 +5,7 @@
 #include "aggregator/model/status_macros.h"
 #include "client/transport/quoting.h"
 #include "service/cli/commands/query.h"
+#include "service/cli/render/legend.h"
 #include "service/cli/render/output.h"
 #include "service/cli/render/text.h"
 #include "service/cli/render/views.h"
@@ -59,13 +60,15 @@ absl::Status Tree(const TreeFlags& flags) {
         "The step was not traced, so it has no operators. `rankmem steps` marks those that were.\n";
   }
   text += ProvenanceView(step) + "\n";
+  Legend legend;
   for (const v1::TreeNode& node : tree.nodes()) {
+    legend.AddByName(node.allocation().category());
     text += fmt::format("{:>10}  {:{}}{}\n",
                         node.allocated_bytes() == 0 ? "" : Bytes(node.allocated_bytes()), "",
                         2 * node.depth(), transport::Printable(Label(node)));
   }
   if (tree.nodes().empty()) text += "Nothing matches.\n";
-  return Print(text + NoticesView(tree.notices()));
+  return Print(text + legend.ToString() + NoticesView(tree.notices()));
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include "aggregator/model/usage_parts.h"
 #include "client/transport/quoting.h"
 #include "service/cli/commands/query.h"
+#include "service/cli/render/legend.h"
 #include "service/cli/render/output.h"
 #include "service/cli/render/table.h"
 #include "service/cli/render/text.h"
@@ -52,7 +53,7 @@ void AddTotals(const v1::Step& step, Table& table) {
        host.has_limit_bytes() ? (host.cgroup_limit() ? "the cgroup's" : "the host's") + used : ""});
 }
 
-std::string DeviceView(const v1::Step& step) {
+std::string DeviceView(const v1::Step& step, Legend& legend) {
   const std::string device = transport::Printable(step.device());
   if (!step.has_host_usage() && !step.has_gpu_usage())
     return fmt::format("\nOf {}, only the tensors are known: {}.\n", device,
@@ -64,8 +65,9 @@ std::string DeviceView(const v1::Step& step) {
     if (part != "tensors") continue;
     const Breakdown categories(step.at_end());
     for (const Category category : kCategories) {
-      if (categories[category] > 0)
-        table.AddRow({Bytes(categories[category]), fmt::format("  {}", NameOf(category))});
+      if (categories[category] == 0) continue;
+      legend.Add(category);
+      table.AddRow({Bytes(categories[category]), fmt::format("  {}", NameOf(category))});
     }
   }
   AddTotals(step, table);
@@ -89,8 +91,9 @@ absl::Status Usage(const Query& query) {
   std::string text =
       fmt::format("{}, rank {}, at the end of the step.\n",
                   Heading(peak.run(), chosen.attempt(), chosen.step()), chosen.rank());
-  for (const v1::Step& step : devices.steps()) text += DeviceView(step);
-  return Print(text + NoticesView(devices.notices()));
+  Legend legend;
+  for (const v1::Step& step : devices.steps()) text += DeviceView(step, legend);
+  return Print(text + legend.ToString() + NoticesView(devices.notices()));
 }
 
 }  // namespace

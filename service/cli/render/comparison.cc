@@ -35,7 +35,7 @@ std::vector<const v1::Step*> RanksToShow(const v1::CompareRanksResponse& compari
   return shown;
 }
 
-std::string RanksView(const v1::CompareRanksResponse& comparison) {
+std::string RanksView(const v1::CompareRanksResponse& comparison, Legend& legend) {
   const std::vector<const v1::Step*> ranks = RanksToShow(comparison);
   std::vector<Table::Column> columns = {{"", kLeft}};
   std::set<std::string> hosts;
@@ -54,8 +54,11 @@ std::string RanksView(const v1::CompareRanksResponse& comparison) {
   add_row("device", [](const v1::Step& rank) { return rank.device(); });
   add_row("peak", [](const v1::Step& rank) { return Bytes(rank.peak_bytes()); });
   for (const Category category : kCategories) {
-    add_row(fmt::format("  {}", NameOf(category)),
-            [&](const v1::Step& rank) { return Bytes(Breakdown(rank.at_peak())[category]); });
+    add_row(fmt::format("  {}", NameOf(category)), [&](const v1::Step& rank) {
+      const uint64_t bytes = Breakdown(rank.at_peak())[category];
+      if (bytes > 0) legend.Add(category);
+      return Bytes(bytes);
+    });
   }
   add_row("reserved", [](const v1::Step& rank) {
     return rank.has_reserved_bytes() ? Bytes(rank.reserved_bytes()) : "";
@@ -94,7 +97,7 @@ std::string JobPeakView(const v1::CompareRanksResponse& comparison, TimelineQuer
   return text + (timeline->complete() ? ".\n" : ", as far as its events are known.\n");
 }
 
-std::string OutliersView(const v1::CompareRanksResponse& comparison) {
+std::string OutliersView(const v1::CompareRanksResponse& comparison, Legend& legend) {
   const v1::Spread& spread = comparison.spread();
   if (comparison.ranks_size() < 2) return "";
   if (comparison.outliers().empty()) {
@@ -115,8 +118,8 @@ std::string OutliersView(const v1::CompareRanksResponse& comparison) {
                     Share(outlier.excess_bytes(), spread.median_bytes()), outlier.reference_rank());
     // This is more than the excess if the rank has less at other sites.
     const uint64_t more_bytes = Sum(outlier.sites(), &v1::Site::bytes);
-    text +=
-        SitesView(outlier.sites(), std::max(more_bytes, outlier.excess_bytes()), kSitesPerOutlier);
+    text += SitesView(outlier.sites(), std::max(more_bytes, outlier.excess_bytes()),
+                      kSitesPerOutlier, legend);
   }
   std::ranges::sort(others);
   if (!others.empty()) text += fmt::format("\nMore ranks that stand out: {}.\n", Ranges(others));
@@ -157,10 +160,12 @@ std::string WarningsView(const v1::CompareRanksResponse& comparison) {
 
 }  // namespace
 
-std::string ComparisonView(const v1::CompareRanksResponse& comparison, TimelineQuery get_timeline) {
-  const std::string analysis = JobPeakView(comparison, get_timeline) + OutliersView(comparison);
-  return RanksView(comparison) + (analysis.empty() || analysis[0] == '\n' ? "" : "\n") + analysis +
-         WarningsView(comparison);
+std::string ComparisonView(const v1::CompareRanksResponse& comparison, TimelineQuery get_timeline,
+                           Legend& legend) {
+  const std::string analysis =
+      JobPeakView(comparison, get_timeline) + OutliersView(comparison, legend);
+  return RanksView(comparison, legend) + (analysis.empty() || analysis[0] == '\n' ? "" : "\n") +
+         analysis + WarningsView(comparison);
 }
 
 }  // namespace rankmem::cli

@@ -14,11 +14,12 @@ namespace {
 
 constexpr size_t kSitesOfAProblem = 5;
 
-std::string FindingView(const v1::Finding& finding, const char* title, size_t top) {
+std::string FindingView(const v1::Finding& finding, const char* title, size_t top, Legend& legend) {
   std::string text = "\n" + Paragraph(fmt::format("{}: {}", title, Headline(finding)), 0);
   text += Paragraph(finding.summary(), 2) + Paragraph("Advice: " + finding.advice(), 2);
   if (top == 0 || finding.sites().empty()) return text;
-  return text + "\n" + SitesView(finding.sites(), Sum(finding.sites(), &v1::Site::bytes), top);
+  return text + "\n" +
+         SitesView(finding.sites(), Sum(finding.sites(), &v1::Site::bytes), top, legend);
 }
 
 }  // namespace
@@ -49,15 +50,17 @@ void AddCategoryColumns(std::vector<Table::Column>& columns) {
   for (const Category category : kCategories) columns.push_back({std::string(NameOf(category))});
 }
 
-void AddCategoryCells(const v1::CategoryBytes& categories, std::vector<std::string>& cells) {
+void AddCategoryCells(const v1::CategoryBytes& categories, std::vector<std::string>& cells,
+                      Legend& legend) {
   const Breakdown bytes(categories);
   for (const Category category : kCategories) {
     cells.push_back(bytes[category] == 0 ? "" : Bytes(bytes[category]));
+    if (bytes[category] > 0) legend.Add(category);
   }
 }
 
 std::string SitesView(const google::protobuf::RepeatedPtrField<v1::Site>& sites,
-                      uint64_t total_bytes, size_t top) {
+                      uint64_t total_bytes, size_t top, Legend& legend) {
   Table table({{"size"},
                {"share"},
                {"category", kLeft},
@@ -66,6 +69,7 @@ std::string SitesView(const google::protobuf::RepeatedPtrField<v1::Site>& sites,
                {"op", kLeft},
                {"scope", kLeft}});
   for (const v1::Site& site : First(sites, top)) {
+    legend.AddByName(site.category());
     table.AddRow({Bytes(site.bytes()), Share(site.bytes(), total_bytes), site.category(),
                   Place(site.file(), site.line()), site.module(),
                   site.op() + (site.several_ops() ? " etc." : ""),
@@ -123,10 +127,11 @@ std::string Headline(const v1::Finding& finding) {
                      finding.device(), finding.bytes() == 0 ? "" : ", " + Bytes(finding.bytes()));
 }
 
-std::string DiagnosisView(const v1::DiagnoseResponse& diagnosis, size_t sites_of_a_saving) {
+std::string DiagnosisView(const v1::DiagnoseResponse& diagnosis, size_t sites_of_a_saving,
+                          Legend& legend) {
   std::string text;
   for (const v1::Finding& problem : diagnosis.problems())
-    text += FindingView(problem, "Problem", kSitesOfAProblem);
+    text += FindingView(problem, "Problem", kSitesOfAProblem, legend);
   if (text.empty()) {
     const bool short_run =
         static_cast<double>(diagnosis.steps()) < diagnosis.thresholds().growth_steps() + 4;
@@ -134,7 +139,7 @@ std::string DiagnosisView(const v1::DiagnoseResponse& diagnosis, size_t sites_of
                        short_run ? ", though the run is too short to show a leak" : "");
   }
   for (const v1::Finding& saving : diagnosis.savings())
-    text += FindingView(saving, "Saving", sites_of_a_saving);
+    text += FindingView(saving, "Saving", sites_of_a_saving, legend);
   return text;
 }
 

@@ -1,5 +1,6 @@
 // These functions turn the parts of an answer that several commands show into text. Those whose
-// names end in View return whole lines, and the others return a phrase. They are thread-safe.
+// names end in View return whole lines, and the others return a phrase. Those that take a Legend
+// add the categories that they show to it. They keep no state, and run on their caller's thread.
 #pragma once
 
 #include <string>
@@ -7,6 +8,7 @@
 
 #include "aggregator/model/notices.h"
 #include "rankmem/v1/query.pb.h"
+#include "service/cli/render/legend.h"
 #include "service/cli/render/table.h"
 
 namespace rankmem::cli {
@@ -22,11 +24,12 @@ std::string RemarksInParentheses(const v1::Step& step);
 
 // These add one column, or one cell, for each category. A category without bytes has an empty cell.
 void AddCategoryColumns(std::vector<Table::Column>& columns);
-void AddCategoryCells(const v1::CategoryBytes& categories, std::vector<std::string>& cells);
+void AddCategoryCells(const v1::CategoryBytes& categories, std::vector<std::string>& cells,
+                      Legend& legend);
 
 // Lists the first `top` sites, each with its share of `total_bytes`, and sums up the rest.
 std::string SitesView(const google::protobuf::RepeatedPtrField<v1::Site>& sites,
-                      uint64_t total_bytes, size_t top);
+                      uint64_t total_bytes, size_t top, Legend& legend);
 
 // Returns false if the step was imported from a file that lacks `what`; see v1::Provenance.
 bool IsKnown(const v1::Step& step, std::string_view what);
@@ -46,6 +49,7 @@ std::string FailureView(uint32_t rank, const v1::FailedAllocation& failure);
 std::string Headline(const v1::Finding& finding);
 
 // Describes the problems, and then the savings.
-std::string DiagnosisView(const v1::DiagnoseResponse& diagnosis, size_t sites_of_a_saving);
+std::string DiagnosisView(const v1::DiagnoseResponse& diagnosis, size_t sites_of_a_saving,
+                          Legend& legend);
 
 }  // namespace rankmem::cli
