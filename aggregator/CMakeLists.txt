@@ -45,7 +45,7 @@ rankmem_library(query
 
 rankmem_library(diagnose
   SOURCES diagnose/diagnose.cc diagnose/evidence.cc diagnose/findings.cc diagnose/growth.cc
-          diagnose/piles.cc diagnose/thresholds.cc diagnose/what_if.cc
+          diagnose/growing_tensors.cc diagnose/thresholds.cc diagnose/what_if.cc
           diagnose/problems/foreign_device.cc diagnose/problems/fragmentation.cc
           diagnose/problems/host_growth.cc diagnose/problems/kept_graphs.cc
           diagnose/problems/kept_tensors.cc diagnose/problems/killed.cc
@@ -57,7 +57,7 @@ rankmem_library(diagnose
   LINK rankmem_query)
 
 rankmem_library(import
-  SOURCES formats/import/capture.cc formats/import/chrome_trace.cc formats/import/file.cc
+  SOURCES formats/import/parsed_file.cc formats/import/chrome_trace.cc formats/import/file.cc
           formats/import/import.cc formats/import/inference.cc formats/import/pickle.cc
           formats/import/snapshot.cc formats/import/span_stacks.cc formats/import/timeline.cc
   LINK rankmem_analysis simdjson::simdjson ZLIB::ZLIB)

@@ -14,7 +14,8 @@ namespace {
 constexpr int64_t kMaxNumber = INT64_MAX / 2;
 
 absl::Status Malformed(const wire::Event& event, std::string_view problem) {
-  return absl::InvalidArgumentError(fmt::format("an event of the kind {} {}", v1::EventKind_Name(event.kind), problem));
+  return absl::InvalidArgumentError(
+      fmt::format("an event of the kind {} {}", v1::EventKind_Name(event.kind), problem));
 }
 
 absl::Status CheckReadings(const v1::Readings& readings) {
@@ -22,7 +23,8 @@ absl::Status CheckReadings(const v1::Readings& readings) {
   const auto is_sound = [](const v1::GpuReading& gpu) { return gpu.index() < kUnknownDevice - 1; };
   if (readings.ByteSizeLong() <= kMaxBytes && std::ranges::all_of(readings.gpus(), is_sound))
     return absl::OkStatus();
-  return absl::InvalidArgumentError("the rank's measurements of host and GPU memory are too large, or name an unknown GPU");
+  return absl::InvalidArgumentError(
+      "the rank's measurements of host and GPU memory are too large, or name an unknown GPU");
 }
 
 }  // namespace
@@ -87,7 +89,8 @@ void AllocationTracker::Restore(TrackerState state) {
 absl::Status AllocationTracker::Resync(const v1::Checkpoint& resync, Sink sink) {
   if (resync.time_ns() < 0 || resync.time_ns() > kMaxNumber || resync.step() > kMaxNumber ||
       resync.next_allocation() > kMaxNumber || resync.step() < open_.step) {
-    return absl::InvalidArgumentError("a resync goes back to an earlier step, or has a number that is out of range");
+    return absl::InvalidArgumentError(
+        "a resync goes back to an earlier step, or has a number that is out of range");
   }
   // Events are also missing if the stream begins in the middle of the job, though nobody has
   // counted them.
@@ -167,7 +170,8 @@ void AllocationTracker::NoteDeviceFact(const wire::Event& event, SiteId site, De
 
 absl::Status AllocationTracker::Add(const wire::Event& event, SiteId site) {
   std::vector<Allocation>& allocations = open_.allocations;
-  if (event.bytes > kMaxAllocationBytes) return Malformed(event, "exceeds the limit of 4 TiB for one allocation");
+  if (event.bytes > kMaxAllocationBytes)
+    return Malformed(event, "exceeds the limit of 4 TiB for one allocation");
   if (open_.carried >= kMaxLiveAllocations) {
     return Malformed(event,
                      fmt::format("exceeds the limit of {} live allocations", kMaxLiveAllocations));

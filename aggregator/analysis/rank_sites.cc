@@ -15,21 +15,26 @@ absl::Status RankSites::Define(const v1::Batch& batch) {
   if (texts.size() + batch.texts_size() > kMaxDefinitions ||
       sites.size() + rows.parents_size() > kMaxDefinitions ||
       table_.size() + rows.parents_size() > kMaxSitesPerRun) {
-    return absl::InvalidArgumentError(fmt::format(
-        "the program allocates from too many different call stacks; the limits are {} a rank and {} a run", kMaxDefinitions, kMaxSitesPerRun));
+    return absl::InvalidArgumentError(
+        fmt::format("the program allocates from too many different call stacks; the limits are {} "
+                    "a rank and {} a run",
+                    kMaxDefinitions, kMaxSitesPerRun));
   }
   for (const std::string_view text : batch.texts()) {
     text_bytes_ += texts.emplace_back(wire::ValidUtf8(text.substr(0, kMaxTextBytes))).size();
   }
   if (text_bytes_ > kMaxTotalTextBytes) {
     return absl::InvalidArgumentError(
-        fmt::format("the names of the program's files, functions and modules exceed the limit of {} bytes a rank", kMaxTotalTextBytes));
+        fmt::format("the names of the program's files, functions and modules exceed the limit of "
+                    "{} bytes a rank",
+                    kMaxTotalTextBytes));
   }
   for (int row = 0; row < rows.parents_size(); ++row) {
     if (rows.parents(row) >= sites.size() || rows.names(row) >= texts.size() ||
         rows.files(row) >= texts.size() || !v1::FrameKind_IsValid(rows.kinds(row))) {
       return absl::InvalidArgumentError(
-          fmt::format("site {} refers to a parent, a text or a kind of frame that is not defined", sites.size()));
+          fmt::format("site {} refers to a parent, a text or a kind of frame that is not defined",
+                      sites.size()));
     }
     const std::string& file = texts[rows.files(row)];
     sites.push_back(table_.Intern({.parent = sites[rows.parents(row)],

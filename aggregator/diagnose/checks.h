@@ -22,19 +22,19 @@ void FindRankImbalance(Evidence& evidence, Findings& problems);
 void FindSpikes(Evidence& evidence, Findings& problems);
 
 // A SavingInput has all that is needed to predict a saving for one rank.
-struct Case {
+struct SavingInput {
   Evidence& evidence;
   const Findings& problems;
-  const Track& track;
+  const TimeSeries& series;
   const Chunk& highest;  // the recent step that has the highest peak
-  const Chunk& latest;  // the last finished step
+  const Chunk& latest;   // the last finished step
 };
 
 // Each of these checks returns a finding if its advice applies, however little it saves.
-std::optional<v1::Finding> ViewGradientsInBuckets(const Case& given);
-std::optional<v1::Finding> FuseOptimizer(const Case& given);
-std::optional<v1::Finding> ShardOptimizerState(const Case& given);
-std::optional<v1::Finding> CheckpointActivations(const Case& given);
-std::optional<v1::Finding> DropIdleMemory(const Case& given);
+std::optional<v1::Finding> ViewGradientsInBuckets(const SavingInput& given);
+std::optional<v1::Finding> FuseOptimizer(const SavingInput& given);
+std::optional<v1::Finding> ShardOptimizerState(const SavingInput& given);
+std::optional<v1::Finding> CheckpointActivations(const SavingInput& given);
+std::optional<v1::Finding> DropIdleMemory(const SavingInput& given);
 
 }  // namespace rankmem::diagnose

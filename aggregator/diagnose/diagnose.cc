@@ -20,20 +20,20 @@ constexpr std::array kSavingChecks = {ViewGradientsInBuckets, FuseOptimizer, Sha
 
 // Returns the highest recent step, and the latest of equal ones. For a job that died early, the
 // warm-up steps count too.
-const Point& HighestPoint(const Track& track) {
-  const std::span<const Point> points = track.recent().empty() ? track.points : track.recent();
+const Point& HighestPoint(const TimeSeries& series) {
+  const std::span<const Point> points = series.recent().empty() ? series.points : series.recent();
   return *std::ranges::max_element(std::views::reverse(points), {}, &Point::peak_bytes);
 }
 
 // `alike` are the other ranks that have the same peak.
-void PredictSavings(Evidence& evidence, const Findings& problems, const Track& track,
+void PredictSavings(Evidence& evidence, const Findings& problems, const TimeSeries& series,
                     const std::vector<uint32_t>& alike, Findings& savings) {
-  const Point& point = HighestPoint(track);
-  const std::vector<Chunk> highest = evidence.Chunks(track.rank, point.step);
-  const std::optional<Chunk> latest = evidence.LastChunk(track.rank, track.points.back().step);
+  const Point& point = HighestPoint(series);
+  const std::vector<Chunk> highest = evidence.Chunks(series.rank, point.step);
+  const std::optional<Chunk> latest = evidence.LastChunk(series.rank, series.points.back().step);
   if (highest.size() != 1 || !latest) return;
   for (const auto check : kSavingChecks) {
-    std::optional<v1::Finding> saving = check({evidence, problems, track, highest[0], *latest});
+    std::optional<v1::Finding> saving = check({evidence, problems, series, highest[0], *latest});
     if (!saving || saving->bytes() < Significant(evidence.thresholds().saving(), point.peak_bytes))
       continue;
     saving->set_step(point.step);
@@ -43,16 +43,16 @@ void PredictSavings(Evidence& evidence, const Findings& problems, const Track& t
 }
 
 std::vector<v1::Finding> FindSavings(Evidence& evidence, const Findings& problems) {
-  std::map<uint64_t, std::vector<const Track*>, std::greater<>> by_peak;
-  for (const Track* track : evidence.main_tracks()) {
-    if (!track->points.empty() && !track->latest.has_provenance())
-      by_peak[HighestPoint(*track).peak_bytes].push_back(track);
+  std::map<uint64_t, std::vector<const TimeSeries*>, std::greater<>> by_peak;
+  for (const TimeSeries* series : evidence.main_series()) {
+    if (!series->points.empty() && !series->latest.has_provenance())
+      by_peak[HighestPoint(*series).peak_bytes].push_back(series);
   }
   Findings savings;
-  for (const auto& [peak_bytes, tracks] : by_peak | std::views::take(kMaxRanksInDetail)) {
+  for (const auto& [peak_bytes, group] : by_peak | std::views::take(kMaxRanksInDetail)) {
     std::vector<uint32_t> alike;
-    for (const Track* track : tracks | std::views::drop(1)) alike.push_back(track->rank);
-    PredictSavings(evidence, problems, *tracks[0], alike, savings);
+    for (const TimeSeries* series : group | std::views::drop(1)) alike.push_back(series->rank);
+    PredictSavings(evidence, problems, *group[0], alike, savings);
   }
   return Largest(savings.Take(), &v1::Finding::bytes);
 }
@@ -63,7 +63,7 @@ absl::StatusOr<v1::DiagnoseResponse> Diagnose(history::Reader& history,
                                               const v1::DiagnoseRequest& request) {
   RANKMEM_ASSIGN_OR_RETURN(v1::Thresholds thresholds, CompleteThresholds(request.thresholds()));
   RANKMEM_ASSIGN_OR_RETURN(query::Selection selection,
-                           query::Select(history, query::WantedBy(request)));
+                           query::Select(history, query::SelectorOf(request)));
   RANKMEM_ASSIGN_OR_RETURN(SiteTable sites, history.ReadSites(selection.attempt.run));
   v1::DiagnoseResponse response;
   notices::Attach(selection.notices, response);

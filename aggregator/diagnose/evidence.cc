@@ -44,20 +44,20 @@ Point PointOf(const v1::Step& step) {
           .graph_nodes = step.host_usage().graph_nodes()};
 }
 
-bool Outranks(const Track& track, const Track& other) {
-  const auto weight = [](const Track& t) {
+bool Outranks(const TimeSeries& series, const TimeSeries& other) {
+  const auto weight = [](const TimeSeries& t) {
     return std::pair(t.device != kCpu && t.peak_bytes > 0, t.peak_bytes);
   };
-  return weight(track) > weight(other);
+  return weight(series) > weight(other);
 }
 
 }  // namespace
 
-std::span<const Point> Track::steady() const {
+std::span<const Point> TimeSeries::steady() const {
   return {std::ranges::lower_bound(points, kFirstSteadyStep, {}, &Point::step), points.end()};
 }
 
-std::span<const Point> Track::recent() const {
+std::span<const Point> TimeSeries::recent() const {
   return steady().last(std::min<size_t>(steady().size(), kStepsInHalfASample));
 }
 
@@ -70,30 +70,31 @@ Evidence::Evidence(history::Reader& history, query::Selection selection, SiteTab
   traits_.Update();
   for (const history::RankRecord& rank : ranks()) steps_ = std::max(steps_, rank.steps);
   ReadSample();
-  for (const Track& track : tracks_) {
-    if (main_tracks_.empty() || main_tracks_.back()->rank != track.rank)
-      main_tracks_.push_back(&track);
-    if (Outranks(track, *main_tracks_.back())) main_tracks_.back() = &track;
+  for (const TimeSeries& series : all_series_) {
+    if (main_series_.empty() || main_series_.back()->rank != series.rank)
+      main_series_.push_back(&series);
+    if (Outranks(series, *main_series_.back())) main_series_.back() = &series;
   }
 }
 
 void Evidence::ReadSample() {
-  std::map<std::pair<uint32_t, Device>, Track> tracks;
+  std::map<std::pair<uint32_t, Device>, TimeSeries> all_series;
   for (const uint64_t step : SampleOfSteps(steps_)) {
     for (history::StepRecord& row : Steps({.first_step = step, .last_step = step})) {
-      Track& track = tracks.try_emplace({row.key.rank, row.device}, Track{row.key.rank, row.device})
-                         .first->second;
+      TimeSeries& series =
+          all_series.try_emplace({row.key.rank, row.device}, TimeSeries{row.key.rank, row.device})
+              .first->second;
       const v1::Step& summary = row.summary;
-      track.peak_bytes = std::max(track.peak_bytes, summary.peak_bytes());
-      if (summary.finished() && summary.complete()) track.points.push_back(PointOf(summary));
-      if (summary.finished() || !track.latest.finished()) track.latest = std::move(row.summary);
+      series.peak_bytes = std::max(series.peak_bytes, summary.peak_bytes());
+      if (summary.finished() && summary.complete()) series.points.push_back(PointOf(summary));
+      if (summary.finished() || !series.latest.finished()) series.latest = std::move(row.summary);
     }
   }
-  for (auto& [key, track] : tracks) tracks_.push_back(std::move(track));
+  for (auto& [key, series] : all_series) all_series_.push_back(std::move(series));
 }
 
-const Track& Evidence::MainTrackOf(uint32_t rank) const {
-  return **std::ranges::lower_bound(main_tracks_, rank, {}, &Track::rank);
+const TimeSeries& Evidence::MainSeriesOf(uint32_t rank) const {
+  return **std::ranges::lower_bound(main_series_, rank, {}, &TimeSeries::rank);
 }
 
 template <typename Item>
@@ -140,7 +141,7 @@ std::vector<PeakPart> Evidence::PeakParts(uint32_t rank, Device device, uint64_t
 }
 
 std::vector<v1::Site> Evidence::PeakSites(uint32_t rank, Device device, uint64_t step) {
-return query::GroupBySite(PeakParts(rank, device, step), sites_);
+  return query::GroupBySite(PeakParts(rank, device, step), sites_);
 }
 
 uint64_t Significant(double ratio, uint64_t bytes) {

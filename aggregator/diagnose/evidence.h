@@ -36,7 +36,7 @@ struct Point {
 };
 
 // A TimeSeries follows one rank's memory on one device over the run.
-struct Track {
+struct TimeSeries {
   uint32_t rank = 0;
   Device device = kCpu;
   // There is a point for each step of the sample that is finished and lost no events.
@@ -68,12 +68,12 @@ class Evidence {
   uint64_t steps() const { return steps_; }
 
   // Returns the series of all ranks, in the order of rank and device.
-  const std::vector<Track>& tracks() const { return tracks_; }
+  const std::vector<TimeSeries>& all_series() const { return all_series_; }
   // Returns for each rank the series of the device that it trains on. That is its fullest GPU, or
   // else the CPU.
-  const std::vector<const Track*>& main_tracks() const { return main_tracks_; }
+  const std::vector<const TimeSeries*>& main_series() const { return main_series_; }
   // Precondition: the rank has a series.
-  const Track& MainTrackOf(uint32_t rank) const;
+  const TimeSeries& MainSeriesOf(uint32_t rank) const;
 
   std::vector<history::StepRecord> Steps(history::StepFilter filter);
   std::vector<history::StepRecord> HighestSteps(history::StepFilter filter, int64_t count);
@@ -100,8 +100,8 @@ class Evidence {
   v1::Thresholds thresholds_;
   absl::Status status_;
   uint64_t steps_ = 0;
-  std::vector<Track> tracks_;
-  std::vector<const Track*> main_tracks_;
+  std::vector<TimeSeries> all_series_;
+  std::vector<const TimeSeries*> main_series_;
 };
 
 // Returns `ratio` times `bytes`, but at least 64 KiB, so that noise in a tiny model is not

@@ -39,7 +39,8 @@ bool IsSame(const v1::Finding& a, const v1::Finding& b) {
 
 const char* LimitOf(const v1::Step& step) {
   if (step.has_gpu_usage()) return "the GPU will be full";
-  return step.host_usage().cgroup_limit() ? "the job will reach its cgroup's memory limit" : "the host's memory will be full";
+  return step.host_usage().cgroup_limit() ? "the job will reach its cgroup's memory limit"
+                                          : "the host's memory will be full";
 }
 
 }  // namespace
@@ -79,37 +80,39 @@ v1::Site SiteOfLine(const SiteTable& sites, SiteId site, uint64_t bytes,
 }
 
 void AddStepsLeft(const Evidence& evidence, std::vector<v1::Finding>& findings) {
-  const auto tracks_of = [&](const v1::Finding& finding) {
-    std::vector<const Track*> tracks;
-    for (const Track& track : evidence.tracks()) {
+  const auto series_of = [&](const v1::Finding& finding) {
+    std::vector<const TimeSeries*> affected;
+    for (const TimeSeries& series : evidence.all_series()) {
       const bool on_device =
           finding.device() == "cpu"
-              ? track.device == kCpu
-              : &track == &evidence.MainTrackOf(track.rank) && track.device != kCpu;
+              ? series.device == kCpu
+              : &series == &evidence.MainSeriesOf(series.rank) && series.device != kCpu;
       if (finding.bytes_per_step() > 0 && on_device &&
-          std::ranges::binary_search(finding.ranks(), track.rank))
-        tracks.push_back(&track);
+          std::ranges::binary_search(finding.ranks(), series.rank))
+        affected.push_back(&series);
     }
-    return tracks;
+    return affected;
   };
   std::map<std::pair<std::string, int64_t>, uint64_t> paces;  // by host, and by rank for a GPU
-  const auto pace_at = [&](const Track& track) -> uint64_t& {
-    return paces[{track.latest.host(), track.device == kCpu ? -1 : int64_t{track.rank}}];
+  const auto pace_at = [&](const TimeSeries& series) -> uint64_t& {
+    return paces[{series.latest.host(), series.device == kCpu ? -1 : int64_t{series.rank}}];
   };
   for (const v1::Finding& finding : findings) {
-    for (const Track* track : tracks_of(finding)) pace_at(*track) += finding.bytes_per_step();
+    for (const TimeSeries* series : series_of(finding))
+      pace_at(*series) += finding.bytes_per_step();
   }
   for (v1::Finding& finding : findings) {
     const char* limit = nullptr;
-    for (const Track* track : tracks_of(finding)) {
-      const std::optional<uint64_t> room_bytes = HeadroomOf(track->latest);
-      if (!room_bytes || (limit && *room_bytes / pace_at(*track) >= finding.steps_left())) continue;
-      finding.set_steps_left(*room_bytes / pace_at(*track));
-      limit = LimitOf(track->latest);
+    for (const TimeSeries* series : series_of(finding)) {
+      const std::optional<uint64_t> room_bytes = HeadroomOf(series->latest);
+      if (!room_bytes || (limit && *room_bytes / pace_at(*series) >= finding.steps_left()))
+        continue;
+      finding.set_steps_left(*room_bytes / pace_at(*series));
+      limit = LimitOf(series->latest);
     }
     if (!limit) continue;
-    *finding.mutable_summary() +=
-        fmt::format(" If the growth goes on at this rate, {} after {}.", limit, Count(finding.steps_left(), "more step"));
+    *finding.mutable_summary() += fmt::format(" If the growth goes on at this rate, {} after {}.",
+                                              limit, Count(finding.steps_left(), "more step"));
   }
 }
 
@@ -157,24 +160,24 @@ std::vector<v1::Finding> Findings::Take() {
   return std::move(findings_);
 }
 
-void ExamineLargest(std::vector<Suspect> suspects,
-                    absl::FunctionRef<std::optional<v1::Finding>(const Track&)> examine,
+void ExamineLargest(std::vector<Candidate> candidates,
+                    absl::FunctionRef<std::optional<v1::Finding>(const TimeSeries&)> examine,
                     Findings& findings) {
-  std::vector<std::pair<Suspect, std::optional<v1::Finding>>> examined;
-  for (const Suspect& suspect : Largest(std::move(suspects), &Suspect::size)) {
+  std::vector<std::pair<Candidate, std::optional<v1::Finding>>> examined;
+  for (const Candidate& candidate : Largest(std::move(candidates), &Candidate::size)) {
     const auto alike = std::ranges::find_if(examined, [&](const auto& earlier) {
-      return (earlier.first.track->device == kCpu) == (suspect.track->device == kCpu) &&
-             earlier.first.size - suspect.size <= earlier.first.size / 10;
+      return (earlier.first.series->device == kCpu) == (candidate.series->device == kCpu) &&
+             earlier.first.size - candidate.size <= earlier.first.size / 10;
     });
     if (examined.size() < kMaxRanksInDetail ||
         (alike == examined.end() && examined.size() < 2 * kMaxRanksInDetail)) {
-      examined.emplace_back(suspect, examine(*suspect.track));
+      examined.emplace_back(candidate, examine(*candidate.series));
     } else if (alike != examined.end()) {
       if (std::optional<v1::Finding>& finding = alike->second)
-        finding->add_ranks(suspect.track->rank);
+        finding->add_ranks(candidate.series->rank);
     }
   }
-  for (auto& [suspect, finding] : examined) {
+  for (auto& [candidate, finding] : examined) {
     if (finding) findings.Add(*std::move(finding));
   }
 }

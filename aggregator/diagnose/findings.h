@@ -41,16 +41,16 @@ class Findings {
 };
 
 // A Candidate is a rank's device that may have a problem, with the problem's estimated size.
-struct Suspect {
-  const Track* track = nullptr;
+struct Candidate {
+  const TimeSeries* series = nullptr;
   uint64_t size = 0;
 };
 
 // Calls `examine` for the largest few candidates, and adds its results to `findings`. Examining is
 // expensive, so each other candidate shares the result of one whose size is within a tenth of its
 // own. Of the candidates that have no such match, a few more are examined.
-void ExamineLargest(std::vector<Suspect> suspects,
-                    absl::FunctionRef<std::optional<v1::Finding>(const Track&)> examine,
+void ExamineLargest(std::vector<Candidate> candidates,
+                    absl::FunctionRef<std::optional<v1::Finding>(const TimeSeries&)> examine,
                     Findings& findings);
 
 }  // namespace rankmem::diagnose

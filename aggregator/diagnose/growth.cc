@@ -6,18 +6,18 @@ namespace rankmem::diagnose {
 namespace {
 
 constexpr size_t kMinRises = 3;
-constexpr double kMinLaterPace = 0.6;  // as a share of the rate in the first half
+constexpr double kMinLaterPace = 0.6;   // as a share of the rate in the first half
 constexpr double kLongestPauses = 1.5;  // the last pause, over the longest earlier one
 
 // Returns the floor at the first step, and at each step in which it rises.
-std::vector<Level> StairsOf(std::span<const Level> levels) {
-  std::vector<Level> stairs;
+std::vector<Level> FloorsOf(std::span<const Level> levels) {
+  std::vector<Level> floors;
   for (size_t i = levels.size(); i-- > 0;) {
-    if (stairs.empty() || levels[i].value < stairs.back().value) stairs.push_back(levels[i]);
-    stairs.back().step = levels[i].step;
+    if (floors.empty() || levels[i].value < floors.back().value) floors.push_back(levels[i]);
+    floors.back().step = levels[i].step;
   }
-  std::ranges::reverse(stairs);
-  return stairs;
+  std::ranges::reverse(floors);
+  return floors;
 }
 
 uint64_t LargestFall(std::span<const Level> levels) {
@@ -42,13 +42,13 @@ double ValueHalfway(std::span<const Level> rises) {
 }  // namespace
 
 std::optional<Growth> FindGrowth(std::span<const Level> levels, GrowthRule rule) {
-  const std::vector<Level> stairs = StairsOf(levels);
-  if (stairs.size() <= kMinRises) return std::nullopt;
-  const std::span<const Level> rises = std::span(stairs).subspan(1);
-  const uint64_t amount = stairs.back().value - stairs.front().value;
+  const std::vector<Level> floors = FloorsOf(levels);
+  if (floors.size() <= kMinRises) return std::nullopt;
+  const std::span<const Level> rises = std::span(floors).subspan(1);
+  const uint64_t amount = floors.back().value - floors.front().value;
   const auto steps = static_cast<double>(rises.back().step - rises.front().step);
 
-  uint64_t largest_rise = rises[0].value - stairs[0].value;
+  uint64_t largest_rise = rises[0].value - floors[0].value;
   uint64_t longest_pause = 0;
   for (size_t i = 1; i < rises.size(); ++i) {
     largest_rise = std::max(largest_rise, rises[i].value - rises[i - 1].value);
@@ -58,10 +58,10 @@ std::optional<Growth> FindGrowth(std::span<const Level> levels, GrowthRule rule)
   const double earlier = ValueHalfway(rises) - static_cast<double>(rises.front().value);
   const double later = static_cast<double>(rises.back().value) - ValueHalfway(rises);
 
-  const bool grows =
-      steps >= rule.min_steps && amount > 2 * LargestFall(levels) && largest_rise <= amount / 2 &&
-      later >= kMinLaterPace * earlier &&
-      pause <= std::max(kLongestPauses * static_cast<double>(longest_pause), rule.patience * steps);
+  const bool grows = steps >= rule.min_steps && amount > 2 * LargestFall(levels) &&
+                     largest_rise <= amount / 2 && later >= kMinLaterPace * earlier &&
+                     pause <= std::max(kLongestPauses * static_cast<double>(longest_pause),
+                                       rule.max_pause_share * steps);
   if (!grows) return std::nullopt;
   return Growth{rises.front().step, amount, (earlier + later) / steps};
 }

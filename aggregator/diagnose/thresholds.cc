@@ -39,8 +39,9 @@ absl::StatusOr<v1::Thresholds> CompleteThresholds(const v1::Thresholds& chosen) 
   for (int i = 0; i < fields.field_count(); ++i) {
     const double value = v1::Thresholds::GetReflection()->GetDouble(all, fields.field(i));
     if (!std::isfinite(value) || value < 0) {
-      return absl::InvalidArgumentError(fmt::format("the threshold '{}' must be a number that is 0 or more",
-                                                    std::string(fields.field(i)->name())));
+      return absl::InvalidArgumentError(
+          fmt::format("the threshold '{}' must be a number that is 0 or more",
+                      std::string(fields.field(i)->name())));
     }
   }
   return all;
@@ -54,7 +55,8 @@ absl::StatusOr<v1::Thresholds> ParseThresholds(const std::vector<std::string>& s
     double value = 0;
     if (!field || !absl::SimpleAtod(setting.substr(equals + 1), &value)) {
       return absl::InvalidArgumentError(
-          fmt::format("'{}' does not set a threshold; write NAME=NUMBER, where NAME is one of {}", setting, Names()));
+          fmt::format("'{}' does not set a threshold; write NAME=NUMBER, where NAME is one of {}",
+                      setting, Names()));
     }
     v1::Thresholds::GetReflection()->SetDouble(&chosen, field, value);
   }

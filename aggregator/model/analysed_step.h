@@ -12,14 +12,14 @@
 
 namespace rankmem {
 
-// The step's newest chunk of events, with categories.
+// OwnDetail is the step's newest chunk of events, with categories.
 struct OwnDetail {
   const Chunk& chunk;
   uint32_t chunk_number = 0;  // counts from 0 in each step
 };
 
-// The step has the same events and the same peak as an earlier step, and only its times are its
-// own. Every step between the two shares that detail as well.
+// SharedDetail says that the step has the same events and the same peak as an earlier step, and
+// that only its times are its own. Every step between the two shares that detail as well.
 struct SharedDetail {
   uint64_t source_step = 0;
   int64_t start_ns = 0;

@@ -27,15 +27,15 @@ struct Allocation {
   Device device = kCpu;
   bool freed = false;
   bool freed_in_call = false;  // freed by the operator or autograd node that allocated it
-  bool collected = false;  // freed by Python's garbage collector
+  bool collected = false;      // freed by Python's garbage collector
 
   // The Categorizer sets these members. They stay with an allocation that outlives its chunk.
   SiteId op = 0;
   Category category = Category::kUnknown;
   Category proven = Category::kUnknown;  // the category that data flow has shown
-  bool from_gradient = false;  // Its value was computed from a gradient.
-  bool used_later = false;    // An operator has used it in a later step than its own.
-  uint8_t unused_traces = 0;  // the number of later traced steps that did not use it
+  bool from_gradient = false;            // Its value was computed from a gradient.
+  bool used_later = false;               // An operator has used it in a later step than its own.
+  uint8_t unused_traces = 0;             // the number of later traced steps that did not use it
 
   bool operator==(const Allocation&) const = default;
 };

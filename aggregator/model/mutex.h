@@ -13,7 +13,7 @@ class ABSL_LOCKABLE Mutex {
   std::mutex mutex_;
 };
 
-// Holds a Mutex for as long as it lives. A std::condition_variable can wait on it.
+// A MutexLock holds a Mutex for as long as it lives. A std::condition_variable can wait on it.
 class ABSL_SCOPED_LOCKABLE MutexLock : public std::unique_lock<std::mutex> {
  public:
   explicit MutexLock(Mutex& mutex) ABSL_EXCLUSIVE_LOCK_FUNCTION(mutex)

@@ -36,9 +36,9 @@ std::vector<PeakPart> PartsAfter(const Chunk& chunk, size_t events, Device devic
 }
 
 Breakdown BreakdownOf(const std::vector<PeakPart>& parts) {
-Breakdown bytes;
-for (const PeakPart& part : parts) bytes[part.category] += part.bytes;
-return bytes;
+  Breakdown bytes;
+  for (const PeakPart& part : parts) bytes[part.category] += part.bytes;
+  return bytes;
 }
 
 }  // namespace rankmem

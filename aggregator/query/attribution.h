@@ -9,7 +9,6 @@
 
 namespace rankmem::query {
 
-
 std::vector<v1::Site> GroupBySite(const std::vector<PeakPart>& parts, const SiteTable& sites);
 std::vector<v1::Group> GroupByModule(const std::vector<PeakPart>& parts, const SiteTable& sites);
 std::vector<v1::Group> GroupByOp(const std::vector<PeakPart>& parts, const SiteTable& sites);

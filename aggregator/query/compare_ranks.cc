@@ -50,7 +50,8 @@ absl::Status AddOutliers(history::Reader& history, int64_t run,
     auto own = sites_of(row);
     if (absl::IsNotFound(own.status())) continue;
     RANKMEM_RETURN_IF_ERROR(own.status());
-    const std::vector<v1::Site> excess = Largest(ExcessBySite(*std::move(own), *usual), &v1::Site::bytes, kMaxSitesPerOutlier);
+    const std::vector<v1::Site> excess =
+        Largest(ExcessBySite(*std::move(own), *usual), &v1::Site::bytes, kMaxSitesPerOutlier);
     outlier.mutable_sites()->Add(excess.begin(), excess.end());
   }
   return absl::OkStatus();
@@ -80,10 +81,10 @@ absl::StatusOr<v1::CompareRanksResponse> CompareRanks(history::Reader& history,
   if (!std::isfinite(ratio) || ratio < 0) {
     return absl::InvalidArgumentError("min_excess_ratio must be a number that is 0 or more");
   }
-  const Wanted wanted = WantedBy(request);
-  RANKMEM_ASSIGN_OR_RETURN(Selection selection, Select(history, wanted));
+  const Selector selector = SelectorOf(request);
+  RANKMEM_ASSIGN_OR_RETURN(Selection selection, Select(history, selector));
   RANKMEM_ASSIGN_OR_RETURN(const history::StepRecord highest,
-                           SelectPeak(history, selection, wanted));
+                           SelectPeak(history, selection, selector));
   RANKMEM_ASSIGN_OR_RETURN(const auto rows, SelectRanks(history, selection, highest.key.step));
 
   v1::CompareRanksResponse response;

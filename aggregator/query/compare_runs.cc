@@ -21,9 +21,9 @@ struct Peak {
   v1::Notices notices;
 };
 
-absl::StatusOr<Peak> FindPeak(history::Reader& history, const Wanted& wanted) {
-  RANKMEM_ASSIGN_OR_RETURN(Selection selection, Select(history, wanted));
-  RANKMEM_ASSIGN_OR_RETURN(const history::StepRecord row, SelectPeak(history, selection, wanted));
+absl::StatusOr<Peak> FindPeak(history::Reader& history, const Selector& selector) {
+  RANKMEM_ASSIGN_OR_RETURN(Selection selection, Select(history, selector));
+  RANKMEM_ASSIGN_OR_RETURN(const history::StepRecord row, SelectPeak(history, selection, selector));
   RANKMEM_ASSIGN_OR_RETURN(const SiteTable sites, history.ReadSites(selection.attempt.run));
   RANKMEM_ASSIGN_OR_RETURN(const auto parts, PartsOf(history, row, sites));
   const auto has_failed = [](const history::RankRecord& rank) {
@@ -96,12 +96,12 @@ Key ByLine(const v1::Site& site) { return {site.file(), site.line()}; }
 
 absl::StatusOr<v1::CompareRunsResponse> CompareRuns(history::Reader& history,
                                                     const v1::CompareRunsRequest& request) {
-  Wanted wanted = WantedBy(request);
-  RANKMEM_ASSIGN_OR_RETURN(Peak before, FindPeak(history, wanted));
-  wanted.run = request.other_run();
-  wanted.attempt.reset();
-  if (request.has_other_attempt()) wanted.attempt = request.other_attempt();
-  RANKMEM_ASSIGN_OR_RETURN(const Peak after, FindPeak(history, wanted));
+  Selector selector = SelectorOf(request);
+  RANKMEM_ASSIGN_OR_RETURN(Peak before, FindPeak(history, selector));
+  selector.run = request.other_run();
+  selector.attempt.reset();
+  if (request.has_other_attempt()) selector.attempt = request.other_attempt();
+  RANKMEM_ASSIGN_OR_RETURN(const Peak after, FindPeak(history, selector));
   FollowMovedFiles(before, after);
 
   v1::CompareRunsResponse response;

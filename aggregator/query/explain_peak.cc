@@ -8,9 +8,9 @@ namespace rankmem::query {
 
 absl::StatusOr<v1::ExplainPeakResponse> ExplainPeak(history::Reader& history,
                                                     const v1::ExplainPeakRequest& request) {
-  const Wanted wanted = WantedBy(request);
-  RANKMEM_ASSIGN_OR_RETURN(Selection selection, Select(history, wanted));
-  RANKMEM_ASSIGN_OR_RETURN(const history::StepRecord row, SelectPeak(history, selection, wanted));
+  const Selector selector = SelectorOf(request);
+  RANKMEM_ASSIGN_OR_RETURN(Selection selection, Select(history, selector));
+  RANKMEM_ASSIGN_OR_RETURN(const history::StepRecord row, SelectPeak(history, selection, selector));
   v1::ExplainPeakResponse response;
   response.set_run(request.run());
   notices::Attach(selection.notices, response);

@@ -44,7 +44,7 @@ absl::Status AddCell(history::Reader& history, int64_t attempt, const history::P
 
 absl::StatusOr<v1::GetHeatMapResponse> GetHeatMap(history::Reader& history,
                                                   const v1::GetHeatMapRequest& request) {
-  RANKMEM_ASSIGN_OR_RETURN(const Selection selection, Select(history, WantedBy(request)));
+  RANKMEM_ASSIGN_OR_RETURN(const Selection selection, Select(history, SelectorOf(request)));
   const history::StepFilter filter{
       .attempt = selection.attempt.id,
       .first_step = request.first_step(),
@@ -62,7 +62,8 @@ absl::StatusOr<v1::GetHeatMapResponse> GetHeatMap(history::Reader& history,
   const uint64_t columns = DivideUp(steps, steps_per_column);
   if (rows * columns > kMaxCells) {
     return absl::InvalidArgumentError(
-        fmt::format("a heat map of {} rows by {} columns exceeds the limit of {} cells; lower max_rows or max_columns",
+        fmt::format("a heat map of {} rows by {} columns exceeds the limit of {} cells; lower "
+                    "max_rows or max_columns",
                     rows, columns, kMaxCells));
   }
 

@@ -95,12 +95,12 @@ void AddPhases(const std::vector<std::pair<Phase, int64_t>>& starts, uint32_t ma
 
 absl::StatusOr<v1::GetTimelineResponse> GetTimeline(history::Reader& history,
                                                     const v1::GetTimelineRequest& request) {
-  const Wanted wanted = WantedBy(request);
-  RANKMEM_ASSIGN_OR_RETURN(Selection selection, Select(history, wanted));
+  const Selector selector = SelectorOf(request);
+  RANKMEM_ASSIGN_OR_RETURN(Selection selection, Select(history, selector));
   RANKMEM_ASSIGN_OR_RETURN(const history::StepRecord highest,
-                           SelectPeak(history, selection, wanted));
+                           SelectPeak(history, selection, selector));
   RANKMEM_ASSIGN_OR_RETURN(const AlignedStep step,
-                           AlignStep(history, selection, highest.key.step, wanted.rank));
+                           AlignStep(history, selection, highest.key.step, selector.rank));
 
   v1::GetTimelineResponse response;
   response.set_run(request.run());
@@ -112,11 +112,13 @@ absl::StatusOr<v1::GetTimelineResponse> GetTimeline(history::Reader& history,
   MergedTimeline timeline(step.window, selection.devices);
   for (const AlignedStep::Rank& rank : step.ranks) {
     RANKMEM_ASSIGN_OR_RETURN(const Cover cover, CoverWindow(history, rank, step.window));
-    if (cover.chunks.empty() && rank.key.rank == highest.key.rank) return DetailIsGone(highest);
+    if (cover.chunks.empty() && rank.key.rank == highest.key.rank)
+      return MissingDetailError(highest);
     for (const Chunk& chunk : cover.chunks) events += chunk.events.size();
     if (events > kMaxMergedEvents) {
       return absl::ResourceExhaustedError(
-          fmt::format("the step has more than {} events on all ranks together, which is too many to merge; choose one rank with --rank",
+          fmt::format("the step has more than {} events on all ranks together, which is too many "
+                      "to merge; choose one rank with --rank",
                       kMaxMergedEvents));
     }
     timeline.AddRank(rank.key.rank, rank.host, cover.chunks, rank.clock_offset_ns);
@@ -125,7 +127,7 @@ absl::StatusOr<v1::GetTimelineResponse> GetTimeline(history::Reader& history,
   const uint32_t points =
       request.max_points() == 0 ? kDefaultPoints : std::min(request.max_points(), kMaxPoints);
   timeline.Write(points, response);
-  if (wanted.rank && !highest.summary.has_provenance()) {
+  if (selector.rank && !highest.summary.has_provenance()) {
     RANKMEM_ASSIGN_OR_RETURN(const auto starts,
                              PhaseStarts(history, selection, step.ranks.front()));
     AddPhases(starts, points, response);

@@ -10,15 +10,15 @@ constexpr uint32_t kMaxNodesPerPage = 5000;
 
 absl::StatusOr<v1::GetTreeResponse> GetTree(history::Reader& history,
                                             const v1::GetTreeRequest& request) {
-  const Wanted wanted = WantedBy(request);
-  RANKMEM_ASSIGN_OR_RETURN(Selection selection, Select(history, wanted));
-  RANKMEM_ASSIGN_OR_RETURN(const history::StepRecord row, SelectPeak(history, selection, wanted));
+  const Selector selector = SelectorOf(request);
+  RANKMEM_ASSIGN_OR_RETURN(Selection selection, Select(history, selector));
+  RANKMEM_ASSIGN_OR_RETURN(const history::StepRecord row, SelectPeak(history, selection, selector));
   RANKMEM_ASSIGN_OR_RETURN(const SiteTable sites, history.ReadSites(selection.attempt.run));
 
-  EventTree tree(sites, wanted.device.empty() ? DeviceRange{} : selection.devices,
+  EventTree tree(sites, selector.device.empty() ? DeviceRange{} : selection.devices,
                  request.torch_frames());
   RANKMEM_ASSIGN_OR_RETURN(const auto chunks, history.ReadChunks(row.key, sites.size()));
-  if (chunks.empty()) return DetailIsGone(row);
+  if (chunks.empty()) return MissingDetailError(row);
   for (const Chunk& chunk : chunks) tree.Add(chunk, row.clock_offset_ns);
   std::vector<v1::TreeNode> nodes = tree.Take();
   if (!request.filter().empty()) FilterTree(nodes, request.filter());

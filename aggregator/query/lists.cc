@@ -62,18 +62,18 @@ absl::StatusOr<v1::ListStepsResponse> ListSteps(history::Reader& history,
   RANKMEM_ASSIGN_OR_RETURN(const auto position, ParsePageToken<4>(request.page_token(),
                                                                   {0, request.first_step(), 0, 0}));
   const auto [attempt, step, rank, device] = position;
-  Wanted wanted = WantedBy(request);
+  Selector selector = SelectorOf(request);
   // A job that restarts between two pages must not change what is being listed.
-  if (!request.page_token().empty()) wanted.attempt = attempt;
-  RANKMEM_ASSIGN_OR_RETURN(const Selection selection, Select(history, wanted));
+  if (!request.page_token().empty()) selector.attempt = attempt;
+  RANKMEM_ASSIGN_OR_RETURN(const Selection selection, Select(history, selector));
 
   const uint32_t size = PageSize(request.page_size());
   const history::StepFilter filter{
       .attempt = selection.attempt.id,
       .first_step = step,
       .last_step = request.has_last_step() ? request.last_step() : history::kLastStep,
-      .rank = wanted.rank,
-      .devices = wanted.device.empty() ? DeviceRange{} : selection.devices,
+      .rank = selector.rank,
+      .devices = selector.device.empty() ? DeviceRange{} : selection.devices,
       .first_rank = static_cast<uint32_t>(rank),
       .first_device = static_cast<uint32_t>(device)};
   RANKMEM_ASSIGN_OR_RETURN(std::vector<history::StepRecord> rows,

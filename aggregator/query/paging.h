@@ -32,7 +32,9 @@ absl::StatusOr<std::array<uint64_t, N>> ParsePageToken(const std::string& token,
   bool sound = words.size() == N;
   for (size_t i = 0; sound && i < N; ++i) sound = absl::SimpleAtoi(words[i], &position[i]);
   if (sound) return position;
-  return absl::InvalidArgumentError("the page token is not valid; pass the next_page_token of the previous page, or none for the first page");
+  return absl::InvalidArgumentError(
+      "the page token is not valid; pass the next_page_token of the previous page, or none for the "
+      "first page");
 }
 
 // Adds a page of `all` to `page`. If there is more, it sets the response's token for the next.

@@ -11,22 +11,24 @@
 namespace rankmem::query {
 namespace {
 
-absl::Status NoSuchAttempt(history::Reader& history, const Wanted& wanted) {
-  RANKMEM_ASSIGN_OR_RETURN(const auto latest, history.FindAttempt(wanted.run, std::nullopt));
+absl::Status NoSuchAttempt(history::Reader& history, const Selector& selector) {
+  RANKMEM_ASSIGN_OR_RETURN(const auto latest, history.FindAttempt(selector.run, std::nullopt));
   if (latest) {
-    return absl::NotFoundError(fmt::format("run '{}' has no attempt {}; its latest attempt is {}", wanted.run,
-                                           wanted.attempt.value_or(0), latest->number));
+    return absl::NotFoundError(fmt::format("run '{}' has no attempt {}; its latest attempt is {}",
+                                           selector.run, selector.attempt.value_or(0),
+                                           latest->number));
   }
   RANKMEM_ASSIGN_OR_RETURN(const auto recent, history.LatestAttempts(INT64_MAX, 3));
   if (recent.empty()) {
     return absl::NotFoundError(fmt::format(
-        "there is no run '{}', and no other run is stored yet; record one with `rankmem run`", wanted.run));
+        "there is no run '{}', and no other run is stored yet; record one with `rankmem run`",
+        selector.run));
   }
   std::vector<std::string> names;
   names.reserve(recent.size());
   for (const Attempt& attempt : recent) names.push_back("'" + attempt.run_name + "'");
   return absl::NotFoundError(
-      fmt::format("there is no run '{}'; `rankmem runs` lists them (latest: {})", wanted.run,
+      fmt::format("there is no run '{}'; `rankmem runs` lists them (latest: {})", selector.run,
                   fmt::join(names, ", ")));
 }
 
@@ -41,24 +43,24 @@ absl::Status NotInRun(std::string message, const v1::Notices& found) {
 
 }  // namespace
 
-absl::StatusOr<Selection> Select(history::Reader& history, const Wanted& wanted) {
-  RANKMEM_ASSIGN_OR_RETURN(DeviceRange devices, ParseDevices(wanted.device));
-  RANKMEM_ASSIGN_OR_RETURN(const auto attempt, history.FindAttempt(wanted.run, wanted.attempt));
-  if (!attempt) return NoSuchAttempt(history, wanted);
+absl::StatusOr<Selection> Select(history::Reader& history, const Selector& selector) {
+  RANKMEM_ASSIGN_OR_RETURN(DeviceRange devices, ParseDevices(selector.device));
+  RANKMEM_ASSIGN_OR_RETURN(const auto attempt, history.FindAttempt(selector.run, selector.attempt));
+  if (!attempt) return NoSuchAttempt(history, selector);
   RANKMEM_ASSIGN_OR_RETURN(std::vector<history::RankRecord> ranks, history.ReadRanks(attempt->id));
   RANKMEM_ASSIGN_OR_RETURN(v1::Notices found, FindNotices(history, *attempt, ranks));
 
-  const auto is_wanted = [&](const history::RankRecord& row) {
-    return !wanted.rank || row.description.rank() == *wanted.rank;
+  const auto is_selected = [&](const history::RankRecord& row) {
+    return !selector.rank || row.description.rank() == *selector.rank;
   };
-  if (wanted.rank && std::ranges::none_of(ranks, is_wanted)) {
+  if (selector.rank && std::ranges::none_of(ranks, is_selected)) {
     return NotInRun(fmt::format("rank {} has sent no data to run '{}', whose ranks are 0 to {}",
-                                *wanted.rank, wanted.run, attempt->world_size - 1),
+                                *selector.rank, selector.run, attempt->world_size - 1),
                     found);
   }
-  if (wanted.device.empty()) {
+  if (selector.device.empty()) {
     const bool has_gpu = std::ranges::any_of(ranks, [&](const history::RankRecord& row) {
-      return is_wanted(row) && row.gpu_peak_bytes > 0;
+      return is_selected(row) && row.gpu_peak_bytes > 0;
     });
     devices = has_gpu ? kAllGpus : DeviceRange{kCpu, kCpu};
   }
@@ -66,27 +68,28 @@ absl::StatusOr<Selection> Select(history::Reader& history, const Wanted& wanted)
 }
 
 absl::StatusOr<history::StepRecord> SelectPeak(history::Reader& history, Selection& selection,
-                                               const Wanted& wanted) {
-  history::StepFilter filter{selection.attempt.id, wanted.step.value_or(0),
-                             wanted.step.value_or(history::kLastStep), wanted.rank,
+                                               const Selector& selector) {
+  history::StepFilter filter{selection.attempt.id, selector.step.value_or(0),
+                             selector.step.value_or(history::kLastStep), selector.rank,
                              selection.devices};
   RANKMEM_ASSIGN_OR_RETURN(auto highest, history.ReadHighestSteps(filter, 1));
-  if (highest.empty() && wanted.device.empty()) {  // a step from before the GPU was first used
+  if (highest.empty() && selector.device.empty()) {  // a step from before the GPU was first used
     filter.devices = selection.devices = {kCpu, kCpu};
     RANKMEM_ASSIGN_OR_RETURN(highest, history.ReadHighestSteps(filter, 1));
   }
   if (!highest.empty()) return std::move(highest[0]);
   return NotInRun(
       fmt::format("run '{}' has no step{}{}{}{}; `rankmem steps` lists the stored steps",
-                  wanted.run, wanted.step ? fmt::format(" {}", *wanted.step) : "",
-                  wanted.rank ? fmt::format(" of rank {}", *wanted.rank) : "",
-                  wanted.device.empty() ? "" : " on ", wanted.device),
+                  selector.run, selector.step ? fmt::format(" {}", *selector.step) : "",
+                  selector.rank ? fmt::format(" of rank {}", *selector.rank) : "",
+                  selector.device.empty() ? "" : " on ", selector.device),
       selection.notices);
 }
 
-absl::Status DetailIsGone(const history::StepRecord& row) {
+absl::Status MissingDetailError(const history::StepRecord& row) {
   return absl::NotFoundError(
-      fmt::format("the detail of step {} of rank {} has been deleted to save disk space, or never arrived; `rankmem steps` still shows the step's peak by category",
+      fmt::format("the detail of step {} of rank {} has been deleted to save disk space, or never "
+                  "arrived; `rankmem steps` still shows the step's peak by category",
                   row.key.step, row.key.rank));
 }
 
@@ -94,7 +97,7 @@ absl::StatusOr<std::vector<PeakPart>> PartsOf(history::Reader& history,
                                               const history::StepRecord& row,
                                               const SiteTable& sites) {
   auto parts = history.ReadPeak(row.key, row.device, sites.size());
-  if (parts.ok() && parts->empty() && row.summary.peak_bytes() > 0) return DetailIsGone(row);
+  if (parts.ok() && parts->empty() && row.summary.peak_bytes() > 0) return MissingDetailError(row);
   return parts;
 }
 

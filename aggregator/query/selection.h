@@ -13,7 +13,7 @@
 namespace rankmem::query {
 
 // A Selector has the fields that a request names. Each kind of request has some of them.
-struct Wanted {
+struct Selector {
   std::string run{};
   std::optional<uint32_t> attempt{};
   std::optional<uint32_t> rank{};
@@ -22,17 +22,17 @@ struct Wanted {
 };
 
 template <typename Request>
-Wanted WantedBy(const Request& request) {
-  Wanted wanted{.run = request.run()};
-  if (request.has_attempt()) wanted.attempt = request.attempt();
+Selector SelectorOf(const Request& request) {
+  Selector selector{.run = request.run()};
+  if (request.has_attempt()) selector.attempt = request.attempt();
   if constexpr (requires { request.has_rank(); }) {
-    if (request.has_rank()) wanted.rank = request.rank();
+    if (request.has_rank()) selector.rank = request.rank();
   }
   if constexpr (requires { request.has_step(); }) {
-    if (request.has_step()) wanted.step = request.step();
+    if (request.has_step()) selector.step = request.step();
   }
-  if constexpr (requires { request.device(); }) wanted.device = request.device();
-  return wanted;
+  if constexpr (requires { request.device(); }) selector.device = request.device();
+  return selector;
 }
 
 // A Selection is the attempt and the devices that a request is about.
@@ -44,15 +44,15 @@ struct Selection {
 };
 
 // Looks up the run and the attempt, and checks the rank and the device.
-absl::StatusOr<Selection> Select(history::Reader& history, const Wanted& wanted);
+absl::StatusOr<Selection> Select(history::Reader& history, const Selector& selector);
 
 // Returns the record with the highest peak among those that match `selector`. If no device is named
 // and the step has no GPU, this changes `selection` to the CPU.
 absl::StatusOr<history::StepRecord> SelectPeak(history::Reader& history, Selection& selection,
-                                               const Wanted& wanted);
+                                               const Selector& selector);
 
 // Returns the NotFoundError for a step of which only the summary is stored.
-absl::Status DetailIsGone(const history::StepRecord& row);
+absl::Status MissingDetailError(const history::StepRecord& row);
 // Returns what the record's peak consisted of, or that error.
 absl::StatusOr<std::vector<PeakPart>> PartsOf(history::Reader& history,
                                               const history::StepRecord& row,

@@ -147,14 +147,16 @@ absl::Status CheckColumns(const v1::Batch& batch) {
   const v1::EventColumns& events = batch.events();
   for (const int kind : events.kinds()) {
     if (kind <= v1::EVENT_KIND_UNSPECIFIED || kind > v1::EventKind_MAX) {
-      return absl::InvalidArgumentError("the batch has an event of the unknown kind " + std::to_string(kind));
+      return absl::InvalidArgumentError("the batch has an event of the unknown kind " +
+                                        std::to_string(kind));
     }
   }
   const bool consistent = HaveEqualLengths(batch.sites()) &&
                           events.time_deltas_size() == events.kinds_size() &&
                           RowsIn(events) == RowsOfFirst(events, events.kinds_size());
   return consistent ? absl::OkStatus()
-                    : absl::InvalidArgumentError("the lengths of the batch's columns do not match its events");
+                    : absl::InvalidArgumentError(
+                          "the lengths of the batch's columns do not match its events");
 }
 
 EventReader::EventReader(const v1::EventColumns& columns, uint64_t next_allocation)

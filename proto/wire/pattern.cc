@@ -15,7 +15,8 @@ absl::StatusOr<std::shared_ptr<const Pattern>> Pattern::Check(std::string bytes)
   if (parsed) step.mutable_time_deltas()->Resize(step.kinds_size(), 0);
   if (!parsed || !CheckColumns(batch).ok() || !EndsStep(step) ||
       std::ranges::count(step.kinds(), v1::EVENT_KIND_END_STEP) > 1)
-    return absl::InvalidArgumentError("the pattern of a repeating step is not one whole step, or is too large");
+    return absl::InvalidArgumentError(
+        "the pattern of a repeating step is not one whole step, or is too large");
   return std::shared_ptr<const Pattern>(new Pattern(std::move(bytes), step.kinds_size()));
 }
 

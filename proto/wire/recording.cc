@@ -87,7 +87,8 @@ absl::StatusOr<v1::Hello> ReadHello(const std::filesystem::path& file) {
       request.ParseFromString(start.substr(kPayloadStart, Decode(start.substr(kFrameStart)))) &&
       request.has_hello())
     return request.hello();
-  return absl::InvalidArgumentError(fmt::format("{} is missing, or is not a recording", file.string()));
+  return absl::InvalidArgumentError(
+      fmt::format("{} is missing, or is not a recording", file.string()));
 }
 
 absl::StatusOr<Recording> ReadRecording(std::string_view content) {
@@ -95,9 +96,10 @@ absl::StatusOr<Recording> ReadRecording(std::string_view content) {
   if (content.size() < position) return absl::InvalidArgumentError("the recording is truncated");
   if (const uint32_t version = Decode(content.substr(kRecordingMagic.size()));
       version > kRecordingVersion) {
-    return absl::FailedPreconditionError(fmt::format(
-        "the recording has format version {}, and this rankmem reads only up to version {}; upgrade rankmem",
-        version, kRecordingVersion));
+    return absl::FailedPreconditionError(
+        fmt::format("the recording has format version {}, and this rankmem reads only up to "
+                    "version {}; upgrade rankmem",
+                    version, kRecordingVersion));
   }
   Recording recording;
   for (bool first = true; position < content.size(); first = false) {
@@ -112,7 +114,8 @@ absl::StatusOr<Recording> ReadRecording(std::string_view content) {
                        request.ParseFromArray(payload.data(), static_cast<int>(payload.size())) &&
                        request.has_hello() == first;
     if (!sound)
-      return absl::InvalidArgumentError(fmt::format("the recording is damaged at byte {}", position));
+      return absl::InvalidArgumentError(
+          fmt::format("the recording is damaged at byte {}", position));
     if (first) recording.hello = request.hello();
     for (v1::Batch& batch : *request.mutable_batches())
       recording.batches.push_back(std::move(batch));

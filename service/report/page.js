@@ -109,7 +109,7 @@ async function showFindings() {
 function howToGet(what, peak) {
   const device = peak.device === "unknown" ? "" : ` --device ${peak.device}`;
   const flags = `--attempt ${map.attempt}${device} --rank ${peak.rank} --step ${peak.step}`;
-  return [`This file lacks ${what} of this step. Unless that has been thinned out, `,
+  return [`This file lacks ${what} of this step. Unless that has been deleted from the history, `,
     element("code", `rankmem report RUN ${flags}`), " has it."];
 }
 

@@ -12,9 +12,9 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   const std::string content(reinterpret_cast<const char*>(data), size);
   if (content.starts_with(wire::kRecordingMagic)) {
     if (const auto recording = wire::ReadRecording(content); recording.ok())
-      std::ignore = import::Rehearse(recording->batches);
-  } else if (const auto capture = import::ReadCapture(content, [](double) {}); capture.ok()) {
-    std::ignore = import::ToBatches(*capture);
+      std::ignore = import::ValidateBatches(recording->batches);
+  } else if (const auto parsed = import::ParseFile(content, [](double) {}); parsed.ok()) {
+    std::ignore = import::ToBatches(*parsed);
   }
   return 0;
 }

@@ -23,10 +23,10 @@ uint64_t UnusedBytes(const Point& point) {
 
 // Returns the steps in which the allocator reserved more memory or emptied its cache, although at
 // least `ratio` of what it had reserved before was not needed at the peak.
-std::vector<Point> Incidents(const Track& track, double ratio) {
-  const std::span<const Point> points = track.steady();
-  const v1::GpuUsage& gpu = track.latest.gpu_usage();
-  std::vector<Point> incidents;
+std::vector<Point> FragmentedSteps(const TimeSeries& series, double ratio) {
+  const std::span<const Point> points = series.steady();
+  const v1::GpuUsage& gpu = series.latest.gpu_usage();
+  std::vector<Point> fragmented;
   for (size_t i = 1; i < points.size(); ++i) {
     const Point& before = points[i - 1];
     const Point& point = points[i];
@@ -37,34 +37,39 @@ std::vector<Point> Incidents(const Track& track, double ratio) {
     const bool grew = gpu.has_capacity_bytes() && point.reserved_bytes > held_bytes &&
                       2 * point.reserved_bytes > gpu.capacity_bytes();
     if (would_have_fitted && (grew || point.allocator_retries > before.allocator_retries))
-      incidents.push_back(point);
+      fragmented.push_back(point);
   }
-  return incidents;
+  return fragmented;
 }
 
 // Returns the sites of the step's largest allocations, which are the hardest to serve from a
 // fragmented cache.
-std::vector<v1::Site> LargestRequests(Evidence& evidence, const Track& track, uint64_t step) {
-  const std::optional<Chunk> chunk = evidence.LastChunk(track.rank, step);
+std::vector<v1::Site> LargestRequests(Evidence& evidence, const TimeSeries& series, uint64_t step) {
+  const std::optional<Chunk> chunk = evidence.LastChunk(series.rank, step);
   if (!chunk) return {};
   std::vector<PeakPart> requests;
   for (const Allocation& a : std::span(chunk->allocations).subspan(chunk->carried)) {
-    if (a.device == track.device)
+    if (a.device == series.device)
       requests.push_back({a.site, a.tensor, a.op, a.category, a.bytes, 1});
   }
   return query::GroupBySite(Largest(std::move(requests), &PeakPart::bytes, kRequestsShown),
                             evidence.sites());
 }
 
-v1::Finding DescribeIncidents(Evidence& evidence, const Track& track) {
-  const std::vector<Point> incidents = Incidents(track, evidence.thresholds().fragmentation());
-  const Point& last = incidents.back();
-  v1::Finding finding = NewFinding("fragmentation", track.rank, track.device, UnusedBytes(last));
+v1::Finding DescribeFragmentedSteps(Evidence& evidence, const TimeSeries& series) {
+  const std::vector<Point> fragmented =
+      FragmentedSteps(series, evidence.thresholds().fragmentation());
+  const Point& last = fragmented.back();
+  v1::Finding finding = NewFinding("fragmentation", series.rank, series.device, UnusedBytes(last));
   finding.set_step(last.step);
-  SetSites(LargestRequests(evidence, track, last.step), finding);
+  SetSites(LargestRequests(evidence, series, last.step), finding);
   finding.set_summary(
-      fmt::format("In {}, the CUDA caching allocator of rank {} reserved more memory or emptied its cache, although it had already reserved more than the step needed. In step {} it reserved {} for a peak of {} in tensors.", Count(incidents.size(), "step"), track.rank, last.step, Bytes(last.reserved_bytes), Bytes(last.peak_bytes)));
-  finding.set_advice(AdviceOnFragmentation(evidence, track.rank, track.device));
+      fmt::format("In {}, the CUDA caching allocator of rank {} reserved more memory or emptied "
+                  "its cache, although it had already reserved more than the step needed. In step "
+                  "{} it reserved {} for a peak of {} in tensors.",
+                  Count(fragmented.size(), "step"), series.rank, last.step,
+                  Bytes(last.reserved_bytes), Bytes(last.peak_bytes)));
+  finding.set_advice(AdviceOnFragmentation(evidence, series.rank, series.device));
   return finding;
 }
 
@@ -80,8 +85,10 @@ v1::Finding DescribeFailure(const Evidence& evidence, uint32_t rank,
   site.set_module(failure.module());
   site.set_file(failure.file());
   site.set_line(failure.line());
-  finding.set_summary(fmt::format(
-      "Rank {} failed to allocate {}, although its CUDA caching allocator had reserved {} that no tensor was using.", rank, Bytes(failure.bytes()), Bytes(finding.bytes())));
+  finding.set_summary(
+      fmt::format("Rank {} failed to allocate {}, although its CUDA caching allocator had reserved "
+                  "{} that no tensor was using.",
+                  rank, Bytes(failure.bytes()), Bytes(finding.bytes())));
   finding.set_advice(AdviceOnFragmentation(evidence, rank, device));
   return finding;
 }
@@ -97,14 +104,16 @@ bool FailedForFragmentation(const v1::FailedAllocation& failure) {
 }
 
 std::string AdviceOnFragmentation(const Evidence& evidence, uint32_t rank, Device device) {
-  const bool expandable = std::ranges::any_of(evidence.tracks(), [&](const Track& track) {
-    return track.rank == rank && track.device == device &&
-           track.latest.gpu_usage().expandable_segments();
+  const bool expandable = std::ranges::any_of(evidence.all_series(), [&](const TimeSeries& series) {
+    return series.rank == rank && series.device == device &&
+           series.latest.gpu_usage().expandable_segments();
   });
   if (!expandable) {
-return "Set the environment variable PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, which lets the allocator join free blocks.";
-}
-return "Pad the batches to a few fixed lengths, and use fewer CUDA streams, since each stream has its own cache. The allocator already uses expandable segments.";
+    return "Set the environment variable PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, which "
+           "lets the allocator join free blocks.";
+  }
+  return "Pad the batches to a few fixed lengths, and use fewer CUDA streams, since each stream "
+         "has its own cache. The allocator already uses expandable segments.";
 }
 
 void FindFragmentation(Evidence& evidence, Findings& problems) {
@@ -115,14 +124,16 @@ void FindFragmentation(Evidence& evidence, Findings& problems) {
     failed.push_back(rank.rank());
     problems.Add(DescribeFailure(evidence, rank.rank(), rank.failed_allocation()));
   }
-  std::vector<Suspect> suspects;
-  for (const Track& track : evidence.tracks()) {
-    const std::vector<Point> incidents = Incidents(track, evidence.thresholds().fragmentation());
-    if (incidents.size() >= kMinIncidents && !std::ranges::binary_search(failed, track.rank))
-      suspects.push_back({&track, UnusedBytes(incidents.back())});
+  std::vector<Candidate> candidates;
+  for (const TimeSeries& series : evidence.all_series()) {
+    const std::vector<Point> fragmented =
+        FragmentedSteps(series, evidence.thresholds().fragmentation());
+    if (fragmented.size() >= kMinIncidents && !std::ranges::binary_search(failed, series.rank))
+      candidates.push_back({&series, UnusedBytes(fragmented.back())});
   }
   ExamineLargest(
-      std::move(suspects), [&](const Track& track) { return DescribeIncidents(evidence, track); },
+      std::move(candidates),
+      [&](const TimeSeries& series) { return DescribeFragmentedSteps(evidence, series); },
       problems);
 }
 

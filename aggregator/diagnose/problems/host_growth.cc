@@ -14,22 +14,22 @@ namespace {
 
 // Host memory grows in bursts, and workers are idle during an epoch's last steps because they
 // prefetch. Long pauses are therefore allowed.
-constexpr double kPatience = 0.5;
+constexpr double kMaxPauseShare = 0.5;
 
-uint64_t EnoughFor(const Evidence& evidence, const Track& track) {
+uint64_t EnoughFor(const Evidence& evidence, const TimeSeries& series) {
   const uint64_t workers_bytes =
-      std::ranges::max(track.steady(), {}, &Point::workers_bytes).workers_bytes;
+      std::ranges::max(series.steady(), {}, &Point::workers_bytes).workers_bytes;
   return Significant(evidence.thresholds().host_growth(),
-                     track.latest.host_usage().process_bytes() + workers_bytes);
+                     series.latest.host_usage().process_bytes() + workers_bytes);
 }
 
 // Workers that are restarted for each epoch begin small again. This looks at the latest generation
 // of workers that has lived long enough to show a trend.
-std::optional<Growth> GrowthOfWorkers(const Evidence& evidence, const Track& track) {
+std::optional<Growth> GrowthOfWorkers(const Evidence& evidence, const TimeSeries& series) {
   std::vector<Point> fresh;
-  std::ranges::unique_copy(track.steady(), std::back_inserter(fresh), {}, &Point::surveys);
+  std::ranges::unique_copy(series.steady(), std::back_inserter(fresh), {}, &Point::surveys);
   const std::vector<Level> levels = LevelsOf<Point>(fresh, &Point::workers_bytes);
-  const GrowthRule rule{evidence.thresholds().growth_steps(), kPatience};
+  const GrowthRule rule{evidence.thresholds().growth_steps(), kMaxPauseShare};
   for (auto end = levels.end(); end != levels.begin();) {
     auto first = end - 1;
     while (first != levels.begin() && (first - 1)->value > 0 &&
@@ -54,57 +54,65 @@ std::vector<v1::Site> LoaderLines(const Evidence& evidence, uint64_t bytes) {
   return {};
 }
 
-v1::Finding DescribeHostGrowth(const Track& track, const Growth& growth, const char* where) {
-  v1::Finding finding = NewFinding("host_growth", track.rank, kCpu, growth.amount);
+v1::Finding DescribeHostGrowth(const TimeSeries& series, const Growth& growth, const char* where) {
+  v1::Finding finding = NewFinding("host_growth", series.rank, kCpu, growth.amount);
   finding.set_step(growth.first_step);
   finding.set_bytes_per_step(std::llround(growth.per_step));
-  finding.set_summary(fmt::format("The host memory of rank {} has grown by {} per step since step {} or earlier. The growth is {}.", track.rank, Bytes(finding.bytes_per_step()), growth.first_step, where));
+  finding.set_summary(
+      fmt::format("The host memory of rank {} has grown by {} per step since step {} or earlier. "
+                  "The growth is {}.",
+                  series.rank, Bytes(finding.bytes_per_step()), growth.first_step, where));
   return finding;
 }
 
-void CheckWorkers(const Evidence& evidence, const Track& track, Findings& problems) {
-  const std::optional<Growth> growth = GrowthOfWorkers(evidence, track);
-  if (!growth || growth->amount < EnoughFor(evidence, track)) return;
-  v1::Finding finding =
-      DescribeHostGrowth(track, *growth, "in its data loader workers, or in other processes that it started");
+void CheckWorkers(const Evidence& evidence, const TimeSeries& series, Findings& problems) {
+  const std::optional<Growth> growth = GrowthOfWorkers(evidence, series);
+  if (!growth || growth->amount < EnoughFor(evidence, series)) return;
+  v1::Finding finding = DescribeHostGrowth(
+      series, *growth, "in its data loader workers, or in other processes that it started");
   finding.set_cause("workers");
   SetSites(LoaderLines(evidence, growth->amount), finding);
   finding.set_advice(
-      "Store the dataset's list of samples in a NumPy array or a tensor, because a forked worker copies every Python object that it reads. Limit the size of any cache in the dataset, because each worker fills its own.");
+      "Store the dataset's list of samples in a NumPy array or a tensor, because a forked worker "
+      "copies every Python object that it reads. Limit the size of any cache in the dataset, "
+      "because each worker fills its own.");
   problems.Add(std::move(finding));
 }
 
 // malloc keeps the pages of freed tensors. If their sizes vary from step to step, the memory that
 // it keeps grows for a long time, and looks like a leak.
-bool HasRestlessTensors(const Track& track) {
-  const auto [least, most] = std::ranges::minmax(track.steady(), {}, &Point::peak_bytes);
+bool HasVaryingPeaks(const TimeSeries& series) {
+  const auto [least, most] = std::ranges::minmax(series.steady(), {}, &Point::peak_bytes);
   return most.peak_bytes - least.peak_bytes > Significant(0.05, least.peak_bytes);
 }
 
-void CheckProcess(const Evidence& evidence, const Track& track, Findings& problems) {
+void CheckProcess(const Evidence& evidence, const TimeSeries& series, Findings& problems) {
   const auto beside_tensors = [](const Point& point) {
     return point.anonymous_bytes - std::min(point.anonymous_bytes, point.end_bytes);
   };
-  const std::optional<Growth> growth = FindGrowth(
-      LevelsOf(track.steady(), beside_tensors), {evidence.thresholds().growth_steps(), kPatience});
-  const uint64_t peaks = HasRestlessTensors(track) ? 20 : 2;
-  if (!growth || growth->amount < 2 * EnoughFor(evidence, track) + peaks * track.peak_bytes ||
-      problems.Has("leak", track.rank, kCpu))
+  const std::optional<Growth> growth =
+      FindGrowth(LevelsOf(series.steady(), beside_tensors),
+                 {evidence.thresholds().growth_steps(), kMaxPauseShare});
+  const uint64_t peaks = HasVaryingPeaks(series) ? 20 : 2;
+  if (!growth || growth->amount < 2 * EnoughFor(evidence, series) + peaks * series.peak_bytes ||
+      problems.Has("leak", series.rank, kCpu))
     return;
-  v1::Finding finding = DescribeHostGrowth(track, *growth, "in the rank's own process, and not in tensors");
+  v1::Finding finding =
+      DescribeHostGrowth(series, *growth, "in the rank's own process, and not in tensors");
   finding.set_cause("process");
   finding.set_advice(
-      "Look for a list or cache of Python or NumPy objects that is never emptied. Python's tracemalloc or Memray can show the line that allocates them.");
+      "Look for a list or cache of Python or NumPy objects that is never emptied. Python's "
+      "tracemalloc or Memray can show the line that allocates them.");
   problems.Add(std::move(finding));
 }
 
 }  // namespace
 
 void FindHostGrowth(Evidence& evidence, Findings& problems) {
-  for (const Track& track : evidence.tracks()) {
-    if (!track.latest.has_host_usage() || track.steady().empty()) continue;
-    CheckWorkers(evidence, track, problems);
-    CheckProcess(evidence, track, problems);
+  for (const TimeSeries& series : evidence.all_series()) {
+    if (!series.latest.has_host_usage() || series.steady().empty()) continue;
+    CheckWorkers(evidence, series, problems);
+    CheckProcess(evidence, series, problems);
   }
 }
 

@@ -1,5 +1,5 @@
-// This check finds autograd graphs that outlive their backward pass, as they do after `total +=
-// loss`. Such graphs hold hardly any tensors, but their nodes fill the host's memory.
+// This check finds autograd graphs that outlive their backward pass, as they do after
+// `total += loss`. Such graphs hold hardly any tensors, but their nodes fill the host's memory.
 #include <fmt/format.h>
 
 #include <cmath>
@@ -7,7 +7,6 @@
 
 #include "aggregator/diagnose/checks.h"
 #include "aggregator/diagnose/growth.h"
-#include "aggregator/diagnose/piles.h"
 #include "aggregator/model/words.h"
 
 namespace rankmem::diagnose {
@@ -17,15 +16,15 @@ namespace {
 // how it was measured.
 constexpr uint64_t kBytesPerNode = 512;
 
-std::optional<Growth> GrowthOfGraphs(const Evidence& evidence, const Track& track) {
-  return FindGrowth(LevelsOf(track.steady(), &Point::graph_nodes),
+std::optional<Growth> GrowthOfGraphs(const Evidence& evidence, const TimeSeries& series) {
+  return FindGrowth(LevelsOf(series.steady(), &Point::graph_nodes),
                     {evidence.thresholds().growth_steps()});
 }
 
 // Returns the lines that add to an earlier step's graph, as seen in the latest traced step.
-std::vector<v1::Site> ChainingLines(Evidence& evidence, const Track& track, uint64_t bytes) {
-  const std::optional<uint64_t> step = evidence.LastTracedStep(track.rank);
-  const std::optional<Chunk> chunk = step ? evidence.LastChunk(track.rank, *step) : std::nullopt;
+std::vector<v1::Site> ChainingLines(Evidence& evidence, const TimeSeries& series, uint64_t bytes) {
+  const std::optional<uint64_t> step = evidence.LastTracedStep(series.rank);
+  const std::optional<Chunk> chunk = step ? evidence.LastChunk(series.rank, *step) : std::nullopt;
   if (!chunk) return {};
   std::set<SiteId> operators;
   for (const Event& event : chunk->events) {
@@ -38,33 +37,38 @@ std::vector<v1::Site> ChainingLines(Evidence& evidence, const Track& track, uint
   return lines;
 }
 
-std::optional<v1::Finding> ExamineGraphs(Evidence& evidence, const Track& track) {
-  const std::optional<Growth> growth = GrowthOfGraphs(evidence, track);
+std::optional<v1::Finding> ExamineGraphs(Evidence& evidence, const TimeSeries& series) {
+  const std::optional<Growth> growth = GrowthOfGraphs(evidence, series);
   if (!growth) return std::nullopt;
-  v1::Finding finding = NewFinding("leak", track.rank, kCpu, growth->amount * kBytesPerNode);
+  v1::Finding finding = NewFinding("leak", series.rank, kCpu, growth->amount * kBytesPerNode);
   finding.set_cause("kept_graphs");
   finding.set_step(growth->first_step);
   finding.set_bytes_per_step(std::llround(growth->per_step * kBytesPerNode));
-  std::vector<v1::Site> lines = ChainingLines(evidence, track, finding.bytes());
-  SetSites(lines.empty() ? FindPiles(evidence, evidence.MainTrackOf(track.rank)).sites
+  std::vector<v1::Site> lines = ChainingLines(evidence, series, finding.bytes());
+  SetSites(lines.empty() ? FindGrowingTensors(evidence, evidence.MainSeriesOf(series.rank)).sites
                          : std::move(lines),
            finding);
   finding.set_summary(
-      fmt::format("Rank {} keeps autograd graphs alive after their backward pass. The graphs grow by {:.0f} nodes per step, which is roughly {} of host memory.", track.rank, growth->per_step, Bytes(finding.bytes_per_step())));
-finding.set_advice("Look for a loss or another result that is kept from step to step, as in `total += loss`. Keep loss.item() or loss.detach() instead.");
+      fmt::format("Rank {} keeps autograd graphs alive after their backward pass. The graphs grow "
+                  "by {:.0f} nodes per step, which is roughly {} of host memory.",
+                  series.rank, growth->per_step, Bytes(finding.bytes_per_step())));
+  finding.set_advice(
+      "Look for a loss or another result that is kept from step to step, as in `total += loss`. "
+      "Keep loss.item() or loss.detach() instead.");
   return finding;
 }
 
 }  // namespace
 
 void FindKeptGraphs(Evidence& evidence, Findings& problems) {
-  std::vector<Suspect> suspects;
-  for (const Track& track : evidence.tracks()) {
-    if (const std::optional<Growth> growth = GrowthOfGraphs(evidence, track))
-      suspects.push_back({&track, growth->amount});
+  std::vector<Candidate> candidates;
+  for (const TimeSeries& series : evidence.all_series()) {
+    if (const std::optional<Growth> growth = GrowthOfGraphs(evidence, series))
+      candidates.push_back({&series, growth->amount});
   }
   ExamineLargest(
-      std::move(suspects), [&](const Track& track) { return ExamineGraphs(evidence, track); }, problems);
+      std::move(candidates),
+      [&](const TimeSeries& series) { return ExamineGraphs(evidence, series); }, problems);
 }
 
 }  // namespace rankmem::diagnose

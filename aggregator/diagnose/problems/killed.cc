@@ -66,35 +66,49 @@ bool FollowsFrom(const v1::Rank& rank, const history::RankRecord& row) {
 }
 
 std::string SignalName(uint32_t signal) {
-switch (signal) {
-case SIGKILL: return "SIGKILL";
-case SIGSEGV: return "SIGSEGV";
-case SIGABRT: return "SIGABRT";
-case SIGBUS: return "SIGBUS";
-default: return fmt::format("signal {}", signal);
-}
+  switch (signal) {
+    case SIGKILL:
+      return "SIGKILL";
+    case SIGSEGV:
+      return "SIGSEGV";
+    case SIGABRT:
+      return "SIGABRT";
+    case SIGBUS:
+      return "SIGBUS";
+    default:
+      return fmt::format("signal {}", signal);
+  }
 }
 
 std::string HowItEnded(const v1::Rank& rank) {
-if (rank.ending() == v1::ENDING_UNSPECIFIED) return "lost contact with the aggregator";
-return "stopped without exiting normally" + (rank.has_signal() ? " (" + SignalName(rank.signal()) + ")" : "");
+  if (rank.ending() == v1::ENDING_UNSPECIFIED) return "lost contact with the aggregator";
+  return "stopped without exiting normally" +
+         (rank.has_signal() ? " (" + SignalName(rank.signal()) + ")" : "");
 }
 
 std::string LastHostUsage(const v1::HostUsage& host) {
-if (!host.has_process_bytes() || !host.has_limit_used_bytes()) return "";
-return fmt::format(" At the last measurement, its process used {} of host memory and its data loader workers used {}. Of the {}'s {}, {} were in use.",
-Bytes(host.process_bytes()), host.has_workers_bytes() ? Bytes(host.workers_bytes()) : "an unknown amount",
-host.cgroup_limit() ? "cgroup" : "host", Bytes(host.limit_bytes()), Bytes(host.limit_used_bytes()));
+  if (!host.has_process_bytes() || !host.has_limit_used_bytes()) return "";
+  return fmt::format(
+      " At the last measurement, its process used {} of host memory and its data loader workers "
+      "used {}. Of the {}'s {}, {} were in use.",
+      Bytes(host.process_bytes()),
+      host.has_workers_bytes() ? Bytes(host.workers_bytes()) : "an unknown amount",
+      host.cgroup_limit() ? "cgroup" : "host", Bytes(host.limit_bytes()),
+      Bytes(host.limit_used_bytes()));
 }
 
 const char* AdviceOnDeath(const v1::Rank& rank) {
-if (rank.has_signal() && rank.signal() != SIGKILL) {
-return "Look for the cause in the rank's own log. This signal usually means a crash, and seldom a lack of memory.";
-}
-if (rank.ending() == v1::ENDING_UNSPECIFIED) {
-return "Check whether the rank's container or host was stopped, or lost its network. If the container ran out of memory, use fewer data loader workers or raise its memory limit.";
-}
-return "Run `dmesg` on the rank's host to see whether the kernel killed it for lack of host memory. If so, use fewer data loader workers, keep fewer tensors on the CPU, or raise the job's memory limit.";
+  if (rank.has_signal() && rank.signal() != SIGKILL) {
+    return "Look for the cause in the rank's own log. This signal usually means a crash, and "
+           "seldom a lack of memory.";
+  }
+  if (rank.ending() == v1::ENDING_UNSPECIFIED) {
+    return "Check whether the rank's container or host was stopped, or lost its network. If the "
+           "container ran out of memory, use fewer data loader workers or raise its memory limit.";
+  }
+  return "Run `dmesg` on the rank's host to see whether the kernel killed it for lack of host "
+         "memory. If so, use fewer data loader workers, keep fewer tensors on the CPU, or raise "
+         "the job's memory limit.";
 }
 
 v1::Finding DescribeDeath(Evidence& evidence, const history::RankRecord& row) {
@@ -110,7 +124,9 @@ v1::Finding DescribeDeath(Evidence& evidence, const history::RankRecord& row) {
   finding.set_step(row.steps);
   finding.set_summary(
       fmt::format("Rank {} {} in step {}.", rank.rank(), HowItEnded(rank), row.steps) +
-(known ? fmt::format(" It held {} of tensors at that moment.", Bytes(finding.bytes())) + LastHostUsage(last[0].summary.host_usage()) : ""));
+      (known ? fmt::format(" It held {} of tensors at that moment.", Bytes(finding.bytes())) +
+                   LastHostUsage(last[0].summary.host_usage())
+             : ""));
   if (const auto chunk = evidence.LastChunk(rank.rank(), row.steps); chunk && known) {
     SetSites(query::GroupBySite(PartsAfter(*chunk, chunk->events.size(), fullest->device),
                                 evidence.sites()),
@@ -134,7 +150,8 @@ void FindKilled(Evidence& evidence, Findings& problems) {
   const auto is_cause = [&](const history::RankRecord& row) {
     return FollowsFrom(first->description, row);
   };
-  if (std::ranges::none_of(evidence.ranks(), is_cause)) problems.Add(DescribeDeath(evidence, *first));
+  if (std::ranges::none_of(evidence.ranks(), is_cause))
+    problems.Add(DescribeDeath(evidence, *first));
 }
 
 }  // namespace rankmem::diagnose

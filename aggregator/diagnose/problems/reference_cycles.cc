@@ -18,19 +18,19 @@ namespace {
 // A program that calls `gc.collect()` in every step frees one step's worth.
 constexpr uint64_t kMinStepsOfGarbage = 3;
 
-const Point& MostCollected(const Track& track) {
-  return *std::ranges::max_element(track.steady(), {}, &Point::collected_bytes);
+const Point& MostCollected(const TimeSeries& series) {
+  return *std::ranges::max_element(series.steady(), {}, &Point::collected_bytes);
 }
 
-std::optional<v1::Finding> ExamineCycles(Evidence& evidence, const Track& track) {
-  const uint64_t step = MostCollected(track).step;
-  const std::optional<Chunk> chunk = evidence.LastChunk(track.rank, step);
+std::optional<v1::Finding> ExamineCycles(Evidence& evidence, const TimeSeries& series) {
+  const uint64_t step = MostCollected(series).step;
+  const std::optional<Chunk> chunk = evidence.LastChunk(series.rank, step);
   if (!chunk) return std::nullopt;
   std::map<SiteId, uint64_t> made_in_a_step;
   for (const Allocation& a : std::span(chunk->allocations).subspan(chunk->carried)) {
     if (!a.freed || a.collected) ++made_in_a_step[a.site];
   }
-  std::vector<PeakPart> garbage = PartsWhere(*chunk, track.device, [&](uint32_t index) {
+  std::vector<PeakPart> garbage = PartsWhere(*chunk, series.device, [&](uint32_t index) {
     return index < chunk->carried && chunk->allocations[index].collected;
   });
   std::erase_if(garbage, [&](const PeakPart& part) {
@@ -43,30 +43,36 @@ std::optional<v1::Finding> ExamineCycles(Evidence& evidence, const Track& track)
     bytes += part.bytes;
     bytes_of_a_step += part.bytes / part.count * made_in_a_step[part.site];
   }
-  if (bytes < Significant(evidence.thresholds().leak(), track.peak_bytes)) return std::nullopt;
+  if (bytes < Significant(evidence.thresholds().leak(), series.peak_bytes)) return std::nullopt;
 
-  v1::Finding finding = NewFinding("leak", track.rank, track.device, bytes);
+  v1::Finding finding = NewFinding("leak", series.rank, series.device, bytes);
   finding.set_cause("reference_cycle");
   finding.set_step(step);
   finding.set_bytes_per_step(bytes_of_a_step);
   SetSites(query::GroupBySite(garbage, evidence.sites()), finding);
-  finding.set_summary(
-      fmt::format("Rank {} leaves {} of tensors per step in reference cycles, where they stay until Python's garbage collector runs. In step {} the collector freed {} of them at once.", track.rank, Bytes(bytes_of_a_step), step, Bytes(bytes)));
-finding.set_advice("Break the reference cycle that holds the tensors from the listed lines. Typical causes are an object that refers to itself and a stored exception. For tensors on a GPU, torch.utils.viz._cycles.warn_tensor_cycles() shows the cycle.");
+  finding.set_summary(fmt::format(
+      "Rank {} leaves {} of tensors per step in reference cycles, where they stay until Python's "
+      "garbage collector runs. In step {} the collector freed {} of them at once.",
+      series.rank, Bytes(bytes_of_a_step), step, Bytes(bytes)));
+  finding.set_advice(
+      "Break the reference cycle that holds the tensors from the listed lines. Typical causes are "
+      "an object that refers to itself and a stored exception. For tensors on a GPU, "
+      "torch.utils.viz._cycles.warn_tensor_cycles() shows the cycle.");
   return finding;
 }
 
 }  // namespace
 
 void FindReferenceCycles(Evidence& evidence, Findings& problems) {
-  std::vector<Suspect> suspects;
-  for (const Track& track : evidence.tracks()) {
-    const uint64_t bytes = track.steady().empty() ? 0 : MostCollected(track).collected_bytes;
-    if (bytes >= Significant(evidence.thresholds().leak(), track.peak_bytes))
-      suspects.push_back({&track, bytes});
+  std::vector<Candidate> candidates;
+  for (const TimeSeries& series : evidence.all_series()) {
+    const uint64_t bytes = series.steady().empty() ? 0 : MostCollected(series).collected_bytes;
+    if (bytes >= Significant(evidence.thresholds().leak(), series.peak_bytes))
+      candidates.push_back({&series, bytes});
   }
   ExamineLargest(
-      std::move(suspects), [&](const Track& track) { return ExamineCycles(evidence, track); }, problems);
+      std::move(candidates),
+      [&](const TimeSeries& series) { return ExamineCycles(evidence, series); }, problems);
 }
 
 }  // namespace rankmem::diagnose

@@ -49,7 +49,7 @@ std::optional<Spike> FindSpike(const std::vector<v1::Step>& steps, double ratio)
 }
 
 // Returns the steps in `highest` and the neighbours of the first of them, highest first.
-std::vector<v1::Step> StepsAround(Evidence& evidence, const Track& track,
+std::vector<v1::Step> StepsAround(Evidence& evidence, const TimeSeries& series,
                                   std::span<const v1::Step> highest) {
   const uint64_t middle = highest[0].step();
   std::map<uint64_t, v1::Step> by_number;
@@ -57,8 +57,8 @@ std::vector<v1::Step> StepsAround(Evidence& evidence, const Track& track,
   for (history::StepRecord& row :
        evidence.Steps({.first_step = std::max(middle, kNeighbours + kFirstSteadyStep) - kNeighbours,
                        .last_step = middle + kNeighbours,
-                       .rank = track.rank,
-                       .devices = {track.device, track.device}})) {
+                       .rank = series.rank,
+                       .devices = {series.device, series.device}})) {
     if (row.summary.finished() && row.summary.complete())
       by_number[row.key.step] = std::move(row.summary);
   }
@@ -72,10 +72,10 @@ enum class Work : uint8_t { kTheSame, kEvaluation, kOther };
 
 // Says what code the spike ran that a usual step does not. Returns nothing if the events of either
 // step have been deleted.
-std::optional<Work> WorkOf(Evidence& evidence, const Track& track, const Spike& spike,
+std::optional<Work> WorkOf(Evidence& evidence, const TimeSeries& series, const Spike& spike,
                            const std::vector<PeakPart>& parts) {
-  const std::optional<Chunk> usual = evidence.LastChunk(track.rank, spike.usual.step());
-  const std::optional<Chunk> own = evidence.LastChunk(track.rank, spike.step.step());
+  const std::optional<Chunk> usual = evidence.LastChunk(series.rank, spike.usual.step());
+  const std::optional<Chunk> own = evidence.LastChunk(series.rank, spike.step.step());
   if (!usual || !own) return std::nullopt;
   std::set<SiteId> known;
   for (const Allocation& a : usual->allocations) known.insert(a.site);
@@ -96,63 +96,75 @@ std::optional<Work> WorkOf(Evidence& evidence, const Track& track, const Spike& 
   return trains ? Work::kTheSame : Work::kEvaluation;
 }
 
-std::optional<v1::Finding> ExamineSpike(Evidence& evidence, const Track& track,
-                                   const std::vector<v1::Step>& highest) {
+std::optional<v1::Finding> ExamineSpike(Evidence& evidence, const TimeSeries& series,
+                                        const std::vector<v1::Step>& highest) {
   const double ratio = evidence.thresholds().spike();
   std::optional<Spike> spike =
-      FindSpike(StepsAround(evidence, track, std::span(highest).first(1)), ratio);
+      FindSpike(StepsAround(evidence, series, std::span(highest).first(1)), ratio);
   if (!spike) return std::nullopt;
-  if (!evidence.LastChunk(track.rank, spike->usual.step())) spike->usual = track.latest;
+  if (!evidence.LastChunk(series.rank, spike->usual.step())) spike->usual = series.latest;
   const std::vector<PeakPart> parts =
-      evidence.PeakParts(track.rank, track.device, spike->step.step());
-  const std::optional<Work> work = WorkOf(evidence, track, *spike, parts);
+      evidence.PeakParts(series.rank, series.device, spike->step.step());
+  const std::optional<Work> work = WorkOf(evidence, series, *spike, parts);
   if (!work || work == Work::kEvaluation || spike->usual.peak_bytes() >= spike->step.peak_bytes())
     return std::nullopt;
   // The longest of a million batches is far above its neighbours, but it is no spike unless it is
   // also far above the next longest.
-  if (work == Work::kTheSame && !FindSpike(StepsAround(evidence, track, highest), ratio))
+  if (work == Work::kTheSame && !FindSpike(StepsAround(evidence, series, highest), ratio))
     return std::nullopt;
 
-  v1::Finding finding = NewFinding("spike", track.rank, track.device,
+  v1::Finding finding = NewFinding("spike", series.rank, series.device,
                                    spike->step.peak_bytes() - spike->usual.peak_bytes());
   finding.set_step(spike->step.step());
   SetSites(query::ExcessBySite(query::GroupBySite(parts, evidence.sites()),
-                               evidence.PeakSites(track.rank, track.device, spike->usual.step())),
+                               evidence.PeakSites(series.rank, series.device, spike->usual.step())),
            finding);
   const bool same = work == Work::kTheSame;
   finding.set_cause(same ? "long_batch" : "extra_work");
   finding.set_summary(
-      fmt::format("Rank {} peaked at {} in step {}. Its usual peak is {}, and its highest ordinary step reached {}. Most of the extra memory came from {}.", track.rank, Bytes(spike->step.peak_bytes()), finding.step(), Bytes(spike->usual.peak_bytes()), Bytes(spike->highest_ordinary_bytes), same ? "the ordinary training code, as it does with an unusually long batch" : "code that a usual step does not run"));
-finding.set_advice(same ? "Check the batch of that step. If it has very long samples, truncate or split them, or fill each batch to the same number of tokens." : "Make the listed lines work on the CPU, or on one piece at a time. If they save a checkpoint, torch.distributed.checkpoint can save shards without gathering them.");
+      fmt::format("Rank {} peaked at {} in step {}. Its usual peak is {}, and its highest ordinary "
+                  "step reached {}. Most of the extra memory came from {}.",
+                  series.rank, Bytes(spike->step.peak_bytes()), finding.step(),
+                  Bytes(spike->usual.peak_bytes()), Bytes(spike->highest_ordinary_bytes),
+                  same ? "the ordinary training code, as it does with an unusually long batch"
+                       : "code that a usual step does not run"));
+  finding.set_advice(
+      same ? "Check the batch of that step. If it has very long samples, truncate or split them, "
+             "or fill each batch to the same number of tokens."
+           : "Make the listed lines work on the CPU, or on one piece at a time. If they save a "
+             "checkpoint, torch.distributed.checkpoint can save shards without gathering them.");
   return finding;
 }
 
 }  // namespace
 
 void FindSpikes(Evidence& evidence, Findings& problems) {
-  if (evidence.main_tracks().empty()) return;
+  if (evidence.main_series().empty()) return;
   const DeviceRange devices =
-      evidence.main_tracks()[0]->device == kCpu ? DeviceRange{kCpu, kCpu} : kAllGpus;
+      evidence.main_series()[0]->device == kCpu ? DeviceRange{kCpu, kCpu} : kAllGpus;
   std::map<uint32_t, std::vector<v1::Step>> highest;
   for (history::StepRecord& row :
        evidence.HighestSteps({.first_step = kFirstSteadyStep, .devices = devices}, kCandidates)) {
     if (row.summary.complete()) highest[row.key.rank].push_back(std::move(row.summary));
   }
-  std::vector<Suspect> suspects;
-  for (const Track* track : evidence.main_tracks()) {
-    std::vector<v1::Step>& steps = highest[track->rank];
+  std::vector<Candidate> candidates;
+  for (const TimeSeries* series : evidence.main_series()) {
+    std::vector<v1::Step>& steps = highest[series->rank];
     std::erase_if(steps,
-                  [&](const v1::Step& step) { return step.device() != track->latest.device(); });
-    if (steps.empty() || track->recent().empty()) continue;
+                  [&](const v1::Step& step) { return step.device() != series->latest.device(); });
+    if (steps.empty() || series->recent().empty()) continue;
     const uint64_t lowest_bytes =
-        std::ranges::min(track->recent(), {}, &Point::peak_bytes).peak_bytes;
+        std::ranges::min(series->recent(), {}, &Point::peak_bytes).peak_bytes;
     if (steps[0].peak_bytes() >=
         lowest_bytes + Significant(evidence.thresholds().spike(), lowest_bytes))
-      suspects.push_back({track, steps[0].peak_bytes() - lowest_bytes});
+      candidates.push_back({series, steps[0].peak_bytes() - lowest_bytes});
   }
   ExamineLargest(
-      std::move(suspects),
-      [&](const Track& track) { return ExamineSpike(evidence, track, highest[track.rank]); }, problems);
+      std::move(candidates),
+      [&](const TimeSeries& series) {
+        return ExamineSpike(evidence, series, highest[series.rank]);
+      },
+      problems);
 }
 
 }  // namespace rankmem::diagnose

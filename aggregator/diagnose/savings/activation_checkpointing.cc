@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <map>
 #include <set>
+#include <vector>
 
 #include "aggregator/diagnose/checks.h"
 #include "aggregator/diagnose/what_if.h"
@@ -54,10 +55,10 @@ struct Pass {
 
 class Checkpointing {
  public:
-  Checkpointing(const Case& given, const Blocks& blocks)
+  Checkpointing(const SavingInput& given, const Blocks& blocks)
       : step_(given.highest),
         traits_(given.evidence.traits()),
-        device_(given.track.device),
+        device_(given.series.device),
         changed_(step_, device_) {
     const std::vector<Pass> passes = PassesOf(blocks);
     for (auto pass = passes.begin(); pass != passes.end(); ++pass) {
@@ -67,7 +68,7 @@ class Checkpointing {
 
   uint64_t SavedBytes() const { return changed_.SavedBytes(); }
   // Returns the blocks that would be checkpointed, in the order in which they run.
-const std::vector<std::string_view>& blocks() const { return blocks_; }
+  const std::vector<std::string_view>& blocks() const { return blocks_; }
   const std::set<uint32_t>& dropped() const { return dropped_; }
 
  private:
@@ -148,21 +149,27 @@ const std::vector<std::string_view>& blocks() const { return blocks_; }
 
 }  // namespace
 
-std::optional<v1::Finding> CheckpointActivations(const Case& given) {
+std::optional<v1::Finding> CheckpointActivations(const SavingInput& given) {
   std::optional<v1::Finding> best;
   for (const auto& [family, blocks] : FamiliesOf(given.highest, given.evidence.sites())) {
     const Checkpointing trial(given, blocks);
     if (trial.blocks().size() < 2 || (best && best->bytes() >= trial.SavedBytes())) continue;
-    best = NewFinding("activation_checkpointing", given.track.rank, given.track.device,
+    best = NewFinding("activation_checkpointing", given.series.rank, given.series.device,
                       trial.SavedBytes());
     best->set_module(family);
     const std::vector<PeakPart> dropped =
-        PartsWhere(given.highest, given.track.device,
+        PartsWhere(given.highest, given.series.device,
                    [&](uint32_t index) { return trial.dropped().contains(index); });
     SetSites(query::GroupBySite(dropped, given.evidence.sites()), *best);
-    const std::string named = fmt::format("{} blocks, `{}` to `{}`", trial.blocks().size(), trial.blocks().front(), trial.blocks().back());
-best->set_summary(fmt::format("The model's {}, keep their activations until the backward pass.", named));
-best->set_advice(fmt::format("Use activation checkpointing on the model's {}: call each one as torch.utils.checkpoint.checkpoint(block, x, use_reentrant=False). Their forward pass then runs twice in each step.", named));
+    const std::string named = fmt::format("{} blocks, `{}` to `{}`", trial.blocks().size(),
+                                          trial.blocks().front(), trial.blocks().back());
+    best->set_summary(
+        fmt::format("The model's {}, keep their activations until the backward pass.", named));
+    best->set_advice(
+        fmt::format("Use activation checkpointing on the model's {}: call each one as "
+                    "torch.utils.checkpoint.checkpoint(block, x, use_reentrant=False). Their "
+                    "forward pass then runs twice in each step.",
+                    named));
   }
   return best;
 }

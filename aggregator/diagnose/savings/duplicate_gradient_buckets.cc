@@ -12,7 +12,7 @@ namespace rankmem::diagnose {
 namespace {
 
 // Returns the moments at which the step's backward passes begin.
-std::vector<size_t> BackwardStarts(const Case& given, const WhatIf& step) {
+std::vector<size_t> BackwardStarts(const SavingInput& given, const WhatIf& step) {
   std::vector<size_t> starts;
   bool in_backward = false;
   for (uint32_t index = given.highest.carried; index < given.highest.allocations.size(); ++index) {
@@ -25,18 +25,18 @@ std::vector<size_t> BackwardStarts(const Case& given, const WhatIf& step) {
 
 }  // namespace
 
-std::optional<v1::Finding> ViewGradientsInBuckets(const Case& given) {
+std::optional<v1::Finding> ViewGradientsInBuckets(const SavingInput& given) {
   const Chunk& step = given.highest;
   const auto is_bucket = [&](uint32_t index) {
     const Allocation& a = step.allocations[index];
     return given.evidence.traits()[a.site].ddp_bucket && a.category == Category::kCommunication &&
            !a.freed;
   };
-  const std::vector<PeakPart> buckets = PartsWhere(step, given.track.device, is_bucket);
+  const std::vector<PeakPart> buckets = PartsWhere(step, given.series.device, is_bucket);
   const uint64_t bucket_bytes = BreakdownOf(buckets).total();
   if (bucket_bytes == 0) return std::nullopt;
 
-  WhatIf changed(step, given.track.device);
+  WhatIf changed(step, given.series.device);
   // Several backward passes in one step are taken to run under no_sync(). A gradient is then copied
   // as far into the last pass as it was allocated into the first.
   const std::vector<size_t> starts = BackwardStarts(given, changed);
@@ -48,18 +48,20 @@ std::optional<v1::Finding> ViewGradientsInBuckets(const Case& given) {
   }
   for (uint32_t index = 0; index < step.allocations.size(); ++index) {
     const Allocation& a = step.allocations[index];
-    if (a.device != given.track.device || a.category != Category::kGradient ||
+    if (a.device != given.series.device || a.category != Category::kGradient ||
         given.evidence.traits()[a.site].ddp_bucket)
       continue;
     const WhatIf::Life life = changed.LifeOf(index);
     changed.Remove(a.bytes, {std::max(life.first, copied_at[index]), life.end});
   }
 
-  v1::Finding finding = NewFinding("duplicate_gradient_buckets", given.track.rank,
-                                   given.track.device, changed.SavedBytes());
+  v1::Finding finding = NewFinding("duplicate_gradient_buckets", given.series.rank,
+                                   given.series.device, changed.SavedBytes());
   SetSites(query::GroupBySite(buckets, given.evidence.sites()), finding);
-  finding.set_summary(fmt::format("DistributedDataParallel keeps a second copy of the gradients, {} in all, in the buckets that it uses for all-reduce.",
-                                  Bytes(bucket_bytes)));
+  finding.set_summary(
+      fmt::format("DistributedDataParallel keeps a second copy of the gradients, {} in all, in the "
+                  "buckets that it uses for all-reduce.",
+                  Bytes(bucket_bytes)));
   finding.set_advice("Pass gradient_as_bucket_view=True to DistributedDataParallel.");
   return finding;
 }

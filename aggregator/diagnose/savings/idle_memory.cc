@@ -47,7 +47,8 @@ bool IsTracedToItsEnd(const Chunk& step) {
 // or a CUDA graph is replayed, would not show the use of other memory either.
 bool ShowsTheWeightsInUse(const Chunk& step) {
   std::vector<bool> used(step.allocations.size());
-  for (const Event& event : step.events | std::views::filter(&Event::uses)) used[event.subject] = true;
+  for (const Event& event : step.events | std::views::filter(&Event::uses))
+    used[event.subject] = true;
   uint64_t used_bytes = 0;
   uint64_t unused_bytes = 0;
   for (uint32_t index = 0; index < step.carried; ++index) {
@@ -122,17 +123,17 @@ std::vector<uint32_t> TakeLoadedIn(const Chunk& step, const SiteTraitsTable& tra
 // Returns the `candidates` that were only ever copied into a module. They are indices into the
 // latest step's allocations. The search goes back through the traced steps to the one that loaded
 // them.
-std::set<uint32_t> FindServed(const Case& given, LoadedTensors candidates) {
+std::set<uint32_t> FindIdleTensors(const SavingInput& given, LoadedTensors candidates) {
   const SiteTraitsTable& traits = given.evidence.traits();
   std::vector<uint64_t> numbers = given.evidence.TracedSteps();
   if (numbers.empty() || numbers.back() != 0) numbers.push_back(0);
 
-  std::set<uint32_t> served;
+  std::set<uint32_t> idle_tensors;
   int whole_traces = 0;
   for (const uint64_t number : numbers) {
     if (candidates.empty()) break;
-    if (number > given.track.points.back().step) continue;
-    const std::vector<Chunk> chunks = given.evidence.Chunks(given.track.rank, number);
+    if (number > given.series.points.back().step) continue;
+    const std::vector<Chunk> chunks = given.evidence.Chunks(given.series.rank, number);
     // A step has several chunks if it is very long or has a gap.
     if (chunks.size() != 1) continue;
     const Chunk& step = chunks[0];
@@ -140,15 +141,15 @@ std::set<uint32_t> FindServed(const Case& given, LoadedTensors candidates) {
     if (std::ranges::any_of(step.allocations, is_compiled)) return {};
 
     const std::vector<uint32_t> copied = TakeLoadedIn(step, traits, candidates);
-    if (whole_traces >= kMinWholeTraces) served.insert(copied.begin(), copied.end());
+    if (whole_traces >= kMinWholeTraces) idle_tensors.insert(copied.begin(), copied.end());
     if (IsWholeTrace(step)) ++whole_traces;
   }
-  return served;
+  return idle_tensors;
 }
 
 }  // namespace
 
-std::optional<v1::Finding> DropIdleMemory(const Case& given) {
+std::optional<v1::Finding> DropIdleMemory(const SavingInput& given) {
   const Chunk& step = given.latest;
   const SiteTraitsTable& traits = given.evidence.traits();
   // A tensor that a module or an optimizer holds has a category other than kUnknown.
@@ -159,25 +160,29 @@ std::optional<v1::Finding> DropIdleMemory(const Case& given) {
   LoadedTensors candidates = FindLoadedTensors(step, traits);
   std::erase_if(candidates,
                 [&](const auto& site) { return std::ranges::none_of(site.second, may_be_idle); });
-  const std::set<uint32_t> served = FindServed(given, std::move(candidates));
-  const auto is_idle = [&](uint32_t index) { return served.contains(index) && may_be_idle(index); };
+  const std::set<uint32_t> idle_tensors = FindIdleTensors(given, std::move(candidates));
+  const auto is_idle = [&](uint32_t index) {
+    return idle_tensors.contains(index) && may_be_idle(index);
+  };
   std::vector<v1::Site> sites =
-      query::GroupBySite(PartsWhere(step, given.track.device, is_idle), given.evidence.sites());
+      query::GroupBySite(PartsWhere(step, given.series.device, is_idle), given.evidence.sites());
   std::erase_if(sites, [&](const v1::Site& site) {
-    return given.problems.BytesExplained("leak", given.track.rank, {site}) > 0;
+    return given.problems.BytesExplained("leak", given.series.rank, {site}) > 0;
   });
   if (sites.empty()) return std::nullopt;
 
   // Idle memory is live at every moment, so deleting it lowers the peak by its whole size.
   uint64_t bytes = 0;
   for (const v1::Site& site : sites) bytes += site.bytes();
-  v1::Finding finding = NewFinding("idle_memory", given.track.rank, given.track.device, bytes);
+  v1::Finding finding = NewFinding("idle_memory", given.series.rank, given.series.device, bytes);
   SetSites(std::move(sites), finding);
-  finding.set_summary(fmt::format(
-      "A loaded checkpoint still takes {} after load_state_dict copied it into the model. No operator has used these tensors in any traced step since then.",
-      Bytes(bytes)));
+  finding.set_summary(
+      fmt::format("A loaded checkpoint still takes {} after load_state_dict copied it into the "
+                  "model. No operator has used these tensors in any traced step since then.",
+                  Bytes(bytes)));
   finding.set_advice(
-      "Delete the variable that holds the checkpoint after load_state_dict, as in `del checkpoint`. If the program needs the checkpoint later, load it from its file again.");
+      "Delete the variable that holds the checkpoint after load_state_dict, as in `del "
+      "checkpoint`. If the program needs the checkpoint later, load it from its file again.");
   return finding;
 }
 

@@ -47,13 +47,13 @@ Shard LargestShard(std::vector<Parameter> parameters, size_t ranks) {
 
 // Returns the parameters that the rank trains, or none unless it uses DDP and has the optimizer
 // state of nearly all of them.
-std::vector<Parameter> ReplicatedParameters(const Case& given) {
+std::vector<Parameter> ReplicatedParameters(const SavingInput& given) {
   std::map<SiteId, Parameter> by_name;
   std::set<SiteId> trained;
   bool under_ddp = false;
   for (const Allocation& a : given.highest.allocations) {
     const SiteTraits& site = given.evidence.traits()[a.site];
-    if (a.device != given.track.device) continue;
+    if (a.device != given.series.device) continue;
     if (site.sharded_optimizer) return {};
     under_ddp |= site.ddp_bucket;
     if (a.category == Category::kGradient) trained.insert(a.tensor);
@@ -70,16 +70,16 @@ std::vector<Parameter> ReplicatedParameters(const Case& given) {
   return parameters;
 }
 
-uint64_t PredictSaving(const Case& given, double share_gone, const Shard& shard,
+uint64_t PredictSaving(const SavingInput& given, double share_gone, const Shard& shard,
                        uint64_t largest_bytes) {
   const Chunk& step = given.highest;
-  WhatIf changed(step, given.track.device);
+  WhatIf changed(step, given.series.device);
   std::vector<uint32_t> loop_scratch;
   for (uint32_t index = 0; index < step.allocations.size(); ++index) {
     const Allocation& a = step.allocations[index];
     const SiteTraits& site = given.evidence.traits()[a.site];
     const bool scratch = a.category == Category::kTemporary;
-    if (a.device != given.track.device) continue;
+    if (a.device != given.series.device) continue;
     if (a.category == Category::kOptimizerState || (scratch && site.foreach_optimizer)) {
       changed.Remove(static_cast<uint64_t>(share_gone * static_cast<double>(a.bytes)),
                      changed.LifeOf(index));
@@ -96,7 +96,7 @@ uint64_t PredictSaving(const Case& given, double share_gone, const Shard& shard,
 
 }  // namespace
 
-std::optional<v1::Finding> ShardOptimizerState(const Case& given) {
+std::optional<v1::Finding> ShardOptimizerState(const SavingInput& given) {
   const uint32_t ranks = given.evidence.attempt().world_size;
   const std::vector<Parameter> parameters = ReplicatedParameters(given);
   uint64_t state_bytes = 0;
@@ -109,18 +109,21 @@ std::optional<v1::Finding> ShardOptimizerState(const Case& given) {
 
   const Chunk& step = given.highest;
   v1::Finding finding =
-      NewFinding("replicated_optimizer_state", given.track.rank, given.track.device,
+      NewFinding("replicated_optimizer_state", given.series.rank, given.series.device,
                  PredictSaving(given, share_gone, shard, largest_bytes));
   const auto is_state = [&](uint32_t index) {
     return step.allocations[index].category == Category::kOptimizerState;
   };
   SetSites(
-      query::GroupBySite(PartsWhere(step, given.track.device, is_state), given.evidence.sites()),
+      query::GroupBySite(PartsWhere(step, given.series.device, is_state), given.evidence.sites()),
       finding);
-  finding.set_summary(fmt::format(
-      "Each of the {} ranks holds the whole optimizer state, which is {}. With sharding, no rank would hold more than {} of it.",
-      ranks, Bytes(state_bytes), Bytes(shard.state_bytes)));
-  finding.set_advice("Shard the optimizer state with torch.distributed.optim.ZeroRedundancyOptimizer. Call its consolidate_state_dict() on all ranks before you save that state.");
+  finding.set_summary(
+      fmt::format("Each of the {} ranks holds the whole optimizer state, which is {}. With "
+                  "sharding, no rank would hold more than {} of it.",
+                  ranks, Bytes(state_bytes), Bytes(shard.state_bytes)));
+  finding.set_advice(
+      "Shard the optimizer state with torch.distributed.optim.ZeroRedundancyOptimizer. Call its "
+      "consolidate_state_dict() on all ranks before you save that state.");
   return finding;
 }
 

@@ -8,14 +8,14 @@ namespace rankmem::exporting {
 
 using Kind = Change::Kind;
 
-absl::Status ForEachRow(const Job& job, history::StepFilter filter,
+absl::Status ForEachRow(const ExportTask& task, history::StepFilter filter,
                         absl::FunctionRef<absl::Status(const history::StepRecord&)> visit) {
   constexpr int64_t kRowsAtATime = 1000;
   while (true) {
-    RANKMEM_ASSIGN_OR_RETURN(const auto rows, job.history.ReadFirstSteps(filter, kRowsAtATime));
+    RANKMEM_ASSIGN_OR_RETURN(const auto rows, task.history.ReadFirstSteps(filter, kRowsAtATime));
     if (rows.empty()) return absl::OkStatus();
     for (const history::StepRecord& row : rows) {
-      if (!job.output.wanted()) return absl::CancelledError("the client has cancelled the export");
+      if (!task.output.wanted()) return absl::CancelledError("the client has cancelled the export");
       RANKMEM_RETURN_IF_ERROR(visit(row));
     }
     filter.first_step = rows.back().key.step;
@@ -24,7 +24,7 @@ absl::Status ForEachRow(const Job& job, history::StepFilter filter,
   }
 }
 
-void ChangeFollower::Tell(Visit visit, Kind kind, const Live& live) const {
+void ChangeFollower::Emit(Visit visit, Kind kind, const Live& live) const {
   if (devices_.contains(live.allocation.device)) visit({kind, time_ns_, live.id, live.allocation});
 }
 
@@ -38,18 +38,18 @@ void ChangeFollower::CarryOver(const Chunk& chunk, Visit visit) {
     const Allocation& before = old.allocation;
     if (!next || next->bytes != before.bytes || next->site != before.site ||
         next->device != before.device) {
-      Tell(visit, Kind::kFree, old);
+      Emit(visit, Kind::kFree, old);
       continue;
     }
     carried.push_back({old.id, *next});
     if (next->category == before.category) continue;
-    Tell(visit, Kind::kLeaveCategory, old);
-    Tell(visit, Kind::kJoinCategory, carried.back());
+    Emit(visit, Kind::kLeaveCategory, old);
+    Emit(visit, Kind::kJoinCategory, carried.back());
   }
   const Kind kind = std::exchange(begun_, true) ? Kind::kAllocate : Kind::kOld;
   while (carried.size() < chunk.carried) {
     carried.push_back({next_id_++, chunk.allocations[carried.size()]});
-    Tell(visit, kind, carried.back());
+    Emit(visit, kind, carried.back());
   }
   live_ = std::move(carried);
 }
@@ -63,7 +63,7 @@ void ChangeFollower::Follow(const Chunk& chunk, int64_t clock_offset_ns, Visit v
   for (const Event& event : chunk.events) {
     Advance(event.time_ns + clock_offset_ns);
     if (event.adds() || event.frees()) {
-      Tell(visit, event.adds() ? Kind::kAllocate : Kind::kFree, live_[event.subject]);
+      Emit(visit, event.adds() ? Kind::kAllocate : Kind::kFree, live_[event.subject]);
     } else if (event.is_operator()) {
       visit_operator(event, time_ns_);
     }
@@ -71,12 +71,13 @@ void ChangeFollower::Follow(const Chunk& chunk, int64_t clock_offset_ns, Visit v
   std::erase_if(live_, [](const Live& live) { return live.allocation.freed; });
 }
 
-absl::Status ForEachChange(const Job& job, ChangeFollower::Visit visit) {
-  ChangeFollower follower(job.steps.devices);
-  history::StepFilter each_step_once = job.steps;
+absl::Status ForEachChange(const ExportTask& task, ChangeFollower::Visit visit) {
+  ChangeFollower follower(task.steps.devices);
+  history::StepFilter each_step_once = task.steps;
   each_step_once.devices = {kCpu, kCpu};
-  return ForEachRow(job, each_step_once, [&](const history::StepRecord& row) -> absl::Status {
-    RANKMEM_ASSIGN_OR_RETURN(const auto chunks, job.history.ReadChunks(row.key, job.sites.size()));
+  return ForEachRow(task, each_step_once, [&](const history::StepRecord& row) -> absl::Status {
+    RANKMEM_ASSIGN_OR_RETURN(const auto chunks,
+                             task.history.ReadChunks(row.key, task.sites.size()));
     for (const Chunk& chunk : chunks) follower.Follow(chunk, row.clock_offset_ns, visit);
     return absl::OkStatus();
   });

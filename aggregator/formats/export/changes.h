@@ -15,7 +15,7 @@
 namespace rankmem::exporting {
 
 // Visits the step records that `filter` selects, in order. Stops if the output is no longer wanted.
-absl::Status ForEachRow(const Job& job, history::StepFilter filter,
+absl::Status ForEachRow(const ExportTask& task, history::StepFilter filter,
                         absl::FunctionRef<absl::Status(const history::StepRecord&)> visit);
 
 // A Change is one change to a rank's memory.
@@ -56,7 +56,7 @@ class ChangeFollower {
     Allocation allocation;
   };
 
-  void Tell(Visit visit, Change::Kind kind, const Live& live) const;
+  void Emit(Visit visit, Change::Kind kind, const Live& live) const;
   void CarryOver(const Chunk& chunk, Visit visit);
 
   DeviceRange devices_;
@@ -67,6 +67,6 @@ class ChangeFollower {
 };
 
 // Visits all changes in the task's steps. Precondition: the task names one rank.
-absl::Status ForEachChange(const Job& job, ChangeFollower::Visit visit);
+absl::Status ForEachChange(const ExportTask& task, ChangeFollower::Visit visit);
 
 }  // namespace rankmem::exporting

@@ -27,11 +27,12 @@ std::string_view CategorySourceOf(const v1::Step& step) {
 }
 
 // `ending` follows the columns that every file has.
-absl::Status WriteRow(const Job& job, const history::StepRecord& row, std::string_view ending) {
+absl::Status WriteRow(const ExportTask& task, const history::StepRecord& row,
+                      std::string_view ending) {
   const v1::Step& step = row.summary;
   if (IsPlaceholder(step)) return absl::OkStatus();
-  Output& out = job.output;
-  out.Format("{},{},{},{},{},{},{},{},{},{},{},{},{}", Cell(job.selection.attempt.run_name),
+  Output& out = task.output;
+  out.Format("{},{},{},{},{},{},{},{},{},{},{},{},{}", Cell(task.selection.attempt.run_name),
              step.attempt(), step.step(), step.rank(), Cell(step.host()), step.device(),
              step.finished(), step.complete(), step.start_time_ns(), step.end_time_ns(),
              step.peak_bytes(), step.end_bytes(),
@@ -41,8 +42,8 @@ absl::Status WriteRow(const Job& job, const history::StepRecord& row, std::strin
   out.Format(",{}", CategorySourceOf(step));
 
   RANKMEM_ASSIGN_OR_RETURN(const auto parts,
-                           job.history.ReadPeak(row.key, row.device, job.sites.size()));
-  const std::vector<v1::Site> sites = query::GroupBySite(parts, job.sites);
+                           task.history.ReadPeak(row.key, row.device, task.sites.size()));
+  const std::vector<v1::Site> sites = query::GroupBySite(parts, task.sites);
   if (sites.empty()) {
     out.Write(",,,,");
   } else {
@@ -56,17 +57,17 @@ absl::Status WriteRow(const Job& job, const history::StepRecord& row, std::strin
 
 }  // namespace
 
-absl::Status WriteCsv(const Job& job) {
-  job.output.Write(
+absl::Status WriteCsv(const ExportTask& task) {
+  task.output.Write(
       "run,attempt,step,rank,host,device,finished,complete,start_time_ns,end_time_ns,peak_bytes,"
       "end_bytes,reserved_bytes");
-  for (const Category category : kCategories) job.output.Format(",{}", NameOf(category));
-  const std::string labels = notices::Labels(job.selection.notices);
-  job.output.Format(",categories,site_bytes,site_file,site_line,site_module{}\r\n",
-                    labels.empty() ? "" : ",notices");
+  for (const Category category : kCategories) task.output.Format(",{}", NameOf(category));
+  const std::string labels = notices::Labels(task.selection.notices);
+  task.output.Format(",categories,site_bytes,site_file,site_line,site_module{}\r\n",
+                     labels.empty() ? "" : ",notices");
   const std::string ending = (labels.empty() ? "" : "," + Cell(labels)) + "\r\n";
-  return ForEachRow(job, job.steps,
-                    [&](const history::StepRecord& row) { return WriteRow(job, row, ending); });
+  return ForEachRow(task, task.steps,
+                    [&](const history::StepRecord& row) { return WriteRow(task, row, ending); });
 }
 
 }  // namespace rankmem::exporting

@@ -12,7 +12,7 @@ namespace {
 
 struct Format {
   std::string_view name;
-  absl::Status (*write)(const Job&);
+  absl::Status (*write)(const ExportTask&);
   bool one_device;
 };
 
@@ -38,20 +38,21 @@ absl::StatusOr<v1::ExportRunResponse> Export(history::Reader& history,
                                              const v1::ExportRunRequest& request, Sink sink) {
   const auto* format = std::ranges::find(kFormats, request.format(), &Format::name);
   if (format == kFormats.end()) {
-    return absl::InvalidArgumentError(fmt::format(
-        "'{}' is not an export format; use perfetto, csv, snapshot, timeline or raw", request.format()));
+    return absl::InvalidArgumentError(
+        fmt::format("'{}' is not an export format; use perfetto, csv, snapshot, timeline or raw",
+                    request.format()));
   }
-  query::Wanted wanted = query::WantedBy(request);
-  RANKMEM_ASSIGN_OR_RETURN(query::Selection selection, query::Select(history, wanted));
+  query::Selector selector = query::SelectorOf(request);
+  RANKMEM_ASSIGN_OR_RETURN(query::Selection selection, query::Select(history, selector));
   RANKMEM_ASSIGN_OR_RETURN(const history::StepRecord highest,
-                           query::SelectPeak(history, selection, wanted));
-  history::StepFilter steps{selection.attempt.id, wanted.step.value_or(0),
-                            wanted.step.value_or(history::kLastStep), wanted.rank,
-                            wanted.device.empty() ? DeviceRange{} : selection.devices};
+                           query::SelectPeak(history, selection, selector));
+  history::StepFilter steps{selection.attempt.id, selector.step.value_or(0),
+                            selector.step.value_or(history::kLastStep), selector.rank,
+                            selector.device.empty() ? DeviceRange{} : selection.devices};
   if (format->one_device) {
     steps.rank = highest.key.rank;
     steps.devices = {highest.device, highest.device};
-    wanted.device = DeviceName(highest.device);
+    selector.device = DeviceName(highest.device);
   }
   RANKMEM_ASSIGN_OR_RETURN(const SiteTable sites, history.ReadSites(selection.attempt.run));
   Output output(std::move(sink));
@@ -59,10 +60,11 @@ absl::StatusOr<v1::ExportRunResponse> Export(history::Reader& history,
   output.Flush();
   RANKMEM_ASSIGN_OR_RETURN(const int64_t missing, history.CountStepsWithoutEvents(steps));
   v1::ExportRunResponse last;
-  last.set_content(InWords(steps, wanted.device));
+  last.set_content(InWords(steps, selector.device));
   if (missing > 0 && format->write != WriteCsv) {
-*last.mutable_content() += fmt::format(", except for {} whose detail has been deleted or never arrived,", Count(missing, "step"));
-}
+    *last.mutable_content() += fmt::format(
+        ", except for {} whose detail has been deleted or never arrived,", Count(missing, "step"));
+  }
   notices::Attach(selection.notices, last);
   return last;
 }

@@ -16,14 +16,14 @@ namespace trace = perfetto::v1;
 
 class RankWriter {
  public:
-  RankWriter(const Job& job, const query::AlignedStep::Rank& rank)
-      : job_(job), follower_(job.steps.devices), process_((rank.key.rank + uint64_t{1}) << 32U) {
+  RankWriter(const ExportTask& task, const query::AlignedStep::Rank& rank)
+      : task_(task), follower_(task.steps.devices), process_((rank.key.rank + uint64_t{1}) << 32U) {
     trace::Track& track = *NewPacket().mutable_track();
     track.set_id(process_);
     track.mutable_process()->set_pid(static_cast<int32_t>(rank.key.rank) + 1);  // 0 is the kernel's
     track.mutable_process()->set_name(notices::WithLabels(
         fmt::format("rank {}{}{}", rank.key.rank, rank.host.empty() ? "" : " on ", rank.host),
-        job.selection.notices));
+        task.selection.notices));
     Send();
   }
 
@@ -62,7 +62,7 @@ class RankWriter {
   void AddOperator(const Event& event, int64_t time_ns) {
     const std::string track = fmt::format("thread {}", event.thread);
     if (event.kind == v1::EVENT_KIND_BEGIN_OPERATOR) {
-      Begin(track, time_ns, std::string(job_.sites[event.subject].name));
+      Begin(track, time_ns, std::string(task_.sites[event.subject].name));
     } else if (TrackNamed(track, false).level > 0) {
       End(track, time_ns);
     }
@@ -118,11 +118,11 @@ class RankWriter {
   }
 
   void Send() {
-    job_.output.Write(pending_.SerializeAsString());
+    task_.output.Write(pending_.SerializeAsString());
     pending_.Clear();
   }
 
-  const Job& job_;
+  const ExportTask& task_;
   ChangeFollower follower_;
   uint64_t process_;  // its track, after which the rank's others are numbered
   std::map<std::string, Track> tracks_;
@@ -131,19 +131,19 @@ class RankWriter {
 
 }  // namespace
 
-absl::Status WritePerfetto(const Job& job) {
+absl::Status WritePerfetto(const ExportTask& task) {
   std::map<uint32_t, RankWriter> writers;
   std::optional<uint64_t> last_step;
-  history::StepFilter filter = job.steps;
+  history::StepFilter filter = task.steps;
   filter.devices = {kCpu, kCpu};
-  return ForEachRow(job, filter, [&](const history::StepRecord& row) -> absl::Status {
+  return ForEachRow(task, filter, [&](const history::StepRecord& row) -> absl::Status {
     if (std::exchange(last_step, row.key.step) == row.key.step) return absl::OkStatus();
     RANKMEM_ASSIGN_OR_RETURN(
-        const auto step, query::AlignStep(job.history, job.selection, row.key.step, filter.rank));
+        const auto step, query::AlignStep(task.history, task.selection, row.key.step, filter.rank));
     for (const query::AlignedStep::Rank& rank : step.ranks) {
       RANKMEM_ASSIGN_OR_RETURN(const auto chunks,
-                               job.history.ReadChunks(rank.key, job.sites.size()));
-      writers.try_emplace(rank.key.rank, job, rank)
+                               task.history.ReadChunks(rank.key, task.sites.size()));
+      writers.try_emplace(rank.key.rank, task, rank)
           .first->second.AddStep(chunks, rank.clock_offset_ns);
     }
     return absl::OkStatus();

@@ -74,8 +74,8 @@ class Pickler {
 
 class SnapshotWriter {
  public:
-  explicit SnapshotWriter(const Job& job)
-      : job_(job), out_(job.output), stacks_(job.sites.size()) {}
+  explicit SnapshotWriter(const ExportTask& task)
+      : task_(task), out_(task.output), stacks_(task.sites.size()) {}
 
   absl::Status Write() {
     absl::Status status;
@@ -94,10 +94,12 @@ class SnapshotWriter {
     });
     out_.Field("rankmem", [&] {
       out_.Put(pickle::kEmptyDict);
-      out_.Field("rank", uint64_t{job_.steps.rank.value_or(0)});
-      out_.Field("device", DeviceName(job_.steps.devices.first));
-      for (const auto& [kind, text] : notices::List(job_.selection.notices)) out_.Field(kind, text);
-      if (const v1::Rank& rank = job_.selection.ranks.front().description; rank.has_simulated_gpu())
+      out_.Field("rank", uint64_t{task_.steps.rank.value_or(0)});
+      out_.Field("device", DeviceName(task_.steps.devices.first));
+      for (const auto& [kind, text] : notices::List(task_.selection.notices))
+        out_.Field(kind, text);
+      if (const v1::Rank& rank = task_.selection.ranks.front().description;
+          rank.has_simulated_gpu())
         out_.Field("simulated_gpu", rank.simulated_gpu());
     });
     out_.Put(pickle::kStop);
@@ -112,12 +114,12 @@ class SnapshotWriter {
 
   // The viewer knows only GPUs.
   uint64_t DeviceIndex() const {
-    const Device device = job_.steps.devices.first;
+    const Device device = task_.steps.devices.first;
     return device == kCpu || device == kUnknownDevice ? 0 : device - 1;
   }
 
   absl::Status WriteTrace() {
-    RANKMEM_RETURN_IF_ERROR(ForEachChange(job_, [&](const Change& change) {
+    RANKMEM_RETURN_IF_ERROR(ForEachChange(task_, [&](const Change& change) {
       time_us_ = change.time_ns / 1000;
       if (change.kind == Change::Kind::kFree) {
         const Block block = live_.extract(change.id).mapped();
@@ -175,8 +177,8 @@ class SnapshotWriter {
 
   void WriteStack(SiteId site) {
     out_.Put(pickle::kEmptyList);
-    for (; site != 0; site = job_.sites[site].parent) {
-      const Frame& frame = job_.sites[site];
+    for (; site != 0; site = task_.sites[site].parent) {
+      const Frame& frame = task_.sites[site];
       out_.Put(pickle::kEmptyDict);
       out_.Field("filename", frame.file);
       out_.Field("line", uint64_t{frame.line});
@@ -185,7 +187,7 @@ class SnapshotWriter {
     }
   }
 
-  const Job& job_;
+  const ExportTask& task_;
   Pickler out_;
   std::vector<std::optional<uint32_t>> stacks_;  // memos, by site
   std::map<uint64_t, Block> live_;               // by id, and so in the order of address
@@ -195,6 +197,6 @@ class SnapshotWriter {
 
 }  // namespace
 
-absl::Status WriteSnapshot(const Job& job) { return SnapshotWriter(job).Write(); }
+absl::Status WriteSnapshot(const ExportTask& task) { return SnapshotWriter(task).Write(); }
 
 }  // namespace rankmem::exporting

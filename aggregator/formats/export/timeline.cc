@@ -28,11 +28,11 @@ int ActionOf(Kind kind) {
 
 // Visits one row for the preexisting memory, and one for each change. PyTorch merges the changes of
 // one microsecond, which can hide a peak, so this does not.
-absl::Status ForEachLevel(const Job& job,
+absl::Status ForEachLevel(const ExportTask& task,
                           absl::FunctionRef<void(int64_t time_ns, const Sizes&)> visit) {
   Sizes sizes{};
   std::optional<int64_t> old_ns;
-  RANKMEM_RETURN_IF_ERROR(ForEachChange(job, [&](const Change& change) {
+  RANKMEM_RETURN_IF_ERROR(ForEachChange(task, [&](const Change& change) {
     if (change.kind != Kind::kOld && old_ns) visit(*old_ns, sizes);
     old_ns.reset();
     sizes[1 + torch_timeline::ColumnOf(change.allocation.category)] += SignedBytes(change);
@@ -48,30 +48,30 @@ absl::Status ForEachLevel(const Job& job,
 
 }  // namespace
 
-absl::Status WriteRawTimeline(const Job& job) {
-  job.output.Write("[");
+absl::Status WriteRawTimeline(const ExportTask& task) {
+  task.output.Write("[");
   const char* separator = "";
-  RANKMEM_RETURN_IF_ERROR(ForEachChange(job, [&](const Change& change) {
-    job.output.Format("{}[{}, {}, {}, {}]", std::exchange(separator, ", "),
-                      change.kind == Kind::kOld ? -1 : change.time_ns, ActionOf(change.kind),
-                      SignedBytes(change), torch_timeline::ColumnOf(change.allocation.category));
+  RANKMEM_RETURN_IF_ERROR(ForEachChange(task, [&](const Change& change) {
+    task.output.Format("{}[{}, {}, {}, {}]", std::exchange(separator, ", "),
+                       change.kind == Kind::kOld ? -1 : change.time_ns, ActionOf(change.kind),
+                       SignedBytes(change), torch_timeline::ColumnOf(change.allocation.category));
   }));
-  job.output.Write("]\n");
+  task.output.Write("]\n");
   return absl::OkStatus();
 }
 
-absl::Status WriteTimeline(const Job& job) {
-  job.output.Write("[[");
+absl::Status WriteTimeline(const ExportTask& task) {
+  task.output.Write("[[");
   const char* separator = "";
-  RANKMEM_RETURN_IF_ERROR(ForEachLevel(job, [&](int64_t time_ns, const Sizes&) {
-    job.output.Format("{}{}", std::exchange(separator, ", "), time_ns / 1000);
+  RANKMEM_RETURN_IF_ERROR(ForEachLevel(task, [&](int64_t time_ns, const Sizes&) {
+    task.output.Format("{}{}", std::exchange(separator, ", "), time_ns / 1000);
   }));
-  job.output.Write("], [");
+  task.output.Write("], [");
   separator = "";
-  RANKMEM_RETURN_IF_ERROR(ForEachLevel(job, [&](int64_t, const Sizes& sizes) {
-    job.output.Format("{}[{}]", std::exchange(separator, ", "), fmt::join(sizes, ", "));
+  RANKMEM_RETURN_IF_ERROR(ForEachLevel(task, [&](int64_t, const Sizes& sizes) {
+    task.output.Format("{}[{}]", std::exchange(separator, ", "), fmt::join(sizes, ", "));
   }));
-  job.output.Write("]]\n");
+  task.output.Write("]]\n");
   return absl::OkStatus();
 }
 

@@ -45,7 +45,7 @@ class Output {
 };
 
 // An ExportTask tells a writer which steps to write, and where to.
-struct Job {
+struct ExportTask {
   history::Reader& history;
   const query::Selection& selection;
   const SiteTable& sites;
@@ -54,10 +54,10 @@ struct Job {
   Output& output;
 };
 
-absl::Status WriteCsv(const Job& job);
-absl::Status WritePerfetto(const Job& job);
-absl::Status WriteRawTimeline(const Job& job);
-absl::Status WriteSnapshot(const Job& job);
-absl::Status WriteTimeline(const Job& job);
+absl::Status WriteCsv(const ExportTask& task);
+absl::Status WritePerfetto(const ExportTask& task);
+absl::Status WriteRawTimeline(const ExportTask& task);
+absl::Status WriteSnapshot(const ExportTask& task);
+absl::Status WriteTimeline(const ExportTask& task);
 
 }  // namespace rankmem::exporting

@@ -115,16 +115,16 @@ TraceEvent ReadEvent(json::object object) {
 
 // DeviceBlocks turns one device's memory events into blocks, and matches each free with its
 // allocation.
-class Ledger {
+class DeviceBlocks {
  public:
-  Ledger(Capture& capture, Device device) : capture_(capture), device_(device) {}
+  DeviceBlocks(ParsedFile& parsed, Device device) : parsed_(parsed), device_(device) {}
 
   void Apply(const TraceEvent& event, SpanStacks::Place place) {
     const auto bytes = static_cast<uint64_t>(std::abs(event.bytes));
     if (event.total_allocated) SetTotal(*event.total_allocated - event.bytes, event.time_ns);
     if (event.total_reserved > 0 &&
         std::exchange(reserved_, event.total_reserved) != event.total_reserved) {
-      capture_.Add(
+      parsed_.Add(
           event.time_ns, v1::EVENT_KIND_RESERVED,
           {.bytes = static_cast<uint64_t>(event.total_reserved.value_or(0)), .device = device_});
     }
@@ -134,13 +134,13 @@ class Ledger {
       Free(alike.back(), event.time_ns, place);
       alike.pop_back();
     } else if (event.bytes < 0 && !event.total_allocated) {
-      capture_.Free(event.time_ns, capture_.AddOld({.bytes = bytes, .device = device_}));
+      parsed_.Free(event.time_ns, parsed_.AddOld({.bytes = bytes, .device = device_}));
     }
     if (event.total_allocated)
       SetTotal(*event.total_allocated - std::max<int64_t>(event.bytes, 0), event.time_ns);
     if (event.bytes > 0) {
       alike.push_back(
-          {capture_.Add(event.time_ns, v1::EVENT_KIND_ALLOCATE, {bytes, place.site, device_}),
+          {parsed_.Add(event.time_ns, v1::EVENT_KIND_ALLOCATE, {bytes, place.site, device_}),
            place.call});
       known_bytes_ += bytes;
     }
@@ -153,11 +153,10 @@ class Ledger {
   };
 
   void Free(const Live& live, int64_t time_ns, SpanStacks::Place place) {
-    const Capture::Block& block = capture_.blocks[live.block];
+    const ParsedFile::Block& block = parsed_.blocks[live.block];
     const bool in_call = live.call != 0 && live.call == place.call && block.site == place.site;
-    capture_.changes.push_back({time_ns,
-                                in_call ? v1::EVENT_KIND_FREE_IN_CALL : v1::EVENT_KIND_FREE,
-                                live.block, place.site});
+    parsed_.changes.push_back({time_ns, in_call ? v1::EVENT_KIND_FREE_IN_CALL : v1::EVENT_KIND_FREE,
+                               live.block, place.site});
     known_bytes_ -= block.bytes;
   }
 
@@ -165,16 +164,16 @@ class Ledger {
   // memory.
   void SetTotal(int64_t total_bytes, int64_t time_ns) {
     const uint64_t total = std::max<int64_t>(total_bytes, 0);
-    const Capture::Block rest{.bytes = total - std::min(total, known_bytes_), .device = device_};
+    const ParsedFile::Block rest{.bytes = total - std::min(total, known_bytes_), .device = device_};
     if (!rest_) {
-      rest_ = capture_.AddOld(rest);
-    } else if (capture_.blocks[*rest_].bytes != rest.bytes) {
-      capture_.Free(time_ns, *rest_);
-      rest_ = capture_.Add(time_ns, v1::EVENT_KIND_ADOPT, rest);
+      rest_ = parsed_.AddOld(rest);
+    } else if (parsed_.blocks[*rest_].bytes != rest.bytes) {
+      parsed_.Free(time_ns, *rest_);
+      rest_ = parsed_.Add(time_ns, v1::EVENT_KIND_ADOPT, rest);
     }
   }
 
-  Capture& capture_;
+  ParsedFile& parsed_;
   Device device_;
   absl::flat_hash_map<int64_t, std::vector<Live>> live_;  // by address, or else by size
   uint64_t known_bytes_ = 0;
@@ -187,7 +186,7 @@ class TraceReader {
   TraceReader(const std::string& text, const Progress& progress)
       : text_(text), progress_(progress) {}
 
-  Capture Read() {
+  ParsedFile Read() {
     document_ = parser_.iterate(text_.data(), text_.size(), text_.capacity());
     if (document_.type() == json::json_type::array) {
       ReadEvents(document_.get_array());
@@ -200,20 +199,20 @@ class TraceReader {
       throw Malformed("the trace has no [memory] events; profile with profile_memory=True");
     ApplyMemoryEvents();
     Conclude();
-    return std::move(capture_);
+    return std::move(parsed_);
   }
 
  private:
   void ReadField(json::raw_json_string key, json::value value) {
     if (key == "traceEvents") ReadEvents(value.get_array());
     if (key == "baseTimeNanoseconds") base_ns_ = std::max<int64_t>(Integer(value).value_or(0), 0);
-    if (key == "host_name") capture_.host = Text(value).substr(0, 255);
+    if (key == "host_name") parsed_.host = Text(value).substr(0, 255);
     if (key != "distributedInfo" || value.type() != json::json_type::object) return;
     for (json::field field : value.get_object()) {
       const json::raw_json_string name = field.key();
       const int64_t number = std::min<int64_t>(Integer(field.value()).value_or(-1), UINT32_MAX);
-      if (name == "rank" && number >= 0) capture_.rank = number;
-      if (name == "world_size" && number > 0) capture_.world_size = number;
+      if (name == "rank" && number >= 0) parsed_.rank = number;
+      if (name == "world_size" && number > 0) parsed_.world_size = number;
     }
   }
 
@@ -252,41 +251,41 @@ class TraceReader {
     std::ranges::stable_sort(
         memory_, {}, [](const TraceEvent& event) { return std::pair(event.time_ns, event.order); });
     auto next_step = step_starts_.begin();
-    if (next_step != step_starts_.end()) capture_.first_step = (next_step++)->second;
+    if (next_step != step_starts_.end()) parsed_.first_step = (next_step++)->second;
     const auto end_steps_until = [&](int64_t time_ns) {
       for (; next_step != step_starts_.end() && next_step->first <= time_ns; ++next_step) {
-        capture_.changes.push_back({base_ns_ + next_step->first, v1::EVENT_KIND_END_STEP});
+        parsed_.changes.push_back({base_ns_ + next_step->first, v1::EVENT_KIND_END_STEP});
       }
     };
-    std::map<Device, Ledger> ledgers;
+    std::map<Device, DeviceBlocks> device_blocks;
     for (TraceEvent event : memory_) {
       end_steps_until(event.time_ns);
-      const SpanStacks::Place place = threads_[event.thread].At(event.time_ns, capture_.sites);
+      const SpanStacks::Place place = threads_[event.thread].At(event.time_ns, parsed_.sites);
       event.time_ns += base_ns_;
       if (event.name == "[memory]") {
-        ledgers.try_emplace(event.device(), capture_, event.device())
+        device_blocks.try_emplace(event.device(), parsed_, event.device())
             .first->second.Apply(event, place);
       } else {
-        capture_.Add(event.time_ns, v1::EVENT_KIND_FAIL,
-                     {static_cast<uint64_t>(std::abs(event.bytes)), place.site, event.device()});
+        parsed_.Add(event.time_ns, v1::EVENT_KIND_FAIL,
+                    {static_cast<uint64_t>(std::abs(event.bytes)), place.site, event.device()});
       }
     }
     end_steps_until(INT64_MAX);
   }
 
   void Conclude() {
-    capture_.provenance.set_format("chrome");
-    if (step_starts_.empty()) capture_.NoteNotKnown({"steps"});
+    parsed_.provenance.set_format("chrome");
+    if (step_starts_.empty()) parsed_.NoteNotKnown({"steps"});
     // The GPU's totals include older memory, and its sizes the allocator's rounding.
     const auto gpu = std::ranges::find_if(
         memory_, [](const TraceEvent& event) { return event.device() != kCpu; });
-    if (gpu != memory_.end()) capture_.NoteNotKnown({"requested sizes"});
-    if (gpu == memory_.end() || !gpu->total_allocated) capture_.NoteNotKnown({"older memory"});
+    if (gpu != memory_.end()) parsed_.NoteNotKnown({"requested sizes"});
+    if (gpu == memory_.end() || !gpu->total_allocated) parsed_.NoteNotKnown({"older memory"});
     bool has_python = false;
-    for (SiteId site = 1; site < capture_.sites.size(); ++site)
-      has_python |= capture_.sites[site].kind == v1::FRAME_KIND_PYTHON;
-    if (!has_python) capture_.NoteNotKnown({"lines", "modules"});
-    InferCategories(capture_);
+    for (SiteId site = 1; site < parsed_.sites.size(); ++site)
+      has_python |= parsed_.sites[site].kind == v1::FRAME_KIND_PYTHON;
+    if (!has_python) parsed_.NoteNotKnown({"lines", "modules"});
+    InferCategories(parsed_);
   }
 
   const std::string& text_;
@@ -298,12 +297,12 @@ class TraceReader {
   std::vector<TraceEvent> memory_;
   std::map<int64_t, uint32_t> step_starts_;
   absl::flat_hash_map<std::string_view, SpanStacks> threads_;
-  Capture capture_;
+  ParsedFile parsed_;
 };
 
 }  // namespace
 
-Capture ReadChromeTrace(const std::string& json, const Progress& progress) {
+ParsedFile ReadChromeTrace(const std::string& json, const Progress& progress) {
   return TraceReader(json, progress).Read();
 }
 

@@ -8,7 +8,7 @@
 #include <filesystem>
 #include <string>
 
-#include "aggregator/formats/import/capture.h"
+#include "aggregator/formats/import/parsed_file.h"
 
 namespace rankmem::import {
 

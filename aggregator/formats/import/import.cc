@@ -34,7 +34,7 @@ auto JsonReaderFor(std::string_view text) {
   return NextAfter(text, text.find('[', text.find(']'))) == '[' ? ReadTimeline : ReadRawTimeline;
 }
 
-absl::StatusOr<Capture> Recognise(std::string& content, const Progress& progress) {
+absl::StatusOr<ParsedFile> Recognise(std::string& content, const Progress& progress) {
   if (content.starts_with(static_cast<char>(pickle::kProtocol)))
     return ReadSnapshot(content, progress);
   if (content.starts_with("\xEF\xBB\xBF")) content.erase(0, 3);
@@ -42,7 +42,8 @@ absl::StatusOr<Capture> Recognise(std::string& content, const Progress& progress
   if (first == std::string::npos) return absl::InvalidArgumentError("the file is empty");
   if (content[first] != '[' && content[first] != '{') {
     return absl::InvalidArgumentError(
-        "the file is not a recording, a CUDA snapshot (a pickle), a memory timeline or a Chrome trace (JSON in UTF-8)");
+        "the file is not a recording, a CUDA snapshot (a pickle), a memory timeline or a Chrome "
+        "trace (JSON in UTF-8)");
   }
   RANKMEM_RETURN_IF_ERROR(PrepareJson(content));
   return JsonReaderFor(content)(content, progress);
@@ -68,9 +69,10 @@ absl::StatusOr<std::vector<fs::path>> ListFiles(const std::vector<std::string>& 
       if (!hidden && !entry.is_directory(ignored)) inside.push_back(entry.path());
     }
     if (inside.empty())
-      return About(path, absl::NotFoundError(
-                             error ? error.message()
-                                   : "the folder contains no files, and subfolders are not searched; name the folder that holds the files"));
+      return About(
+          path, absl::NotFoundError(error ? error.message()
+                                          : "the folder contains no files, and subfolders are not "
+                                            "searched; name the folder that holds the files"));
     std::ranges::sort(inside);
     files.insert(files.end(), inside.begin(), inside.end());
   }
@@ -99,40 +101,41 @@ absl::StatusOr<ImportedRank> ReadRank(const fs::path& file, bool one_of_several,
                            ReadFile(file, [&](double done) { progress(file, 0.3 * done); }));
   if (content.starts_with(wire::kRecordingMagic)) {
     RANKMEM_ASSIGN_OR_RETURN(wire::Recording recording, wire::ReadRecording(content));
-    RANKMEM_RETURN_IF_ERROR(Rehearse(recording.batches));
+    RANKMEM_RETURN_IF_ERROR(ValidateBatches(recording.batches));
     if (recording.hello.stream_id() == 0)
       return absl::InvalidArgumentError("the recording's header has no stream id");
     return ImportedRank{file, std::move(recording.hello), std::move(recording.batches),
                         recording.cut_off};
   }
-  RANKMEM_ASSIGN_OR_RETURN(Capture capture, ReadCapture(std::move(content), [&](double done) {
+  RANKMEM_ASSIGN_OR_RETURN(ParsedFile parsed, ParseFile(std::move(content), [&](double done) {
                              progress(file, 0.3 + 0.6 * done);
                            }));
-  if (!capture.rank) capture.rank = RankInName(file, one_of_several);
-  if (!capture.rank) {
+  if (!parsed.rank) parsed.rank = RankInName(file, one_of_several);
+  if (!parsed.rank) {
     if (one_of_several)
       return absl::InvalidArgumentError(
-          "neither the file nor its name gives its rank; name the files of one job rank0_..., rank1_... and so on, or import them one at a time");
-    capture.NoteNotKnown({"rank"});
+          "neither the file nor its name gives its rank; name the files of one job rank0_..., "
+          "rank1_... and so on, or import them one at a time");
+    parsed.NoteNotKnown({"rank"});
   }
   ImportedRank rank{.file = file, .hello = {}, .batches = {}};
   rank.hello.set_protocol_version(wire::kProtocolVersion);
-  rank.hello.set_rank(capture.rank.value_or(0));
-  rank.hello.set_world_size(capture.world_size.value_or(0));
-  rank.hello.set_host(wire::ValidUtf8(capture.host));
-  rank.hello.set_simulated_gpu(wire::ValidUtf8(capture.simulated_gpu));
-  *rank.hello.mutable_provenance() = capture.provenance;
+  rank.hello.set_rank(parsed.rank.value_or(0));
+  rank.hello.set_world_size(parsed.world_size.value_or(0));
+  rank.hello.set_host(wire::ValidUtf8(parsed.host));
+  rank.hello.set_simulated_gpu(wire::ValidUtf8(parsed.simulated_gpu));
+  *rank.hello.mutable_provenance() = parsed.provenance;
   if (std::max(rank.hello.rank(), rank.hello.world_size()) >= wire::kMaxWorldSize) {
-    return absl::InvalidArgumentError(
-        fmt::format("the file's rank or world size exceeds the limit of {} ranks", wire::kMaxWorldSize));
+    return absl::InvalidArgumentError(fmt::format(
+        "the file's rank or world size exceeds the limit of {} ranks", wire::kMaxWorldSize));
   }
-  RANKMEM_ASSIGN_OR_RETURN(rank.batches, ToBatches(capture));
+  RANKMEM_ASSIGN_OR_RETURN(rank.batches, ToBatches(parsed));
   return rank;
 }
 
 }  // namespace
 
-absl::StatusOr<Capture> ReadCapture(std::string content, const Progress& progress) {
+absl::StatusOr<ParsedFile> ParseFile(std::string content, const Progress& progress) {
   try {
     return Recognise(content, progress);
   } catch (const Malformed& error) {
@@ -158,15 +161,16 @@ absl::StatusOr<std::vector<ImportedRank>> ReadRanks(const std::vector<std::strin
   const auto is_recording = [](const ImportedRank& rank) { return rank.hello.stream_id() != 0; };
   if (std::ranges::all_of(ranks, is_recording)) return ranks;
   if (const auto recording = std::ranges::find_if(ranks, is_recording); recording != ranks.end()) {
-    return About(
-        recording->file,
-        absl::InvalidArgumentError("the file is a recording, which cannot share a run with other tools' files; import it separately"));
+    return About(recording->file,
+                 absl::InvalidArgumentError("the file is a recording, which cannot share a run "
+                                            "with other tools' files; import it separately"));
   }
   const auto number_of = [](const ImportedRank& rank) { return rank.hello.rank(); };
   std::ranges::stable_sort(ranks, {}, number_of);
   if (const auto twin = std::ranges::adjacent_find(ranks, {}, number_of); twin != ranks.end()) {
     return About(twin[1].file, absl::InvalidArgumentError(fmt::format(
-                                   "this file and {} both hold rank {}; import them as two runs", twin->file.string(), number_of(*twin))));
+                                   "this file and {} both hold rank {}; import them as two runs",
+                                   twin->file.string(), number_of(*twin))));
   }
   for (ImportedRank& rank : ranks) rank.hello.set_world_size(world_size);
   return ranks;

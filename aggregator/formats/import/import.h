@@ -13,13 +13,13 @@
 #include <string>
 #include <vector>
 
-#include "aggregator/formats/import/capture.h"
+#include "aggregator/formats/import/parsed_file.h"
 
 namespace rankmem::import {
 
 // Parses another tool's file, whose format it recognises by the content. Precondition: the content
 // is not gzipped.
-absl::StatusOr<Capture> ReadCapture(std::string content, const Progress& progress);
+absl::StatusOr<ParsedFile> ParseFile(std::string content, const Progress& progress);
 
 struct ImportedRank {
   std::filesystem::path file;

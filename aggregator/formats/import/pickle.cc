@@ -25,7 +25,8 @@ Pickle::Pickle(std::string_view bytes, const Progress& progress) : bytes_(bytes)
     if (opcode == pickle::kProtocol) {
       const uint64_t version = TakeNumber(1);
       if (version < 2 || version > 5)
-        throw Malformed(fmt::format("the file uses pickle protocol {}, and rankmem reads only 2 to 5", version));
+        throw Malformed(fmt::format(
+            "the file uses pickle protocol {}, and rankmem reads only 2 to 5", version));
     } else if (opcode == pickle::kFrame) {
       Take(8);
     } else if (!ReadMemo(opcode) && !ReadScalar(opcode) && !ReadContainer(opcode)) {
@@ -83,7 +84,8 @@ bool Pickle::ReadScalar(uint8_t opcode) {
 bool Pickle::ReadContainer(uint8_t opcode) {
   switch (opcode) {
     case pickle::kMark:
-      if (marks_.size() == kMaxNesting) throw Malformed(kTooDeep); marks_.push_back(stack_.size());
+      if (marks_.size() == kMaxNesting) throw Malformed(kTooDeep);
+      marks_.push_back(stack_.size());
       return true;
     case pickle::kEmptyList:
     case pickle::kEmptyTuple:
@@ -140,7 +142,8 @@ void Pickle::Refuse(uint8_t opcode) const {
   constexpr std::string_view kRunsCode = "c\x93Rbio\x81\x92\x82\x83\x84PQ";
   if (kRunsCode.find(static_cast<char>(opcode)) == std::string_view::npos) throw Damaged();
   throw Malformed(
-      fmt::format("the pickle would run code (at byte {}), which a CUDA snapshot never does; rankmem has refused the file and run nothing",
+      fmt::format("the pickle would run code (at byte {}), which a CUDA snapshot never does; "
+                  "rankmem has refused the file and run nothing",
                   position_ - 1));
 }
 

@@ -5,7 +5,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "aggregator/formats/import/capture.h"
+#include "aggregator/formats/import/parsed_file.h"
 
 namespace rankmem::import {
 
@@ -22,14 +22,14 @@ inline constexpr size_t kMaxEvents = 100'000'000;
 // Deeper stacks lose their outer frames.
 inline constexpr size_t kMaxFrames = 512;
 
-Capture ReadSnapshot(const std::string& pickle, const Progress& progress);
+ParsedFile ReadSnapshot(const std::string& pickle, const Progress& progress);
 
 // These three readers take text that has passed PrepareJson.
-Capture ReadRawTimeline(const std::string& json, const Progress& progress);
-Capture ReadTimeline(const std::string& json, const Progress& progress);
-Capture ReadChromeTrace(const std::string& json, const Progress& progress);
+ParsedFile ReadRawTimeline(const std::string& json, const Progress& progress);
+ParsedFile ReadTimeline(const std::string& json, const Progress& progress);
+ParsedFile ReadChromeTrace(const std::string& json, const Progress& progress);
 
 // Gives the blocks the categories that their stacks and lifetimes suggest.
-void InferCategories(Capture& capture);
+void InferCategories(ParsedFile& parsed);
 
 }  // namespace rankmem::import

@@ -39,7 +39,7 @@ class SnapshotReader {
  public:
   explicit SnapshotReader(const Pickle& pickle) : pickle_(pickle) {}
 
-  Capture Read(const Progress& progress) {
+  ParsedFile Read(const Progress& progress) {
     // The oldest snapshots are only the list of segments.
     const Value root = pickle_.root();
     const Value segments =
@@ -66,9 +66,9 @@ class SnapshotReader {
                  pickle_.Items(std::cmp_less(index, traces.size()) ? traces[index] : Value{}),
                  progress);
     }
-    std::ranges::stable_sort(capture_.changes, {}, &Capture::Change::time_ns);
+    std::ranges::stable_sort(parsed_.changes, {}, &ParsedFile::Change::time_ns);
     Conclude();
-    return std::move(capture_);
+    return std::move(parsed_);
   }
 
  private:
@@ -77,17 +77,18 @@ class SnapshotReader {
     const auto devices = ParseDevices(std::string(pickle_.Text(pickle_.Field(notes, "device"))));
     if (devices.ok() && devices->first == devices->last) own_device_ = devices->first;
     constexpr size_t kMaxGpuNameBytes = 64;
-    capture_.simulated_gpu =
+    parsed_.simulated_gpu =
         pickle_.Text(pickle_.Field(notes, "simulated_gpu")).substr(0, kMaxGpuNameBytes);
     if (const auto rank = Pickle::Integer(pickle_.Field(notes, "rank"))) {
-      capture_.rank = std::clamp<int64_t>(*rank, 0, UINT32_MAX);
+      parsed_.rank = std::clamp<int64_t>(*rank, 0, UINT32_MAX);
     }
   }
 
   uint64_t Number(Value record, std::string_view key) const {
     const std::optional<int64_t> number = Pickle::Integer(pickle_.Field(record, key));
     if (!number || *number < 0)
-      throw Malformed(fmt::format("the file is not a CUDA snapshot: a record has no valid '{}'", key));
+      throw Malformed(
+          fmt::format("the file is not a CUDA snapshot: a record has no valid '{}'", key));
     return *number;
   }
 
@@ -138,24 +139,24 @@ class SnapshotReader {
   void NoteReserved(uint64_t bytes) {
     // An export's segments are made up, and a trace that disagrees with the segments goes below 0.
     if (!own_device_ && bytes <= INT64_MAX) {
-      capture_.Add(time_ns_, v1::EVENT_KIND_RESERVED, {.bytes = bytes, .device = device_});
+      parsed_.Add(time_ns_, v1::EVENT_KIND_RESERVED, {.bytes = bytes, .device = device_});
     }
   }
 
   void ReadEntry(Value entry, std::string_view freeing_action) {
     const std::string_view action = pickle_.Text(pickle_.Field(entry, "action"));
-    if (action == "oom") capture_.Add(time_ns_, v1::EVENT_KIND_FAIL, BlockOf(entry, "size"));
+    if (action == "oom") parsed_.Add(time_ns_, v1::EVENT_KIND_FAIL, BlockOf(entry, "size"));
     if (action != "alloc" && action != freeing_action) return;
     const uint64_t address = Number(entry, "addr");
     const auto known = live_.extract(address);
     if (known || action != "alloc") {
       const uint32_t block =
           known ? known.mapped()
-                : capture_.AddOld({.bytes = Number(entry, "size"), .device = device_});
-      capture_.Free(time_ns_, block, SiteOf(pickle_.Field(entry, "frames")));
+                : parsed_.AddOld({.bytes = Number(entry, "size"), .device = device_});
+      parsed_.Free(time_ns_, block, SiteOf(pickle_.Field(entry, "frames")));
     }
     if (action == "alloc")
-      live_[address] = capture_.Add(time_ns_, v1::EVENT_KIND_ALLOCATE, BlockOf(entry, "size"));
+      live_[address] = parsed_.Add(time_ns_, v1::EVENT_KIND_ALLOCATE, BlockOf(entry, "size"));
   }
 
   void ReadOldBlocks(Value segment) {
@@ -167,21 +168,21 @@ class SnapshotReader {
           !live_.contains(address)) {
         const bool has_request =
             Pickle::Integer(pickle_.Field(block, "requested_size")).has_value();
-        if (!has_request) capture_.NoteNotKnown({"requested sizes"});
-        capture_.AddOld(BlockOf(block, has_request ? "requested_size" : "size"));
+        if (!has_request) parsed_.NoteNotKnown({"requested sizes"});
+        parsed_.AddOld(BlockOf(block, has_request ? "requested_size" : "size"));
       }
       address += Number(block, "size");
     }
   }
 
-  Capture::Block BlockOf(Value record, std::string_view size_key) {
-    Capture::Block block{Number(record, size_key), SiteOf(pickle_.Field(record, "frames")),
-                         device_};
+  ParsedFile::Block BlockOf(Value record, std::string_view size_key) {
+    ParsedFile::Block block{Number(record, size_key), SiteOf(pickle_.Field(record, "frames")),
+                            device_};
     const std::string_view name = pickle_.Text(pickle_.Field(record, "category"));
     if (const auto* stated = std::ranges::find(kCategories, name, NameOf);
         stated != kCategories.end()) {
       block.category = *stated;
-      capture_.provenance.set_categories(v1::CATEGORY_SOURCE_STATED);
+      parsed_.provenance.set_categories(v1::CATEGORY_SOURCE_STATED);
     }
     return block;
   }
@@ -206,47 +207,47 @@ class SnapshotReader {
       const auto line =
           static_cast<uint32_t>(Pickle::Integer(pickle_.Field(frame, "line")).value_or(0));
       if (file.ends_with(".py") || (file.starts_with('<') && line > 0)) {
-        site = capture_.sites.Intern({site, v1::FRAME_KIND_PYTHON, name, file, line});
+        site = parsed_.sites.Intern({site, v1::FRAME_KIND_PYTHON, name, file, line});
         op = {};
         has_lines_ = true;
       } else if (const auto node = Between(name, "torch::autograd::generated::", "::apply(");
                  !node.empty()) {
-        site = capture_.sites.Intern({site, v1::FRAME_KIND_BACKWARD, node});
+        site = parsed_.sites.Intern({site, v1::FRAME_KIND_BACKWARD, node});
       } else if (name.starts_with("torch::autograd::Engine::evaluate_function")) {
-        site = capture_.sites.Intern({site, v1::FRAME_KIND_BACKWARD});
+        site = parsed_.sites.Intern({site, v1::FRAME_KIND_BACKWARD});
       } else if (op.empty()) {
         op = Between(name, "at::_ops::", "::call(");
       }
     }
     has_ops_ |= !op.empty();
     return op.empty() ? site
-                      : capture_.sites.Intern({site, v1::FRAME_KIND_OPERATOR, OperatorName(op)});
+                      : parsed_.sites.Intern({site, v1::FRAME_KIND_OPERATOR, OperatorName(op)});
   }
 
   // If the snapshot has only Python stacks, the allocations of autograd's threads have no frames at
   // all. This assigns them to the backward pass.
   void TakeFramelessForBackward() {
-    const SiteId backward = capture_.sites.Intern({.kind = v1::FRAME_KIND_BACKWARD});
-    for (Capture::Change& change : capture_.changes) {
-      Capture::Block& block = capture_.blocks[change.block];
+    const SiteId backward = parsed_.sites.Intern({.kind = v1::FRAME_KIND_BACKWARD});
+    for (ParsedFile::Change& change : parsed_.changes) {
+      ParsedFile::Block& block = parsed_.blocks[change.block];
       SiteId& site = change.frees() ? change.site : block.site;
       if (site == 0 && !block.old) site = backward;
     }
   }
 
   void Conclude() {
-    capture_.provenance.set_format("snapshot");
-    capture_.NoteNotKnown({"steps", "modules"});
-    if (!has_times_) capture_.NoteNotKnown({"times"});
-    if (!has_lines_) capture_.NoteNotKnown({"lines", "phases"});
-    if (!has_ops_) capture_.NoteNotKnown({"ops"});
-    if (capture_.provenance.categories() == v1::CATEGORY_SOURCE_STATED) return;
+    parsed_.provenance.set_format("snapshot");
+    parsed_.NoteNotKnown({"steps", "modules"});
+    if (!has_times_) parsed_.NoteNotKnown({"times"});
+    if (!has_lines_) parsed_.NoteNotKnown({"lines", "phases"});
+    if (!has_ops_) parsed_.NoteNotKnown({"ops"});
+    if (parsed_.provenance.categories() == v1::CATEGORY_SOURCE_STATED) return;
     if (has_lines_ && !has_ops_) TakeFramelessForBackward();
-    InferCategories(capture_);
+    InferCategories(parsed_);
   }
 
   const Pickle& pickle_;
-  Capture capture_;
+  ParsedFile parsed_;
   absl::flat_hash_map<int64_t, SiteId> sites_by_list_;
   std::optional<Device> own_device_;
   size_t records_ = 0;
@@ -262,7 +263,7 @@ class SnapshotReader {
 
 }  // namespace
 
-Capture ReadSnapshot(const std::string& pickle, const Progress& progress) {
+ParsedFile ReadSnapshot(const std::string& pickle, const Progress& progress) {
   const Pickle data(pickle, [&](double done) { progress(done / 2); });
   return SnapshotReader(data).Read([&](double done) { progress((1 + done) / 2); });
 }

@@ -54,7 +54,7 @@ TEST_F(RetentionTest, OrdinaryDetailGoesFirstAndEverySummaryStays) {
   ThinTo(limit);
   EXPECT_LE(UsedBytes(), limit);
   EXPECT_EQ(Steps().size(), kSteps + 1);
-  EXPECT_THAT(TimelineOf(kTraced + 1), Fails(StatusCode::kNotFound, "thinned out"));
+  EXPECT_THAT(TimelineOf(kTraced + 1), Fails(StatusCode::kNotFound, "has been deleted"));
   for (const uint64_t step : {kTraced, kRecord, kHighest, kSteps - 1})
     EXPECT_TRUE(TimelineOf(step).ok()) << step;
 }

@@ -8,7 +8,7 @@
 
 namespace rankmem::diagnose {
 
-struct Piles {
+struct GrowingTensors {
   std::vector<v1::Site> sites;  // Each site has the bytes that it has gained.
   uint64_t bytes = 0;
   double bytes_per_step = 0;
@@ -19,6 +19,6 @@ struct Piles {
 // A line's tensors grow if more and more of them are live at the end of a step, or if the line
 // concatenates an ever larger one. Batches that get longer do neither. This reads the events of
 // each step in `series`.
-Piles FindPiles(Evidence& evidence, const Track& track);
+GrowingTensors FindGrowingTensors(Evidence& evidence, const TimeSeries& series);
 
 }  // namespace rankmem::diagnose

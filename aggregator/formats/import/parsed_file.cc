@@ -1,4 +1,4 @@
-#include "aggregator/formats/import/capture.h"
+#include "aggregator/formats/import/parsed_file.h"
 
 #include <absl/container/flat_hash_map.h>
 
@@ -14,22 +14,22 @@ namespace {
 
 class Stream {
  public:
-  explicit Stream(const Capture& capture) : capture_(capture), ids_(capture.blocks.size()) {}
+  explicit Stream(const ParsedFile& parsed) : parsed_(parsed), ids_(parsed.blocks.size()) {}
 
   std::vector<v1::Batch> Write() {
-    const std::vector<Capture::Change>& changes = capture_.changes;
+    const std::vector<ParsedFile::Change>& changes = parsed_.changes;
     v1::Checkpoint checkpoint;
     checkpoint.set_beginning(true);
-    checkpoint.set_step(capture_.first_step);
-    checkpoint.set_next_allocation(std::ranges::count_if(capture_.blocks, &Capture::Block::old));
+    checkpoint.set_step(parsed_.first_step);
+    checkpoint.set_next_allocation(std::ranges::count_if(parsed_.blocks, &ParsedFile::Block::old));
     checkpoint.set_time_ns(changes.empty() ? 0 : changes.front().time_ns);
     writer_.Restart(checkpoint);
 
-    for (SiteId site = 1; site < capture_.sites.size(); ++site) Define(capture_.sites[site]);
-    for (uint32_t index = 0; index < capture_.blocks.size(); ++index) {
-      if (capture_.blocks[index].old) Add({.kind = v1::EVENT_KIND_RESTORE, .block = index});
+    for (SiteId site = 1; site < parsed_.sites.size(); ++site) Define(parsed_.sites[site]);
+    for (uint32_t index = 0; index < parsed_.blocks.size(); ++index) {
+      if (parsed_.blocks[index].old) Add({.kind = v1::EVENT_KIND_RESTORE, .block = index});
     }
-    for (const Capture::Change& change : changes) Add(change);
+    for (const ParsedFile::Change& change : changes) Add(change);
     Add(wire::Event{.kind = v1::EVENT_KIND_END_STEP});
     batches_.emplace_back(writer_.Take()).set_ending(v1::ENDING_STOPPED);
     return std::move(batches_);
@@ -48,12 +48,12 @@ class Stream {
     if (writer_.full()) batches_.push_back(writer_.Take());
   }
 
-  void Add(const Capture::Change& change) {
+  void Add(const ParsedFile::Change& change) {
     if (change.kind == v1::EVENT_KIND_END_STEP) {
       Add(wire::Event{.kind = change.kind, .time_ns = change.time_ns});
       return;
     }
-    const Capture::Block& block = capture_.blocks[change.block];
+    const ParsedFile::Block& block = parsed_.blocks[change.block];
     const bool is_new = change.kind == v1::EVENT_KIND_ALLOCATE ||
                         change.kind == v1::EVENT_KIND_ADOPT ||
                         change.kind == v1::EVENT_KIND_RESTORE;
@@ -72,7 +72,7 @@ class Stream {
     if (writer_.full()) batches_.push_back(writer_.Take());
   }
 
-  const Capture& capture_;
+  const ParsedFile& parsed_;
   wire::BatchWriter writer_;
   std::vector<v1::Batch> batches_;
   absl::flat_hash_map<std::string_view, uint32_t> texts_;
@@ -82,26 +82,26 @@ class Stream {
 
 }  // namespace
 
-uint32_t Capture::AddOld(Block block) {
+uint32_t ParsedFile::AddOld(Block block) {
   block.old = true;
   blocks.push_back(block);
   return blocks.size() - 1;
 }
 
-uint32_t Capture::Add(int64_t time_ns, v1::EventKind kind, const Block& block) {
+uint32_t ParsedFile::Add(int64_t time_ns, v1::EventKind kind, const Block& block) {
   changes.push_back({time_ns, kind, static_cast<uint32_t>(blocks.size())});
   blocks.push_back(block);
   return blocks.size() - 1;
 }
 
-void Capture::NoteNotKnown(std::initializer_list<const char*> names) {
+void ParsedFile::NoteNotKnown(std::initializer_list<const char*> names) {
   auto& known = *provenance.mutable_not_known();
   for (const char* name : names) {
     if (std::count(known.begin(), known.end(), name) == 0) known.Add(name);
   }
 }
 
-absl::Status Rehearse(const std::vector<v1::Batch>& batches) {
+absl::Status ValidateBatches(const std::vector<v1::Batch>& batches) {
   SiteTable sites;
   AllocationTracker tracker(RankSites(sites, {}));
   for (const v1::Batch& batch : batches) {
@@ -110,9 +110,9 @@ absl::Status Rehearse(const std::vector<v1::Batch>& batches) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::vector<v1::Batch>> ToBatches(const Capture& capture) {
-  std::vector<v1::Batch> batches = Stream(capture).Write();
-  RANKMEM_RETURN_IF_ERROR(Rehearse(batches));
+absl::StatusOr<std::vector<v1::Batch>> ToBatches(const ParsedFile& parsed) {
+  std::vector<v1::Batch> batches = Stream(parsed).Write();
+  RANKMEM_RETURN_IF_ERROR(ValidateBatches(batches));
   return batches;
 }
 

@@ -19,7 +19,7 @@ namespace rankmem::import {
 // A Progress is called now and then with the share of the work that is done, from 0 to 1.
 using Progress = std::function<void(double)>;
 
-struct Capture {
+struct ParsedFile {
   struct Block {
     uint64_t bytes = 0;
     SiteId site = 0;
@@ -64,9 +64,9 @@ struct Capture {
 
 // Returns the error that an aggregator would give for the batches, so that a bad file is refused
 // before any of it is stored.
-absl::Status Rehearse(const std::vector<v1::Batch>& batches);
+absl::Status ValidateBatches(const std::vector<v1::Batch>& batches);
 
 // Returns batches that have passed ValidateBatches.
-absl::StatusOr<std::vector<v1::Batch>> ToBatches(const Capture& capture);
+absl::StatusOr<std::vector<v1::Batch>> ToBatches(const ParsedFile& parsed);
 
 }  // namespace rankmem::import

@@ -1,4 +1,4 @@
-#include "aggregator/diagnose/piles.h"
+#include "aggregator/diagnose/growing_tensors.h"
 
 #include <absl/container/flat_hash_map.h>
 
@@ -14,16 +14,16 @@ namespace rankmem::diagnose {
 namespace {
 
 // LiveAtStepEnd lists the allocations that are live at the end of one step.
-struct Remains {
+struct LiveAtStepEnd {
   uint64_t step = 0;
   std::vector<PeakPart> parts;
 };
 
 // LineIds gives each line of code a number. A site without a line, as in a C++ program, counts as a
 // line of its own.
-class Lines {
+class LineIds {
  public:
-  explicit Lines(const SiteTable& sites) : sites_(sites) {}
+  explicit LineIds(const SiteTable& sites) : sites_(sites) {}
 
   size_t Of(SiteId site) {
     const auto [entry, is_new] = by_site_.try_emplace(site);
@@ -41,30 +41,30 @@ class Lines {
   std::map<std::pair<std::string_view, uint32_t>, size_t> by_place_;
 };
 
-struct History {
+struct LineHistory {
   std::vector<Level> bytes;
   std::vector<Level> counts;
   bool concatenates = false;
 };
 
-std::vector<Remains> ReadRemains(Evidence& evidence, const Track& track) {
-  std::vector<Remains> all;
-  for (const Point& point : track.steady()) {
-    const std::optional<Chunk> chunk = evidence.LastChunk(track.rank, point.step);
+std::vector<LiveAtStepEnd> ReadLiveAtStepEnds(Evidence& evidence, const TimeSeries& series) {
+  std::vector<LiveAtStepEnd> all;
+  for (const Point& point : series.steady()) {
+    const std::optional<Chunk> chunk = evidence.LastChunk(series.rank, point.step);
     if (!chunk) continue;
     const auto is_live = [&](uint32_t index) { return !chunk->allocations[index].freed; };
-    all.push_back({point.step, PartsWhere(*chunk, track.device, is_live)});
+    all.push_back({point.step, PartsWhere(*chunk, series.device, is_live)});
   }
   return all;
 }
 
-std::map<size_t, History> HistoriesOf(std::span<const Remains> all, const SiteTable& sites,
-                                      Lines& lines) {
-  const std::vector<Level> zeros = LevelsOf(all, [](const Remains&) { return uint64_t{0}; });
-  std::map<size_t, History> histories;
+std::map<size_t, LineHistory> HistoriesOf(std::span<const LiveAtStepEnd> all,
+                                          const SiteTable& sites, LineIds& lines) {
+  const std::vector<Level> zeros = LevelsOf(all, [](const LiveAtStepEnd&) { return uint64_t{0}; });
+  std::map<size_t, LineHistory> histories;
   for (size_t i = 0; i < all.size(); ++i) {
     for (const PeakPart& part : all[i].parts) {
-      History& history = histories[lines.Of(part.site)];
+      LineHistory& history = histories[lines.Of(part.site)];
       if (history.bytes.empty()) history.bytes = history.counts = zeros;
       history.bytes[i].value += part.bytes;
       history.counts[i].value += part.count;
@@ -78,7 +78,7 @@ std::map<size_t, History> HistoriesOf(std::span<const Remains> all, const SiteTa
 
 // Returns the growth in bytes. It goes by the number of tensors where it can, since their sizes may
 // vary.
-std::optional<Growth> GrowthOf(const History& history, GrowthRule rule) {
+std::optional<Growth> GrowthOf(const LineHistory& history, GrowthRule rule) {
   const std::optional<Growth> more = FindGrowth(history.counts, rule);
   if (!more) return history.concatenates ? FindGrowth(history.bytes, rule) : std::nullopt;
   const uint64_t last = history.bytes.back().value;
@@ -89,31 +89,31 @@ std::optional<Growth> GrowthOf(const History& history, GrowthRule rule) {
 
 }  // namespace
 
-Piles FindPiles(Evidence& evidence, const Track& track) {
-  std::vector<Remains> all = ReadRemains(evidence, track);
-  Lines lines(evidence.sites());
-  Piles piles;
+GrowingTensors FindGrowingTensors(Evidence& evidence, const TimeSeries& series) {
+  std::vector<LiveAtStepEnd> all = ReadLiveAtStepEnds(evidence, series);
+  LineIds lines(evidence.sites());
+  GrowingTensors leaked;
   std::set<size_t> growing;
   for (const auto& [line, history] : HistoriesOf(all, evidence.sites(), lines)) {
     const std::optional<Growth> growth = GrowthOf(history, {evidence.thresholds().growth_steps()});
     if (!growth) continue;
     growing.insert(line);
-    piles.bytes += growth->amount;
-    piles.bytes_per_step += growth->per_step;
-    piles.first_step = std::min(piles.first_step, growth->first_step);
+    leaked.bytes += growth->amount;
+    leaked.bytes_per_step += growth->per_step;
+    leaked.first_step = std::min(leaked.first_step, growth->first_step);
   }
-  if (growing.empty()) return piles;
+  if (growing.empty()) return leaked;
 
-  for (Remains* remains : {&all.front(), &all.back()}) {
-    std::erase_if(remains->parts,
+  for (LiveAtStepEnd* live : {&all.front(), &all.back()}) {
+    std::erase_if(live->parts,
                   [&](const PeakPart& part) { return !growing.contains(lines.Of(part.site)); });
   }
-  piles.sites = query::ExcessBySite(query::GroupBySite(all.back().parts, evidence.sites()),
-                                    query::GroupBySite(all.front().parts, evidence.sites()));
-  piles.sites_in_model = std::ranges::count_if(all.back().parts, [&](const PeakPart& part) {
+  leaked.sites = query::ExcessBySite(query::GroupBySite(all.back().parts, evidence.sites()),
+                                     query::GroupBySite(all.front().parts, evidence.sites()));
+  leaked.sites_in_model = std::ranges::count_if(all.back().parts, [&](const PeakPart& part) {
     return evidence.traits()[part.site].in_model && part.count >= 3;
   });
-  return piles;
+  return leaked;
 }
 
 }  // namespace rankmem::diagnose
