@@ -25,9 +25,9 @@ foreach(module model rules analysis history)
 endforeach()
 
 rankmem_library(sqlite
-  SOURCES history/sqlite/database.cc history/sqlite/detail.cc history/sqlite/retention.cc
-          history/sqlite/runs.cc history/sqlite/sqlite_history.cc history/sqlite/steps.cc
-          history/sqlite/streams.cc
+  SOURCES history/sqlite/connection.cc history/sqlite/database.cc history/sqlite/deletion.cc
+          history/sqlite/detail.cc history/sqlite/retention_sweep.cc history/sqlite/runs.cc
+          history/sqlite/sqlite_history.cc history/sqlite/steps.cc history/sqlite/streams.cc
   LINK rankmem_history SQLite3::SQLite3)
 
 rankmem_library(live SOURCES live/live_runs.cc LINK rankmem_model)

@@ -44,8 +44,8 @@ std::vector<uint32_t> RanksThatNeverReported(const Attempt& attempt, Ranks ranks
   return numbers;
 }
 
-// The stream reached this store only when it was under way, or its oldest steps have been thinned
-// out. Thinning spares the highest step, which may be the first, so this looks at the first two.
+// The stream reached this store only when it was under way, or its oldest steps have been deleted.
+// Retention spares the highest step, which may be the first, so this looks at the first two.
 absl::StatusOr<std::vector<uint32_t>> RanksWithoutFirstSteps(history::Reader& history,
                                                              const Attempt& attempt, Ranks ranks) {
   constexpr uint64_t kFirstSteps = 2;
@@ -103,7 +103,7 @@ absl::StatusOr<std::vector<std::string>> CausesOfMissingSteps(history::Reader& h
   RANKMEM_ASSIGN_OR_RETURN(const auto late, RanksWithoutFirstSteps(history, attempt, ranks));
   if (!late.empty()) {
     causes.push_back(
-        fmt::format("The first steps of {} never arrived, or have been thinned out.", Named(late)));
+        fmt::format("The first steps of {} never arrived, or have been deleted.", Named(late)));
   }
   if (const auto lossy = RanksThat(ranks, LostEvents); !lossy.empty()) {
     causes.push_back(

@@ -121,12 +121,14 @@ class Writer : public Reader {
   // Returns nothing if the stream has ended, or its attempt has been deleted.
   virtual absl::StatusOr<std::optional<v1::Hello>> ReadHello(uint64_t stream) = 0;
 
-  // Deletes a run, and returns the number of its attempts.
+  // Takes a run out of all answers, and returns the number of its attempts. This is quick, because
+  // the run's data is left for CleanUp to remove.
   virtual absl::StatusOr<uint32_t> DeleteRun(int64_t run) = 0;
-  // Deletes a bounded part of what is beyond `retention`; docs/reliability.md has the order. The
-  // attempts that are `live` lose old steps at most.
-  virtual absl::Status CleanUp(const Retention& retention, const std::set<int64_t>& live,
-                               int64_t now_ns) = 0;
+  // Removes a small part of the deleted runs and of what is beyond `retention`, and returns whether
+  // there is more to do. docs/reliability.md has the order. The attempts that are `live` lose old
+  // steps at most. The time of one call must not grow with the number of stored steps.
+  virtual absl::StatusOr<bool> CleanUp(const Retention& retention, const std::set<int64_t>& live,
+                                       int64_t now_ns) = 0;
 };
 
 class History {

@@ -1,6 +1,7 @@
 // IngestLoop runs the ingest thread, which is the only one that touches the Ingestor. In each round
 // it does all the work that has queued up, commits once, and only then lets the callers answer
-// their ranks. The busier it is, the fewer commits it therefore needs.
+// their ranks. The busier it is, the fewer commits it therefore needs. Housekeeping comes after the
+// answers, and gets a small part of the round.
 //
 // The Server owns it, and gRPC's threads post the work.
 #pragma once
@@ -49,7 +50,8 @@ class IngestLoop {
   };
 
   void Run();
-  // Waits for a second at most. Returns false when the loop is to end.
+  // Waits for a second at most, and not at all while housekeeping is due. Returns false when the
+  // loop is to end.
   bool Take(std::vector<Task>& tasks);
 
   Ingestor ingestor_;

@@ -133,6 +133,7 @@ absl::StatusOr<v1::DeleteRunResponse> Ingestor::DeleteRun(const v1::DeleteRunReq
     return attempts.status();
   }));
   live_.Forget(request.run());
+  clean_up_is_due_ = true;
   return response;
 }
 
@@ -221,14 +222,12 @@ void Ingestor::Disconnect(Connection& connection, int64_t now_ns) {
 }
 
 void Ingestor::Tick(int64_t now_ns) {
-  std::set<int64_t> live;
   for (const auto& [id, rank] : ranks_) {
     RankStream& stream = *rank.stream;
-    live.insert(stream.attempt().id);
     Write([&] { return stream.Tick(now_ns); }).IgnoreError();
   }
   Write([&] { return RecoverSome(now_ns); }).IgnoreError();
-  Write([&] { return history_.CleanUp(retention_, live, now_ns); }).IgnoreError();
+  clean_up_is_due_ = true;
   const auto unused = [](const auto& entry) { return entry.second.expired(); };
   absl::erase_if(runs_, unused);
   absl::erase_if(clocks_, unused);
@@ -245,6 +244,19 @@ absl::Status Ingestor::Commit(int64_t now_ns) {
   ranks_.clear();
   ++epoch_;
   return std::exchange(history_failure_, absl::OkStatus());
+}
+
+absl::Status Ingestor::CleanUp(int64_t now_ns, absl::FunctionRef<bool()> has_time) {
+  if (!clean_up_is_due_) return absl::OkStatus();
+  std::set<int64_t> live;
+  for (const auto& [id, rank] : ranks_) live.insert(rank.stream->attempt().id);
+  absl::StatusOr<bool> has_more = history_.CleanUp(retention_, live, now_ns);
+  while (has_more.value_or(false) && has_time())
+    has_more = history_.CleanUp(retention_, live, now_ns);
+  absl::Status status = has_more.ok() ? history_.Commit() : has_more.status();
+  if (!status.ok()) history_.Rollback();
+  clean_up_is_due_ = status.ok() && *has_more;
+  return status;
 }
 
 Ingestor::ConnectedRank* Ingestor::Find(const Connection& connection) {

@@ -54,15 +54,22 @@ class Ingestor {
   // Passes the request on with the next answer to each of the run's ranks.
   absl::StatusOr<v1::TraceStepsResponse> TraceSteps(const v1::TraceStepsRequest& request);
 
+  // The run is gone from all answers at once. CleanUp then gives back its space.
   absl::StatusOr<v1::DeleteRunResponse> DeleteRun(const v1::DeleteRunRequest& request);
 
-  // Stores long and interrupted steps, and applies retention. Call this about once a second.
+  // Stores long and interrupted steps, and makes CleanUp due. Call this about once a second.
   void Tick(int64_t now_ns);
 
   size_t connected_ranks() const { return ranks_.size(); }
 
   // If this fails, everything since the last commit is undone, and every rank has to connect again.
   absl::Status Commit(int64_t now_ns);
+
+  // Applies retention and removes deleted runs, in slices, for as long as `has_time` allows. It has
+  // a transaction of its own, so a failure costs no rank its connection. Precondition: all changes
+  // have been committed.
+  absl::Status CleanUp(int64_t now_ns, absl::FunctionRef<bool()> has_time);
+  bool clean_up_is_due() const { return clean_up_is_due_; }
 
  private:
   struct ConnectedRank {
@@ -88,6 +95,7 @@ class Ingestor {
   absl::flat_hash_map<std::string, std::weak_ptr<ClockOffset>> clocks_;
   std::vector<uint64_t> interrupted_;  // the streams that are yet to be recovered
   absl::Status history_failure_;
+  bool clean_up_is_due_ = false;
   uint64_t epoch_ = 1;  // counts the failed commits
 };
 

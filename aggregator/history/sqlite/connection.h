@@ -7,6 +7,8 @@
 
 #include "aggregator/history/history.h"
 #include "aggregator/history/sqlite/database.h"
+#include "aggregator/history/sqlite/deletion.h"
+#include "aggregator/history/sqlite/retention_sweep.h"
 
 namespace rankmem::history::sqlite {
 
@@ -17,12 +19,12 @@ class Connection : public Writer {
   // Lets tests look at the tables, and damage them.
   Database& database() { return db_; }
 
-  absl::Status Commit() override {
-    return db_.in_transaction() ? db_.Run("COMMIT") : absl::OkStatus();
-  }
-  void Rollback() override {
-    if (db_.in_transaction()) db_.Run("ROLLBACK").IgnoreError();
-  }
+  // In connection.cc.
+  absl::Status Commit() override;
+  void Rollback() override;
+  absl::StatusOr<uint32_t> DeleteRun(int64_t run) override;
+  absl::StatusOr<bool> CleanUp(const Retention& retention, const std::set<int64_t>& live,
+                               int64_t now_ns) override;
 
   // In runs.cc.
   absl::StatusOr<std::optional<Attempt>> FindAttempt(const std::string& run,
@@ -68,13 +70,10 @@ class Connection : public Writer {
   absl::StatusOr<std::vector<uint64_t>> InterruptedStreams() override;
   absl::StatusOr<std::optional<v1::Hello>> ReadHello(uint64_t stream) override;
 
-  // In retention.cc.
-  absl::StatusOr<uint32_t> DeleteRun(int64_t run) override;
-  absl::Status CleanUp(const Retention& retention, const std::set<int64_t>& live,
-                       int64_t now_ns) override;
-
  private:
   Database db_;
+  Deletion deletion_;
+  RetentionSweep sweep_;
 };
 
 }  // namespace rankmem::history::sqlite

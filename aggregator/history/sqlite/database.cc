@@ -66,11 +66,11 @@ absl::Status Database::Script(const char* sql) {
   return result == SQLITE_OK ? absl::OkStatus() : LastError();
 }
 
-absl::Status Database::Run(const char* sql, std::initializer_list<Parameter> parameters) {
+absl::Status Database::Run(const char* sql, Parameters parameters) {
   return Each(sql, parameters, [](Row) {});
 }
 
-absl::Status Database::Each(const char* sql, std::initializer_list<Parameter> parameters,
+absl::Status Database::Each(const char* sql, Parameters parameters,
                             absl::FunctionRef<void(Row)> visit) {
   auto& prepared = statements_[sql];
   if (!prepared) {
@@ -94,10 +94,16 @@ absl::Status Database::Each(const char* sql, std::initializer_list<Parameter> pa
 }
 
 absl::StatusOr<int64_t> Database::Number(const char* sql,
-                                         std::initializer_list<Parameter> parameters) {
+                                         Parameters parameters) {
   int64_t number = 0;
   RANKMEM_RETURN_IF_ERROR(Each(sql, parameters, [&](Row row) { number = row.Number(); }));
   return number;
+}
+
+absl::StatusOr<std::vector<int64_t>> Database::Numbers(const char* sql, Parameters parameters) {
+  std::vector<int64_t> numbers;
+  RANKMEM_RETURN_IF_ERROR(Each(sql, parameters, [&](Row row) { numbers.push_back(row.Number()); }));
+  return numbers;
 }
 
 bool Database::in_transaction() const { return sqlite3_get_autocommit(connection_.get()) == 0; }

@@ -5,15 +5,16 @@
 #include <absl/container/flat_hash_map.h>
 #include <absl/functional/function_ref.h>
 #include <absl/status/statusor.h>
+#include <absl/types/span.h>
 
 #include <concepts>
 #include <cstdint>
 #include <filesystem>
-#include <initializer_list>
 #include <memory>
 #include <string>
 #include <string_view>
 #include <variant>
+#include <vector>
 
 struct sqlite3;
 struct sqlite3_stmt;
@@ -35,6 +36,7 @@ struct Parameter {
 
   std::variant<int64_t, std::string_view, Blob> value;
 };
+using Parameters = absl::Span<const Parameter>;
 
 // A row of a result. Each read takes the next column; a view lasts until the next row.
 class Row {
@@ -70,11 +72,13 @@ class Database {
 
   // `sql` must never move or change, since it is prepared once and then known by its address. A
   // statement that writes begins a transaction if none is open, and the caller must commit that.
-  absl::Status Run(const char* sql, std::initializer_list<Parameter> parameters = {});
-  absl::Status Each(const char* sql, std::initializer_list<Parameter> parameters,
+  absl::Status Run(const char* sql, Parameters parameters = {});
+  absl::Status Each(const char* sql, Parameters parameters,
                     absl::FunctionRef<void(Row)> visit);
-  // The first column of the last row; 0 if there is none.
-  absl::StatusOr<int64_t> Number(const char* sql, std::initializer_list<Parameter> parameters = {});
+  // Returns the first column of the last row, or 0 if there is no row.
+  absl::StatusOr<int64_t> Number(const char* sql, Parameters parameters = {});
+  // Returns the first column of all rows.
+  absl::StatusOr<std::vector<int64_t>> Numbers(const char* sql, Parameters parameters = {});
 
   bool in_transaction() const;
   // The number of rows that the last INSERT, UPDATE or DELETE has changed.

@@ -13,7 +13,7 @@ CREATE TABLE runs (
 
 CREATE TABLE attempts (
   id INTEGER PRIMARY KEY AUTOINCREMENT,
-  run INTEGER NOT NULL,
+  run INTEGER NOT NULL,             -- negative while the attempt is being deleted
   number INTEGER NOT NULL,
   launch TEXT NOT NULL,
   world_size INTEGER NOT NULL,

@@ -1,0 +1,141 @@
+#include "aggregator/history/sqlite/retention_sweep.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <string>
+#include <string_view>
+
+#include "aggregator/history/sqlite/deletion.h"
+#include "aggregator/model/status_macros.h"
+
+namespace rankmem::history::sqlite {
+namespace {
+
+// These conditions say which rows may be deleted. In each of them, the row is `t`.
+//
+// A rank's last three steps are those before any death.
+constexpr std::string_view kNotAmongLast3 =
+    "step + 2 < (SELECT steps FROM ranks WHERE attempt = t.attempt AND rank = t.rank)";
+constexpr std::string_view kNotAmongLast64 =
+    "step + 64 < (SELECT steps FROM ranks WHERE attempt = t.attempt AND rank = t.rank)";
+constexpr std::string_view kNotHighest = R"sql(
+    step IS NOT (SELECT step FROM steps INDEXED BY steps_by_peak WHERE attempt = t.attempt
+                 ORDER BY peak_bytes DESC, step LIMIT 1))sql";
+constexpr std::string_view kNotNotable =
+    "NOT EXISTS (SELECT 1 FROM notable_steps WHERE attempt = t.attempt AND step = t.step)";
+constexpr std::string_view kNotAnOriginal = R"sql(
+    NOT EXISTS (SELECT 1 FROM originals
+                WHERE attempt = t.attempt AND rank = t.rank AND step = t.step))sql";
+// An original is needed while it is its rank's last one, or has a repeat before the next one.
+constexpr std::string_view kNotRepeated = R"sql(
+    (SELECT NOT EXISTS (SELECT 1 FROM repeats WHERE attempt = t.attempt AND rank = t.rank
+                        AND step > t.step AND step < next.step)
+     FROM originals AS next WHERE attempt = t.attempt AND rank = t.rank AND step > t.step
+     ORDER BY step LIMIT 1))sql";
+constexpr std::string_view kWithoutDetail =
+    "NOT EXISTS (SELECT 1 FROM peaks WHERE attempt = t.attempt AND step = t.step)";
+
+// A Stage goes through one table in the order of `key`, and deletes the rows that meet all
+// conditions. Rowids rise with time, so the oldest rows go first.
+struct Stage {
+  Stage(std::string_view table, const std::vector<std::string_view>& key,
+        const std::vector<std::string_view>& conditions)
+      : key_size(key.size()) {
+    const std::string columns = fmt::to_string(fmt::join(key, ", "));
+    const std::string marks = fmt::to_string(fmt::join(std::vector(key.size(), '?'), ", "));
+    find_slice = fmt::format("SELECT {1} FROM {0} WHERE ({1}) > ({2}) ORDER BY {1} LIMIT {3}",
+                             table, columns, marks, kSliceSize);
+    delete_slice = fmt::format("DELETE FROM {0} AS t WHERE ({1}) > ({2}) AND ({1}) <= ({2}) AND {3}",
+                               table, columns, marks, fmt::join(conditions, " AND "));
+  }
+
+  size_t key_size;
+  std::string find_slice;    // takes the key after which the slice begins
+  std::string delete_slice;  // takes that key, and the slice's last one
+};
+
+// docs/reliability.md gives this order in the user's terms.
+const std::vector<Stage>& Stages() {
+  static const std::vector<Stage> stages = {
+      {"repeats", {"rowid"}, {kNotAmongLast64, kNotHighest, kNotNotable}},
+      {"originals", {"attempt", "rank", "step"}, {kNotRepeated}},
+      {"segments", {"rowid"}, {kNotAmongLast3, kNotHighest, kNotAnOriginal, kNotNotable}},
+      {"peaks", {"rowid"}, {kNotAmongLast3, kNotHighest, kNotAnOriginal, kNotNotable}},
+      {"repeats", {"rowid"}, {kNotAmongLast3, kNotHighest}},
+      {"originals", {"attempt", "rank", "step"}, {kNotRepeated}},
+      {"segments", {"rowid"}, {kNotAmongLast3, kNotHighest, kNotAnOriginal}},
+      {"peaks", {"rowid"}, {kNotAmongLast3, kNotHighest, kNotAnOriginal}},
+      {"notable_steps", {"attempt", "step"}, {kWithoutDetail}},
+      {"steps", {"attempt", "step", "rank", "device"}, {kNotAmongLast3, kNotHighest}},
+  };
+  return stages;
+}
+
+// Returns the attempts that are not live, and of which no rank was heard from `time_ns` on. They are
+// in the order in which their lowest ranks fell silent.
+absl::StatusOr<std::vector<int64_t>> SilentAttempts(Database& db, int64_t time_ns,
+                                                    const std::set<int64_t>& live) {
+  constexpr const char* kSql = R"sql(
+      SELECT id FROM attempts
+      WHERE run > 0 AND NOT EXISTS (SELECT 1 FROM ranks WHERE attempt = id AND heard_ns >= ?)
+      ORDER BY (SELECT heard_ns FROM ranks WHERE attempt = id ORDER BY rank LIMIT 1), id)sql";
+  RANKMEM_ASSIGN_OR_RETURN(std::vector<int64_t> attempts, db.Numbers(kSql, {time_ns}));
+  std::erase_if(attempts, [&](int64_t attempt) { return live.contains(attempt); });
+  return attempts;
+}
+
+absl::StatusOr<int64_t> UsedBytes(Database& db) {
+  return db.Number(
+      "SELECT (page_count - freelist_count) * page_size "
+      "FROM pragma_page_count, pragma_freelist_count, pragma_page_size");
+}
+
+}  // namespace
+
+absl::StatusOr<bool> RetentionSweep::DoSlice(Database& db, const Retention& retention,
+                                             const std::set<int64_t>& live, int64_t now_ns) {
+  const auto hide = [&](int64_t attempt) -> absl::StatusOr<bool> {
+    RANKMEM_RETURN_IF_ERROR(HideAttempt(db, attempt));
+    return true;
+  };
+  const auto begins = [&](size_t stage) { return stage_ == stage && last_key_.empty(); };
+
+  if (begins(0)) {
+    RANKMEM_ASSIGN_OR_RETURN(const auto expired,
+                             SilentAttempts(db, now_ns - retention.max_age_ns, live));
+    if (!expired.empty()) return hide(expired.front());
+  }
+  RANKMEM_ASSIGN_OR_RETURN(const uint64_t bytes, UsedBytes(db));
+  if (bytes <= retention.max_bytes || stage_ == Stages().size()) {
+    *this = {};
+    return false;
+  }
+  // The last stage deletes summaries. Before that, all attempts that have ended go, but the latest.
+  if (begins(Stages().size() - 1)) {
+    RANKMEM_ASSIGN_OR_RETURN(const auto ended, SilentAttempts(db, INT64_MAX, live));
+    if (ended.size() > 1) return hide(ended.front());
+  }
+  RANKMEM_RETURN_IF_ERROR(SweepRows(db));
+  return true;
+}
+
+absl::Status RetentionSweep::SweepRows(Database& db) {
+  const Stage& stage = Stages()[stage_];
+  last_key_.resize(stage.key_size, -1);
+  std::vector<Parameter> bounds(last_key_.begin(), last_key_.end());
+  int rows = 0;
+  RANKMEM_RETURN_IF_ERROR(db.Each(stage.find_slice.c_str(), bounds, [&](Row row) {
+    for (int64_t& column : last_key_) column = row.Number();
+    ++rows;
+  }));
+  bounds.insert(bounds.end(), last_key_.begin(), last_key_.end());
+  RANKMEM_RETURN_IF_ERROR(db.Run(stage.delete_slice.c_str(), bounds));
+  if (rows < kSliceSize) {
+    ++stage_;
+    last_key_.clear();
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace rankmem::history::sqlite
