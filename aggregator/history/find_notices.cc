@@ -118,8 +118,11 @@ absl::StatusOr<std::vector<std::string>> CausesOfMissingSteps(history::Reader& h
 
 absl::StatusOr<v1::Notices> FindNotices(history::Reader& history, const Attempt& attempt,
                                         Ranks ranks) {
-  // All ranks of an attempt agree on this.
-  v1::Notices notices = notices::OfGpu(ranks.empty() ? "" : ranks[0].description.simulated_gpu());
+  // All ranks of an attempt have the same simulated GPU, unless a description is damaged.
+  const auto simulated = std::ranges::find_if(
+      ranks, [](const history::RankRecord& row) { return row.description.has_simulated_gpu(); });
+  v1::Notices notices =
+      notices::OfGpu(simulated == ranks.end() ? "" : simulated->description.simulated_gpu());
   RANKMEM_ASSIGN_OR_RETURN(const auto causes, CausesOfMissingSteps(history, attempt, ranks));
   if (!causes.empty())
     notices.set_missing_steps(fmt::format("Steps are missing. {}", fmt::join(causes, " ")));

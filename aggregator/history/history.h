@@ -41,7 +41,8 @@ class Reader {
   virtual absl::StatusOr<std::vector<Attempt>> AttemptsOfCommand(const std::string& command_id,
                                                                  int64_t before,
                                                                  uint32_t limit) = 0;
-  // Returns the ranks that have connected, in the order of their numbers.
+  // Returns the ranks that have connected, in the order of their numbers. A rank whose description
+  // is damaged is described by its number alone, and counts as one that has lost events.
   virtual absl::StatusOr<std::vector<RankRecord>> ReadRanks(int64_t attempt) = 0;
   virtual absl::StatusOr<SiteTable> ReadSites(int64_t run) = 0;
 
@@ -112,7 +113,7 @@ class Writer : public Reader {
   virtual absl::Status TruncateJournal(uint64_t stream, uint64_t sequence) = 0;
   // Deletes the state and the journal.
   virtual absl::Status ForgetStream(uint64_t stream) = 0;
-  // Returns nothing if the stream has no state, or a damaged one.
+  // Returns nothing if the stream has no state. ForgetStream removes a damaged state or journal.
   virtual absl::StatusOr<std::optional<SavedStream>> ReadStream(const RankRecord& rank,
                                                                 SiteId site_count) = 0;
   // Returns the streams whose journal is not empty: the connected ones, and those that a crash of

@@ -1,6 +1,7 @@
 #include "aggregator/ingest/ingestor.h"
 
 #include <fmt/format.h>
+#include <spdlog/spdlog.h>
 
 #include <map>
 #include <utility>
@@ -140,21 +141,31 @@ absl::StatusOr<v1::DeleteRunResponse> Ingestor::DeleteRun(const v1::DeleteRunReq
 void Ingestor::Recover(int64_t now_ns) {
   Write([&]() -> absl::Status {
     RANKMEM_ASSIGN_OR_RETURN(interrupted_, history_.InterruptedStreams());
-    return RecoverSome(now_ns);
+    return absl::OkStatus();
   }).IgnoreError();
+  RecoverSome(now_ns);
 }
 
-absl::Status Ingestor::RecoverSome(int64_t now_ns) {
+void Ingestor::RecoverSome(int64_t now_ns) {
   std::erase_if(interrupted_, [&](uint64_t id) { return ranks_.contains(id); });
   for (size_t count = 0; count < kRecoveriesAtOnce && !interrupted_.empty(); ++count) {
     const uint64_t id = interrupted_.back();
     interrupted_.pop_back();
-    RANKMEM_ASSIGN_OR_RETURN(const auto hello, history_.ReadHello(id));
-    if (!hello) continue;
-    RANKMEM_ASSIGN_OR_RETURN(const auto stream, OpenStream(*hello, now_ns));
-    RANKMEM_RETURN_IF_ERROR(stream->Suspend(now_ns));
-    stream->SetConnected(false, now_ns);
+    const absl::Status status = Write([&] { return RecoverStream(id, now_ns); });
+    if (!history_failure_.ok()) return;
+    if (!status.ok()) {
+      spdlog::warn("cannot store the unfinished step of stream {}: {}", id,
+                   std::string(status.message()));
+    }
   }
+}
+
+absl::Status Ingestor::RecoverStream(uint64_t id, int64_t now_ns) {
+  RANKMEM_ASSIGN_OR_RETURN(const auto hello, history_.ReadHello(id));
+  if (!hello) return absl::OkStatus();
+  RANKMEM_ASSIGN_OR_RETURN(const auto stream, OpenStream(*hello, now_ns));
+  RANKMEM_RETURN_IF_ERROR(stream->Suspend(now_ns));
+  stream->SetConnected(false, now_ns);
   return absl::OkStatus();
 }
 
@@ -226,7 +237,7 @@ void Ingestor::Tick(int64_t now_ns) {
     RankStream& stream = *rank.stream;
     Write([&] { return stream.Tick(now_ns); }).IgnoreError();
   }
-  Write([&] { return RecoverSome(now_ns); }).IgnoreError();
+  RecoverSome(now_ns);
   clean_up_is_due_ = true;
   const auto unused = [](const auto& entry) { return entry.second.expired(); };
   absl::erase_if(runs_, unused);
@@ -267,7 +278,7 @@ Ingestor::ConnectedRank* Ingestor::Find(const Connection& connection) {
 absl::Status Ingestor::Write(absl::FunctionRef<absl::Status()> write) {
   RANKMEM_RETURN_IF_ERROR(history_failure_);
   absl::Status status = write();
-  if (!absl::IsInvalidArgument(status)) history_failure_ = status;
+  if (!absl::IsInvalidArgument(status) && !absl::IsDataLoss(status)) history_failure_ = status;
   return status;
 }
 

@@ -79,12 +79,14 @@ class Ingestor {
     absl::Status fault;  // why the rank's messages are refused
   };
 
-  absl::Status RecoverSome(int64_t now_ns);
+  void RecoverSome(int64_t now_ns);
+  absl::Status RecoverStream(uint64_t id, int64_t now_ns);
   absl::Status CheckRoom(const v1::Hello& hello) const;
   absl::Status Connect(Connection& connection, const v1::Hello& hello, int64_t now_ns);
   absl::StatusOr<std::unique_ptr<RankStream>> OpenStream(const v1::Hello& hello, int64_t now_ns);
   ConnectedRank* Find(const Connection& connection);
-  // Runs `write` unless the history has failed, and remembers such a failure for Commit.
+  // Runs `write` unless the history has failed, and remembers such a failure for Commit. Bad input
+  // and damaged rows are not failures of the history, and concern only the caller.
   absl::Status Write(absl::FunctionRef<absl::Status()> write);
 
   history::Writer& history_;

@@ -1,8 +1,8 @@
 #include "aggregator/ingest/rank_stream.h"
 
+#include <spdlog/spdlog.h>
+
 #include <algorithm>
-#include <string>
-#include <vector>
 
 #include "aggregator/model/status_macros.h"
 
@@ -17,9 +17,7 @@ RankStream::RankStream(history::Writer& history, LiveRuns& live, history::Regist
       record_(std::move(registration.rank)),
       run_(std::move(run)),
       clock_(std::move(clock)),
-      analyzer_(std::make_unique<RankAnalyzer>(
-          run_->tables, Identity(),
-          std::vector<std::string>(hello.library_paths().begin(), hello.library_paths().end()))),
+      library_paths_(hello.library_paths().begin(), hello.library_paths().end()),
       journal_(history, attempt_.id, hello),
       has_steps_(record_.steps > 0) {}
 
@@ -32,6 +30,10 @@ v1::Step RankStream::Identity() const {
   return identity;
 }
 
+std::unique_ptr<RankAnalyzer> RankStream::NewAnalyzer() const {
+  return std::make_unique<RankAnalyzer>(run_->tables, Identity(), library_paths_);
+}
+
 absl::Status RankStream::Resume() {
   if (!imported()) {
     live_.SetSimulated(attempt_, record_.description.has_simulated_gpu());
@@ -40,6 +42,15 @@ absl::Status RankStream::Resume() {
       live_.NoteOldPeak(attempt_, rank(), record_.gpu_of_peak, record_.gpu_peak_bytes);
     }
   }
+  absl::Status status = RestoreState();
+  // The analyzer refuses a damaged entry of the journal as it would a rank's malformed batch.
+  if (!absl::IsDataLoss(status) && !absl::IsInvalidArgument(status)) return status;
+  spdlog::warn("rank {} of run {:?} loses its unfinished step: {}", rank(), attempt_.run_name,
+               std::string(status.message()));
+  return DropState();
+}
+
+absl::Status RankStream::RestoreState() {
   RANKMEM_ASSIGN_OR_RETURN(auto saved, history_.ReadStream(record_, run_->stored_sites));
   if (!saved) return absl::OkStatus();
   RANKMEM_RETURN_IF_ERROR(analyzer_->Restore(std::move(saved->state), saved->journal));
@@ -47,6 +58,14 @@ absl::Status RankStream::Resume() {
   changed_since_preview_ = !saved->journal.empty();
   has_steps_ |= analyzer_->has_begun();
   return absl::OkStatus();
+}
+
+absl::Status RankStream::DropState() {
+  analyzer_ = NewAnalyzer();
+  has_steps_ = true;
+  record_.description.set_has_incomplete_steps(true);
+  RANKMEM_RETURN_IF_ERROR(history_.ForgetStream(record_.stream));
+  return history_.WriteRank(record_);
 }
 
 absl::Status RankStream::Apply(const v1::Batch& batch, ConnectionContext& connection,
@@ -184,9 +203,10 @@ absl::Status RankStream::MarkLostSteps(uint64_t up_to, int64_t time_ns) {
   if (up_to > first) record_.description.set_has_incomplete_steps(true);
   if (up_to - first > kMaxLostSteps) return absl::OkStatus();
   for (uint64_t step = first; step < up_to; ++step) {
-    // The first of them may have been stored in part.
-    RANKMEM_ASSIGN_OR_RETURN(std::vector<history::StepRecord> records,
-                             history_.ReadSteps({attempt_.id, step, step, rank()}));
+    // The first of them may have been stored in part. If that part is damaged, it is replaced.
+    auto stored = history_.ReadSteps({attempt_.id, step, step, rank()});
+    if (absl::IsDataLoss(stored.status())) stored.emplace();
+    RANKMEM_ASSIGN_OR_RETURN(std::vector<history::StepRecord> records, std::move(stored));
     if (records.empty()) {
       records.push_back({{attempt_.id, step, rank()}, kCpu, clock_->offset_ns(), Identity()});
       v1::Step& summary = records.back().summary;

@@ -6,7 +6,9 @@
 #pragma once
 
 #include <memory>
+#include <string>
 #include <utility>
+#include <vector>
 
 #include "aggregator/analysis/rank_analyzer.h"
 #include "aggregator/history/history.h"
@@ -36,7 +38,8 @@ class RankStream {
              const v1::Hello& hello, std::shared_ptr<ConnectedRun> run,
              std::shared_ptr<ClockOffset> clock);
 
-  // Goes on from the stream's saved state, if it has one. Call this first.
+  // Goes on from the stream's saved state, if it has one. Call this first. A damaged state is
+  // dropped: the rank is then asked for a resync, and its steps until then are marked as incomplete.
   absl::Status Resume();
 
   // Ignores a batch that it has had already. An InvalidArgumentError is the rank's fault, and ends
@@ -65,6 +68,9 @@ class RankStream {
   bool imported() const { return record_.description.has_provenance(); }
 
   v1::Step Identity() const;
+  std::unique_ptr<RankAnalyzer> NewAnalyzer() const;
+  absl::Status RestoreState();
+  absl::Status DropState();
   absl::Status Analyse(const v1::Batch& batch, ConnectionContext& connection, int64_t now_ns);
   void NoteEnding(const v1::Batch& batch, int64_t now_ns);
   absl::Status StorePreview(int64_t now_ns);
@@ -82,7 +88,8 @@ class RankStream {
   history::RankRecord record_;
   std::shared_ptr<ConnectedRun> run_;
   std::shared_ptr<ClockOffset> clock_;
-  std::unique_ptr<RankAnalyzer> analyzer_;
+  std::vector<std::string> library_paths_;
+  std::unique_ptr<RankAnalyzer> analyzer_ = NewAnalyzer();
   Journal journal_;
 
   bool has_steps_;

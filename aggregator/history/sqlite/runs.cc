@@ -10,12 +10,10 @@
   "JOIN runs ON runs.id = run "
 #define SELECT_RANKS                                                                              \
   "SELECT attempt, stream, clock, sequence, steps, cpu_peak_bytes, gpu_peak_bytes, gpu_of_peak, " \
-  "heard_ns, description FROM ranks "
+  "heard_ns, rank, description FROM ranks "
 
 namespace rankmem::history::sqlite {
 namespace {
-
-using Parameters = std::initializer_list<Parameter>;
 
 absl::StatusOr<std::vector<Attempt>> SelectAttempts(Database& db, const char* sql,
                                                     Parameters parameters) {
@@ -27,10 +25,20 @@ absl::StatusOr<std::vector<Attempt>> SelectAttempts(Database& db, const char* sq
   return attempts;
 }
 
+v1::Rank ReadDescription(Row& row) {
+  const auto number = row.Number<uint32_t>();
+  v1::Rank description;
+  if (!description.ParseFromString(row.Text()) || description.rank() != number) {
+    description.Clear();
+    description.set_rank(number);
+    description.set_has_incomplete_steps(true);
+  }
+  return description;
+}
+
 absl::StatusOr<std::vector<RankRecord>> SelectRanks(Database& db, const char* sql,
                                                     Parameters parameters) {
   std::vector<RankRecord> ranks;
-  bool sound = true;
   RANKMEM_RETURN_IF_ERROR(db.Each(sql, parameters, [&](Row row) {
     ranks.push_back({row.Number(),
                      row.Number<uint64_t>(),
@@ -41,10 +49,8 @@ absl::StatusOr<std::vector<RankRecord>> SelectRanks(Database& db, const char* sq
                      row.Number<uint64_t>(),
                      row.Number<Device>(),
                      row.Number(),
-                     {}});
-    sound &= ranks.back().description.ParseFromString(row.Text());
+                     ReadDescription(row)});
   }));
-  if (!sound) return absl::DataLossError("the stored description of a rank is damaged");
   return ranks;
 }
 
@@ -74,19 +80,23 @@ absl::StatusOr<int64_t> ChooseAttempt(Database& db, const v1::Hello& hello, int6
       {run, launch, hello.world_size(), now_ns});
 }
 
+void Describe(const v1::Hello& hello, v1::Rank& description) {
+  description.set_rank(hello.rank());
+  description.set_host(hello.host());
+  description.set_pid(hello.pid());
+  description.set_late_start(hello.late_start());
+  if (!hello.simulated_gpu().empty()) description.set_simulated_gpu(hello.simulated_gpu());
+  if (!hello.command_id().empty()) description.set_command_id(hello.command_id());
+  if (hello.has_provenance()) *description.mutable_provenance() = hello.provenance();
+}
+
 RankRecord NewRank(const v1::Hello& hello, int64_t attempt, int64_t now_ns) {
   RankRecord rank;
   rank.attempt = attempt;
   rank.heard_ns = now_ns;
   rank.stream = hello.stream_id();
   rank.clock = hello.clock_id().empty() ? std::to_string(hello.stream_id()) : hello.clock_id();
-  rank.description.set_rank(hello.rank());
-  rank.description.set_host(hello.host());
-  rank.description.set_pid(hello.pid());
-  rank.description.set_late_start(hello.late_start());
-  if (!hello.simulated_gpu().empty()) rank.description.set_simulated_gpu(hello.simulated_gpu());
-  if (!hello.command_id().empty()) rank.description.set_command_id(hello.command_id());
-  if (hello.has_provenance()) *rank.description.mutable_provenance() = hello.provenance();
+  Describe(hello, rank.description);
   return rank;
 }
 
@@ -108,6 +118,7 @@ absl::StatusOr<Registration> Connection::Register(const v1::Hello& hello, int64_
     return absl::InvalidArgumentError(
         fmt::format("stream {} belongs to another rank", hello.stream_id()));
   }
+  if (rank.description.host().empty()) Describe(hello, rank.description);  // It was damaged.
   return Registration{attempts[0], std::move(rank)};
 }
 

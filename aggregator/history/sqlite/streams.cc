@@ -20,7 +20,7 @@ absl::StatusOr<size_t> Connection::AppendToJournal(uint64_t stream, const v1::Ba
                                                    const store::v1::SkippedSteps& skipped) {
   const std::string bytes = batch.SerializeAsString();
   RANKMEM_RETURN_IF_ERROR(
-      db_.Run("INSERT INTO journal VALUES (?, ?, ?, ?)",
+      db_.Run("INSERT OR REPLACE INTO journal VALUES (?, ?, ?, ?)",
               {stream, batch.sequence(), Blob{skipped.SerializeAsString()}, Blob{bytes}}));
   return bytes.size();
 }
@@ -36,24 +36,26 @@ absl::Status Connection::ForgetStream(uint64_t stream) {
 
 absl::StatusOr<std::optional<SavedStream>> Connection::ReadStream(const RankRecord& rank,
                                                                   SiteId site_count) {
-  std::optional<SavedStream> saved;
+  std::optional<std::string> bytes;
   RANKMEM_RETURN_IF_ERROR(db_.Each("SELECT state FROM streams WHERE stream = ? AND attempt = ?",
-                                   {rank.stream, rank.attempt}, [&](Row row) {
-                                     const std::string_view bytes = row.Bytes();
-                                     if (auto state = DecodeState(bytes, site_count))
-                                       saved = {*std::move(state), {}, bytes.size()};
-                                   }));
-  if (!saved) return saved;
+                                   {rank.stream, rank.attempt}, [&](Row row) { bytes = row.Text(); }));
+  if (!bytes) return std::nullopt;
+  std::optional<RankState> state = DecodeState(*bytes, site_count);
+  if (!state) return absl::DataLossError("the saved state is damaged");
+
+  SavedStream saved{*std::move(state), {}, bytes->size()};
   bool sound = true;
   RANKMEM_RETURN_IF_ERROR(db_.Each(
-      "SELECT skipped, batch FROM journal WHERE stream = ? ORDER BY sequence", {rank.stream},
-      [&](Row row) {
-        JournalEntry& entry = saved->journal.emplace_back();
-        sound &=
-            entry.skipped.ParseFromString(row.Text()) && entry.batch.ParseFromString(row.Text());
-        saved->journal_bytes += entry.batch.ByteSizeLong();
+      "SELECT skipped, batch, sequence FROM journal WHERE stream = ? ORDER BY sequence",
+      {rank.stream}, [&](Row row) {
+        JournalEntry& entry = saved.journal.emplace_back();
+        sound &= entry.skipped.ParseFromString(row.Text()) &&
+                 entry.batch.ParseFromString(row.Text()) &&
+                 entry.batch.sequence() == row.Number<uint64_t>();
+        saved.journal_bytes += entry.batch.ByteSizeLong();
       }));
-  if (!sound) saved.reset();
+  if (!sound || (!saved.journal.empty() && saved.journal.back().batch.sequence() != rank.sequence))
+    return absl::DataLossError("the journal is damaged");
   return saved;
 }
 
@@ -65,11 +67,14 @@ absl::StatusOr<std::vector<uint64_t>> Connection::InterruptedStreams() {
 }
 
 absl::StatusOr<std::optional<v1::Hello>> Connection::ReadHello(uint64_t stream) {
-  std::optional<v1::Hello> hello;
+  std::optional<std::string> bytes;
   RANKMEM_RETURN_IF_ERROR(
-      db_.Each("SELECT hello FROM streams WHERE stream = ?", {stream}, [&](Row row) {
-        if (!hello.emplace().ParseFromString(row.Text())) hello.reset();
-      }));
+      db_.Each("SELECT hello FROM streams JOIN ranks USING (stream, attempt) WHERE stream = ?",
+               {stream}, [&](Row row) { bytes = row.Text(); }));
+  if (!bytes) return std::nullopt;
+  v1::Hello hello;
+  if (!hello.ParseFromString(*bytes) || hello.stream_id() != stream)
+    return absl::DataLossError("the stored Hello is damaged");
   return hello;
 }
 
