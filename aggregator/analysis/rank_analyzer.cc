@@ -35,6 +35,12 @@ absl::Status RankAnalyzer::Preview(int64_t clock_offset_ns, Sink sink) const {
   return Analyse(chunk, categorizer, step, clock_offset_ns, sink);
 }
 
+int64_t RankAnalyzer::ExpectedDurationNs() const {
+  if (!repeats_.is_repeating()) return 0;
+  const v1::Step& before = finished_.at(kCpu).step;
+  return before.end_time_ns() - before.start_time_ns();
+}
+
 RankState RankAnalyzer::Save() {
   std::string pattern = repeats_.Save();
   return {tracker_.Save(), categorizer_.learned(), step_, chunks_, std::move(pattern)};

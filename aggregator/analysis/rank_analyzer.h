@@ -68,6 +68,8 @@ class RankAnalyzer {
   bool has_begun() const { return tracker_.has_open_chunk(); }
   bool in_sync() const { return tracker_.in_sync(); }
   bool is_between_steps() const { return tracker_.at_step_start() && !repeats_.holds_events(); }
+  // While the step in progress repeats the one before, returns how long that one took, and else 0.
+  int64_t ExpectedDurationNs() const;
   // The rank's clock at its latest event.
   int64_t latest_event_ns() const { return repeats_.latest_event_ns(); }
   AllocationTracker::Counts counts() const { return tracker_.counts(); }

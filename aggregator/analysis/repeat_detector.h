@@ -89,6 +89,8 @@ class RepeatDetector {
                        ChunkSink chunk_sink);
 
   bool holds_events() const { return held_.has_value(); }
+  // The step in progress equals the original so far, and will be skipped if it goes on like that.
+  bool is_repeating() const { return held_ && original_; }
   int64_t latest_event_ns() const { return held_ ? held_end_ns_ : tracker_.open_chunk().end_ns; }
 
  private:

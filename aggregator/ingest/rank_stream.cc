@@ -131,7 +131,9 @@ void RankStream::NoteEnding(const v1::Batch& batch, int64_t now_ns) {
 }
 
 absl::Status RankStream::Tick(int64_t now_ns) {
-  if (analyzer_->is_between_steps() || now_ns - last_stored_ns_ < kPreviewIntervalNs)
+  const int64_t interval_ns =
+      std::min(analyzer_->ExpectedDurationNs() + kPreviewIntervalNs, kRepeatPreviewIntervalNs);
+  if (analyzer_->is_between_steps() || now_ns - last_stored_ns_ < interval_ns)
     return absl::OkStatus();
   return StorePreview(now_ns);
 }

@@ -33,6 +33,9 @@ class RankStream {
   static constexpr uint64_t kMaxLostSteps = 100'000;
   // A step that takes longer is stored this often, as far as it has come.
   static constexpr int64_t kPreviewIntervalNs = 5'000'000'000;
+  // That takes the analysis that a repeating step would otherwise be spared. Such a step is therefore
+  // stored early only when it is overdue, or after this long.
+  static constexpr int64_t kRepeatPreviewIntervalNs = 60'000'000'000;
 
   RankStream(history::Writer& history, LiveRuns& live, history::Registration registration,
              const v1::Hello& hello, std::shared_ptr<ConnectedRun> run,
