@@ -15,6 +15,7 @@ LiveRuns::Run* LiveRuns::Find(const Attempt& attempt) {
   if (attempt.number > run.view.attempt) {
     // The peaks so far are the run's, and stay. All else was the old attempt's.
     run.view.findings.reset();
+    run.view.diagnosis_failing = false;
     run.view.ranks.erase(run.view.ranks.lower_bound(attempt.world_size), run.view.ranks.end());
     for (auto& [number, rank] : run.view.ranks) {
       rank = {.devices = std::move(rank.devices)};
@@ -85,8 +86,17 @@ void LiveRuns::NoteOldPeak(const Attempt& attempt, uint32_t rank, Device device,
 void LiveRuns::NoteFindings(const std::string& run, uint32_t attempt, Findings findings) {
   const MutexLock lock(mutex_);
   const auto found = runs_.find(run);
-  if (found != runs_.end() && found->second.view.attempt == attempt)
-    found->second.view.findings = std::move(findings);
+  if (found == runs_.end() || found->second.view.attempt != attempt) return;
+  found->second.view.findings = std::move(findings);
+  found->second.view.diagnosis_failing = false;
+}
+
+void LiveRuns::NoteFailedDiagnosis(const std::string& run) {
+  const MutexLock lock(mutex_);
+  const auto found = runs_.find(run);
+  if (found == runs_.end()) return;
+  found->second.view.findings.reset();
+  found->second.view.diagnosis_failing = true;
 }
 
 std::map<std::string, uint64_t> LiveRuns::Revisions() const {

@@ -50,6 +50,7 @@ class LiveRuns {
     bool simulated = false;
     std::map<uint32_t, RankView> ranks;
     std::optional<Findings> findings;  // absent until the run is first diagnosed
+    bool diagnosis_failing = false;
   };
 
   // Call it first for each attempt. The peaks of a run's simulated attempts and of its real ones do
@@ -65,6 +66,8 @@ class LiveRuns {
   void NoteOldPeak(const Attempt& attempt, uint32_t rank, Device device, uint64_t bytes);
 
   void NoteFindings(const std::string& run, uint32_t attempt, Findings findings);
+  // Withdraws the run's findings, which may no longer be true, until NoteFindings is called again.
+  void NoteFailedDiagnosis(const std::string& run);
   // By run, a number that changes whenever there is something new to diagnose.
   std::map<std::string, uint64_t> Revisions() const;
 

@@ -49,6 +49,14 @@ groups:
           summary: Some ranks of run {{ $labels.run }} need more memory than the others.
           runbook: docs/alerts.md#rankmemimbalance
 
+      - alert: RankmemDiagnosisFailing
+        expr: max by (run) (rankmem_diagnosis_failing) > 0 and run:rankmem_connected_ranks:real
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Run {{ $labels.run }} cannot be diagnosed, so a leak would raise no alert.
+          runbook: docs/alerts.md#rankmemdiagnosisfailing
+
       # Those that are not connected; or else those that are, and send nothing while others do.
       - alert: RankmemSilentRank
         expr: |

@@ -1,10 +1,13 @@
 #include "service/app/background_diagnosis.h"
 
 #include <absl/time/clock.h>
+#include <spdlog/spdlog.h>
 
 #include <algorithm>
 
 #include "aggregator/diagnose/diagnose.h"
+#include "aggregator/model/status_macros.h"
+#include "client/transport/quoting.h"
 
 namespace rankmem::app {
 namespace {
@@ -46,28 +49,40 @@ void BackgroundDiagnosis::Run() {
   const auto rest = [&](absl::Duration time) {
     return !stopping_.WaitForNotificationWithTimeout(time);
   };
-  std::map<std::string, uint64_t> diagnosed;
+  std::map<std::string, Outcome> outcomes;
   // LiveRuns learns of a step before the history has committed it. A run is therefore diagnosed
   // only some time after its revision has been read.
   for (auto revisions = live_.Revisions(); rest(kInterval); revisions = live_.Revisions()) {
     for (const auto& [run, revision] : revisions) {
-      if (diagnosed[run] == revision) continue;
+      Outcome& last = outcomes[run];
+      if (last.revision == revision && last.code == absl::StatusCode::kOk) continue;
       const auto start = std::chrono::steady_clock::now();
-      Diagnose(run);
+      Renew(run, revision, last);
       if (!rest(kRestPerWork * absl::FromChrono(std::chrono::steady_clock::now() - start))) return;
     }
-    diagnosed = revisions;
+    std::erase_if(outcomes, [&](const auto& entry) { return !revisions.contains(entry.first); });
   }
 }
 
-void BackgroundDiagnosis::Diagnose(const std::string& run) {
-  const auto reader = history_.OpenReader();
-  if (!reader.ok()) return;
+void BackgroundDiagnosis::Renew(const std::string& run, uint64_t revision, Outcome& last) {
+  absl::Status status = Diagnose(run);
+  if (absl::IsNotFound(status)) status = absl::OkStatus();  // The run has no step yet.
+  if (!status.ok()) live_.NoteFailedDiagnosis(run);
+  if (!status.ok() && status.code() != last.code) {
+    spdlog::error("cannot diagnose run '{}': {}", transport::Printable(run),
+                  transport::Printable(std::string(status.message())));
+  }
+  last = {revision, status.code()};
+}
+
+absl::Status BackgroundDiagnosis::Diagnose(const std::string& run) {
+  RANKMEM_ASSIGN_OR_RETURN(const auto reader, history_.OpenReader());
   v1::DiagnoseRequest request;
   request.set_run(run);
   *request.mutable_thresholds() = thresholds_;
-  if (const auto diagnosis = diagnose::Diagnose(**reader, request); diagnosis.ok())
-    live_.NoteFindings(run, diagnosis->attempt(), CountsOf(*diagnosis));
+  RANKMEM_ASSIGN_OR_RETURN(const auto diagnosis, diagnose::Diagnose(*reader, request));
+  live_.NoteFindings(run, diagnosis.attempt(), CountsOf(diagnosis));
+  return absl::OkStatus();
 }
 
 }  // namespace rankmem::app

@@ -1,5 +1,6 @@
 // BackgroundDiagnosis diagnoses the live runs as they go, and gives LiveRuns the counts of its
-// findings, from which the metrics and alerts are made.
+// findings, from which the metrics and alerts are made. If a diagnosis fails, it logs the cause,
+// tells LiveRuns, and tries again.
 //
 // The Server owns it. It has one thread, which reads the history through a Reader of its own, so
 // ingest never waits for it. That thread works a twentieth of its time at most.
@@ -24,8 +25,15 @@ class BackgroundDiagnosis {
   ~BackgroundDiagnosis();
 
  private:
+  // The outcome of a run's last diagnosis.
+  struct Outcome {
+    uint64_t revision = 0;
+    absl::StatusCode code = absl::StatusCode::kOk;
+  };
+
   void Run();
-  void Diagnose(const std::string& run);
+  void Renew(const std::string& run, uint64_t revision, Outcome& last);
+  absl::Status Diagnose(const std::string& run);
 
   const history::History& history_;
   LiveRuns& live_;

@@ -35,6 +35,8 @@ constexpr Metric kOmittedRanks{"rankmem_omitted_ranks",
 constexpr Metric kSpread{"rankmem_step_peak_spread_bytes",
                          "The highest minus the lowest of the ranks' last step peaks."};
 
+constexpr Metric kDiagnosisFailing{"rankmem_diagnosis_failing",
+                                   "1 if the last diagnosis of the run failed, else 0."};
 constexpr Metric kProblems{"rankmem_problems", "How many problems of each kind the run has."};
 constexpr Metric kSavings{"rankmem_savings", "How many savings of each kind the run has."};
 constexpr Metric kSavingBytes{"rankmem_saving_bytes",
@@ -226,6 +228,7 @@ void AddRun(Scrape& scrape, const Labels& labels, const LiveRuns::RunView& run) 
   scrape.Add(kRunEvents, labels, events);
   scrape.Add(kRunLostEvents, labels, lost_events);
   AddStatistics(scrape, kRanksIngestLag, labels, std::move(lags));
+  scrape.Add(kDiagnosisFailing, labels, run.diagnosis_failing ? 1 : 0);
   if (run.findings) AddFindings(scrape, labels, *run.findings);
   AddAcrossRanks(scrape, With(labels, "device_type", "cpu"), run, {kCpu, kCpu});
   AddAcrossRanks(scrape, With(labels, "device_type", "cuda"), run, kAllGpus);
