@@ -1,5 +1,7 @@
 #include "aggregator/model/site_table.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 namespace rankmem {
@@ -44,7 +46,7 @@ Location Locate(const SiteTable& sites, SiteId site) {
 }
 
 std::string_view PathInPackage(std::string_view file, std::string_view package) {
-  const std::string folder = "/" + std::string(package) + "/";
+  const std::string folder = fmt::format("/{}/", package);
   // A Chrome trace has paths that begin at the package.
   if (file.starts_with(std::string_view(folder).substr(1))) return file.substr(folder.size() - 1);
   const size_t at = file.rfind(folder);

@@ -6,6 +6,7 @@
 
 #include <cerrno>
 #include <cstring>
+#include <filesystem>
 
 #include "aggregator/model/notices.h"
 #include "client/transport/quoting.h"
