@@ -17,8 +17,10 @@ rankmem_test(aggregator_test
           aggregator/analysis/repeats_test.cc
           aggregator/diagnose/growth_test.cc
           aggregator/diagnose/problems_test.cc
+          aggregator/history/back_end_test.cc
           aggregator/history/retention_test.cc
           aggregator/history/sqlite_test.cc
+          aggregator/ingest/damage_test.cc
           aggregator/ingest/ingestor_test.cc
           aggregator/ingest/limits_test.cc
           aggregator/ingest/recovery_test.cc

@@ -1,3 +1,5 @@
+// ScriptedRank writes the stream of a rank that does exactly what a test says. Each event takes a
+// microsecond. The test owns it, and passes its batches to whatever is being tested.
 #pragma once
 
 #include <initializer_list>
@@ -8,7 +10,6 @@
 
 namespace rankmem {
 
-// Writes the stream of a rank that does exactly what a test says. Each event takes a microsecond.
 class ScriptedRank {
  public:
   using Id = uint64_t;

@@ -1,21 +1,10 @@
 #include "tests/aggregator/test_aggregator.h"
 
-#include <cstdlib>
-
 #include "aggregator/model/status_macros.h"
 
 namespace rankmem {
 
-AggregatorTest::AggregatorTest() {
-  std::string name = std::filesystem::temp_directory_path() / "rankmem-test-XXXXXX";
-  directory_ = mkdtemp(name.data());
-  Restart();
-}
-
-AggregatorTest::~AggregatorTest() {
-  std::error_code ignored;
-  std::filesystem::remove_all(directory_, ignored);
-}
+AggregatorTest::AggregatorTest() { Restart(); }
 
 void AggregatorTest::Restart() {
   RestartWithoutRecovery();
@@ -29,6 +18,12 @@ void AggregatorTest::RestartWithoutRecovery() {
   writer_ = OnDisk().OpenWriter().value();
   live_ = std::make_unique<LiveRuns>();
   ingestor_ = std::make_unique<Ingestor>(history(), *live_, retention_);
+}
+
+void AggregatorTest::TickAndCleanUp(int64_t now_ns) {
+  ingestor_->Tick(now_ns);
+  ASSERT_EQ(ingestor_->Commit(now_ns), absl::OkStatus());
+  ASSERT_EQ(ingestor_->CleanUp(now_ns, [] { return true; }), absl::OkStatus());
 }
 
 absl::StatusOr<v1::IngestResponse> AggregatorTest::Deliver(Ingestor::Connection& connection,

@@ -1,9 +1,10 @@
+// AggregatorTest is the fixture of most of the aggregator's tests: a real history in a temporary
+// folder, with an Ingestor before it. The test plays the part of the ingest thread, and of the clock.
 #pragma once
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include <filesystem>
 #include <memory>
 #include <vector>
 
@@ -12,22 +13,23 @@
 #include "aggregator/ingest/ingestor.h"
 #include "aggregator/query/queries.h"
 #include "tests/aggregator/scripted_rank.h"
+#include "tests/temporary_folder.h"
 
 namespace rankmem {
 
 inline constexpr uint64_t kMiB = uint64_t{1} << 20U;
 inline constexpr int64_t kSecond = 1'000'000'000;
 
-// A real store in a temporary folder, with an Ingestor before it.
 class AggregatorTest : public testing::Test {
  protected:
   AggregatorTest();
-  ~AggregatorTest() override;
 
   // As after a crash: only what is committed remains.
   void Restart();
   // The same for a rank that comes back before it is its turn to be recovered.
   void RestartWithoutRecovery();
+  // Does what the ingest thread does once a second, and finishes all housekeeping.
+  void TickAndCleanUp(int64_t now_ns);
 
   absl::StatusOr<v1::IngestResponse> Greet(Ingestor::Connection& connection,
                                            const v1::Hello& hello);
@@ -44,7 +46,7 @@ class AggregatorTest : public testing::Test {
   }
 
   history::sqlite::SqliteHistory OnDisk() const {
-    return history::sqlite::SqliteHistory(directory_);
+    return history::sqlite::SqliteHistory(directory_.path());
   }
   history::Writer& history() { return *writer_; }
   // For the tests that look at the tables, or damage them.
@@ -53,7 +55,7 @@ class AggregatorTest : public testing::Test {
   }
   std::vector<v1::Step> Steps();
 
-  std::filesystem::path directory_;
+  TemporaryFolder directory_;
   std::unique_ptr<history::Writer> writer_;
   std::unique_ptr<LiveRuns> live_;
   std::unique_ptr<Ingestor> ingestor_;

@@ -60,6 +60,23 @@ tests:
 
   - interval: 1m
     input_series:
+      - {series: 'rankmem_connected_ranks{run="failing"}', values: 1x20}
+      - {series: 'rankmem_diagnosis_failing{run="failing"}', values: 1x20}
+      - {series: 'rankmem_connected_ranks{run="once"}', values: 1x20}
+      - {series: 'rankmem_diagnosis_failing{run="once"}', values: 0x8 1x2 0x8}
+      - {series: 'rankmem_connected_ranks{run="ended"}', values: 0x20}
+      - {series: 'rankmem_diagnosis_failing{run="ended"}', values: 1x20}
+    alert_rule_test:
+      - alertname: RankmemDiagnosisFailing
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {run: failing, severity: warning}
+            exp_annotations:
+              summary: Run failing cannot be diagnosed, so a leak would raise no alert.
+              runbook: docs/alerts.md#rankmemdiagnosisfailing
+
+  - interval: 1m
+    input_series:
       - {series: 'rankmem_world_size{run="gone"}', values: 8x20}
       - {series: 'rankmem_connected_ranks{run="gone"}', values: 8 8 5x18}
       - {series: 'rankmem_world_size{run="ended"}', values: 8x20}
@@ -104,20 +121,3 @@ tests:
             exp_annotations:
               summary: Run new has lost events, so some of its steps are not exact.
               runbook: docs/alerts.md#rankmemlostevents
-
-  - interval: 1m
-    input_series:
-      - {series: 'rankmem_connected_ranks{run="failing"}', values: 1x20}
-      - {series: 'rankmem_diagnosis_failing{run="failing"}', values: 1x20}
-      - {series: 'rankmem_connected_ranks{run="once"}', values: 1x20}
-      - {series: 'rankmem_diagnosis_failing{run="once"}', values: 0x8 1x2 0x8}
-      - {series: 'rankmem_connected_ranks{run="ended"}', values: 0x20}
-      - {series: 'rankmem_diagnosis_failing{run="ended"}', values: 1x20}
-    alert_rule_test:
-      - alertname: RankmemDiagnosisFailing
-        eval_time: 10m
-        exp_alerts:
-          - exp_labels: {run: failing, severity: warning}
-            exp_annotations:
-              summary: Run failing cannot be diagnosed, so a leak would raise no alert.
-              runbook: docs/alerts.md#rankmemdiagnosisfailing

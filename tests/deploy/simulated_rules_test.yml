@@ -13,6 +13,7 @@ tests:
       - {series: 'rankmem_step_duration_seconds{run="dry",rank="0"}', values: 2x20}
       - {series: 'rankmem_headroom_bytes{run="dry",rank="0"}', values: 1x20}
       - {series: 'rankmem_limit_bytes{run="dry",rank="0"}', values: 100x20}
+      - {series: 'rankmem_diagnosis_failing{run="dry"}', values: 1x20}
       - {series: 'rankmem_problems{run="dry",kind="leak"}', values: 1x20}
       - {series: 'rankmem_problems{run="dry",kind="rank_imbalance"}', values: 1x20}
       - {series: 'rankmem_run_lost_events_total{run="dry"}', values: 0+5x20}
@@ -23,6 +24,7 @@ tests:
       - {series: 'rankmem_step_duration_seconds{run="real",rank="0"}', values: 2x20}
       - {series: 'rankmem_headroom_bytes{run="real",rank="0"}', values: 1x20}
       - {series: 'rankmem_limit_bytes{run="real",rank="0"}', values: 100x20}
+      - {series: 'rankmem_diagnosis_failing{run="real"}', values: 1x20}
       - {series: 'rankmem_problems{run="real",kind="leak"}', values: 1x20}
       - {series: 'rankmem_problems{run="real",kind="rank_imbalance"}', values: 1x20}
       - {series: 'rankmem_run_lost_events_total{run="real"}', values: 0+5x20}
@@ -32,6 +34,7 @@ tests:
       - {series: 'rankmem_step_duration_seconds{run="old",rank="0"}', values: 2x20}
       - {series: 'rankmem_headroom_bytes{run="old",rank="0"}', values: 1x20}
       - {series: 'rankmem_limit_bytes{run="old",rank="0"}', values: 100x20}
+      - {series: 'rankmem_diagnosis_failing{run="old"}', values: 1x20}
       - {series: 'rankmem_problems{run="old",kind="leak"}', values: 1x20}
       - {series: 'rankmem_problems{run="old",kind="rank_imbalance"}', values: 1x20}
       - {series: 'rankmem_run_lost_events_total{run="old"}', values: 0+5x20}
@@ -39,8 +42,8 @@ tests:
       - expr: count by (run) (ALERTS{alertstate="firing"})
         eval_time: 15m
         exp_samples:
-          - {labels: '{run="real"}', value: 6}
-          - {labels: '{run="old"}', value: 6}
+          - {labels: '{run="real"}', value: 7}
+          - {labels: '{run="old"}', value: 7}
       - expr: max_over_time(ALERTS{run="dry"}[20m])
         eval_time: 20m
         exp_samples: []

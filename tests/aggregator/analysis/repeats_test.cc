@@ -145,7 +145,7 @@ void WriteEqualSteps(ScriptedRank& rank, int steps) {
   }
 }
 
-TEST_F(RepeatsTest, EqualStepsKeepTheJournalShortAndTheirOriginalOutlastsThinning) {
+TEST_F(RepeatsTest, EqualStepsKeepTheJournalShortAndTheirOriginalOutlastsRetention) {
   ScriptedRank rank;
   WriteEqualSteps(rank, 200);
   retention_.max_bytes = 0;
@@ -155,12 +155,71 @@ TEST_F(RepeatsTest, EqualStepsKeepTheJournalShortAndTheirOriginalOutlastsThinnin
   EXPECT_LE(RowsOf("SELECT count(*) FROM journal"), 2);
   EXPECT_EQ(RowsOf("SELECT count(*) FROM segments"), 3);
 
-  ingestor_->Tick(now_ns_);
-  ASSERT_TRUE(ingestor_->Commit(now_ns_).ok());
+  TickAndCleanUp(now_ns_);
   EXPECT_EQ(RowsOf("SELECT count(*) FROM repeats"), 2);
   auto request = AboutTheRun<v1::GetTimelineRequest>();
   request.set_step(199);
   EXPECT_EQ(query::GetTimeline(history(), request).value().peak().bytes(), 500);
+}
+
+// Equal steps that take 20 seconds each. The rank sends a batch a second, and the aggregator ticks.
+class SlowRepeatsTest : public RepeatsTest {
+ protected:
+  static constexpr int kSeconds = 20;
+  static constexpr int64_t kSteps = 6;
+
+  SlowRepeatsTest() {
+    EXPECT_TRUE(Greet(connection_, rank_.hello).ok());
+    for (int64_t step = 0; step < kSteps; ++step) {
+      Work(kSeconds - 1);
+      rank_.At(now_ns_ += kSecond);
+      rank_.EndStep();
+      SendAndTick();
+    }
+  }
+
+  void Work(int seconds) {
+    for (int second = 0; second < seconds; ++second) {
+      rank_.At(now_ns_ += kSecond);
+      rank_.Free(rank_.Allocate(100 + second));
+      rank_.Cut();
+      SendAndTick();
+    }
+  }
+
+  void SendAndTick() {
+    encoder_.Encode(rank_.last_batch());
+    ASSERT_TRUE(Send(connection_, rank_.last_batch()).ok());
+    TickAndCleanUp(now_ns_);
+  }
+
+  ScriptedRank rank_;
+  transport::RepeatEncoder encoder_;
+  Ingestor::Connection connection_;
+};
+
+TEST_F(SlowRepeatsTest, TheyCountAsRepeatsAndAreNotAnalysedOnTheWay) {
+  // Steps 0 and 1 make the pattern, and step 2 is the original.
+  EXPECT_EQ(RowsOf("SELECT count(*) FROM repeats"), kSteps - 3);
+  EXPECT_EQ(RowsOf("SELECT count(*) FROM segments"), 3);
+  EXPECT_EQ(Steps().back().peak_bytes(), 100 + kSeconds - 2);
+  Work(kSeconds - 1);
+  EXPECT_THAT(Steps(), testing::SizeIs(kSteps));
+}
+
+TEST_F(SlowRepeatsTest, OneThatHangsIsStoredAsFarAsItHasComeAndStillCountsWhenItEnds) {
+  Work(kSeconds - 1);
+  TickAndCleanUp(now_ns_ += kSecond + RankStream::kPreviewIntervalNs);
+  ASSERT_THAT(Steps(), testing::SizeIs(kSteps + 1));
+  EXPECT_FALSE(Steps().back().finished());
+  EXPECT_EQ(Steps().back().peak_bytes(), 100 + kSeconds - 2);
+
+  rank_.At(now_ns_);
+  rank_.EndStep();
+  SendAndTick();
+  EXPECT_TRUE(Steps().back().finished());
+  EXPECT_EQ(RowsOf("SELECT count(*) FROM repeats"), kSteps - 2);
+  EXPECT_EQ(RowsOf("SELECT count(*) FROM segments"), 3);
 }
 
 TEST_F(RepeatsTest, AfterACrashOneEqualStepIsReplayedAndTheRestAreSkipped) {

@@ -1,4 +1,6 @@
+#include <algorithm>
 #include <random>
+#include <utility>
 
 #include "tests/aggregator/test_aggregator.h"
 
@@ -34,11 +36,10 @@ class RetentionTest : public AggregatorTest {
            db().Number("PRAGMA page_size").value();
   }
 
-  void ThinTo(uint64_t max_bytes) {
+  void LimitTo(uint64_t max_bytes) {
     retention_.max_bytes = max_bytes;
     Restart();
-    ingestor_->Tick(now_ns_);
-    ASSERT_TRUE(ingestor_->Commit(now_ns_).ok());
+    TickAndCleanUp(now_ns_);
   }
 
   absl::Status TimelineOf(uint64_t step) {
@@ -51,7 +52,7 @@ class RetentionTest : public AggregatorTest {
 TEST_F(RetentionTest, OrdinaryDetailGoesFirstAndEverySummaryStays) {
   PlayRun("run");
   const uint64_t limit = UsedBytes() / 3;
-  ThinTo(limit);
+  LimitTo(limit);
   EXPECT_LE(UsedBytes(), limit);
   EXPECT_EQ(Steps().size(), kSteps + 1);
   EXPECT_THAT(TimelineOf(kTraced + 1), Fails(StatusCode::kNotFound, "has been deleted"));
@@ -63,7 +64,7 @@ TEST_F(RetentionTest, TheHighestStepAndTheLastOnesOfTheLatestRunSurviveAnyLimit)
   PlayRun("older");
   ++now_ns_;
   PlayRun("run");
-  ThinTo(0);
+  LimitTo(0);
   EXPECT_EQ(query::ListRuns(history(), {}).value().runs_size(), 1);
   EXPECT_EQ(Steps().size(), 4);
   for (const uint64_t step : {kHighest, kSteps - 1}) EXPECT_TRUE(TimelineOf(step).ok()) << step;
@@ -76,7 +77,7 @@ TEST_F(RetentionTest, ASilentRunExpiresButAConnectedOneDoesNot) {
   Ingestor::Connection connection;
   ASSERT_TRUE(Greet(connection, ScriptedRank().hello).ok());
   const auto runs_after = [&](int64_t age_ns) {
-    for (int tick = 0; tick < 3; ++tick) ingestor_->Tick(now_ns_ + age_ns);
+    TickAndCleanUp(now_ns_ + age_ns);
     return query::ListRuns(history(), {}).value().runs_size();
   };
   EXPECT_EQ(runs_after(retention_.max_age_ns), 2);
@@ -94,6 +95,7 @@ TEST_F(RetentionTest, ADeletedRunLeavesNoRowAndNoSeries) {
               Fails(StatusCode::kFailedPrecondition, "stop its job"));
   ingestor_->Disconnect(connection, now_ns_);
   ASSERT_TRUE(ingestor_->DeleteRun(request).ok());
+  TickAndCleanUp(now_ns_);
 
   EXPECT_EQ(db().Number("SELECT (SELECT count(*) FROM runs) + (SELECT count(*) FROM attempts) + "
                         "(SELECT count(*) FROM ranks) + "
@@ -104,6 +106,108 @@ TEST_F(RetentionTest, ADeletedRunLeavesNoRowAndNoSeries) {
                 .value(),
             0);
   EXPECT_THAT(live_->Read(now_ns_), testing::IsEmpty());
+}
+
+// A run of many short steps, which has a summary, a peak and a chunk for each.
+class HousekeepingTest : public AggregatorTest {
+ protected:
+  static constexpr int64_t kSteps = 3000;
+  static constexpr const char* kRows =
+      "SELECT (SELECT count(*) FROM steps) + (SELECT count(*) FROM peaks) + "
+      "(SELECT count(*) FROM segments)";
+
+  HousekeepingTest() {
+    ScriptedRank rank;
+    const uint32_t line = rank.Line("train.py", 1);
+    for (int64_t step = 0; step < kSteps; ++step) {
+      rank.Free(rank.Allocate(1 + step % 7, line));
+      rank.EndStep();
+    }
+    rank.End();
+    Play(rank);
+  }
+
+  int64_t Count(const char* sql) { return db().Number(sql).value(); }
+
+  absl::Status CleanUpOneSlice() {
+    return ingestor_->CleanUp(now_ns_, [] { return false; });
+  }
+
+  // Returns the most rows that any one transaction has deleted.
+  int64_t CleanUpInSlices() {
+    int64_t rows = Count(kRows);
+    int64_t most = 0;
+    ingestor_->Tick(now_ns_);
+    EXPECT_TRUE(ingestor_->Commit(now_ns_).ok());
+    while (ingestor_->clean_up_is_due()) {
+      EXPECT_EQ(CleanUpOneSlice(), absl::OkStatus());
+      const int64_t before = std::exchange(rows, Count(kRows));
+      most = std::max(most, before - rows);
+    }
+    return most;
+  }
+
+  void DeleteTheRun() {
+    ASSERT_TRUE(ingestor_->DeleteRun(AboutTheRun<v1::DeleteRunRequest>()).ok());
+    ASSERT_TRUE(ingestor_->Commit(now_ns_).ok());
+  }
+};
+
+TEST_F(HousekeepingTest, AnExpiredAttemptGoesInSmallTransactions) {
+  now_ns_ += 2 * retention_.max_age_ns;
+  EXPECT_EQ(CleanUpInSlices(), history::sqlite::kSliceSize);
+  EXPECT_EQ(Count(kRows), 0);
+}
+
+TEST_F(HousekeepingTest, AHistoryThatIsTooLargeShrinksInSmallTransactions) {
+  retention_.max_bytes = 0;
+  Restart();
+  EXPECT_EQ(CleanUpInSlices(), history::sqlite::kSliceSize);
+  EXPECT_EQ(Count(kRows), 3 * 4);  // the highest step, and the last three
+}
+
+TEST_F(HousekeepingTest, ADeletionIsFinishedAfterARestartAndGivesTheSpaceBack) {
+  const int64_t pages = Count("PRAGMA page_count");
+  DeleteTheRun();
+  EXPECT_GE(Count(kRows), 3 * kSteps);
+  ASSERT_TRUE(CleanUpOneSlice().ok());
+  Restart();
+  EXPECT_EQ(CleanUpInSlices(), history::sqlite::kSliceSize);
+  EXPECT_EQ(Count(kRows), 0);
+  EXPECT_EQ(Count("PRAGMA freelist_count"), 0);
+  EXPECT_LT(Count("PRAGMA page_count"), pages / 2);
+}
+
+TEST_F(HousekeepingTest, ANewRunOfTheSameNameIsStoredWhileTheOldOneIsBeingDeleted) {
+  DeleteTheRun();
+  ASSERT_TRUE(CleanUpOneSlice().ok());
+  ScriptedRank rank;
+  rank.Allocate(99, rank.Line("new.py", 2));
+  Play(rank);
+  CleanUpInSlices();
+  EXPECT_THAT(Steps(), testing::SizeIs(1));
+  const auto peak = query::ExplainPeak(history(), AboutTheRun<v1::ExplainPeakRequest>()).value();
+  EXPECT_EQ(peak.sites(0).file(), "new.py");
+  EXPECT_EQ(peak.sites(0).bytes(), 99);
+}
+
+TEST_F(HousekeepingTest, AFailureCostsNoRankItsConnectionAndIsTriedAgain) {
+  ScriptedRank rank;
+  rank.hello.set_run("other");
+  rank.End();
+  Ingestor::Connection connection;
+  ASSERT_TRUE(Greet(connection, rank.hello).ok());
+  ASSERT_TRUE(db().Script("CREATE TEMP TRIGGER fault BEFORE DELETE ON steps "
+                          "BEGIN SELECT raise(FAIL, 'a fault'); END")
+                  .ok());
+  DeleteTheRun();
+  EXPECT_THAT(ingestor_->CleanUp(now_ns_, [] { return true; }),
+              Fails(StatusCode::kInternal, "a fault"));
+  EXPECT_EQ(Send(connection, rank.batches()[0]).value().acknowledged(), 1);
+
+  ASSERT_TRUE(db().Script("DROP TRIGGER fault").ok());
+  TickAndCleanUp(now_ns_);
+  EXPECT_EQ(Count(kRows), 3);  // those of the other run's one step
 }
 
 }  // namespace

@@ -24,14 +24,6 @@ TEST_F(SqliteTest, ADirectoryHasOneWriterWhomOthersCanFind) {
   EXPECT_EQ(OnDisk().FindWriter(), "");
 }
 
-TEST_F(SqliteTest, ASnapshotDoesNotSeeLaterWrites) {
-  const auto snapshot = OnDisk().OpenReader().value();
-  ScriptedRank rank;
-  Play(rank);
-  EXPECT_EQ(query::ListRuns(*snapshot, {}).value().runs_size(), 0);
-  EXPECT_EQ(query::ListRuns(history(), {}).value().runs_size(), 1);
-}
-
 TEST_F(SqliteTest, ANewerVersionIsRefused) {
   ASSERT_TRUE(db().Script("PRAGMA user_version = 999").ok());
   EXPECT_THAT(OnDisk().OpenReader().status(),

@@ -4,6 +4,8 @@
 
 #include <fstream>
 
+#include "tests/temporary_folder.h"
+
 namespace rankmem::relay {
 namespace {
 
@@ -11,23 +13,17 @@ namespace {
 class HostMemoryTest : public testing::Test {
  protected:
   HostMemoryTest() {
-    std::string name = std::filesystem::temp_directory_path() / "rankmem-test-XXXXXX";
-    root_ = mkdtemp(name.data());
     Write("proc/meminfo", "MemTotal:  1000 kB\nMemAvailable:  600 kB\n");
     Write("proc/10/status", "Name:\ta b\nPPid:\t1\nVmRSS:\t  500 kB\nRssAnon:\t  300 kB\n");
   }
-  ~HostMemoryTest() override {
-    std::error_code ignored;
-    std::filesystem::remove_all(root_, ignored);
-  }
 
   void Write(const std::string& path, const std::string& content) const {
-    std::filesystem::create_directories((root_ / path).parent_path());
-    std::ofstream(root_ / path) << content;
+    std::filesystem::create_directories((root_.path() / path).parent_path());
+    std::ofstream(root_.path() / path) << content;
   }
 
   v1::HostReading Read() const {
-    HostMemory memory(10, root_);
+    HostMemory memory(10, root_.path());
     v1::HostReading reading;
     memory.ReadProcess(reading);
     memory.ReadWorkers(reading);
@@ -35,7 +31,7 @@ class HostMemoryTest : public testing::Test {
     return reading;
   }
 
-  std::filesystem::path root_;
+  TemporaryFolder root_;
 };
 
 TEST_F(HostMemoryTest, WithoutACgroupTheLimitIsTheHosts) {

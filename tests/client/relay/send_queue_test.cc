@@ -22,7 +22,7 @@ class SendQueueTest : public AggregatorTest {
   }
 
   SendQueue MakeQueue(uint64_t spool_bytes) const {
-    return SendQueue(std::make_unique<Spool>(directory_, spool_bytes), 500);
+    return SendQueue(std::make_unique<Spool>(directory_.path(), spool_bytes), 500);
   }
 
   void ExpectExactStepsFrom(uint64_t first) {

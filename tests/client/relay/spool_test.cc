@@ -1,12 +1,12 @@
 #include "client/relay/spool.h"
 
 #include <gtest/gtest.h>
-#include <unistd.h>
 
-#include <cstdlib>
 #include <filesystem>
 #include <string>
 #include <vector>
+
+#include "tests/temporary_folder.h"
 
 namespace rankmem::relay {
 namespace {
@@ -19,13 +19,6 @@ class SpoolTest : public testing::Test {
   // A file ends with the entry that takes it beyond 1/64 of the limit.
   static constexpr uint64_t kFileBytes = kLimitBytes / 64 + kEntryBytes;
 
-  ~SpoolTest() override { rmdir(folder_.c_str()); }
-
-  static std::string MakeFolder() {
-    std::string name = std::filesystem::canonical(testing::TempDir()) / "rankmem-test-XXXXXX";
-    return mkdtemp(name.data());
-  }
-
   static std::string Entry(uint64_t number) {
     std::string entry = std::to_string(number);
     entry.resize(kEntryBytes - 4, '.');
@@ -37,7 +30,7 @@ class SpoolTest : public testing::Test {
     std::vector<std::filesystem::path> files;
     for (const auto& fd : std::filesystem::directory_iterator("/proc/self/fd")) {
       std::error_code ignored;
-      if (std::filesystem::read_symlink(fd, ignored).parent_path() == folder_) files.push_back(fd);
+      if (std::filesystem::read_symlink(fd, ignored).parent_path() == folder_.path()) files.push_back(fd);
     }
     return files;
   }
@@ -53,8 +46,8 @@ class SpoolTest : public testing::Test {
     for (uint64_t i = 0; i < kEntries; ++i) ASSERT_TRUE(spool_.Push(Entry(i)));
   }
 
-  std::string folder_ = MakeFolder();
-  Spool spool_{folder_, kLimitBytes};
+  TemporaryFolder folder_;
+  Spool spool_{folder_.path(), kLimitBytes};
 };
 
 TEST_F(SpoolTest, EachEntryThatIsTakenMakesRoomForAnother) {
@@ -71,7 +64,7 @@ TEST_F(SpoolTest, EachEntryThatIsTakenMakesRoomForAnother) {
 TEST_F(SpoolTest, TheDiskIsGivenBackWhileEntriesRemain) {
   Fill();
   EXPECT_EQ(DiskBytes(), kLimitBytes);
-  EXPECT_TRUE(std::filesystem::is_empty(folder_));
+  EXPECT_TRUE(std::filesystem::is_empty(folder_.path()));
   for (uint64_t taken = 1; taken <= kEntries; ++taken) {
     ASSERT_EQ(spool_.Pop(), Entry(taken - 1));
     ASSERT_LE(DiskBytes(), (kEntries - taken) * kEntryBytes + kFileBytes);
