@@ -13,16 +13,36 @@ namespace {
 constexpr int kFailure = 1;
 constexpr int kWrongUsage = 2;
 
+// Breaks the help of each flag into lines, which CLI11 before 2.5 does not do.
+class WrappingFormatter : public CLI::Formatter {
+ public:
+  std::string make_option_desc(const CLI::Option* option) const override {
+    constexpr size_t kDescriptionWidth = 64;
+    std::string lines = Paragraph(option->get_description(), 0, kDescriptionWidth);
+    lines.pop_back();  // CLI11 adds the last newline
+    return lines;
+  }
+};
+
 }  // namespace
 
 CommandLine::CommandLine(const std::string& version)
-    : app_("Always-on memory telemetry for distributed PyTorch training.", "rankmem") {
+    : app_("rankmem records the memory of every rank of a PyTorch job, and explains its peaks.",
+           "rankmem") {
   app_.set_version_flag("--version", "rankmem " + version);
   app_.require_subcommand(0, 1);
+  app_.formatter(std::make_shared<WrappingFormatter>());
   app_.footer(
-      "To begin:\n"
+      "To begin, record a job and then compare its ranks:\n"
       "  rankmem run --run demo -- torchrun --nproc-per-node 2 train.py\n"
-      "  rankmem compare demo");
+      "  rankmem compare demo\n"
+      "\n"
+      "A run is a recorded job. Each start under the same name is an attempt.\n"
+      "A step is one training iteration, and usually ends with optimizer.step().\n"
+      "A peak is the most memory that a rank had allocated at once during a step.\n"
+      "An aggregator is the server that stores runs and answers questions on them.\n"
+      "\n"
+      "`rankmem COMMAND --help` explains a command, with examples.");
 }
 
 int CommandLine::Execute(int argc, char** argv) {

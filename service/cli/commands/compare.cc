@@ -36,13 +36,19 @@ absl::Status Compare(const CompareFlags& flags) {
 }  // namespace
 
 void AddCompareCommand(CommandLine& line) {
-  auto [command, flags] =
-      line.Add("compare", "Set the ranks side by side, and explain those that stand out", Compare);
+  auto [command, flags] = line.Add(
+      "compare", "Compare the ranks' peaks, and explain the ranks that use more.", Compare);
   AddQueryFlags(command, flags, {kJson, kRunName, kAttempt, kDevice, kPeakStep});
   command
       .add_option("--min-excess-ratio", flags.min_excess_ratio,
-                  "An outlier exceeds the median by this share of it; by default 0.01")
+                  "Explain a rank only if its peak exceeds the median peak by at least this "
+                  "fraction (default 0.01, which is 1%).")
       ->type_name("RATIO");
+  SetDetails(command,
+             "The table splits each rank's peak in one step into parameters, gradients, "
+             "activations and so on. For a rank that uses more memory than the others, the source "
+             "lines that allocated the difference follow.",
+             {"rankmem compare demo", "rankmem compare demo --step 7"});
 }
 
 }  // namespace rankmem::cli

@@ -31,8 +31,10 @@ absl::Status Delete(const Query& query) {
 }  // namespace
 
 void AddDeleteCommand(CommandLine& line) {
-  auto [command, flags] = line.Add("delete", "Delete a run, with all its attempts", Delete);
+  auto [command, flags] = line.Add("delete", "Delete a run, with all its attempts.", Delete);
   AddQueryFlags(command, flags, {kJson, kRunName});
+  SetDetails(command, "The command does not ask for confirmation, and cannot be undone.",
+             {"rankmem delete demo"});
 }
 
 }  // namespace rankmem::cli

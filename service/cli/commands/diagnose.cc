@@ -33,9 +33,14 @@ absl::Status Diagnose(const DiagnoseFlags& flags) {
 
 void AddDiagnoseCommand(CommandLine& line) {
   auto [command, flags] =
-      line.Add("diagnose", "Say what is wrong, and what would lower the peak", Diagnose);
+      line.Add("diagnose", "Find memory problems, and suggest how to lower the peak.", Diagnose);
   AddQueryFlags(command, flags, {kJson, kRunName, kAttempt});
   AddThresholds(command, flags.thresholds);
+  SetDetails(command,
+             "A problem is something that went wrong, such as a leak or an out-of-memory error. A "
+             "saving is a change that would lower the peak, such as activation checkpointing. Each "
+             "names its ranks, and gives advice.",
+             {"rankmem diagnose demo", "rankmem diagnose demo --threshold leak=0.05"});
 }
 
 }  // namespace rankmem::cli

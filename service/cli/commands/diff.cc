@@ -129,18 +129,30 @@ absl::Status Diff(const DiffFlags& flags) {
 
 void AddDiffCommand(CommandLine& line) {
   auto [command, flags] =
-      line.Add("diff", "Show how the peak of one run differs from that of another", Diff);
+      line.Add("diff", "Show how the peak has changed from one run to another.", Diff);
   AddQueryFlags(command, flags, {kJson});
-  AddArgument(command, "RUN_A", flags.run, "The run to compare with");
-  AddArgument(command, "RUN_B", flags.other_run, "The run that has changed");
+  AddArgument(command, "RUN_A", flags.run, "The name of the baseline run, before the change.");
+  AddArgument(command, "RUN_B", flags.other_run, "The name of the run after the change.");
   AddText(command, "--fail-above", "AMOUNT", flags.fail_above,
-          "Exit with 1 if the peak has grown by more, such as 5% or 512MiB")
+          "Exit with status 1 if the peak of RUN_B exceeds that of RUN_A by more than this, such "
+          "as 5% or 512MiB. The check also fails if the peaks cannot be compared, as when only "
+          "RUN_B ran out of memory.")
       ->check(CheckBy(ParseGrowthLimit));
-  AddNumber(command, "--attempt", flags.attempt, "Which start of RUN_A; by default the latest");
-  AddNumber(command, "--attempt-b", flags.other_attempt, "Likewise of RUN_B");
-  AddNumber(command, "--rank", flags.rank, "By default each run's with the highest peak");
+  AddNumber(command, "--attempt", flags.attempt,
+            "Use this attempt of RUN_A. Each start of a job under the same name is an attempt, "
+            "counted from 0 (default: the latest).");
+  AddNumber(command, "--attempt-b", flags.other_attempt,
+            "Use this attempt of RUN_B (default: the latest).");
+  AddNumber(command, "--rank", flags.rank,
+            "Use this rank of both runs (default: in each run, the rank with the highest peak).");
   AddFlags(command, flags, {kPeakStep, kDevice});
-  AddNumber(command, "--top", flags.top, "Rows in each table")->capture_default_str();
+  AddNumber(command, "--top", flags.top,
+            fmt::format("List at most this many modules, and as many source lines (default {}).",
+                        flags.top));
+  SetDetails(command,
+             "The change is split by category, by module and by source line. In CI, the command "
+             "can fail a change that needs more memory.",
+             {"rankmem diff main my-branch --fail-above 5%"});
 }
 
 }  // namespace rankmem::cli

@@ -89,14 +89,20 @@ absl::StatusOr<int> Doctor(const DoctorFlags& flags) {
 }  // namespace
 
 void AddDoctorCommand(CommandLine& line) {
-  auto [command, flags] = line.Add(
-      "doctor", "Check that rankmem can work here, and say how to fix what cannot", Doctor);
+  auto [command, flags] =
+      line.Add("doctor", "Check that rankmem works on this machine, and suggest fixes.", Doctor);
   AddAddress(command, "--aggregator", flags.aggregator,
-             "Try this one; by default RANKMEM_AGGREGATOR");
+             "Also check the connection to the aggregator (`rankmem serve`) at this address "
+             "(default: $RANKMEM_AGGREGATOR).");
   AddPath(command, "--python", flags.python,
-          "The job's; by default the one beside rankmem, or python3");
-  command.add_flag("--build-probe", flags.build_probe,
-                   "Compile the probe now, as for an image without a compiler");
+          "Check this Python, which should be the one that you train with (default: the python3 in "
+          "rankmem's own directory, or else the one on PATH).");
+  command.add_flag(
+      "--build-probe", flags.build_probe,
+      "Compile the probe, the extension that records allocations inside PyTorch, now instead of at "
+      "the first run. Use this when you build a container image that will have no compiler.");
+  SetDetails(command, "Each check prints one line. The exit status is 1 if any of them fails.",
+             {"rankmem doctor --python .venv/bin/python"});
 }
 
 }  // namespace rankmem::cli

@@ -30,17 +30,29 @@ absl::Status Export(const ExportFlags& flags) {
 }  // namespace
 
 void AddExportCommand(CommandLine& line) {
-  auto [command, flags] = line.Add("export", "Write a run in another tool's format", Export);
-  AddQueryFlags(command, flags, {kRunName, kAttempt, kDevice});
+  auto [command, flags] = line.Add(
+      "export", "Write a run to a file for Perfetto, memory_viz or a spreadsheet.", Export);
+  AddQueryFlags(command, flags, {kRunName, kAttempt});
+  AddText(command, "--device", "DEVICE", flags.device,
+          "Export only this device: cpu, cuda or cuda:N.");
   AddText(command, "--format", "", flags.format,
-          "The first two hold all ranks; the others, the one with the highest peak")
+          "Write this format. perfetto is a trace for the Perfetto UI, csv has a row for each "
+          "step, and snapshot is for PyTorch's memory_viz. timeline and raw are the two formats of "
+          "the PyTorch profiler's export_memory_timeline.")
       ->required()
       ->check(CLI::IsMember({"perfetto", "csv", "snapshot", "timeline", "raw"}));
-  AddPath(command, "-o,--output", flags.path, "Gzipped if it ends in .gz; - is standard output")
+  AddPath(command, "-o,--output", flags.path,
+          "Write to this file, or to standard output if it is -. A name that ends in .gz is "
+          "compressed.")
       ->required()
       ->type_name("PATH");
-  AddNumber(command, "--rank", flags.rank, "Only this rank");
-  AddNumber(command, "--step", flags.step, "Only this step");
+  AddNumber(command, "--rank", flags.rank, "Export only this rank.");
+  AddNumber(command, "--step", flags.step, "Export only this step (default: all steps).");
+  SetDetails(command,
+             "By default, perfetto and csv hold all ranks and devices. The other formats hold one "
+             "device of one rank, by default the one with the highest peak.",
+             {"rankmem export demo --format perfetto -o demo.pftrace",
+              "rankmem export demo --format snapshot --rank 1 --step 7 -o step7.pickle"});
 }
 
 }  // namespace rankmem::cli

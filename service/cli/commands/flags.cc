@@ -7,9 +7,19 @@
 #include "aggregator/model/status_macros.h"
 #include "client/transport/settings.h"
 #include "service/cli/render/quantities.h"
+#include "service/cli/render/text.h"
 #include "service/rpc/address.h"
 
 namespace rankmem::cli {
+
+void SetDetails(CLI::App& command, const std::string& details,
+                std::initializer_list<const char*> examples) {
+  constexpr size_t kDetailsWidth = 78;
+  std::string footer = Paragraph(details, 0, kDetailsWidth);
+  footer += examples.size() == 1 ? "\nExample:" : "\nExamples:";
+  for (const char* example : examples) footer += fmt::format("\n  {}", example);
+  command.footer(footer);
+}
 
 CLI::Validator NotEmpty() {
   return {[](const std::string& text) { return text.empty() ? "must not be empty" : ""; }, ""};
@@ -49,18 +59,25 @@ CLI::Option* AddAddress(CLI::App& command, const std::string& flag, std::string&
 
 CLI::Option* AddDataDirectory(CLI::App& command, std::string& value) {
   return AddPath(command, "--data-dir", value,
-                 "Where runs are stored; by default RANKMEM_DATA_DIR, else ~/.local/share/rankmem")
+                 "Use the runs that are stored in this directory (default: $RANKMEM_DATA_DIR, or "
+                 "else ~/.local/share/rankmem).")
       ->type_name("DIR");
 }
 
 CLI::Option* AddInsecure(CLI::App& command, bool& value) {
-  return command.add_flag("--insecure", value, "Let strangers use an address beyond loopback");
+  return command.add_flag(
+      "--insecure", value,
+      "Allow listening on an address that other hosts can reach, without tokens or client "
+      "certificates. Anyone who can connect can then read, add and delete runs.");
 }
 
 void AddThresholds(CLI::App& command, std::vector<std::string>& settings) {
   command
-      .add_option("--threshold", settings,
-                  "What it takes to report a finding, such as leak=0.05; or RANKMEM_THRESHOLDS")
+      .add_option(
+          "--threshold", settings,
+          "Change how large a problem or a saving must be to be reported. For example, leak=0.05 "
+          "reports a leak once it is 5% of the peak. Repeat the flag to set several. It overrides "
+          "$RANKMEM_THRESHOLDS; docs/diagnose.md lists the names and defaults.")
       ->type_name("NAME=NUMBER")
       ->allow_extra_args(false)
       ->check([](const std::string& setting) {

@@ -4,6 +4,7 @@
 
 #include <absl/status/statusor.h>
 
+#include <initializer_list>
 #include <string>
 #include <vector>
 
@@ -19,6 +20,10 @@ CLI::Validator CheckBy(absl::StatusOr<Value> (*parse)(const std::string&)) {
   return {[parse](const std::string& text) { return std::string(parse(text).status().message()); },
           ""};
 }
+
+// Ends the command's help with the paragraph `details`, and with `examples` of whole commands.
+void SetDetails(CLI::App& command, const std::string& details,
+                std::initializer_list<const char*> examples);
 
 CLI::Validator NotEmpty();
 // Accepts decimal digits only. CLI11 by itself would read 010 as eight, and -1 as a huge number.

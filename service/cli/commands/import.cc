@@ -102,14 +102,23 @@ absl::Status Import(const ImportFlags& flags) {
 }  // namespace
 
 void AddImportCommand(CommandLine& line) {
-  auto [command, flags] = line.Add(
-      "import", "Make a run of recordings, CUDA snapshots, memory timelines or Chrome traces",
-      Import);
+  auto [command, flags] =
+      line.Add("import", "Store recordings or PyTorch's own memory profiles as a run.", Import);
   AddQueryFlags(command, flags, {kJson});
-  command.add_option("PATH", flags.paths, "A file, gzipped or not, or a folder with one per rank")
+  command
+      .add_option(
+          "PATH", flags.paths,
+          "The files to import, which may be gzipped, or a directory with one file for each rank.")
       ->required()
       ->type_name("");
-  AddText(command, "--run", "NAME", flags.run, "The run's name")->required()->check(NotEmpty());
+  AddText(command, "--run", "NAME", flags.run, "Store the files as the run with this name.")
+      ->required()
+      ->check(NotEmpty());
+  SetDetails(command,
+             "The command reads the recordings that `rankmem run` writes, the snapshots of "
+             "torch.cuda.memory._dump_snapshot, and the PyTorch profiler's memory timelines and "
+             "Chrome traces. It recognises the format by the content.",
+             {"rankmem import snapshot.pickle --run oom", "rankmem import recording/ --run demo"});
 }
 
 }  // namespace rankmem::cli

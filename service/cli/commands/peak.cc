@@ -98,11 +98,22 @@ absl::Status Peak(const PeakFlags& flags) {
 }  // namespace
 
 void AddPeakCommand(CommandLine& line) {
-  auto [command, flags] = line.Add("peak", "Show what a peak consisted of", Peak);
+  auto [command, flags] =
+      line.Add("peak", "Show what was in memory at a peak, and which lines allocated it.", Peak);
   AddQueryFlags(command, flags, {kJson, kRunName, kAttempt, kDevice, kPeakRank, kPeakStep});
-  AddText(command, "--by", "", flags.by, "By default both category and site")
+  AddText(command, "--by", "", flags.by,
+          "Group the memory by category (parameter, activation and so on), by site (the source "
+          "line that allocated it), by nn.Module, or by operator (default: one table by category, "
+          "and one by site).")
       ->check(CLI::IsMember({"category", "site", "module", "op"}));
-  AddNumber(command, "--top", flags.top, "Rows in the table")->capture_default_str();
+  AddNumber(command, "--top", flags.top,
+            fmt::format("List this many of the largest sites, modules or operators, and sum up the "
+                        "rest (default {}).",
+                        flags.top));
+  SetDetails(command,
+             "A peak is the most memory that one rank had allocated at once during one step. By "
+             "default the command explains the highest peak of the run.",
+             {"rankmem peak demo", "rankmem peak demo --rank 1 --by module"});
 }
 
 }  // namespace rankmem::cli

@@ -9,30 +9,43 @@ void AddFlags(CLI::App& command, Query& query, std::initializer_list<QueryFlag> 
   for (const QueryFlag flag : flags) {
     switch (flag) {
       case kJson:
-        command.add_flag("--json", query.json, "Print the gRPC response as JSON");
+        command.add_flag("--json", query.json,
+                         "Print the answer as JSON, for scripts. Sizes are in bytes, and 64-bit "
+                         "numbers are strings.");
         break;
       case kRunName:
-        AddArgument(command, "RUN", query.run, "The run's name");
+        AddArgument(command, "RUN", query.run, "The name of the run, as `rankmem runs` lists it.");
         break;
       case kAttempt:
         AddNumber(command, "--attempt", query.attempt,
-                  "Which start of the run; by default the latest");
+                  "Use this attempt. Each start of a job under the same name is an attempt, "
+                  "counted from 0 (default: the latest).");
         break;
       case kDevice:
-        AddText(command, "--device", "DEVICE", query.device, "cpu, cuda or cuda:N");
+        AddText(command, "--device", "DEVICE", query.device,
+                "Use the memory of this device: cpu, cuda (every GPU) or cuda:N (default: the GPUs "
+                "if the run used any, or else the CPU).");
+        break;
+      case kAnyDevice:
+        AddText(command, "--device", "DEVICE", query.device,
+                "Show only this device: cpu, cuda (every GPU) or cuda:N (default: all devices).");
         break;
       case kPeakRank:
-        AddNumber(command, "--rank", query.rank, "By default the one with the highest peak");
+        AddNumber(command, "--rank", query.rank,
+                  "Use this rank (default: the rank with the highest peak).");
         break;
       case kPeakStep:
-        AddNumber(command, "--step", query.step, "By default the one with the highest peak");
+        AddNumber(command, "--step", query.step,
+                  "Use this step, counted from 0 (default: the step with the highest peak).");
         break;
     }
   }
 }
 
 void AddQueryFlags(CLI::App& command, Query& query, std::initializer_list<QueryFlag> flags) {
-  AddAddress(command, "--aggregator", query.source.aggregator, "Use this aggregator")
+  AddAddress(command, "--aggregator", query.source.aggregator,
+             "Use the runs of the aggregator (`rankmem serve`) at this address, instead of a local "
+             "directory.")
       ->excludes(AddDataDirectory(command, query.source.data_directory));
   AddFlags(command, query, flags);
 }

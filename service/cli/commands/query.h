@@ -28,8 +28,9 @@ struct Query {
 };
 
 // kPeakRank and kPeakStep are --rank and --step of a command that by default takes the highest
-// peak.
-enum QueryFlag : uint8_t { kJson, kRunName, kAttempt, kDevice, kPeakRank, kPeakStep };
+// peak. kDevice is --device of one that by default takes the GPUs, and kAnyDevice of one that shows
+// all devices.
+enum QueryFlag : uint8_t { kJson, kRunName, kAttempt, kDevice, kAnyDevice, kPeakRank, kPeakStep };
 
 // Adds `flags` in their order. AddQueryFlags adds --aggregator and --data-dir before them.
 void AddFlags(CLI::App& command, Query& query, std::initializer_list<QueryFlag> flags);

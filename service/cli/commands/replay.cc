@@ -110,28 +110,48 @@ absl::Status ReplayRecording(const ReplayFlags& flags) {
 }  // namespace
 
 void AddReplayCommand(CommandLine& line) {
-  auto [command, flags] =
-      line.Add("replay", "Send a recording as many ranks, to size an aggregator", ReplayRecording);
-  AddArgument(command, "RECORDING_DIR", flags.recording, "From `rankmem run --record`")
+  auto [command, flags] = line.Add(
+      "replay", "Load-test an aggregator by sending a recording as many ranks.", ReplayRecording);
+  AddArgument(command, "RECORDING_DIR", flags.recording,
+              "The directory of recordings that `rankmem run` wrote.")
       ->check(NotEmpty());
-  AddAddress(command, "--aggregator", flags.aggregator, "On loopback")->required();
-  AddText(command, "--run", "NAME", flags.run, "The run's name")->required()->check(NotEmpty());
-  AddNumber(command, "--ranks", flags.ranks, "They take the recorded ones in turn")
+  AddAddress(command, "--aggregator", flags.aggregator,
+             "Send to the aggregator (`rankmem serve`) at this address. It must be on this host, "
+             "such as 127.0.0.1:7460.")
+      ->required();
+  AddText(command, "--run", "NAME", flags.run, "Store what is sent as the run with this name.")
+      ->required()
+      ->check(NotEmpty());
+  AddNumber(command, "--ranks", flags.ranks,
+            "Act as this many ranks. The recorded ranks are reused in turn.")
       ->required()
       ->check(CLI::Range(1, 65'536).description(""));
   command
-      .add_option("--pace", flags.pace, "Steps a second; by default as fast as they are accepted")
+      .add_option("--pace", flags.pace,
+                  "Send this many steps per second from each rank (default: as fast as the "
+                  "aggregator accepts them).")
       ->type_name("RATE")
       ->check(CLI::Range(1e-3, 1e6).description(""));
-  AddNumber(command, "--steps", flags.steps, "So many, by repeating the last steady one");
+  AddNumber(command, "--steps", flags.steps,
+            "Send this many steps from each rank, and repeat a late step of the recording if it "
+            "has too few (default: the recorded steps, once).");
   AddText(command, "--duration", "TIME", flags.duration,
-          "Likewise, for so long after all have joined")
+          "Keep repeating a late step of the recording for this long, such as 5m. The time starts "
+          "when all ranks have warmed up.")
       ->check(CheckBy(ParseDurationNs));
-  AddText(command, "--timeout", "TIME", flags.timeout, "Give up after this")
-      ->capture_default_str()
+  AddText(
+      command, "--timeout", "TIME", flags.timeout,
+      fmt::format("Fail if the whole replay takes longer than this (default {}).", flags.timeout))
       ->check(CheckBy(ParseDurationNs));
   command.add_flag("--vary", flags.vary,
-                   "Change the sizes by rank and step, so that nothing repeats");
+                   "Change the allocation sizes in every rank and step, as batches of varying "
+                   "length do. This is more work for the aggregator than identical steps.");
+  SetDetails(command,
+             fmt::format("Use this to find out how many ranks an aggregator can keep up with. Each "
+                         "rank first warms up by sending {} steps as fast as it can.",
+                         load::ReplayedRank::kFirstSteps),
+             {"rankmem run --record rec -- python train.py",
+              "rankmem replay rec --ranks 1024 --run trial --aggregator 127.0.0.1:7460"});
 }
 
 }  // namespace rankmem::cli

@@ -223,13 +223,20 @@ absl::Status Report(const ReportFlags& flags) {
 }  // namespace
 
 void AddReportCommand(CommandLine& line) {
-  auto [command, flags] = line.Add("report", "Write one offline HTML page about a run", Report);
+  auto [command, flags] = line.Add("report", "Write an interactive HTML report on a run.", Report);
   AddQueryFlags(command, flags, {kRunName, kAttempt, kDevice});
-  AddPath(command, "-o,--output", flags.path, "Such as report.html; - is standard output")
+  AddPath(command, "-o,--output", flags.path,
+          "Write the report to this file, or to standard output if it is -.")
       ->required();
   AddNumber(command, "--rank", flags.rank,
-            "Open at this one; by default the one with the highest peak");
-  AddFlags(command, flags, {kPeakStep});
+            "Open the report at this rank (default: the rank with the highest peak).");
+  AddNumber(command, "--step", flags.step,
+            "Open the report at this step (default: the step with the highest peak).");
+  SetDetails(command,
+             "The report is one file that needs no network. It shows the problems and savings, "
+             "memory over time, a heat map of ranks and steps, and a flame graph of the peak. It "
+             "contains your file paths, module names and host names.",
+             {"rankmem report demo -o report.html"});
 }
 
 }  // namespace rankmem::cli

@@ -238,49 +238,69 @@ absl::StatusOr<int> Run(const RunFlags& flags) {
 }
 
 void AddSimulationFlags(CLI::App& command, SimulationOptions& options) {
-  CLI::Option* count = AddNumber(command, "--simulate-gpus", options.gpus,
-                                 "Run on this many simulated GPUs, which compute nothing")
-                           ->check(CLI::Range(1, simulator::kMaxGpus).description(""));
-  AddText(command, "--gpu", "NAME", options.model, "The model to simulate: " + GpuModelNames())
-      ->capture_default_str()
+  CLI::Option* count =
+      AddNumber(
+          command, "--simulate-gpus", options.gpus,
+          "Give the command this many simulated GPUs, to measure its GPU memory without a GPU. "
+          "They allocate memory but run no kernels, so the job's results are meaningless.")
+          ->check(CLI::Range(1, simulator::kMaxGpus).description(""));
+  AddText(command, "--gpu", "NAME", options.model,
+          fmt::format("Simulate this GPU model: {} (default {}).", GpuModelNames(), options.model))
       ->check(CheckBy(ParseGpuModel))
       ->needs(count);
   AddText(command, "--gpu-memory", "SIZE", options.memory,
-          "The capacity of each simulated GPU, such as 24GiB; by default the model's")
+          "Give each simulated GPU this much memory, such as 24GiB (default: as much as the real "
+          "GPU has).")
       ->check(CheckBy(ParseBytes))
       ->needs(count);
   command
-      .add_flag(
-          "--allow-writes", options.allow_writes,
-          "Let a simulated job write checkpoints and upload, although its weights are garbage")
+      .add_flag("--allow-writes", options.allow_writes,
+                "Let a simulated job save checkpoints and upload results. By default these are "
+                "discarded, because its weights are meaningless.")
       ->needs(count);
 }
 
 }  // namespace
 
 void AddRunCommand(CommandLine& line) {
-  auto [command, flags] = line.Add("run", "Run a training command and record its ranks", Run);
+  auto [command, flags] =
+      line.Add("run", "Run a training command, and record the memory of every rank.", Run);
   AddText(command, "--run", "NAME", flags.run,
-          "The run's name; by default the scheduler's job id, or the script's name")
+          "Store the run under this name (default: $RANKMEM_RUN, or else the scheduler's job id, "
+          "or else a name made from the script's).")
       ->check(NotEmpty());
-  CLI::Option* remote = AddAddress(command, "--aggregator", flags.source.aggregator,
-                                   "Send to this aggregator rather than start one");
+  CLI::Option* remote =
+      AddAddress(command, "--aggregator", flags.source.aggregator,
+                 "Send to the aggregator (`rankmem serve`) at this address, as the nodes of a "
+                 "multi-node job do. By default the run is stored on this machine.");
   CLI::Option* files = AddPath(command, "--record", flags.record_directory,
-                               "Only write recordings, for `rankmem import`")
+                               "Write one recording for each rank to this directory, and analyse "
+                               "nothing. `rankmem import` stores the recordings as a run later.")
                            ->type_name("DIR")
                            ->excludes(remote);
   for (CLI::Option* own :
        {AddDataDirectory(command, flags.source.data_directory),
-        AddAddress(command, "--listen", flags.listen, "Take queries here while the command runs"),
-        AddAddress(command, "--metrics-listen", flags.metrics_listen,
-                   "Serve metrics here while it runs"),
+        AddAddress(command, "--listen", flags.listen,
+                   "Answer other rankmem commands at this address while the job runs (default: a "
+                   "free port on 127.0.0.1)."),
+        AddAddress(
+            command, "--metrics-listen", flags.metrics_listen,
+            "Serve Prometheus metrics at this address while the job runs (default: no metrics)."),
         AddInsecure(command, flags.insecure)}) {
     own->excludes(remote)->excludes(files);
   }
   AddSimulationFlags(command, flags.simulation);
-  command.add_option("COMMAND", flags.command, "The command, after --")->required()->type_name("");
+  command
+      .add_option("COMMAND", flags.command,
+                  "The training command and its arguments. Put -- before it.")
+      ->required()
+      ->type_name("");
   command.positionals_at_end();
-  command.footer("The exit status is the command's.");
+  SetDetails(command,
+             "Your script needs no change. When the command ends, rankmem prints a summary to "
+             "standard error, and exits with the command's exit status.",
+             {"rankmem run --run demo -- torchrun --nproc-per-node 2 train.py",
+              "rankmem run --simulate-gpus 1 -- python train.py"});
 }
 
 }  // namespace rankmem::cli

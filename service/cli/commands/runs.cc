@@ -48,8 +48,13 @@ absl::Status ListRuns(const Query& query) {
 }  // namespace
 
 void AddRunsCommand(CommandLine& line) {
-  auto [command, flags] = line.Add("runs", "List the runs", ListRuns);
+  auto [command, flags] = line.Add("runs", "List the stored runs, newest first.", ListRuns);
   AddQueryFlags(command, flags, {kJson});
+  SetDetails(command,
+             "A run is a job that `rankmem run` recorded or `rankmem import` stored. Each row "
+             "shows the latest attempt, which is the last start under that name. Lost events are "
+             "allocations and frees that were not recorded.",
+             {"rankmem runs", "rankmem runs --aggregator head:7460"});
 }
 
 }  // namespace rankmem::cli

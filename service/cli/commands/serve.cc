@@ -1,5 +1,6 @@
 // `rankmem serve` runs an aggregator until it gets SIGINT or SIGTERM.
 
+#include <fmt/format.h>
 #include <malloc.h>
 #include <spdlog/spdlog.h>
 
@@ -68,34 +69,52 @@ absl::Status Serve(const ServeFlags& flags) {
 
 void AddServeCommand(CommandLine& line) {
   auto [command, flags] =
-      line.Add("serve", "Run an aggregator, with metrics for Prometheus", Serve);
-  AddAddress(command, "--listen", flags.listen, "For ranks and queries")->capture_default_str();
-  AddAddress(command, "--metrics-listen", flags.metrics_listen, "For Prometheus")
-      ->capture_default_str();
+      line.Add("serve", "Run an aggregator, which stores the runs of many jobs and nodes.", Serve);
+  AddAddress(command, "--listen", flags.listen,
+             fmt::format("Accept ranks and other rankmem commands at this address (default {}).",
+                         flags.listen));
+  AddAddress(
+      command, "--metrics-listen", flags.metrics_listen,
+      fmt::format("Serve Prometheus metrics at this address (default {}).", flags.metrics_listen));
   AddDataDirectory(command, flags.data_directory);
   AddText(command, "--max-size", "SIZE", flags.max_size,
-          "History is thinned out beyond this; by default 10GiB")
+          "Delete old data, beginning with the details of steps, when the stored runs take more "
+          "disk space than this (default: $RANKMEM_MAX_SIZE, or else 10GiB).")
       ->check(CheckBy(ParseBytes));
   AddText(command, "--max-age", "TIME", flags.max_age,
-          "Attempts that have been silent for longer are deleted; by default 90d")
+          "Delete an attempt of a run when it has sent nothing for this long, such as 12h or 30d "
+          "(default: $RANKMEM_MAX_AGE, or else 90d).")
       ->check(CheckBy(ParseDurationNs));
   AddNumber(command, "--metrics-ranks", flags.metrics_ranks,
-            "Only so many of a run's fullest ranks have series of their own; by default 128");
+            "Publish per-rank metrics for at most this many ranks of a run, those that use the "
+            "most memory (default 128).");
   AddThresholds(command, flags.thresholds);
   rpc::SecurityOptions& security = flags.security;
   AddPath(command, "--ingest-token-file", security.ingest_token,
-          "Needed to send, import and delete; or RANKMEM_INGEST_TOKEN");
+          "Require the token in this file for sending, importing and deleting runs (default: "
+          "$RANKMEM_INGEST_TOKEN, if it is set).");
   AddPath(command, "--query-token-file", security.query_token,
-          "Needed to ask; or RANKMEM_QUERY_TOKEN");
+          "Require the token in this file for reading and tracing runs (default: "
+          "$RANKMEM_QUERY_TOKEN, if it is set).");
   AddPath(command, "--metrics-token-file", security.metrics_token,
-          "The password for scrapes; or RANKMEM_METRICS_TOKEN");
-  CLI::Option* certificate = AddPath(command, "--tls-cert", security.certificate,
-                                     "Serve gRPC over TLS with this certificate");
-  certificate->needs(AddPath(command, "--tls-key", security.key, "Its key")->needs(certificate));
-  AddPath(command, "--tls-client-ca", security.client_authority,
-          "Callers need a certificate that this has signed")
+          "Require the token in this file from Prometheus, as the password of basic authentication "
+          "(default: $RANKMEM_METRICS_TOKEN, if it is set).");
+  CLI::Option* certificate = AddPath(
+      command, "--tls-cert", security.certificate,
+      "Encrypt connections with TLS, using this certificate. The metrics are not encrypted.");
+  certificate->needs(AddPath(command, "--tls-key", security.key,
+                             "Read the private key of the TLS certificate from this file.")
+                         ->needs(certificate));
+  AddPath(
+      command, "--tls-client-ca", security.client_authority,
+      "Accept only clients whose certificate was signed by the certificate authority in this file.")
       ->needs(certificate);
   AddInsecure(command, security.insecure);
+  SetDetails(command,
+             "A job on one machine needs no separate aggregator, because `rankmem run` starts its "
+             "own. To accept other hosts, set both the ingest token and the query token, or "
+             "require client certificates. Ctrl-C or SIGTERM stops the aggregator.",
+             {"rankmem serve --data-dir runs --max-size 50GiB"});
 }
 
 }  // namespace rankmem::cli

@@ -56,11 +56,18 @@ absl::Status ListSteps(const StepsFlags& flags) {
 
 void AddStepsCommand(CommandLine& line) {
   auto [command, flags] =
-      line.Add("steps", "List a run's steps, with their peaks by category", ListSteps);
-  AddQueryFlags(command, flags, {kJson, kRunName, kAttempt, kDevice});
-  AddNumber(command, "--rank", flags.rank, "Only this rank's");
-  AddNumber(command, "--step", flags.step, "Only this step")
-      ->excludes(AddNumber(command, "--first-step", flags.first_step, "Only from this step on"));
+      line.Add("steps", "List the training steps of a run, each with its peak.", ListSteps);
+  AddQueryFlags(command, flags, {kJson, kRunName, kAttempt, kAnyDevice});
+  AddNumber(command, "--rank", flags.rank, "List only this rank (default: all ranks).");
+  AddNumber(command, "--step", flags.step, "List only this step (default: all steps).")
+      ->excludes(AddNumber(command, "--first-step", flags.first_step,
+                           "Start the list at this step (default 0)."));
+  SetDetails(command,
+             "Each row is one step of one rank on one device. `at end` is the memory still "
+             "allocated when the step ended, and `reserved` is what the CUDA caching allocator "
+             "held. The columns after `peak` split the peak by category. In a step that is marked "
+             "`traced`, operators were recorded too.",
+             {"rankmem steps demo --rank 0 --first-step 100"});
 }
 
 }  // namespace rankmem::cli

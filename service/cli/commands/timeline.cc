@@ -57,13 +57,18 @@ absl::Status Timeline(const TimelineFlags& flags) {
 }  // namespace
 
 void AddTimelineCommand(CommandLine& line) {
-  auto [command, flags] =
-      line.Add("timeline", "Show the memory in use over the course of a step", Timeline);
+  auto [command, flags] = line.Add(
+      "timeline", "Chart how the allocated memory rises and falls during a step.", Timeline);
   AddQueryFlags(command, flags, {kJson, kRunName, kAttempt, kDevice});
-  AddNumber(command, "--rank", flags.rank, "By default all ranks together, on one clock");
+  AddNumber(command, "--rank", flags.rank, "Chart only this rank (default: the sum of all ranks).");
   AddFlags(command, flags, {kPeakStep});
   AddNumber(command, "--points", flags.points,
-            "At most this many, each the highest of its stretch");
+            fmt::format("Show at most this many points in time (default {}, or 1000 in JSON).",
+                        kPointsOnScreen));
+  SetDetails(command,
+             "Each point is the highest value in its part of the step, so the chart always "
+             "includes the peak. For a job on several hosts, the peak of each host follows.",
+             {"rankmem timeline demo --rank 0 --step 7"});
 }
 
 }  // namespace rankmem::cli

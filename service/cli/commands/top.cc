@@ -329,15 +329,25 @@ absl::Status ShowTop(const TopFlags& flags) {
 
 void AddTopCommand(CommandLine& line) {
   auto [command, flags] =
-      line.Add("top", "Watch a run's ranks and findings in the terminal", ShowTop);
+      line.Add("top", "Watch the memory of a running job in the terminal.", ShowTop);
   AddQueryFlags(command, flags, {kDevice});
-  AddText(command, "RUN", "", flags.run, "By default the newest that is live");
-  command.add_option("--interval", flags.interval_seconds, "Between two looks")
+  AddText(
+      command, "RUN", "", flags.run,
+      "The name of the run (default: the newest run that is still running, or else the newest).");
+  command
+      .add_option("--interval", flags.interval_seconds,
+                  fmt::format("Wait this many seconds between screen updates (default {}).",
+                              flags.interval_seconds))
       ->type_name("SECONDS")
-      ->capture_default_str()
       ->check(CLI::Range(0.1, 3600.0).description(""));
-  command.add_flag("--once", flags.once, "Print one refresh and exit, as into a pipe");
-  command.footer("q quits. NO_COLOR turns the bars into letters.");
+  command.add_flag(
+      "--once", flags.once,
+      "Print the screen once and exit. This is the default when the output is not a terminal.");
+  SetDetails(command,
+             "The ranks with the highest peaks come first. Headroom is how much more a rank could "
+             "allocate, and the trend shows its recent peaks. Press q to quit. Set NO_COLOR=1 to "
+             "draw the bars with letters instead of colours.",
+             {"rankmem top", "rankmem top demo --interval 5"});
 }
 
 }  // namespace rankmem::cli

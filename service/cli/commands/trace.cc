@@ -38,11 +38,16 @@ absl::Status Trace(const TraceFlags& flags) {
 
 void AddTraceCommand(CommandLine& line) {
   auto [command, flags] =
-      line.Add("trace", "Have a live job record the operators of its next steps", Trace);
+      line.Add("trace", "Make a running job record the operators of its next steps.", Trace);
   AddQueryFlags(command, flags, {kJson, kRunName});
-  AddNumber(command, "--steps", flags.steps, "How many")
-      ->capture_default_str()
+  AddNumber(command, "--steps", flags.steps,
+            fmt::format("Trace this many steps, from 1 to 1000 (default {}).", flags.steps))
       ->check(CLI::Range(1, 1000).description(""));
+  SetDetails(command,
+             "rankmem records the allocations of every step. In a traced step it also records each "
+             "operator call, such as aten::mm, which makes that step slower. `rankmem tree` shows "
+             "the result.",
+             {"rankmem trace demo --steps 3"});
 }
 
 }  // namespace rankmem::cli

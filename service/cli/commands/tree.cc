@@ -75,13 +75,21 @@ absl::Status Tree(const TreeFlags& flags) {
 
 void AddTreeCommand(CommandLine& line) {
   auto [command, flags] =
-      line.Add("tree", "Show a step as nested frames, modules, operators and allocations", Tree);
-  AddQueryFlags(command, flags, {kJson, kRunName, kAttempt, kDevice, kPeakRank, kPeakStep});
+      line.Add("tree", "Show the call tree of a step, with what each call allocates.", Tree);
+  AddQueryFlags(command, flags, {kJson, kRunName, kAttempt, kAnyDevice, kPeakRank, kPeakStep});
   AddText(command, "--filter", "TEXT", flags.filter,
-          "Only nodes with this in their name or file, and their kin");
-  AddNumber(command, "--depth", flags.max_depth, "Only this many levels");
-  command.add_flag("--torch-frames", flags.torch_frames,
-                   "Also show the Python frames inside torch");
+          "Show only the calls whose name or file contains this text, with their callers and "
+          "everything that they call.");
+  AddNumber(command, "--depth", flags.max_depth,
+            "Show only this many levels below the outermost calls (default: all levels).");
+  command.add_flag(
+      "--torch-frames", flags.torch_frames,
+      "Also show the Python functions inside the torch package, which are hidden by default.");
+  SetDetails(command,
+             "The tree has Python functions, modules, operators and, marked with +, allocations. "
+             "The size beside a call is all that it allocated, including memory that it freed "
+             "again. Operators appear only in traced steps; see `rankmem trace`.",
+             {"rankmem tree demo --filter attention"});
 }
 
 }  // namespace rankmem::cli

@@ -100,8 +100,13 @@ absl::Status Usage(const Query& query) {
 
 void AddUsageCommand(CommandLine& line) {
   auto [command, flags] =
-      line.Add("usage", "Account for all of a rank's GPU and host memory", Usage);
-  AddQueryFlags(command, flags, {kJson, kRunName, kAttempt, kDevice, kPeakRank, kPeakStep});
+      line.Add("usage", "Show where all of a rank's GPU and host memory goes.", Usage);
+  AddQueryFlags(command, flags, {kJson, kRunName, kAttempt, kAnyDevice, kPeakRank, kPeakStep});
+  SetDetails(command,
+             "Use this when nvidia-smi or top shows more memory than your tensors take. Besides "
+             "the tensors, it lists the caching allocator's free memory, the CUDA context, NCCL, "
+             "other processes and data loader workers, as they were at the end of a step.",
+             {"rankmem usage demo --rank 0"});
 }
 
 }  // namespace rankmem::cli

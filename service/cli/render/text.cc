@@ -38,13 +38,12 @@ std::string MessageOf(const absl::Status& status) {
   return transport::Printable(std::string(status.message()));
 }
 
-std::string Paragraph(const std::string& text, size_t indent) {
-  constexpr size_t kWidth = 100;
+std::string Paragraph(const std::string& text, size_t indent, size_t width) {
   const std::vector<std::string> words = absl::StrSplit(transport::Printable(text), ' ');
   std::string lines;
   size_t column = 0;
   for (const std::string& word : words) {
-    if (column > 0 && column + 1 + word.size() > kWidth) {
+    if (column > 0 && column + 1 + word.size() > width) {
       lines += '\n';
       column = 0;
     }

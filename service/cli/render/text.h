@@ -22,8 +22,8 @@ std::string Place(std::string_view file, uint32_t line);
 std::string RankList(std::span<const uint32_t> ranks);
 // Returns the status's message with its control characters escaped.
 std::string MessageOf(const absl::Status& status);
-// Escapes the control characters in `text`, and breaks it into indented lines that fit a terminal.
-std::string Paragraph(const std::string& text, size_t indent);
+// Escapes the control characters in `text`, and breaks it into indented lines of `width` columns.
+std::string Paragraph(const std::string& text, size_t indent, size_t width = 100);
 // Returns the number of terminal columns that `text` takes.
 size_t WidthOf(std::string_view text);
 // Escapes the control characters in `text`, and cuts it off with an ellipsis if it is too wide.
