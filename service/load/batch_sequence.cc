@@ -97,8 +97,8 @@ absl::StatusOr<BatchSequence> BatchSequence::From(const std::vector<v1::Batch>& 
   std::vector<Entry> entries = Merge(recording);
   if (options.endless && !CutAtSteadyStep(entries)) {
     return absl::FailedPreconditionError(
-        "it has no two equal steps in a row, so it cannot be made longer; record ten steps of one "
-        "shape");
+        "the recording has no two equal steps in a row, so --steps and --duration have no step to "
+        "repeat; record ten steps with the same batch shape");
   }
   if (options.repeats && !options.vary) EncodeRepeats(entries);
   return BatchSequence(options, std::move(entries));

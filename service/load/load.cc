@@ -55,7 +55,7 @@ class LoadGenerator {
          now_ns = HandleCompletions(now_ns + kTickNs)) {
       result_.total_ns = now_ns - start_ns;
       if (result_.total_ns > options_.timeout_ns)
-        return absl::DeadlineExceededError("the replay is not over within its --timeout");
+        return absl::DeadlineExceededError("the replay did not finish in time; raise --timeout");
       const size_t joined = std::ranges::count_if(ranks_, &ReplayedRank::joined);
       progress(static_cast<double>(joined) / options_.ranks);
       if (joined < ranks_.size()) result_.joining_ns = result_.total_ns;

@@ -168,7 +168,7 @@ def test_the_relay_outlives_a_kill_of_the_ranks_whole_group(workspace):
         os.killpg(0, signal.SIGKILL)
     """)
     summary = workspace.record(*python(script), status=137).stderr
-    assert "ended without a word" in summary
+    assert "stopped without exiting normally" in summary
     peak = workspace.query("peak", "test")
     assert (peak["step"]["finished"], peak["step"]["peak_bytes"]) == (False, 5 * MIB)
     assert peak["sites"][0]["line"] == line_of(script, "last =")

@@ -66,7 +66,7 @@ def test_the_real_snapshot_has_its_known_values(workspace):
     )
     text = workspace.rankmem("peak", "test").stdout
     assert "inferred" in text
-    assert "Not known: steps, modules" in text
+    assert "The file does not contain: steps, modules" in text
 
 
 def test_the_real_raw_timeline_has_its_known_values(workspace):

@@ -100,7 +100,7 @@ def test_a_paced_replay_outlasts_a_restart_of_the_aggregator(shared_workspace, r
     aggregator.process.kill()
     aggregator.process.wait()
     workspace.serve(listen=aggregator.address)
-    assert re.match("Stored 1000 steps .*\nAll had joined", process.communicate()[0])
+    assert re.match("Stored 1000 steps .*\nAll ranks had warmed up", process.communicate()[0])
     assert figures(workspace, "paced", 4) == recorded + recorded[-1:] * (200 - STEPS)
 
 

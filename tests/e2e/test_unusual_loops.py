@@ -95,7 +95,7 @@ def test_running_out_of_memory_below_the_highest_peak_is_reported_and_fails_a_di
         torch.empty(2**48 * len(sys.argv[1:]), dtype=torch.uint8)
     """
     record(workspace, source, run="healthy")
-    assert "could not get 262144.00 GiB on cpu in step 3" in record(
+    assert "failed to allocate 262144.00 GiB on cpu in step 3" in record(
         workspace, source, "fail", status=1
     )
     assert (

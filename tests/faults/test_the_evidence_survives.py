@@ -171,7 +171,7 @@ def test_an_elastic_restart_is_a_new_attempt_and_a_run_can_be_deleted(workspace)
         raise SystemExit(restart == 0)
     """)
     assert (
-        "last of 2 attempts"
+        "started 2 times, and this is its last attempt"
         in workspace.record(*python("--max-restarts=1", script, ranks=2)).stderr
     )
     for attempt in range(2):

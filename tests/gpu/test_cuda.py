@@ -72,7 +72,7 @@ def test_running_out_of_memory_in_the_first_step_is_explained(workspace, device)
     failure = step["failed_allocation"]
     assert (failure["bytes"], failure["line"]) == (2**48, line_of(script, "2**48"))
     assert failure["live_bytes"] > 4 * MIB
-    assert f"Rank 0 could not get 262144.00 GiB on {device} in step 0" in summary
+    assert f"Rank 0 failed to allocate 262144.00 GiB on {device} in step 0" in summary
 
 
 @pytest.mark.usefixtures("gpus")

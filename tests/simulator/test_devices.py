@@ -129,7 +129,7 @@ def test_a_function_that_is_not_simulated_fails_and_is_named_once(simulate):
     """)
     assert result.values == [[801, 801]] * 2
     assert result.stderr.count("cudaMallocManaged is not simulated") == 1
-    assert "It asked for what is not simulated: cudaMallocManaged." in result.stderr
+    assert "The job used something that is not simulated: cudaMallocManaged." in result.stderr
 
 
 def symbols(library, selection):

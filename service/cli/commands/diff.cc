@@ -41,7 +41,7 @@ absl::StatusOr<GrowthLimit> ParseGrowthLimit(const std::string& text) {
   if (const auto bytes = ParseBytes(text); bytes.ok())
     return GrowthLimit{static_cast<double>(*bytes), false};
   return absl::InvalidArgumentError(
-      fmt::format("'{}' is neither a share such as 5% nor a size such as 512MiB", text));
+      fmt::format("'{}' is neither a percentage such as 5% nor a size such as 512MiB", text));
 }
 
 std::string Change(int64_t bytes) { return (bytes < 0 ? "-" : "+") + Bytes(std::abs(bytes)); }
@@ -79,14 +79,15 @@ std::string DiffLegend(const v1::CompareRunsResponse& diff) {
 // Returns why the peaks alone cannot show that B is no worse than A, or nothing if they can.
 std::string_view WhyNotComparable(const Query& query, const v1::CompareRunsResponse& diff) {
   if (diff.other_out_of_memory() && !diff.out_of_memory())
-    return "B ran out of memory, so its peak is less than it needed";
-  if (!diff.other_step().complete()) return "B's step is incomplete, so its peak may be higher";
+    return "B ran out of memory, so its peak is lower than the memory that it needed";
+  if (!diff.other_step().complete())
+    return "B's step is incomplete, so its real peak may be higher";
   // With a step named, the other steps do not matter. Another tool's file never has them all.
   if (diff.other_notices().has_missing_steps() && !diff.notices().has_missing_steps() &&
       !query.step && !diff.other_step().has_provenance())
-    return "steps of B are missing, so its peak may be higher";
+    return "steps of B are missing, so its real peak may be higher";
   if ((diff.step().device() == "cpu") != (diff.other_step().device() == "cpu"))
-    return "only one of the peaks is on the CPU; choose a --device";
+    return "only one of the peaks is on the CPU; choose the same device for both with --device";
   return "";
 }
 
@@ -121,8 +122,9 @@ absl::Status Diff(const DiffFlags& flags) {
   RANKMEM_ASSIGN_OR_RETURN(const GrowthLimit limit, ParseGrowthLimit(flags.fail_above));
   if (!limit.IsExceeded(diff.step().peak_bytes(), diff.other_step().peak_bytes()))
     return absl::OkStatus();
-  return absl::OutOfRangeError(fmt::format("the peak has grown by {}, which is above {}",
-                                           Bytes(diff.change_bytes()), flags.fail_above));
+  return absl::OutOfRangeError(
+      fmt::format("the peak has grown by {}, which is more than the {} that --fail-above allows",
+                  Bytes(diff.change_bytes()), flags.fail_above));
 }
 
 }  // namespace

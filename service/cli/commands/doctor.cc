@@ -51,7 +51,7 @@ absl::StatusOr<bool> CheckConnection(const std::string& address) {
   if (address.empty()) {
     RANKMEM_RETURN_IF_ERROR(
         PrintCheck("ok", "connection",
-                   fmt::format("no aggregator is named; `rankmem run` starts its own, in {}",
+                   fmt::format("no aggregator is set, so `rankmem run` will store runs in {}",
                                DataDirectory("").string())));
     return true;
   }
@@ -62,7 +62,7 @@ absl::StatusOr<bool> CheckConnection(const std::string& address) {
   RANKMEM_RETURN_IF_ERROR(PrintCheck("ok", "connection", "ranks can send to " + address));
   const auto runs = rpc::QueryClient(address).Call(&Stub::ListRuns, {});
   RANKMEM_RETURN_IF_ERROR(
-      runs.ok() ? PrintCheck("ok", "queries", address + " answers them")
+      runs.ok() ? PrintCheck("ok", "queries", address + " answers queries")
                 : PrintCheck("note", "queries", std::string(runs.status().message())));
   return true;
 }
@@ -75,9 +75,9 @@ absl::StatusOr<int> Doctor(const DoctorFlags& flags) {
   if (flags.build_probe) command.emplace_back("--build-probe");
   const int status = child.Run(command, {{"PYTHONPATH", PythonPathWith(package)}}, [] {});
   if (status > 1)
-    RANKMEM_RETURN_IF_ERROR(
-        PrintCheck("FAIL", "python",
-                   python + " does not run, or is older than 3.11; name the job's with --python"));
+    RANKMEM_RETURN_IF_ERROR(PrintCheck("FAIL", "python",
+                                       python + " does not run, or is older than 3.11; pass the "
+                                                "Python that you train with as --python"));
   child.ReleaseSignals();
   RANKMEM_ASSIGN_OR_RETURN(
       const bool connects,

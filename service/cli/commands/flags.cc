@@ -22,14 +22,15 @@ void SetDetails(CLI::App& command, const std::string& details,
 }
 
 CLI::Validator NotEmpty() {
-  return {[](const std::string& text) { return text.empty() ? "must not be empty" : ""; }, ""};
+  return {[](const std::string& text) { return text.empty() ? "the value must not be empty" : ""; },
+          ""};
 }
 
 CLI::Validator WholeNumber() {
   const auto normalize = [](std::string& text) -> std::string {
     if (text.empty() || text.size() > 18 ||
         text.find_first_not_of("0123456789") != std::string::npos) {
-      return fmt::format("'{}' is not a whole number from 0 on", text);
+      return fmt::format("'{}' is not a whole number of 0 or more", text);
     }
     text = std::to_string(std::stoull(text));
     return "";

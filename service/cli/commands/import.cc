@@ -48,7 +48,7 @@ absl::StatusOr<v1::Hello> ReadAndStore(const Query& query, const std::vector<std
   const std::string launch = fmt::format("import/{}", absl::Uniform<uint64_t>(random));
   for (import::ImportedRank& rank : ranks) {
     if (rank.cut_off)
-      spdlog::warn("{} is cut off; it is imported as far as it goes",
+      spdlog::warn("{} is cut off, so only the part before the cut is imported",
                    transport::Printable(rank.file.string()));
     if (rank.hello.stream_id() == 0) {
       rank.hello.set_launch(launch);

@@ -39,8 +39,8 @@ absl::StatusOr<transport::Target> LoopbackTarget(const std::string& text) {
   const bool numeric = address.host.find_first_not_of("0123456789.:") == std::string::npos;
   if (address.host != "localhost" && !(numeric && address.IsLoopback())) {
     return absl::InvalidArgumentError(
-        fmt::format("{} is not on loopback, and a replay could swamp it; run the replay on the "
-                    "aggregator's own host",
+        fmt::format("{} is not on loopback, and a load test could overload a shared aggregator; "
+                    "run the replay on the aggregator's own host, with 127.0.0.1 as the address",
                     text));
   }
   return TargetAt(text);
@@ -77,9 +77,10 @@ std::string LoadResultView(const load::LoadOptions& load, const load::LoadResult
       1e3 * events / static_cast<double>(std::max<int64_t>(result.total_ns, 1)),
       static_cast<double>(totals.bytes) / events);
   if (load.plan.step_interval_ns == 0) return text;
-  return text +
-         fmt::format("All had joined after {}. No step was stored more than {} after it was due.\n",
-                     Duration(result.joining_ns), Duration(totals.longest_lag_ns));
+  return text + fmt::format(
+                    "All ranks had warmed up after {}. From then on, the aggregator was at most {} "
+                    "behind.\n",
+                    Duration(result.joining_ns), Duration(totals.longest_lag_ns));
 }
 
 absl::Status ReplayRecording(const ReplayFlags& flags) {
@@ -98,7 +99,7 @@ absl::Status ReplayRecording(const ReplayFlags& flags) {
   RANKMEM_ASSIGN_OR_RETURN(const load::LoadResult result,
                            load::GenerateLoad(load, recorded, [&](double joined) {
                              if (joined == 1) progress.reset();
-                             if (progress) progress->Show("ranks that have joined", joined);
+                             if (progress) progress->Show("ranks that have warmed up", joined);
                            }));
   progress.reset();
   v1::Notices found;

@@ -92,8 +92,8 @@ absl::Status ChooseDestination(const RunFlags& flags, std::optional<LocalAggrega
     fs::create_directories(folder, error);
     if (!error && access(folder.c_str(), W_OK) != 0) error.assign(errno, std::generic_category());
     if (error)
-      return absl::FailedPreconditionError(
-          fmt::format("cannot write to {}: {}; choose another --record", folder, error.message()));
+      return absl::FailedPreconditionError(fmt::format(
+          "cannot write to {}: {}; give --record another directory", folder, error.message()));
     variables[relay::kRecordVariable] = fs::absolute(folder);
   } else if (!flags.source.aggregator.empty()) {
     variables["RANKMEM_AGGREGATOR"] = flags.source.aggregator;
@@ -157,18 +157,20 @@ absl::StatusOr<std::optional<std::string>> Summarize(const Source& source,
       transport::Printable(run.name()), Count(run.ranks(), "rank"), Count(run.steps(), "step"),
       comparison.step(), ranks, findings, legend.ToString(), NoticesView(diagnosis.notices()));
   if (run.steps() == 0 && !run.notices().has_missing_steps())
-    text += "No optimizer finished a step. A loop without one can call rankmem.step().\n";
+    text +=
+        "No optimizer.step() was seen. If your loop has no optimizer, call rankmem.step() after "
+        "each iteration.\n";
   if (const auto attempts = std::ranges::count(runs, run.name(), &v1::Run::name); attempts > 1) {
     text += fmt::format(
-        "This is the last of {} attempts that the command made; --attempt chooses another.\n",
+        "The job started {} times, and this is its last attempt. Use --attempt to see another.\n",
         attempts);
   }
   if (const std::string helpers = run.name() + "/helper";
       std::ranges::count(runs, helpers, &v1::Run::name) > 0) {
-    text += fmt::format("The programs that its ranks started are in run '{}'.\n",
+    text += fmt::format("The Python programs that its ranks started are recorded as run '{}'.\n",
                         transport::Printable(helpers));
   }
-  return text + fmt::format("To see what the peak consisted of: rankmem peak{}{} {}{}\n",
+  return text + fmt::format("To see what was in memory at the peak: rankmem peak{}{} {}{}\n",
                             source.data_directory.empty()
                                 ? ""
                                 : " --data-dir " + transport::ShellWord(source.data_directory),
@@ -185,9 +187,10 @@ void PrintSummary(const Source& source, const std::string& command_id, const std
     std::fputs((*text)->c_str(), stderr);
   } else if (!has_unsent) {
     spdlog::warn(
-        "no rank reported. A Python process does once it joins a process group, or its main thread "
-        "runs a model or makes an optimizer, unless PYTHONPATH is ignored, or it or "
-        "RANKMEM_COMMAND_ID is not passed on; or call rankmem.start()");
+        "no rank reported, so nothing was recorded. A Python process starts to record when it "
+        "joins a process group, or when its main thread runs a model or creates an optimizer. "
+        "Check that your launcher passes on PYTHONPATH and RANKMEM_COMMAND_ID and that Python runs "
+        "without -I or -E, or call rankmem.start() in your script");
   }
 }
 
@@ -196,7 +199,7 @@ absl::StatusOr<int> Run(const RunFlags& flags) {
   const std::string name = wire::ValidUtf8(NameFor(flags));
   if (name.size() > wire::kMaxNameBytes) {
     return absl::InvalidArgumentError(fmt::format(
-        "a run's name can have {} bytes at most; choose a shorter --run", wire::kMaxNameBytes));
+        "a run's name can be at most {} bytes long; choose a shorter --run", wire::kMaxNameBytes));
   }
   RANKMEM_ASSIGN_OR_RETURN(auto variables, RecordingVariables());
   RANKMEM_ASSIGN_OR_RETURN(const auto chosen_timeout, ChosenStoreTimeout());
@@ -267,7 +270,7 @@ void AddRunCommand(CommandLine& line) {
       line.Add("run", "Run a training command, and record the memory of every rank.", Run);
   AddText(command, "--run", "NAME", flags.run,
           "Store the run under this name (default: $RANKMEM_RUN, or else the scheduler's job id, "
-          "or else a name made from the script's).")
+          "or else the script's name, plus the start time if the run is stored on this machine).")
       ->check(NotEmpty());
   CLI::Option* remote =
       AddAddress(command, "--aggregator", flags.source.aggregator,

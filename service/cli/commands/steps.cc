@@ -25,7 +25,8 @@ absl::Status ListSteps(const StepsFlags& flags) {
                            Connect(flags.source).CallForAll(&Stub::ListSteps, request));
   if (flags.json) return PrintJson(response);
   if (response.steps().empty())
-    return Print("No step matches.\n" + NoticesView(response.notices()));
+    return Print("The run has no step that matches these flags.\n" +
+                 NoticesView(response.notices()));
 
   std::vector<Table::Column> columns = {{"step"},   {"rank"},     {"device", kLeft}, {"time"},
                                         {"at end"}, {"reserved"}, {"peak"}};

@@ -194,11 +194,11 @@ std::vector<std::string> TopView(const TopFrame& frame, const Canvas& canvas) {
                   run.lost_events() == 0 ? "" : ", " + Count(run.lost_events(), "lost event")));
   add("");
   if (frame.ranks.empty()) {
-    add("No rank has a recent step on such a device.");
+    add("No rank has a recent step on the chosen device.");
   } else {
     AddRanks(frame, canvas, lines);
     if (const size_t others = run.world_size() - frame.ranks.size(); others > 0)
-      add(fmt::format("and {}: less full, or without a recent step", Count(others, "more rank")));
+      add(fmt::format("and {} with a lower peak or no recent step", Count(others, "more rank")));
   }
   add("");
   AddLegend(frame, canvas, lines);

@@ -27,8 +27,7 @@ absl::Status Trace(const TraceFlags& flags) {
   RANKMEM_ASSIGN_OR_RETURN(const auto response, Connect(source).Call(&Stub::TraceSteps, request));
   if (flags.json) return PrintJson(response);
   return Print(fmt::format("Asked {} to trace {}, from step {} or soon after. `rankmem steps` "
-                           "marks them, and `rankmem "
-                           "tree` shows one.\n",
+                           "marks the traced steps, and `rankmem tree` shows their operators.\n",
                            Count(response.ranks(), "rank"), Count(response.steps(), "step"),
                            response.earliest_step()) +
                NoticesView(response.notices()));

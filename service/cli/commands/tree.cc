@@ -53,11 +53,12 @@ absl::Status Tree(const TreeFlags& flags) {
   if (flags.json) return PrintJson(tree);
 
   const v1::Step& step = tree.step();
-  std::string text = fmt::format("{}, rank {}, with the memory that each node allocates.\n",
+  std::string text = fmt::format("{}, rank {}, with the memory that each call allocates.\n",
                                  Heading(tree.run(), step.attempt(), step.step()), step.rank());
   if (!step.traced() && !step.has_provenance()) {
     text +=
-        "The step was not traced, so it has no operators. `rankmem steps` marks those that were.\n";
+        "This step was not traced, so its operators are not shown. `rankmem steps` marks the "
+        "traced steps.\n";
   }
   text += ProvenanceView(step) + "\n";
   Legend legend;
@@ -67,7 +68,7 @@ absl::Status Tree(const TreeFlags& flags) {
                         node.allocated_bytes() == 0 ? "" : Bytes(node.allocated_bytes()), "",
                         2 * node.depth(), transport::Printable(Label(node)));
   }
-  if (tree.nodes().empty()) text += "Nothing matches.\n";
+  if (tree.nodes().empty()) text += "The step has no call that matches these flags.\n";
   return Print(text + legend.ToString() + NoticesView(tree.notices()));
 }
 

@@ -22,14 +22,16 @@ std::string NoteOn(std::string_view part, const v1::Step& step) {
   const v1::GpuUsage& gpu = step.gpu_usage();
   if (part == "rest") return "Python, libraries, NumPy, freed memory that malloc keeps";
   if (part == "workers")
-    return Count(step.host_usage().workers(), "worker") + ", with shared pages once";
+    return Count(step.host_usage().workers(), "worker") +
+           ", such as a data loader's; shared memory is counted once";
   if (part == "remainder")
-    return gpu.has_nccl_bytes() ? "the context and libraries"
-                                : "the context, libraries and any NCCL";
+    return gpu.has_nccl_bytes() ? "the CUDA context and libraries"
+                                : "the CUDA context, libraries and any NCCL buffers";
   if (part == "device_wide")
-    return "the two above together, since the driver does not tell them apart";
+    return "the two rows above together, because the driver reports only their sum";
   if (part == "free_cache" && gpu.has_largest_free_block_bytes())
-    return "its largest block is " + Bytes(gpu.largest_free_block_bytes());
+    return "cached by PyTorch for reuse; its largest block is " +
+           Bytes(gpu.largest_free_block_bytes());
   return "";
 }
 
@@ -48,15 +50,16 @@ void AddTotals(const v1::Step& step, Table& table) {
       host.has_limit_used_bytes()
           ? fmt::format(", of which all processes use {}", Bytes(host.limit_used_bytes()))
           : "";
-  table.AddRow(
-      {SizeOf(IfKnown(host.has_limit_bytes(), host.limit_bytes())), "limit",
-       host.has_limit_bytes() ? (host.cgroup_limit() ? "the cgroup's" : "the host's") + used : ""});
+  table.AddRow({SizeOf(IfKnown(host.has_limit_bytes(), host.limit_bytes())), "limit",
+                host.has_limit_bytes()
+                    ? (host.cgroup_limit() ? "the cgroup's limit" : "the host's RAM") + used
+                    : ""});
 }
 
 std::string DeviceView(const v1::Step& step, Legend& legend) {
   const std::string device = transport::Printable(step.device());
   if (!step.has_host_usage() && !step.has_gpu_usage())
-    return fmt::format("\nOf {}, only the tensors are known: {}.\n", device,
+    return fmt::format("\nOn {}, tensors take {}. Its other memory was not measured.\n", device,
                        Bytes(step.end_bytes()));
   Table table({{"size"}, {device, kLeft}, {"", kLeft}});
   for (const auto& [part, bytes] :

@@ -60,7 +60,7 @@ std::string BlindReadsView(const std::vector<simulator::BlindReads>& reads) {
   return Paragraph(fmt::format("The simulated job made {}: it read values that a kernel should "
                                "have computed, and got zeros. That is harmless where a value is "
                                "only printed. Where it decides a size or a branch, a real run may "
-                               "allocate otherwise.",
+                               "allocate differently.",
                                Count(total, "blind read")),
                    0) +
          "\n" + table.ToString(2);
@@ -79,8 +79,8 @@ std::string BlockedWritesView(const simulator::Findings& findings) {
   list("not removed", findings.not_removed);
   list("not uploaded", findings.not_uploaded);
   if (rows.empty()) return "";
-  return "\nA simulated job's weights are garbage, so these changes were held back. "
-         "--allow-writes makes them.\n\n" +
+  return "\nA simulated job's weights are meaningless, so these changes were discarded. Use "
+         "--allow-writes to keep them.\n\n" +
          rows;
 }
 
@@ -95,8 +95,8 @@ std::string GpuModelNames() {
 
 absl::StatusOr<const simulator::GpuModel*> ParseGpuModel(const std::string& name) {
   if (const simulator::GpuModel* model = simulator::FindGpuModel(name)) return model;
-  return absl::InvalidArgumentError(
-      fmt::format("'{}' is not a model of GPU; choose among {}", name, GpuModelNames()));
+  return absl::InvalidArgumentError(fmt::format(
+      "'{}' is not a GPU that can be simulated; choose among {}", name, GpuModelNames()));
 }
 
 absl::StatusOr<Simulation> Simulation::Start(const SimulationOptions& options,
@@ -130,7 +130,7 @@ std::string Simulation::Report() const {
   const simulator::Findings findings = job_->ReadFindings();
   std::string text = "\n" + BlindReadsView(findings.blind_reads);
   if (!findings.not_simulated.empty()) {
-    text += "\n" + Paragraph(fmt::format("It asked for what is not simulated: {}.",
+    text += "\n" + Paragraph(fmt::format("The job used something that is not simulated: {}.",
                                          fmt::join(findings.not_simulated, ", ")),
                              0);
   }

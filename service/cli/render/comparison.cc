@@ -67,7 +67,8 @@ std::string RanksView(const v1::CompareRanksResponse& comparison, Legend& legend
   std::string text = table.ToString(2);
   if (comparison.ranks_size() > kMaxRanksSideBySide) {
     text += fmt::format(
-        "  These are the lowest, the median and the highest of {} ranks; --json has all.\n",
+        "  Of {} ranks, these have the lowest, median and highest peaks. `rankmem compare --json` "
+        "lists all.\n",
         comparison.ranks_size());
   }
   return text;
@@ -94,14 +95,15 @@ std::string JobPeakView(const v1::CompareRanksResponse& comparison, TimelineQuer
     text += fmt::format(", and the fullest host, {}, held {}", transport::Printable(fullest.host()),
                         Bytes(fullest.peak().bytes()));
   }
-  return text + (timeline->complete() ? ".\n" : ", as far as its events are known.\n");
+  return text +
+         (timeline->complete() ? ".\n" : ", but some events are missing, so this is not exact.\n");
 }
 
 std::string OutliersView(const v1::CompareRanksResponse& comparison, Legend& legend) {
   const v1::Spread& spread = comparison.spread();
   if (comparison.ranks_size() < 2) return "";
   if (comparison.outliers().empty()) {
-    return fmt::format("No rank stands out; the peaks are {} apart.\n",
+    return fmt::format("No rank stands out; the highest and the lowest peak are {} apart.\n",
                        Bytes(spread.spread_bytes()));
   }
   std::string text;
@@ -112,10 +114,10 @@ std::string OutliersView(const v1::CompareRanksResponse& comparison, Legend& leg
       others.push_back(outlier.rank());
       continue;
     }
-    text +=
-        fmt::format("\nRank {} stands out: {} ({}) more than rank {}. It has more at:\n\n",
-                    outlier.rank(), Bytes(outlier.excess_bytes()),
-                    Share(outlier.excess_bytes(), spread.median_bytes()), outlier.reference_rank());
+    text += fmt::format(
+        "\nRank {} stands out: {} ({}) more than rank {}. The difference is allocated at:\n\n",
+        outlier.rank(), Bytes(outlier.excess_bytes()),
+        Share(outlier.excess_bytes(), spread.median_bytes()), outlier.reference_rank());
     // This is more than the excess if the rank has less at other sites.
     const uint64_t more_bytes = Sum(outlier.sites(), &v1::Site::bytes);
     text += SitesView(outlier.sites(), std::max(more_bytes, outlier.excess_bytes()),
@@ -137,19 +139,22 @@ std::string WarningsView(const v1::CompareRanksResponse& comparison) {
   for (const v1::Rank& rank : comparison.troubled_ranks()) {
     std::vector<std::string> warnings;
     if (rank.ending() == v1::ENDING_VANISHED)
-      warnings.emplace_back("ended without a word, as a killed process does");
+      warnings.emplace_back("stopped without exiting normally (for example, by SIGKILL)");
     if (rank.ending() == v1::ENDING_REFUSED)
-      warnings.emplace_back("sent what the aggregator had to refuse");
+      warnings.emplace_back(
+          "is recorded only in part, because its data was inconsistent or exceeded a limit");
     if (rank.lost_events() > 0) warnings.push_back("lost " + Count(rank.lost_events(), "event"));
     if (rank.late_start())
-      warnings.emplace_back("began to record late, so older tensors may be missing");
+      warnings.emplace_back(
+          "began to record late, so tensors that it allocated earlier may be missing");
     if (warnings.empty()) continue;
     lines.push_back(fmt::format("Rank {} {}.\n", rank.rank(), fmt::join(warnings, ", and ")));
   }
   if (lines.size() > kMaxWarningsShown) {
     const size_t more = lines.size() - kMaxWarningsShown;
     lines.resize(kMaxWarningsShown);
-    lines.push_back(fmt::format("--json has {} like these.\n", Count(more, "more note")));
+    lines.push_back(
+        fmt::format("`rankmem compare --json` lists {}.\n", Count(more, "more warning")));
   }
   if (const auto& missing = comparison.missing_ranks(); !missing.empty()) {
     lines.push_back(

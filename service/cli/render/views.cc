@@ -90,11 +90,12 @@ bool IsKnown(const v1::Step& step, std::string_view what) {
 std::string ProvenanceView(const v1::Step& step) {
   if (!step.has_provenance()) return "";
   const v1::Provenance& file = step.provenance();
-  std::string text = fmt::format("From a file ({}).", file.format());
+  std::string text =
+      fmt::format("This step was imported from a file in the {} format.", file.format());
   if (file.categories() == v1::CATEGORY_SOURCE_INFERRED)
-    text += " Categories are inferred from its stacks.";
+    text += " Categories are inferred from its stack traces.";
   if (!file.not_known().empty())
-    text += fmt::format(" Not known: {}.", fmt::join(file.not_known(), ", "));
+    text += fmt::format(" The file does not contain: {}.", fmt::join(file.not_known(), ", "));
   return transport::Printable(text) + "\n";
 }
 
@@ -116,7 +117,7 @@ std::string FailureView(uint32_t rank, const v1::FailedAllocation& failure) {
   if (failure.bytes() == 0) return "";
   const std::string module = failure.module().empty() ? "" : " in " + failure.module();
   return transport::Printable(fmt::format(
-             "Rank {} could not get {} on {} in step {}, at {}{}, with {} in use.", rank,
+             "Rank {} failed to allocate {} on {} in step {}, at {}{}, with {} in use.", rank,
              Bytes(failure.bytes()), failure.device(), failure.step(),
              Place(failure.file(), failure.line()), module, Bytes(failure.live_bytes()))) +
          "\n";
