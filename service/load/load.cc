@@ -11,7 +11,7 @@
 namespace rankmem::load {
 namespace {
 
-constexpr size_t kMaxJoining = 24;
+constexpr size_t kMaxWarmingUp = 24;
 constexpr int64_t kTickNs = 10'000'000;
 constexpr uint32_t kRanksOnAHost = 8;
 
@@ -56,12 +56,12 @@ class LoadGenerator {
       result_.total_ns = now_ns - start_ns;
       if (result_.total_ns > options_.timeout_ns)
         return absl::DeadlineExceededError("the replay did not finish in time; raise --timeout");
-      const size_t joined = std::ranges::count_if(ranks_, &ReplayedRank::joined);
-      progress(static_cast<double>(joined) / options_.ranks);
-      if (joined < ranks_.size()) result_.joining_ns = result_.total_ns;
+      const size_t warmed_up = std::ranges::count_if(ranks_, &ReplayedRank::warmed_up);
+      progress(static_cast<double>(warmed_up) / options_.ranks);
+      if (warmed_up < ranks_.size()) result_.warm_up_ns = result_.total_ns;
       const bool over =
-          options_.duration_ns > 0 && result_.total_ns - result_.joining_ns >= options_.duration_ns;
-      for (ReplayedRank& rank : ranks_ | std::views::take(joined + kMaxJoining)) {
+          options_.duration_ns > 0 && result_.total_ns - result_.warm_up_ns >= options_.duration_ns;
+      for (ReplayedRank& rank : ranks_ | std::views::take(warmed_up + kMaxWarmingUp)) {
         if (!rank.failure().ok()) return rank.failure();
         if (over) rank.Stop(now_ns);
         rank.Tick(now_ns);

@@ -20,18 +20,18 @@ struct LoadOptions {
   ReplayedRank::Plan plan;
   std::string run;
   uint32_t ranks = 1;
-  int64_t duration_ns = 0;  // from when all have joined; 0 for as long as the batches last
+  int64_t duration_ns = 0;  // from when all have warmed up; 0 for as long as the batches last
   int64_t timeout_ns = 0;   // for everything
 };
 
 struct LoadResult {
   Totals totals;
-  int64_t joining_ns = 0;  // until the last rank was past its first steps
+  int64_t warm_up_ns = 0;  // until the last rank had warmed up
   int64_t total_ns = 0;
 };
 
-// Rank r sends the batches of `recorded[r % recorded.size()]`. Ranks join a few at a time, and
-// `progress` is told the fraction that has joined. Returns when everything is stored.
+// Rank r sends the batches of `recorded[r % recorded.size()]`. Ranks warm up a few at a time, and
+// `progress` is told the fraction that has warmed up. Returns when everything is stored.
 absl::StatusOr<LoadResult> GenerateLoad(const LoadOptions& options,
                                         std::span<const RecordedRank> recorded,
                                         absl::FunctionRef<void(double)> progress);

@@ -6,11 +6,11 @@
 namespace rankmem::load {
 
 ReplayedRank::ReplayedRank(const Plan& plan, const BatchSequence& batches, v1::Hello hello,
-                           double phase, grpc::CompletionQueue& queue, Totals& totals)
+                           double stagger, grpc::CompletionQueue& queue, Totals& totals)
     : plan_(plan),
       batches_(batches),
       hello_(std::move(hello)),
-      phase_(phase),
+      stagger_(stagger),
       queue_(queue),
       totals_(totals) {}
 
@@ -35,7 +35,7 @@ void ReplayedRank::Connect() {
   call_ = stub_->AsyncIngest(context_.get(), &queue_, this);
 }
 
-void ReplayedRank::Exchange(int64_t now_ns) {
+void ReplayedRank::SendRequest(int64_t now_ns) {
   // Without a pace the events run ahead of the clock, which then must not be compared.
   if (plan_.step_interval_ns > 0) request_.set_sent_ns(now_ns);
   state_ = State::kWaiting;
@@ -49,33 +49,33 @@ void ReplayedRank::OnCompletion(bool ok, int64_t now_ns) {
   broken_ |= !ok;
   if (--pending_ > 0) return;
   if (state_ == State::kFinishing) {
-    TakeStatus(now_ns);
+    HandleEndOfCall(now_ns);
   } else if (broken_) {
     state_ = State::kFinishing;
     pending_ = 1;
     call_->Finish(&status_, this);
   } else if (state_ == State::kStarting) {
     *request_.mutable_hello() = hello_;
-    Exchange(now_ns);
+    SendRequest(now_ns);
   } else {
-    TakeAnswer(now_ns);
+    HandleResponse(now_ns);
   }
 }
 
-void ReplayedRank::TakeStatus(int64_t now_ns) {
+void ReplayedRank::HandleEndOfCall(int64_t now_ns) {
   constexpr int64_t kRetryNs = 500'000'000;
   const bool transient = status_.error_code() == grpc::UNAVAILABLE ||
                          status_.error_code() == grpc::CANCELLED || status_.ok();
   if (answered_ && transient) {
     state_ = State::kDisconnected;
-    next_try_ns_ = now_ns + static_cast<int64_t>(kRetryNs * (1 + phase_));
+    next_try_ns_ = now_ns + static_cast<int64_t>(kRetryNs * (1 + stagger_));
     return;
   }
   failure_ = rpc::ExplainFailure(plan_.target.address, status_);
   state_ = State::kDone;
 }
 
-void ReplayedRank::TakeAnswer(int64_t now_ns) {
+void ReplayedRank::HandleResponse(int64_t now_ns) {
   answered_ = true;
   for (next_ = response_.acknowledged(); counted_ < std::min(next_, sent_); ++counted_) {
     const uint64_t step = batches_.StepAt(counted_);
@@ -91,32 +91,32 @@ void ReplayedRank::TakeAnswer(int64_t now_ns) {
     Cancel();
     return;
   }
-  if (plan_.step_interval_ns > 0 && paced_from_ns_ == 0 && joined()) {
+  if (plan_.step_interval_ns > 0 && paced_from_ns_ == 0 && warmed_up()) {
     const int64_t interval_ns = plan_.step_interval_ns;
     paced_from_ns_ = (now_ns / interval_ns + 1) * interval_ns +
-                     static_cast<int64_t>(phase_ * static_cast<double>(interval_ns));
+                     static_cast<int64_t>(stagger_ * static_cast<double>(interval_ns));
   }
   SendWhatIsDue(now_ns);
 }
 
 int64_t ReplayedRank::DueNs(uint64_t step) const {
   return paced_from_ns_ +
-         static_cast<int64_t>(step - std::min(step, kFirstSteps)) * plan_.step_interval_ns;
+         static_cast<int64_t>(step - std::min(step, kWarmUpSteps)) * plan_.step_interval_ns;
 }
 
 void ReplayedRank::SendWhatIsDue(int64_t now_ns) {
   size_t bytes = 0;
-  while (last_sequence_ == 0 && AddNext(now_ns, bytes)) {
+  while (last_sequence_ == 0 && AddNextBatch(now_ns, bytes)) {
   }
   if (request_.batches().empty()) return;
   totals_.bytes += request_.ByteSizeLong();
-  Exchange(now_ns);
+  SendRequest(now_ns);
 }
 
-bool ReplayedRank::AddNext(int64_t now_ns, size_t& bytes) {
+bool ReplayedRank::AddNextBatch(int64_t now_ns, size_t& bytes) {
   const uint64_t index = next_ + request_.batches_size();
   const bool more = batches_.Has(index) && batches_.StepAt(index) < plan_.steps;
-  const bool paced = more && plan_.step_interval_ns > 0 && batches_.StepAt(index) >= kFirstSteps;
+  const bool paced = more && plan_.step_interval_ns > 0 && batches_.StepAt(index) >= kWarmUpSteps;
   if (paced && paced_from_ns_ == 0) return false;
   const int64_t due_ns = paced ? DueNs(batches_.StepAt(index)) : now_ns;
   if (!more || due_ns > stop_ns_) {

@@ -27,8 +27,9 @@ struct Totals {
 
 class ReplayedRank {
  public:
-  // This many steps are sent without a pace, because they are traced and so take long to analyse.
-  static constexpr uint64_t kFirstSteps = 8;
+  // A rank warms up by sending this many steps without a pace. They are traced, and so take long
+  // to analyse.
+  static constexpr uint64_t kWarmUpSteps = 8;
 
   struct Plan {
     transport::Target target;
@@ -36,8 +37,8 @@ class ReplayedRank {
     uint64_t steps = std::numeric_limits<uint64_t>::max();
   };
 
-  // `phase`, from 0 to 1, says when within each interval this rank's step is due.
-  ReplayedRank(const Plan& plan, const BatchSequence& batches, v1::Hello hello, double phase,
+  // `stagger`, from 0 to 1, says when within each interval this rank's step is due.
+  ReplayedRank(const Plan& plan, const BatchSequence& batches, v1::Hello hello, double stagger,
                grpc::CompletionQueue& queue, Totals& totals);
 
   // Connects, or sends what is due. The first call starts it.
@@ -47,8 +48,8 @@ class ReplayedRank {
   void Stop(int64_t now_ns) { stop_ns_ = std::min(stop_ns_, now_ns); }
   void Cancel();
 
-  bool joined() const {
-    return done() || (batches_.Has(next_) && batches_.StepAt(next_) >= kFirstSteps);
+  bool warmed_up() const {
+    return done() || (batches_.Has(next_) && batches_.StepAt(next_) >= kWarmUpSteps);
   }
   bool done() const { return state_ == State::kDone; }
   // Returns why the rank has given up, or OK.
@@ -58,17 +59,17 @@ class ReplayedRank {
   enum class State : uint8_t { kDisconnected, kStarting, kWaiting, kReady, kFinishing, kDone };
 
   void Connect();
-  void Exchange(int64_t now_ns);
+  void SendRequest(int64_t now_ns);
   void SendWhatIsDue(int64_t now_ns);
-  bool AddNext(int64_t now_ns, size_t& bytes);
-  void TakeAnswer(int64_t now_ns);
-  void TakeStatus(int64_t now_ns);
+  bool AddNextBatch(int64_t now_ns, size_t& bytes);
+  void HandleResponse(int64_t now_ns);
+  void HandleEndOfCall(int64_t now_ns);
   int64_t DueNs(uint64_t step) const;
 
   const Plan& plan_;
   const BatchSequence& batches_;
   v1::Hello hello_;
-  double phase_;
+  double stagger_;
   grpc::CompletionQueue& queue_;
   Totals& totals_;
 

@@ -1,9 +1,9 @@
-// The three charts. Plotly reads tags in its labels, so users' text goes through `plain`.
+// The three charts. Plotly reads tags in its labels, so users' text goes through `escapeMarkup`.
 
 const PHASE_SHADES = ["#f3f5f8", "#ffffff"];
 const MAX_FLAME_NODES = 400;
 
-function plain(text) {
+function escapeMarkup(text) {
   return text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
 }
 
@@ -137,7 +137,7 @@ function flameNodes(peak) {
       add(upTo, site.bytes, { label: upTo.slice(/^\d+$/.test(name) ? -2 : -1).join("."), about: upTo.join(".") });
     });
     const about = [site.category, site.op, site.module].filter(Boolean).join(" · ");
-    const label = place(site).split("/").at(-1);
+    const label = sourceLine(site).split("/").at(-1);
     add([...path, [site.file, site.line, site.category]], site.bytes, { label, category: site.category, about });
   }
   const sizes = Float64Array.from(nodes.values(), (node) => node.bytes).sort();
@@ -153,10 +153,10 @@ function drawFlameGraph(node, peak) {
     type: "icicle", branchvalues: "total", maxdepth: levels,
     ids: [...tree.keys()].map(encodeURIComponent),
     parents: nodes.map((entry) => encodeURIComponent(entry.parent)),
-    labels: nodes.map((entry) => plain(entry.label)),
+    labels: nodes.map((entry) => escapeMarkup(entry.label)),
     values: nodes.map((entry) => entry.bytes),
     text: nodes.map((entry) => bytes(entry.bytes)),
-    hovertext: nodes.map((entry) => plain(entry.about ?? "")),
+    hovertext: nodes.map((entry) => escapeMarkup(entry.about ?? "")),
     // A label that does not fit is hidden, so only the wide ones have their size.
     texttemplate: nodes.map((entry) => (entry.bytes > nodes[0].bytes / 7 ? "%{label}  %{text}" : "%{label}")),
     textposition: "middle left",

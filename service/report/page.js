@@ -51,8 +51,8 @@ function categoryLabel(category) {
   return Object.assign(element("span.category", swatch, category), { title });
 }
 
-function placeLabel(site) {
-  return Object.assign(element("code", place(site)), { title: site.file });
+function sourceLineLabel(site) {
+  return Object.assign(element("code", sourceLine(site)), { title: site.file });
 }
 
 function showHeader() {
@@ -75,7 +75,7 @@ function sitesTable(sites) {
   return element("table", ...sites.slice(0, 5).map((site) => element("tr",
     element("td.number", bytes(site.bytes)),
     element("td", site.category && categoryLabel(site.category)),
-    element("td", placeLabel(site)),
+    element("td", sourceLineLabel(site)),
     element("td.note", [site.module, site.op].filter(Boolean).join(" · ")))));
 }
 
@@ -93,7 +93,7 @@ async function findingCard(finding, sort) {
   const peak = { rank: finding.ranks[0], step: finding.step };
   const known = (await unpack(detailId(peak)))?.peak.step.device === finding.device;
   const link = known ? element("button", `Open ${nameOf(peak)}`) : null;
-  link?.addEventListener("click", () => reveal(peak));
+  link?.addEventListener("click", () => openAndScroll(peak));
   const advice = element("p", element("b", "Advice: "), finding.advice);
   return element("article.card.finding.problem", title, summary, advice, sites, link);
 }
@@ -107,7 +107,7 @@ async function showFindings() {
   $("findings").append(...cards);
 }
 
-function howToGet(what, peak) {
+function noteOnOmitted(what, peak) {
   const device = peak.device === "unknown" ? "" : ` --device ${peak.device}`;
   const flags = `--attempt ${map.attempt}${device} --rank ${peak.rank} --step ${peak.step}`;
   return [`This file lacks ${what} of this step. Unless that has been deleted from the history, `,
@@ -124,17 +124,17 @@ function showStep(peak, timeline) {
   const remarks = ["The figures are those at the peak. "];
   const { failed_allocation: failure, provenance } = peak;
   if (!peak.complete) remarks.push("Events were lost, so they are not exact. ");
-  if (failure) remarks.push(`A request for ${bytes(failure.bytes)} failed at ${place(failure)}. `);
+  if (failure) remarks.push(`A request for ${bytes(failure.bytes)} failed at ${sourceLine(failure)}. `);
   if (provenance?.not_known.length) remarks.push(`The imported file lacks: ${provenance.not_known.join(", ")}. `);
   $("timeline").hidden = !timeline?.points.length;
-  $("step-note").replaceChildren(...remarks, ...($("timeline").hidden ? howToGet("the timeline", peak) : []));
+  $("step-note").replaceChildren(...remarks, ...($("timeline").hidden ? noteOnOmitted("the timeline", peak) : []));
   return $("timeline").hidden || drawTimeline($("timeline"), timeline);
 }
 
 function showFlameGraph(peak, explanation) {
   $("flame").hidden = !explanation;
   $("flame-note").replaceChildren(
-    ...(explanation ? [`Of ${nameOf(peak)}. Click to zoom.`] : howToGet("the lines", peak)));
+    ...(explanation ? [`Of ${nameOf(peak)}. Click to zoom.`] : noteOnOmitted("the lines", peak)));
   return explanation && drawFlameGraph($("flame"), explanation);
 }
 
@@ -172,7 +172,7 @@ function showExcess(details) {
     .sort((a, b) => Math.abs(b.size) - Math.abs(a.size))
     .slice(0, 8)
     .map(({ site, size }) => element("tr",
-      element("td.number", change(size)), element("td", categoryLabel(site.category)), element("td", placeLabel(site))));
+      element("td.number", change(size)), element("td", categoryLabel(site.category)), element("td", sourceLineLabel(site))));
   $("excess").hidden = rows.length === 0;
   $("excess").replaceChildren(
     element("tr", element("th.number", "difference"), element("th", "category"), element("th", "line")), ...rows);
@@ -185,11 +185,11 @@ function showComparison(peak, detail) {
   const others = ofStep.length > 0 ? ofStep : all.filter((other) => columnOf(map, other) === columnOf(map, peak));
   const explained = others.filter((other) => $(detailId(other)));
   const bySize = (explained.length > 0 ? explained : [...others]).sort((a, b) => a.peak_bytes - b.peak_bytes);
-  const usual = bySize[Math.floor((bySize.length - 1) / 2)];
+  const median = bySize[Math.floor((bySize.length - 1) / 2)];
   const select = $("other");
   select.parentNode.hidden = others.length === 0;
   select.replaceChildren(...others.sort((a, b) => a.rank - b.rank).map((other) =>
-    new Option(`${nameOf(other)}: ${bytes(other.peak_bytes)}`, nameOf(other), false, other === usual)));
+    new Option(`${nameOf(other)}: ${bytes(other.peak_bytes)}`, nameOf(other), false, other === median)));
   select.onchange = async () => {
     const other = peaks.get(select.value);
     const otherDetail = other && (await unpack(detailId(other)));
@@ -211,7 +211,7 @@ async function open(wanted) {
   document.body.dataset.shown = nameOf(peak);
 }
 
-async function reveal(peak) {
+async function openAndScroll(peak) {
   await drawn;
   await open(peak);
   $("step").scrollIntoView({ behavior: "smooth", block: "nearest" });
@@ -222,4 +222,4 @@ await showFindings();
 const shared = map.ranks_per_row * map.steps_per_column > 1;
 $("map-note").textContent = `Click a cell to open its step.${
   shared ? ` Each is the highest of ${count(map.ranks_per_row, "rank")} and ${count(map.steps_per_column, "step")}.` : ""}`;
-const drawn = library.then(() => drawHeatMap($("map"), map, reveal)).then(() => open(opening));
+const drawn = library.then(() => drawHeatMap($("map"), map, openAndScroll)).then(() => open(opening));

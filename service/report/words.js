@@ -34,7 +34,7 @@ function ranks(numbers) {
 }
 
 // A site's line, with the last two parts of its path.
-function place(site) {
+function sourceLine(site) {
   return site.file ? `${site.file.split("/").slice(-2).join("/")}:${site.line}` : "(not known)";
 }
 

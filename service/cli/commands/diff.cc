@@ -58,7 +58,7 @@ std::string DifferencesView(const google::protobuf::RepeatedPtrField<v1::Differe
   Table table({{"change"}, {"A"}, {"B"}, {noun, kLeft}});
   for (const v1::Difference& difference : First(differences, top)) {
     const std::string name =
-        noun == "line" ? Place(difference.name(), difference.line()) : difference.name();
+        noun == "line" ? SourceLine(difference.name(), difference.line()) : difference.name();
     table.AddRow({Change(difference.change_bytes()), Bytes(difference.bytes()),
                   Bytes(difference.other_bytes()), name.empty() ? "(none)" : name});
   }

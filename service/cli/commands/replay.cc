@@ -80,7 +80,7 @@ std::string LoadResultView(const load::LoadOptions& load, const load::LoadResult
   return text + fmt::format(
                     "All ranks had warmed up after {}. From then on, the aggregator was at most {} "
                     "behind.\n",
-                    Duration(result.joining_ns), Duration(totals.longest_lag_ns));
+                    Duration(result.warm_up_ns), Duration(totals.longest_lag_ns));
 }
 
 absl::Status ReplayRecording(const ReplayFlags& flags) {
@@ -97,9 +97,9 @@ absl::Status ReplayRecording(const ReplayFlags& flags) {
   AllowManyOpenFiles();
   std::optional<ProgressLine> progress(std::in_place);
   RANKMEM_ASSIGN_OR_RETURN(const load::LoadResult result,
-                           load::GenerateLoad(load, recorded, [&](double joined) {
-                             if (joined == 1) progress.reset();
-                             if (progress) progress->Show("ranks that have warmed up", joined);
+                           load::GenerateLoad(load, recorded, [&](double warmed_up) {
+                             if (warmed_up == 1) progress.reset();
+                             if (progress) progress->Show("ranks that have warmed up", warmed_up);
                            }));
   progress.reset();
   v1::Notices found;
@@ -150,7 +150,7 @@ void AddReplayCommand(CommandLine& line) {
   SetDetails(command,
              fmt::format("Use this to find out how many ranks an aggregator can keep up with. Each "
                          "rank first warms up by sending {} steps as fast as it can.",
-                         load::ReplayedRank::kFirstSteps),
+                         load::ReplayedRank::kWarmUpSteps),
              {"rankmem run --record rec -- python train.py",
               "rankmem replay rec --ranks 1024 --run trial --aggregator 127.0.0.1:7460"});
 }

@@ -53,11 +53,11 @@ constexpr absl::Duration kStoreTimeoutAfterSigterm = absl::Seconds(10);
 
 // Returns the recordings of what the job's relays could not send.
 std::vector<fs::path> WaitForRelays(relay::HandoverFile& handover,
-                                    absl::FunctionRef<void()> meanwhile) {
+                                    absl::FunctionRef<void()> while_waiting) {
   handover.NoteCommandEnded();
   const absl::Time deadline = absl::Now() + kRelayTimeout;
   while (!handover.RelaysAreDone() && absl::Now() < deadline) {
-    meanwhile();
+    while_waiting();
     absl::SleepFor(absl::Milliseconds(10));
   }
   return handover.Close();

@@ -162,8 +162,9 @@ std::vector<std::string> FindingLines(const v1::DiagnoseResponse& diagnosis) {
   std::vector<std::string> lines;
   for (const v1::Finding& problem : diagnosis.problems()) {
     const std::string place =
-        problem.sites().empty() ? ""
-                                : " at " + Place(problem.sites(0).file(), problem.sites(0).line());
+        problem.sites().empty()
+            ? ""
+            : " at " + SourceLine(problem.sites(0).file(), problem.sites(0).line());
     lines.push_back("Problem: " + Headline(problem) + place);
     lines.push_back("  " + problem.advice());
   }
@@ -237,8 +238,9 @@ TopFrame::Rank RecentPeaks(const v1::ListStepsResponse& steps) {
   return rank;
 }
 
-absl::StatusOr<std::vector<TopFrame::Rank>> FullestRanks(rpc::QueryClient& client, Query query,
-                                                         uint64_t first_step, size_t count) {
+absl::StatusOr<std::vector<TopFrame::Rank>> RanksWithHighestPeaks(rpc::QueryClient& client,
+                                                                  Query query, uint64_t first_step,
+                                                                  size_t count) {
   auto request = RequestFor<v1::GetHeatMapRequest>(query);
   request.set_first_step(first_step);
   request.set_max_rows(kMaxRows);
@@ -284,9 +286,9 @@ class TopDisplay {
       next_diagnosis_ = start + kDiagnosisInterval + 10 * (Clock::now() - start);
     }
     const uint64_t steps = frame_.run.steps();
-    RANKMEM_ASSIGN_OR_RETURN(frame_.ranks,
-                             FullestRanks(client_, query, steps - std::min(steps, kRecentSteps),
-                                          RanksThatFit(frame_.diagnosis, canvas)));
+    RANKMEM_ASSIGN_OR_RETURN(
+        frame_.ranks, RanksWithHighestPeaks(client_, query, steps - std::min(steps, kRecentSteps),
+                                            RanksThatFit(frame_.diagnosis, canvas)));
     return TopView(frame_, canvas);
   }
 

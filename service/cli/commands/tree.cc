@@ -30,14 +30,14 @@ std::string Label(const v1::TreeNode& node) {
   if (node.has_allocation()) return AllocationLabel(node.allocation());
   switch (node.kind()) {
     case v1::FRAME_KIND_PYTHON:
-      return fmt::format("{} {}", Place(node.file(), node.line()), node.name());
+      return fmt::format("{} {}", SourceLine(node.file(), node.line()), node.name());
     case v1::FRAME_KIND_MODULE:
       return "module " + node.name();
     case v1::FRAME_KIND_ANNOTATION:
       return fmt::format("[{}]", node.name());
     case v1::FRAME_KIND_BACKWARD:
       return fmt::format("backward {}{}", node.name(),
-                         node.file().empty() ? "" : " of " + Place(node.file(), node.line()));
+                         node.file().empty() ? "" : " of " + SourceLine(node.file(), node.line()));
     default:
       return node.name();
   }

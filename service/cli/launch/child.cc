@@ -90,7 +90,7 @@ Child::Child()
 
 int Child::Run(const std::vector<std::string>& command,
                const std::map<std::string, std::string>& variables,
-               absl::FunctionRef<void()> meanwhile) {
+               absl::FunctionRef<void()> while_waiting) {
   std::vector<std::string> environment;
   for (char** entry = environ; *entry; ++entry) {
     if (!variables.contains({*entry, std::strcspn(*entry, "=")})) environment.emplace_back(*entry);
@@ -100,7 +100,7 @@ int Child::Run(const std::vector<std::string>& command,
 
   const int error = Spawn(pid_, command, PointersTo(environment).data(), original_mask_,
                           ignored_broken_pipes_ ? SignalSet({}) : SignalSet({SIGPIPE}));
-  if (error == 0) return Wait(meanwhile);
+  if (error == 0) return Wait(while_waiting);
   spdlog::error("cannot run '{}': {}", transport::Printable(command[0]), std::strerror(error));
   return error == ENOENT ? 127 : 126;
 }
@@ -111,7 +111,7 @@ bool Child::TakeRequestToStop() {
   return sigtimedwait(&requests, nullptr, &kNoWait) > 0;
 }
 
-int Child::Wait(absl::FunctionRef<void()> meanwhile) {
+int Child::Wait(absl::FunctionRef<void()> while_waiting) {
   constexpr timespec kInterval{.tv_sec = 0, .tv_nsec = 200'000'000};
   std::optional<GroupSignalDetector> detector(std::in_place);
   int status = 0;
@@ -125,7 +125,7 @@ int Child::Wait(absl::FunctionRef<void()> meanwhile) {
       detector.emplace();
       if (!sent_to_group) kill(pid_, number);
     }
-    meanwhile();
+    while_waiting();
   }
   return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
 }

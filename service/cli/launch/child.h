@@ -18,11 +18,12 @@ class Child {
  public:
   Child();
 
-  // Runs `command` with `variables` added to the environment, and calls `meanwhile` a few times a
-  // second until it ends. Returns the status that a shell would: 128 plus the number of a fatal
+  // Runs `command` with `variables` added to the environment, and calls `while_waiting` a few times
+  // a second until it ends. Returns the status that a shell would: 128 plus the number of a fatal
   // signal, and 126 or 127, after a message, for a command that cannot be run.
   int Run(const std::vector<std::string>& command,
-          const std::map<std::string, std::string>& variables, absl::FunctionRef<void()> meanwhile);
+          const std::map<std::string, std::string>& variables,
+          absl::FunctionRef<void()> while_waiting);
 
   // Unblocks the signals again, for a program that has more to do after the command has ended.
   void ReleaseSignals() const { pthread_sigmask(SIG_SETMASK, &original_mask_, nullptr); }
@@ -36,7 +37,7 @@ class Child {
   bool terminated() const { return terminated_; }
 
  private:
-  int Wait(absl::FunctionRef<void()> meanwhile);
+  int Wait(absl::FunctionRef<void()> while_waiting);
 
   sigset_t awaited_{};
   sigset_t original_mask_{};

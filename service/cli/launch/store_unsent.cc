@@ -29,20 +29,21 @@ constexpr std::chrono::seconds kAnswerTimeout{5};
 // place.
 constexpr int kTriesForEachFile = 3;
 
-struct Unsent {
+struct UnsentRecording {
   fs::path file;
   v1::Hello hello;
 };
 
 class Uploader {
  public:
-  Uploader(transport::Target target, absl::Duration timeout, absl::FunctionRef<bool()> may_go_on)
-      : target_(std::move(target)), timeout_(timeout), may_go_on_(may_go_on) {}
+  Uploader(transport::Target target, absl::Duration timeout,
+           absl::FunctionRef<bool()> should_continue)
+      : target_(std::move(target)), timeout_(timeout), should_continue_(should_continue) {}
 
   // Takes out of `all` what it stores. Returns the last failure, if any is left.
-  absl::Status Store(std::vector<Unsent>& all) {
+  absl::Status Store(std::vector<UnsentRecording>& all) {
     absl::Status failure;
-    std::vector<Unsent> left;
+    std::vector<UnsentRecording> left;
     for (size_t index = 0; index < all.size(); ++index) {
       absl::Status status = stopped_;
       for (int tries = 0; stopped_.ok() && tries < kTriesForEachFile; ++tries) {
@@ -59,7 +60,7 @@ class Uploader {
 
  private:
   bool ShouldContinue() {
-    if (!may_go_on_()) stopped_.Update(absl::CancelledError("storing was interrupted"));
+    if (!should_continue_()) stopped_.Update(absl::CancelledError("storing was interrupted"));
     if (absl::Now() - start_ >= timeout_) {
       stopped_.Update(absl::CancelledError(
           fmt::format("storing has reached its limit of {} (RANKMEM_STORE_TIMEOUT)",
@@ -91,7 +92,7 @@ class Uploader {
 
   transport::Target target_;
   absl::Duration timeout_;
-  absl::FunctionRef<bool()> may_go_on_;
+  absl::FunctionRef<bool()> should_continue_;
   absl::Time start_ = absl::Now();
   ProgressLine progress_;
   absl::Status stopped_;  // why no more files are tried
@@ -118,13 +119,13 @@ std::string FlagsFor(const Source& source, const absl::Status& failure) {
                                     : "";
 }
 
-std::vector<std::string> ImportCommands(const std::vector<Unsent>& left, const Source& source,
-                                        const absl::Status& failure) {
-  struct OfRun {
+std::vector<std::string> ImportCommands(const std::vector<UnsentRecording>& left,
+                                        const Source& source, const absl::Status& failure) {
+  struct FilesOfRun {
     std::set<uint32_t> ranks;
     std::set<fs::path> files;
   };
-  std::map<std::string, OfRun> by_run;
+  std::map<std::string, FilesOfRun> by_run;
   for (const auto& [file, hello] : left) {
     by_run[hello.run()].ranks.insert(hello.rank());
     by_run[hello.run()].files.insert(file);
@@ -156,14 +157,14 @@ absl::StatusOr<std::optional<absl::Duration>> ChosenStoreTimeout() {
 std::vector<std::string> StoreUnsent(const std::vector<fs::path>& recordings,
                                      const absl::StatusOr<transport::Target>& target,
                                      const Source& source, absl::Duration timeout,
-                                     absl::FunctionRef<bool()> may_go_on) {
-  std::vector<Unsent> all;
+                                     absl::FunctionRef<bool()> should_continue) {
+  std::vector<UnsentRecording> all;
   for (const fs::path& file : recordings) {
     // The job itself may have imported and removed one.
     if (auto hello = wire::ReadHello(file); hello.ok()) all.push_back({file, *std::move(hello)});
   }
   const absl::Status failure =
-      target.ok() ? Uploader(*target, timeout, may_go_on).Store(all) : target.status();
+      target.ok() ? Uploader(*target, timeout, should_continue).Store(all) : target.status();
   return ImportCommands(all, source, failure);
 }
 

@@ -21,11 +21,11 @@ absl::StatusOr<std::optional<absl::Duration>> ChosenStoreTimeout();
 
 // Sends the `recordings` to `target`, with progress on standard error, and removes each once it is
 // stored. It gives up if the aggregator does not answer, after `timeout`, or as soon as
-// `may_go_on`, which it calls several times a second, returns false. Returns a line for each run
-// that has recordings left, with the command that imports them to `source`.
+// `should_continue`, which it calls several times a second, returns false. Returns a line for each
+// run that has recordings left, with the command that imports them to `source`.
 std::vector<std::string> StoreUnsent(const std::vector<std::filesystem::path>& recordings,
                                      const absl::StatusOr<transport::Target>& target,
                                      const Source& source, absl::Duration timeout,
-                                     absl::FunctionRef<bool()> may_go_on);
+                                     absl::FunctionRef<bool()> should_continue);
 
 }  // namespace rankmem::cli

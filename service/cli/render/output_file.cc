@@ -24,15 +24,15 @@ OutputFile::OutputFile(const std::string& path) : path_(path) {
   } else if (fs::exists(existing) && !fs::is_regular_file(existing)) {
     file_ = gzopen(path.c_str(), mode);
   } else {
-    draft_ = fmt::format("{}.{}.part", path, getpid());
-    file_ = gzopen(draft_.c_str(), mode);
+    temporary_path_ = fmt::format("{}.{}.part", path, getpid());
+    file_ = gzopen(temporary_path_.c_str(), mode);
   }
   if (!file_) error_ = errno;
 }
 
 OutputFile::~OutputFile() {
   if (file_) gzclose(file_);
-  if (!draft_.empty()) unlink(draft_.c_str());
+  if (!temporary_path_.empty()) unlink(temporary_path_.c_str());
 }
 
 absl::Status OutputFile::Write(const std::string& bytes) {
@@ -43,7 +43,8 @@ absl::Status OutputFile::Write(const std::string& bytes) {
 
 absl::Status OutputFile::Finish(const std::string& content, const v1::Notices& found) {
   if (error_ == 0 && gzclose(std::exchange(file_, nullptr)) != Z_OK) error_ = errno;
-  if (error_ == 0 && !draft_.empty() && std::rename(draft_.c_str(), path_.c_str()) != 0)
+  if (error_ == 0 && !temporary_path_.empty() &&
+      std::rename(temporary_path_.c_str(), path_.c_str()) != 0)
     error_ = errno;
   if (error_ != 0) return status();
   for (const notices::Notice& notice : notices::List(found))

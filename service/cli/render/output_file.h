@@ -30,7 +30,7 @@ class OutputFile {
   absl::Status status() const;
 
   std::string path_;
-  std::string draft_;
+  std::string temporary_path_;
   gzFile file_ = nullptr;
   int error_ = 0;
 };

@@ -22,7 +22,7 @@ std::string Date(int64_t unix_ns) {
   return absl::FormatTime("%Y-%m-%d %H:%M:%S", absl::FromUnixNanos(unix_ns), absl::LocalTimeZone());
 }
 
-std::string Place(std::string_view file, uint32_t line) {
+std::string SourceLine(std::string_view file, uint32_t line) {
   if (file.empty()) return "(not known)";
   std::error_code ignored;
   const std::string here = std::filesystem::current_path(ignored).string() + "/";

@@ -17,7 +17,7 @@ std::string Duration(int64_t nanoseconds);
 // Returns the date and the time in the local time zone.
 std::string Date(int64_t unix_ns);
 // Returns FILE:LINE. A file below the working directory is given relative to it.
-std::string Place(std::string_view file, uint32_t line);
+std::string SourceLine(std::string_view file, uint32_t line);
 // Returns `rank 3` or `ranks 0-3, 7`. The numbers must be in rising order.
 std::string RankList(std::span<const uint32_t> ranks);
 // Returns the status's message with its control characters escaped.

@@ -71,7 +71,7 @@ std::string SitesView(const google::protobuf::RepeatedPtrField<v1::Site>& sites,
   for (const v1::Site& site : First(sites, top)) {
     legend.AddByName(site.category());
     table.AddRow({Bytes(site.bytes()), Share(site.bytes(), total_bytes), site.category(),
-                  Place(site.file(), site.line()), site.module(),
+                  SourceLine(site.file(), site.line()), site.module(),
                   site.op() + (site.several_ops() ? " etc." : ""),
                   fmt::format("{}", fmt::join(site.scopes(), " > "))});
   }
@@ -119,7 +119,7 @@ std::string FailureView(uint32_t rank, const v1::FailedAllocation& failure) {
   return transport::Printable(fmt::format(
              "Rank {} failed to allocate {} on {} in step {}, at {}{}, with {} in use.", rank,
              Bytes(failure.bytes()), failure.device(), failure.step(),
-             Place(failure.file(), failure.line()), module, Bytes(failure.live_bytes()))) +
+             SourceLine(failure.file(), failure.line()), module, Bytes(failure.live_bytes()))) +
          "\n";
 }
 
