@@ -1,7 +1,8 @@
-// BatchSequence holds the batches that a rank of a load test sends. It is made from a recording,
-// whose batches it merges until there is about one for each step.
+// BatchSequence holds the batches of events that a rank of a load test sends. It is made from one
+// rank's recording, whose batches it merges until there is about one for each step.
 //
-// The caller of GenerateLoad owns it. It never changes, so any number of ranks can read one.
+// The caller of GenerateLoad owns it. It never changes after it is made, so any number of ranks and
+// threads can read it.
 #pragma once
 
 #include <absl/status/statusor.h>

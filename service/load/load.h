@@ -1,5 +1,9 @@
-// GenerateLoad sends a recording to an aggregator as if it came from any number of ranks. It is
-// what `rankmem replay` runs. All the ranks share the caller's thread.
+// GenerateLoad load-tests an aggregator: it sends a recording as if it came from any number of
+// ranks, and measures how fast the steps are stored. Each rank first warms up by sending its first
+// steps as fast as it can, and then keeps the chosen pace.
+//
+// `rankmem replay` calls it from the main thread. It owns the ranks until it returns, and runs all
+// of them on the caller's thread.
 #pragma once
 
 #include <absl/functional/function_ref.h>

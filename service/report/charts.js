@@ -1,4 +1,8 @@
-// The three charts. Plotly reads tags in its labels, so users' text goes through `escapeMarkup`.
+// These functions draw the report's three charts with Plotly: the timeline of a step, the heat map
+// of ranks and steps, and the flame graph of a peak. page.js owns the elements that they draw into,
+// and calls them on the browser's main thread once Plotly has loaded.
+//
+// Plotly reads HTML tags in its labels, so names from the user's program must pass `escapeMarkup`.
 
 const PHASE_SHADES = ["#f3f5f8", "#ffffff"];
 const MAX_FLAME_NODES = 400;

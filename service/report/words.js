@@ -1,4 +1,8 @@
-// Figures and names as the command line words them. The report's three scripts become one module.
+// These functions format sizes, counts, ranks and source lines in the same way as the command line.
+//
+// `rankmem report` joins words.js, charts.js and page.js, in that order, into one module of the
+// page. Each file can therefore use the names of the others without importing them. These functions
+// keep no state, and run on the browser's main thread.
 
 const KIB = 1024;
 

@@ -1,5 +1,6 @@
-// These functions add the kinds of flag that several commands have, each with its check, and read
-// the environment variables that stand in for flags. They run on the main thread.
+// These functions add the flags that several commands share, such as --data-dir, with their help
+// and the check of their value. They also read the environment variables that give a flag its
+// default. They keep no state, and run on the main thread.
 #pragma once
 
 #include <absl/status/statusor.h>

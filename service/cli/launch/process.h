@@ -1,5 +1,5 @@
-// These functions prepare the rankmem process itself for a command. Commands call them from the
-// main thread, before they start any other.
+// These functions help a command to set the signal mask and the limit on open files of the rankmem
+// process itself. They keep no state. Commands call them from the main thread.
 #pragma once
 
 #include <sys/resource.h>

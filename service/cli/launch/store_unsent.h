@@ -1,5 +1,7 @@
-// When a job ends before its relays have sent everything, they write the rest to recordings. These
-// functions store those recordings, as the last task of `rankmem run`. They run on its main thread.
+// StoreUnsent uploads the steps that a job recorded but had not sent when it ended. Each rank has a
+// relay, the process that sends its events, and a relay writes what it cannot send to a recording.
+//
+// `rankmem run` calls these functions from its main thread. They keep no state.
 #pragma once
 
 #include <absl/functional/function_ref.h>

@@ -1,5 +1,6 @@
-// The colour of each category, which `rankmem top`, the report and the Grafana dashboards share.
-// tools/dashboards.py reads the lines of this table.
+// kCategoryColours gives each category the colour that `rankmem top`, the report and the Grafana
+// dashboards draw it in. It is a constant, so it has no owner and any thread may read it.
+// tools/dashboards.py parses the lines of the table, so keep one colour and its name on each.
 #pragma once
 
 #include <array>
