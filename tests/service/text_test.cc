@@ -4,6 +4,7 @@
 
 #include <vector>
 
+#include "service/cli/render/legend.h"
 #include "service/cli/render/table.h"
 #include "service/rpc/address.h"
 
@@ -19,6 +20,27 @@ TEST(TextTest, BytesTakeTheLargestUnitThatTheyFill) {
 
 TEST(TextTest, ConsecutiveRanksAreJoined) {
   EXPECT_EQ(Ranges(std::vector<uint32_t>{0, 1, 2, 5, 7, 8}), "0-2, 5, 7-8");
+}
+
+TEST(TextTest, AParagraphBreaksBetweenWordsAtItsWidth) {
+  EXPECT_EQ(Paragraph("one two three", 2, 9), "  one two\n  three\n");
+}
+
+TEST(LegendTest, IsEmptyIfNoCategoryNeedsAnExplanation) {
+  Legend legend;
+  legend.Add(Category::kParameter);
+  legend.AddByName("");
+  EXPECT_EQ(legend.ToString(), "");
+}
+
+TEST(LegendTest, ExplainsEachCategoryOnceAndInTheOrderOfTheTables) {
+  Legend legend;
+  legend.AddByName("unknown");
+  legend.Add(Category::kUnknown);
+  legend.AddByName("autograd_detail");
+  EXPECT_EQ(legend.ToString(),
+            "\nautograd_detail: intermediate results of backward, such as activation gradients.\n"
+            "unknown: memory that fits no other category, such as an EMA in plain tensors.\n");
 }
 
 TEST(TableTest, AlignsByWidthOnScreenAndLeavesOutEmptyColumns) {
