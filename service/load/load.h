@@ -1,5 +1,9 @@
-// GenerateLoad sends a recording to an aggregator as if it came from any number of ranks. It is
-// what `rankmem replay` runs. All the ranks share the caller's thread.
+// GenerateLoad load-tests an aggregator: it sends a recording as if it came from any number of
+// ranks, and measures how fast the steps are stored. Each rank first warms up by sending its first
+// steps as fast as it can, and then keeps the chosen pace.
+//
+// `rankmem replay` calls it from the main thread. It owns the ranks until it returns, and runs all
+// of them on the caller's thread.
 #pragma once
 
 #include <absl/functional/function_ref.h>
@@ -20,18 +24,18 @@ struct LoadOptions {
   ReplayedRank::Plan plan;
   std::string run;
   uint32_t ranks = 1;
-  int64_t duration_ns = 0;  // from when all have joined; 0 for as long as the batches last
+  int64_t duration_ns = 0;  // from when all have warmed up; 0 for as long as the batches last
   int64_t timeout_ns = 0;   // for everything
 };
 
 struct LoadResult {
   Totals totals;
-  int64_t joining_ns = 0;  // until the last rank was past its first steps
+  int64_t warm_up_ns = 0;  // until the last rank had warmed up
   int64_t total_ns = 0;
 };
 
-// Rank r sends the batches of `recorded[r % recorded.size()]`. Ranks join a few at a time, and
-// `progress` is told the fraction that has joined. Returns when everything is stored.
+// Rank r sends the batches of `recorded[r % recorded.size()]`. Ranks warm up a few at a time, and
+// `progress` is told the fraction that has warmed up. Returns when everything is stored.
 absl::StatusOr<LoadResult> GenerateLoad(const LoadOptions& options,
                                         std::span<const RecordedRank> recorded,
                                         absl::FunctionRef<void(double)> progress);

@@ -41,7 +41,7 @@ absl::StatusOr<GrowthLimit> ParseGrowthLimit(const std::string& text) {
   if (const auto bytes = ParseBytes(text); bytes.ok())
     return GrowthLimit{static_cast<double>(*bytes), false};
   return absl::InvalidArgumentError(
-      fmt::format("'{}' is neither a share such as 5% nor a size such as 512MiB", text));
+      fmt::format("'{}' is neither a percentage such as 5% nor a size such as 512MiB", text));
 }
 
 std::string Change(int64_t bytes) { return (bytes < 0 ? "-" : "+") + Bytes(std::abs(bytes)); }
@@ -58,7 +58,7 @@ std::string DifferencesView(const google::protobuf::RepeatedPtrField<v1::Differe
   Table table({{"change"}, {"A"}, {"B"}, {noun, kLeft}});
   for (const v1::Difference& difference : First(differences, top)) {
     const std::string name =
-        noun == "line" ? Place(difference.name(), difference.line()) : difference.name();
+        noun == "line" ? SourceLine(difference.name(), difference.line()) : difference.name();
     table.AddRow({Change(difference.change_bytes()), Bytes(difference.bytes()),
                   Bytes(difference.other_bytes()), name.empty() ? "(none)" : name});
   }
@@ -79,14 +79,15 @@ std::string DiffLegend(const v1::CompareRunsResponse& diff) {
 // Returns why the peaks alone cannot show that B is no worse than A, or nothing if they can.
 std::string_view WhyNotComparable(const Query& query, const v1::CompareRunsResponse& diff) {
   if (diff.other_out_of_memory() && !diff.out_of_memory())
-    return "B ran out of memory, so its peak is less than it needed";
-  if (!diff.other_step().complete()) return "B's step is incomplete, so its peak may be higher";
+    return "B ran out of memory, so its peak is lower than the memory that it needed";
+  if (!diff.other_step().complete())
+    return "B's step is incomplete, so its real peak may be higher";
   // With a step named, the other steps do not matter. Another tool's file never has them all.
   if (diff.other_notices().has_missing_steps() && !diff.notices().has_missing_steps() &&
       !query.step && !diff.other_step().has_provenance())
-    return "steps of B are missing, so its peak may be higher";
+    return "steps of B are missing, so its real peak may be higher";
   if ((diff.step().device() == "cpu") != (diff.other_step().device() == "cpu"))
-    return "only one of the peaks is on the CPU; choose a --device";
+    return "only one of the peaks is on the CPU; choose the same device for both with --device";
   return "";
 }
 
@@ -121,26 +122,39 @@ absl::Status Diff(const DiffFlags& flags) {
   RANKMEM_ASSIGN_OR_RETURN(const GrowthLimit limit, ParseGrowthLimit(flags.fail_above));
   if (!limit.IsExceeded(diff.step().peak_bytes(), diff.other_step().peak_bytes()))
     return absl::OkStatus();
-  return absl::OutOfRangeError(fmt::format("the peak has grown by {}, which is above {}",
-                                           Bytes(diff.change_bytes()), flags.fail_above));
+  return absl::OutOfRangeError(
+      fmt::format("the peak has grown by {}, which is more than the {} that --fail-above allows",
+                  Bytes(diff.change_bytes()), flags.fail_above));
 }
 
 }  // namespace
 
 void AddDiffCommand(CommandLine& line) {
   auto [command, flags] =
-      line.Add("diff", "Show how the peak of one run differs from that of another", Diff);
+      line.Add("diff", "Show how the peak has changed from one run to another.", Diff);
   AddQueryFlags(command, flags, {kJson});
-  AddArgument(command, "RUN_A", flags.run, "The run to compare with");
-  AddArgument(command, "RUN_B", flags.other_run, "The run that has changed");
+  AddArgument(command, "RUN_A", flags.run, "The name of the baseline run, before the change.");
+  AddArgument(command, "RUN_B", flags.other_run, "The name of the run after the change.");
   AddText(command, "--fail-above", "AMOUNT", flags.fail_above,
-          "Exit with 1 if the peak has grown by more, such as 5% or 512MiB")
+          "Exit with status 1 if the peak of RUN_B exceeds that of RUN_A by more than this, such "
+          "as 5% or 512MiB. The check also fails if the peaks cannot be compared, as when only "
+          "RUN_B ran out of memory.")
       ->check(CheckBy(ParseGrowthLimit));
-  AddNumber(command, "--attempt", flags.attempt, "Which start of RUN_A; by default the latest");
-  AddNumber(command, "--attempt-b", flags.other_attempt, "Likewise of RUN_B");
-  AddNumber(command, "--rank", flags.rank, "By default each run's with the highest peak");
+  AddNumber(command, "--attempt", flags.attempt,
+            "Use this attempt of RUN_A. Each start of a job under the same name is an attempt, "
+            "counted from 0 (default: the latest).");
+  AddNumber(command, "--attempt-b", flags.other_attempt,
+            "Use this attempt of RUN_B (default: the latest).");
+  AddNumber(command, "--rank", flags.rank,
+            "Use this rank of both runs (default: in each run, the rank with the highest peak).");
   AddFlags(command, flags, {kPeakStep, kDevice});
-  AddNumber(command, "--top", flags.top, "Rows in each table")->capture_default_str();
+  AddNumber(command, "--top", flags.top,
+            fmt::format("List at most this many modules, and as many source lines (default {}).",
+                        flags.top));
+  SetDetails(command,
+             "The change is split by category, by module and by source line. In CI, the command "
+             "can fail a change that needs more memory.",
+             {"rankmem diff main my-branch --fail-above 5%"});
 }
 
 }  // namespace rankmem::cli

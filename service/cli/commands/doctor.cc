@@ -51,7 +51,7 @@ absl::StatusOr<bool> CheckConnection(const std::string& address) {
   if (address.empty()) {
     RANKMEM_RETURN_IF_ERROR(
         PrintCheck("ok", "connection",
-                   fmt::format("no aggregator is named; `rankmem run` starts its own, in {}",
+                   fmt::format("no aggregator is set, so `rankmem run` will store runs in {}",
                                DataDirectory("").string())));
     return true;
   }
@@ -62,7 +62,7 @@ absl::StatusOr<bool> CheckConnection(const std::string& address) {
   RANKMEM_RETURN_IF_ERROR(PrintCheck("ok", "connection", "ranks can send to " + address));
   const auto runs = rpc::QueryClient(address).Call(&Stub::ListRuns, {});
   RANKMEM_RETURN_IF_ERROR(
-      runs.ok() ? PrintCheck("ok", "queries", address + " answers them")
+      runs.ok() ? PrintCheck("ok", "queries", address + " answers queries")
                 : PrintCheck("note", "queries", std::string(runs.status().message())));
   return true;
 }
@@ -75,9 +75,9 @@ absl::StatusOr<int> Doctor(const DoctorFlags& flags) {
   if (flags.build_probe) command.emplace_back("--build-probe");
   const int status = child.Run(command, {{"PYTHONPATH", PythonPathWith(package)}}, [] {});
   if (status > 1)
-    RANKMEM_RETURN_IF_ERROR(
-        PrintCheck("FAIL", "python",
-                   python + " does not run, or is older than 3.11; name the job's with --python"));
+    RANKMEM_RETURN_IF_ERROR(PrintCheck("FAIL", "python",
+                                       python + " does not run, or is older than 3.11; pass the "
+                                                "Python that you train with as --python"));
   child.ReleaseSignals();
   RANKMEM_ASSIGN_OR_RETURN(
       const bool connects,
@@ -89,14 +89,20 @@ absl::StatusOr<int> Doctor(const DoctorFlags& flags) {
 }  // namespace
 
 void AddDoctorCommand(CommandLine& line) {
-  auto [command, flags] = line.Add(
-      "doctor", "Check that rankmem can work here, and say how to fix what cannot", Doctor);
+  auto [command, flags] =
+      line.Add("doctor", "Check that rankmem works on this machine, and suggest fixes.", Doctor);
   AddAddress(command, "--aggregator", flags.aggregator,
-             "Try this one; by default RANKMEM_AGGREGATOR");
+             "Also check the connection to the aggregator (`rankmem serve`) at this address "
+             "(default: $RANKMEM_AGGREGATOR).");
   AddPath(command, "--python", flags.python,
-          "The job's; by default the one beside rankmem, or python3");
-  command.add_flag("--build-probe", flags.build_probe,
-                   "Compile the probe now, as for an image without a compiler");
+          "Check this Python, which should be the one that you train with (default: the python3 in "
+          "rankmem's own directory, or else the one on PATH).");
+  command.add_flag(
+      "--build-probe", flags.build_probe,
+      "Compile the probe, the extension that records allocations inside PyTorch, now instead of at "
+      "the first run. Use this when you build a container image that will have no compiler.");
+  SetDetails(command, "Each check prints one line. The exit status is 1 if any of them fails.",
+             {"rankmem doctor --python .venv/bin/python"});
 }
 
 }  // namespace rankmem::cli

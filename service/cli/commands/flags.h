@@ -1,9 +1,11 @@
-// These functions add the kinds of flag that several commands have, each with its check, and read
-// the environment variables that stand in for flags. They run on the main thread.
+// These functions add the flags that several commands share, such as --data-dir, with their help
+// and the check of their value. They also read the environment variables that give a flag its
+// default. They keep no state, and run on the main thread.
 #pragma once
 
 #include <absl/status/statusor.h>
 
+#include <initializer_list>
 #include <string>
 #include <vector>
 
@@ -19,6 +21,10 @@ CLI::Validator CheckBy(absl::StatusOr<Value> (*parse)(const std::string&)) {
   return {[parse](const std::string& text) { return std::string(parse(text).status().message()); },
           ""};
 }
+
+// Ends the command's help with the paragraph `details`, and with `examples` of whole commands.
+void SetDetails(CLI::App& command, const std::string& details,
+                std::initializer_list<const char*> examples);
 
 CLI::Validator NotEmpty();
 // Accepts decimal digits only. CLI11 by itself would read 010 as eight, and -1 as a huge number.

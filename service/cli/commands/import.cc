@@ -48,7 +48,7 @@ absl::StatusOr<v1::Hello> ReadAndStore(const Query& query, const std::vector<std
   const std::string launch = fmt::format("import/{}", absl::Uniform<uint64_t>(random));
   for (import::ImportedRank& rank : ranks) {
     if (rank.cut_off)
-      spdlog::warn("{} is cut off; it is imported as far as it goes",
+      spdlog::warn("{} is cut off, so only the part before the cut is imported",
                    transport::Printable(rank.file.string()));
     if (rank.hello.stream_id() == 0) {
       rank.hello.set_launch(launch);
@@ -102,14 +102,23 @@ absl::Status Import(const ImportFlags& flags) {
 }  // namespace
 
 void AddImportCommand(CommandLine& line) {
-  auto [command, flags] = line.Add(
-      "import", "Make a run of recordings, CUDA snapshots, memory timelines or Chrome traces",
-      Import);
+  auto [command, flags] =
+      line.Add("import", "Store recordings or PyTorch's own memory profiles as a run.", Import);
   AddQueryFlags(command, flags, {kJson});
-  command.add_option("PATH", flags.paths, "A file, gzipped or not, or a folder with one per rank")
+  command
+      .add_option(
+          "PATH", flags.paths,
+          "The files to import, which may be gzipped, or a directory with one file for each rank.")
       ->required()
       ->type_name("");
-  AddText(command, "--run", "NAME", flags.run, "The run's name")->required()->check(NotEmpty());
+  AddText(command, "--run", "NAME", flags.run, "Store the files as the run with this name.")
+      ->required()
+      ->check(NotEmpty());
+  SetDetails(command,
+             "The command reads the recordings that `rankmem run` writes, the snapshots of "
+             "torch.cuda.memory._dump_snapshot, and the PyTorch profiler's memory timelines and "
+             "Chrome traces. It recognises the format by the content.",
+             {"rankmem import snapshot.pickle --run oom", "rankmem import recording/ --run demo"});
 }
 
 }  // namespace rankmem::cli

@@ -53,11 +53,11 @@ constexpr absl::Duration kStoreTimeoutAfterSigterm = absl::Seconds(10);
 
 // Returns the recordings of what the job's relays could not send.
 std::vector<fs::path> WaitForRelays(relay::HandoverFile& handover,
-                                    absl::FunctionRef<void()> meanwhile) {
+                                    absl::FunctionRef<void()> while_waiting) {
   handover.NoteCommandEnded();
   const absl::Time deadline = absl::Now() + kRelayTimeout;
   while (!handover.RelaysAreDone() && absl::Now() < deadline) {
-    meanwhile();
+    while_waiting();
     absl::SleepFor(absl::Milliseconds(10));
   }
   return handover.Close();
@@ -92,8 +92,8 @@ absl::Status ChooseDestination(const RunFlags& flags, std::optional<LocalAggrega
     fs::create_directories(folder, error);
     if (!error && access(folder.c_str(), W_OK) != 0) error.assign(errno, std::generic_category());
     if (error)
-      return absl::FailedPreconditionError(
-          fmt::format("cannot write to {}: {}; choose another --record", folder, error.message()));
+      return absl::FailedPreconditionError(fmt::format(
+          "cannot write to {}: {}; give --record another directory", folder, error.message()));
     variables[relay::kRecordVariable] = fs::absolute(folder);
   } else if (!flags.source.aggregator.empty()) {
     variables["RANKMEM_AGGREGATOR"] = flags.source.aggregator;
@@ -157,18 +157,20 @@ absl::StatusOr<std::optional<std::string>> Summarize(const Source& source,
       transport::Printable(run.name()), Count(run.ranks(), "rank"), Count(run.steps(), "step"),
       comparison.step(), ranks, findings, legend.ToString(), NoticesView(diagnosis.notices()));
   if (run.steps() == 0 && !run.notices().has_missing_steps())
-    text += "No optimizer finished a step. A loop without one can call rankmem.step().\n";
+    text +=
+        "No optimizer.step() was seen. If your loop has no optimizer, call rankmem.step() after "
+        "each iteration.\n";
   if (const auto attempts = std::ranges::count(runs, run.name(), &v1::Run::name); attempts > 1) {
     text += fmt::format(
-        "This is the last of {} attempts that the command made; --attempt chooses another.\n",
+        "The job started {} times, and this is its last attempt. Use --attempt to see another.\n",
         attempts);
   }
   if (const std::string helpers = run.name() + "/helper";
       std::ranges::count(runs, helpers, &v1::Run::name) > 0) {
-    text += fmt::format("The programs that its ranks started are in run '{}'.\n",
+    text += fmt::format("The Python programs that its ranks started are recorded as run '{}'.\n",
                         transport::Printable(helpers));
   }
-  return text + fmt::format("To see what the peak consisted of: rankmem peak{}{} {}{}\n",
+  return text + fmt::format("To see what was in memory at the peak: rankmem peak{}{} {}{}\n",
                             source.data_directory.empty()
                                 ? ""
                                 : " --data-dir " + transport::ShellWord(source.data_directory),
@@ -185,9 +187,10 @@ void PrintSummary(const Source& source, const std::string& command_id, const std
     std::fputs((*text)->c_str(), stderr);
   } else if (!has_unsent) {
     spdlog::warn(
-        "no rank reported. A Python process does once it joins a process group, or its main thread "
-        "runs a model or makes an optimizer, unless PYTHONPATH is ignored, or it or "
-        "RANKMEM_COMMAND_ID is not passed on; or call rankmem.start()");
+        "no rank reported, so nothing was recorded. A Python process starts to record when it "
+        "joins a process group, or when its main thread runs a model or creates an optimizer. "
+        "Check that your launcher passes on PYTHONPATH and RANKMEM_COMMAND_ID and that Python runs "
+        "without -I or -E, or call rankmem.start() in your script");
   }
 }
 
@@ -196,7 +199,7 @@ absl::StatusOr<int> Run(const RunFlags& flags) {
   const std::string name = wire::ValidUtf8(NameFor(flags));
   if (name.size() > wire::kMaxNameBytes) {
     return absl::InvalidArgumentError(fmt::format(
-        "a run's name can have {} bytes at most; choose a shorter --run", wire::kMaxNameBytes));
+        "a run's name can be at most {} bytes long; choose a shorter --run", wire::kMaxNameBytes));
   }
   RANKMEM_ASSIGN_OR_RETURN(auto variables, RecordingVariables());
   RANKMEM_ASSIGN_OR_RETURN(const auto chosen_timeout, ChosenStoreTimeout());
@@ -238,49 +241,69 @@ absl::StatusOr<int> Run(const RunFlags& flags) {
 }
 
 void AddSimulationFlags(CLI::App& command, SimulationOptions& options) {
-  CLI::Option* count = AddNumber(command, "--simulate-gpus", options.gpus,
-                                 "Run on this many simulated GPUs, which compute nothing")
-                           ->check(CLI::Range(1, simulator::kMaxGpus).description(""));
-  AddText(command, "--gpu", "NAME", options.model, "The model to simulate: " + GpuModelNames())
-      ->capture_default_str()
+  CLI::Option* count =
+      AddNumber(
+          command, "--simulate-gpus", options.gpus,
+          "Give the command this many simulated GPUs, to measure its GPU memory without a GPU. "
+          "They allocate memory but run no kernels, so the job's results are meaningless.")
+          ->check(CLI::Range(1, simulator::kMaxGpus).description(""));
+  AddText(command, "--gpu", "NAME", options.model,
+          fmt::format("Simulate this GPU model: {} (default {}).", GpuModelNames(), options.model))
       ->check(CheckBy(ParseGpuModel))
       ->needs(count);
   AddText(command, "--gpu-memory", "SIZE", options.memory,
-          "The capacity of each simulated GPU, such as 24GiB; by default the model's")
+          "Give each simulated GPU this much memory, such as 24GiB (default: as much as the real "
+          "GPU has).")
       ->check(CheckBy(ParseBytes))
       ->needs(count);
   command
-      .add_flag(
-          "--allow-writes", options.allow_writes,
-          "Let a simulated job write checkpoints and upload, although its weights are garbage")
+      .add_flag("--allow-writes", options.allow_writes,
+                "Let a simulated job save checkpoints and upload results. By default these are "
+                "discarded, because its weights are meaningless.")
       ->needs(count);
 }
 
 }  // namespace
 
 void AddRunCommand(CommandLine& line) {
-  auto [command, flags] = line.Add("run", "Run a training command and record its ranks", Run);
+  auto [command, flags] =
+      line.Add("run", "Run a training command, and record the memory of every rank.", Run);
   AddText(command, "--run", "NAME", flags.run,
-          "The run's name; by default the scheduler's job id, or the script's name")
+          "Store the run under this name (default: $RANKMEM_RUN, or else the scheduler's job id, "
+          "or else the script's name, plus the start time if the run is stored on this machine).")
       ->check(NotEmpty());
-  CLI::Option* remote = AddAddress(command, "--aggregator", flags.source.aggregator,
-                                   "Send to this aggregator rather than start one");
+  CLI::Option* remote =
+      AddAddress(command, "--aggregator", flags.source.aggregator,
+                 "Send to the aggregator (`rankmem serve`) at this address, as the nodes of a "
+                 "multi-node job do. By default the run is stored on this machine.");
   CLI::Option* files = AddPath(command, "--record", flags.record_directory,
-                               "Only write recordings, for `rankmem import`")
+                               "Write one recording for each rank to this directory, and analyse "
+                               "nothing. `rankmem import` stores the recordings as a run later.")
                            ->type_name("DIR")
                            ->excludes(remote);
   for (CLI::Option* own :
        {AddDataDirectory(command, flags.source.data_directory),
-        AddAddress(command, "--listen", flags.listen, "Take queries here while the command runs"),
-        AddAddress(command, "--metrics-listen", flags.metrics_listen,
-                   "Serve metrics here while it runs"),
+        AddAddress(command, "--listen", flags.listen,
+                   "Answer other rankmem commands at this address while the job runs (default: a "
+                   "free port on 127.0.0.1)."),
+        AddAddress(
+            command, "--metrics-listen", flags.metrics_listen,
+            "Serve Prometheus metrics at this address while the job runs (default: no metrics)."),
         AddInsecure(command, flags.insecure)}) {
     own->excludes(remote)->excludes(files);
   }
   AddSimulationFlags(command, flags.simulation);
-  command.add_option("COMMAND", flags.command, "The command, after --")->required()->type_name("");
+  command
+      .add_option("COMMAND", flags.command,
+                  "The training command and its arguments. Put -- before it.")
+      ->required()
+      ->type_name("");
   command.positionals_at_end();
-  command.footer("The exit status is the command's.");
+  SetDetails(command,
+             "Your script needs no change. When the command ends, rankmem prints a summary to "
+             "standard error, and exits with the command's exit status.",
+             {"rankmem run --run demo -- torchrun --nproc-per-node 2 train.py",
+              "rankmem run --simulate-gpus 1 -- python train.py"});
 }
 
 }  // namespace rankmem::cli

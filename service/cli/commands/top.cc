@@ -162,8 +162,9 @@ std::vector<std::string> FindingLines(const v1::DiagnoseResponse& diagnosis) {
   std::vector<std::string> lines;
   for (const v1::Finding& problem : diagnosis.problems()) {
     const std::string place =
-        problem.sites().empty() ? ""
-                                : " at " + Place(problem.sites(0).file(), problem.sites(0).line());
+        problem.sites().empty()
+            ? ""
+            : " at " + SourceLine(problem.sites(0).file(), problem.sites(0).line());
     lines.push_back("Problem: " + Headline(problem) + place);
     lines.push_back("  " + problem.advice());
   }
@@ -194,11 +195,11 @@ std::vector<std::string> TopView(const TopFrame& frame, const Canvas& canvas) {
                   run.lost_events() == 0 ? "" : ", " + Count(run.lost_events(), "lost event")));
   add("");
   if (frame.ranks.empty()) {
-    add("No rank has a recent step on such a device.");
+    add("No rank has a recent step on the chosen device.");
   } else {
     AddRanks(frame, canvas, lines);
     if (const size_t others = run.world_size() - frame.ranks.size(); others > 0)
-      add(fmt::format("and {}: less full, or without a recent step", Count(others, "more rank")));
+      add(fmt::format("and {} with a lower peak or no recent step", Count(others, "more rank")));
   }
   add("");
   AddLegend(frame, canvas, lines);
@@ -237,8 +238,9 @@ TopFrame::Rank RecentPeaks(const v1::ListStepsResponse& steps) {
   return rank;
 }
 
-absl::StatusOr<std::vector<TopFrame::Rank>> FullestRanks(rpc::QueryClient& client, Query query,
-                                                         uint64_t first_step, size_t count) {
+absl::StatusOr<std::vector<TopFrame::Rank>> RanksWithHighestPeaks(rpc::QueryClient& client,
+                                                                  Query query, uint64_t first_step,
+                                                                  size_t count) {
   auto request = RequestFor<v1::GetHeatMapRequest>(query);
   request.set_first_step(first_step);
   request.set_max_rows(kMaxRows);
@@ -284,9 +286,9 @@ class TopDisplay {
       next_diagnosis_ = start + kDiagnosisInterval + 10 * (Clock::now() - start);
     }
     const uint64_t steps = frame_.run.steps();
-    RANKMEM_ASSIGN_OR_RETURN(frame_.ranks,
-                             FullestRanks(client_, query, steps - std::min(steps, kRecentSteps),
-                                          RanksThatFit(frame_.diagnosis, canvas)));
+    RANKMEM_ASSIGN_OR_RETURN(
+        frame_.ranks, RanksWithHighestPeaks(client_, query, steps - std::min(steps, kRecentSteps),
+                                            RanksThatFit(frame_.diagnosis, canvas)));
     return TopView(frame_, canvas);
   }
 
@@ -329,15 +331,25 @@ absl::Status ShowTop(const TopFlags& flags) {
 
 void AddTopCommand(CommandLine& line) {
   auto [command, flags] =
-      line.Add("top", "Watch a run's ranks and findings in the terminal", ShowTop);
+      line.Add("top", "Watch the memory of a running job in the terminal.", ShowTop);
   AddQueryFlags(command, flags, {kDevice});
-  AddText(command, "RUN", "", flags.run, "By default the newest that is live");
-  command.add_option("--interval", flags.interval_seconds, "Between two looks")
+  AddText(
+      command, "RUN", "", flags.run,
+      "The name of the run (default: the newest run that is still running, or else the newest).");
+  command
+      .add_option("--interval", flags.interval_seconds,
+                  fmt::format("Wait this many seconds between screen updates (default {}).",
+                              flags.interval_seconds))
       ->type_name("SECONDS")
-      ->capture_default_str()
       ->check(CLI::Range(0.1, 3600.0).description(""));
-  command.add_flag("--once", flags.once, "Print one refresh and exit, as into a pipe");
-  command.footer("q quits. NO_COLOR turns the bars into letters.");
+  command.add_flag(
+      "--once", flags.once,
+      "Print the screen once and exit. This is the default when the output is not a terminal.");
+  SetDetails(command,
+             "The ranks with the highest peaks come first. Headroom is how much more a rank could "
+             "allocate, and the trend shows its recent peaks. Press q to quit. Set NO_COLOR=1 to "
+             "draw the bars with letters instead of colours.",
+             {"rankmem top", "rankmem top demo --interval 5"});
 }
 
 }  // namespace rankmem::cli

@@ -30,14 +30,14 @@ std::string Label(const v1::TreeNode& node) {
   if (node.has_allocation()) return AllocationLabel(node.allocation());
   switch (node.kind()) {
     case v1::FRAME_KIND_PYTHON:
-      return fmt::format("{} {}", Place(node.file(), node.line()), node.name());
+      return fmt::format("{} {}", SourceLine(node.file(), node.line()), node.name());
     case v1::FRAME_KIND_MODULE:
       return "module " + node.name();
     case v1::FRAME_KIND_ANNOTATION:
       return fmt::format("[{}]", node.name());
     case v1::FRAME_KIND_BACKWARD:
       return fmt::format("backward {}{}", node.name(),
-                         node.file().empty() ? "" : " of " + Place(node.file(), node.line()));
+                         node.file().empty() ? "" : " of " + SourceLine(node.file(), node.line()));
     default:
       return node.name();
   }
@@ -53,11 +53,12 @@ absl::Status Tree(const TreeFlags& flags) {
   if (flags.json) return PrintJson(tree);
 
   const v1::Step& step = tree.step();
-  std::string text = fmt::format("{}, rank {}, with the memory that each node allocates.\n",
+  std::string text = fmt::format("{}, rank {}, with the memory that each call allocates.\n",
                                  Heading(tree.run(), step.attempt(), step.step()), step.rank());
   if (!step.traced() && !step.has_provenance()) {
     text +=
-        "The step was not traced, so it has no operators. `rankmem steps` marks those that were.\n";
+        "This step was not traced, so its operators are not shown. `rankmem steps` marks the "
+        "traced steps.\n";
   }
   text += ProvenanceView(step) + "\n";
   Legend legend;
@@ -67,7 +68,7 @@ absl::Status Tree(const TreeFlags& flags) {
                         node.allocated_bytes() == 0 ? "" : Bytes(node.allocated_bytes()), "",
                         2 * node.depth(), transport::Printable(Label(node)));
   }
-  if (tree.nodes().empty()) text += "Nothing matches.\n";
+  if (tree.nodes().empty()) text += "The step has no call that matches these flags.\n";
   return Print(text + legend.ToString() + NoticesView(tree.notices()));
 }
 
@@ -75,13 +76,21 @@ absl::Status Tree(const TreeFlags& flags) {
 
 void AddTreeCommand(CommandLine& line) {
   auto [command, flags] =
-      line.Add("tree", "Show a step as nested frames, modules, operators and allocations", Tree);
-  AddQueryFlags(command, flags, {kJson, kRunName, kAttempt, kDevice, kPeakRank, kPeakStep});
+      line.Add("tree", "Show the call tree of a step, with what each call allocates.", Tree);
+  AddQueryFlags(command, flags, {kJson, kRunName, kAttempt, kAnyDevice, kPeakRank, kPeakStep});
   AddText(command, "--filter", "TEXT", flags.filter,
-          "Only nodes with this in their name or file, and their kin");
-  AddNumber(command, "--depth", flags.max_depth, "Only this many levels");
-  command.add_flag("--torch-frames", flags.torch_frames,
-                   "Also show the Python frames inside torch");
+          "Show only the calls whose name or file contains this text, with their callers and "
+          "everything that they call.");
+  AddNumber(command, "--depth", flags.max_depth,
+            "Show only this many levels below the outermost calls (default: all levels).");
+  command.add_flag(
+      "--torch-frames", flags.torch_frames,
+      "Also show the Python functions inside the torch package, which are hidden by default.");
+  SetDetails(command,
+             "The tree has Python functions, modules, operators and, marked with +, allocations. "
+             "The size beside a call is all that it allocated, including memory that it freed "
+             "again. Operators appear only in traced steps; see `rankmem trace`.",
+             {"rankmem tree demo --filter attention"});
 }
 
 }  // namespace rankmem::cli

@@ -22,7 +22,7 @@ std::string Date(int64_t unix_ns) {
   return absl::FormatTime("%Y-%m-%d %H:%M:%S", absl::FromUnixNanos(unix_ns), absl::LocalTimeZone());
 }
 
-std::string Place(std::string_view file, uint32_t line) {
+std::string SourceLine(std::string_view file, uint32_t line) {
   if (file.empty()) return "(not known)";
   std::error_code ignored;
   const std::string here = std::filesystem::current_path(ignored).string() + "/";
@@ -38,13 +38,12 @@ std::string MessageOf(const absl::Status& status) {
   return transport::Printable(std::string(status.message()));
 }
 
-std::string Paragraph(const std::string& text, size_t indent) {
-  constexpr size_t kWidth = 100;
+std::string Paragraph(const std::string& text, size_t indent, size_t width) {
   const std::vector<std::string> words = absl::StrSplit(transport::Printable(text), ' ');
   std::string lines;
   size_t column = 0;
   for (const std::string& word : words) {
-    if (column > 0 && column + 1 + word.size() > kWidth) {
+    if (column > 0 && column + 1 + word.size() > width) {
       lines += '\n';
       column = 0;
     }
