@@ -1,7 +1,7 @@
 """Measures the report of a huge run: the time to write it, its size, and the time to open it.
 
 Ingesting so many steps would take hours. So the first are replayed from a recording of real
-training, and the others are made up in the store, as summaries whose detail has been thinned out.
+training, and the others are made up in the store, as summaries whose detail has been deleted.
 """
 
 import argparse

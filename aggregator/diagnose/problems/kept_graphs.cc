@@ -6,6 +6,7 @@
 #include <set>
 
 #include "aggregator/diagnose/checks.h"
+#include "aggregator/diagnose/growing_tensors.h"
 #include "aggregator/diagnose/growth.h"
 #include "aggregator/model/words.h"
 

@@ -15,6 +15,7 @@ namespace rankmem::import {
 inline constexpr uint64_t kMaxFileBytes = 4'000'000'000;  // after decompression
 inline constexpr int kMaxNesting = 64;
 inline constexpr const char* kTooDeep = "the file's data nests deeper than the limit of 64 levels";
+static_assert(kMaxNesting == 64, "kTooDeep states the limit");
 
 // Returns a file's content, decompressed if it is gzipped. Errors do not include the path.
 absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path, const Progress& progress,
