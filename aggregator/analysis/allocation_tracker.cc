@@ -148,7 +148,7 @@ absl::Status AllocationTracker::Apply(const wire::Event& event, Sink sink) {
       ++counts_.unmatched_frees;
       break;
     default:
-      RANKMEM_RETURN_IF_ERROR(Touch(event, *site));
+      RANKMEM_RETURN_IF_ERROR(ApplyToLiveAllocation(event, *site));
   }
   return open_.events.size() < kMaxChunkEvents ? absl::OkStatus()
                                                : Close(/*ends_step=*/false, sink);
@@ -195,7 +195,7 @@ absl::Status AllocationTracker::Add(const wire::Event& event, SiteId site) {
   return absl::OkStatus();
 }
 
-absl::Status AllocationTracker::Touch(const wire::Event& event, SiteId site) {
+absl::Status AllocationTracker::ApplyToLiveAllocation(const wire::Event& event, SiteId site) {
   Allocation* allocation = FindLive(event.allocation);
   if (!allocation) return Malformed(event, "refers to an allocation that is not live");
   const auto index = static_cast<uint32_t>(allocation - open_.allocations.data());

@@ -69,7 +69,7 @@ class AllocationTracker {
   absl::Status Apply(const wire::Event& event, Sink sink);
   void NoteDeviceFact(const wire::Event& event, SiteId site, DeviceFacts& facts);
   absl::Status Add(const wire::Event& event, SiteId site);
-  absl::Status Touch(const wire::Event& event, SiteId site);
+  absl::Status ApplyToLiveAllocation(const wire::Event& event, SiteId site);
   void Log(v1::EventKind kind, uint32_t subject);
   absl::Status Close(bool ends_step, Sink sink);
   Allocation* FindLive(uint64_t id);

@@ -44,7 +44,7 @@ Point PointOf(const v1::Step& step) {
           .graph_nodes = step.host_usage().graph_nodes()};
 }
 
-bool Outranks(const TimeSeries& series, const TimeSeries& other) {
+bool IsBetterMainSeries(const TimeSeries& series, const TimeSeries& other) {
   const auto weight = [](const TimeSeries& t) {
     return std::pair(t.device != kCpu && t.peak_bytes > 0, t.peak_bytes);
   };
@@ -73,7 +73,7 @@ Evidence::Evidence(history::Reader& history, query::Selection selection, SiteTab
   for (const TimeSeries& series : all_series_) {
     if (main_series_.empty() || main_series_.back()->rank != series.rank)
       main_series_.push_back(&series);
-    if (Outranks(series, *main_series_.back())) main_series_.back() = &series;
+    if (IsBetterMainSeries(series, *main_series_.back())) main_series_.back() = &series;
   }
 }
 

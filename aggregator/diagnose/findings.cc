@@ -93,21 +93,21 @@ void AddStepsLeft(const Evidence& evidence, std::vector<v1::Finding>& findings) 
     }
     return affected;
   };
-  std::map<std::pair<std::string, int64_t>, uint64_t> paces;  // by host, and by rank for a GPU
-  const auto pace_at = [&](const TimeSeries& series) -> uint64_t& {
-    return paces[{series.latest.host(), series.device == kCpu ? -1 : int64_t{series.rank}}];
+  std::map<std::pair<std::string, int64_t>, uint64_t> rates;  // by host, and by rank for a GPU
+  const auto rate_at = [&](const TimeSeries& series) -> uint64_t& {
+    return rates[{series.latest.host(), series.device == kCpu ? -1 : int64_t{series.rank}}];
   };
   for (const v1::Finding& finding : findings) {
     for (const TimeSeries* series : series_of(finding))
-      pace_at(*series) += finding.bytes_per_step();
+      rate_at(*series) += finding.bytes_per_step();
   }
   for (v1::Finding& finding : findings) {
     const char* limit = nullptr;
     for (const TimeSeries* series : series_of(finding)) {
       const std::optional<uint64_t> room_bytes = HeadroomOf(series->latest);
-      if (!room_bytes || (limit && *room_bytes / pace_at(*series) >= finding.steps_left()))
+      if (!room_bytes || (limit && *room_bytes / rate_at(*series) >= finding.steps_left()))
         continue;
-      finding.set_steps_left(*room_bytes / pace_at(*series));
+      finding.set_steps_left(*room_bytes / rate_at(*series));
       limit = LimitOf(series->latest);
     }
     if (!limit) continue;

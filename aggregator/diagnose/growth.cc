@@ -6,8 +6,8 @@ namespace rankmem::diagnose {
 namespace {
 
 constexpr size_t kMinRises = 3;
-constexpr double kMinLaterPace = 0.6;   // as a share of the rate in the first half
-constexpr double kLongestPauses = 1.5;  // the last pause, over the longest earlier one
+constexpr double kMinLaterRate = 0.6;       // as a share of the rate in the first half
+constexpr double kMaxLastPauseRatio = 1.5;  // the last pause, over the longest earlier one
 
 // Returns the floor at the first step, and at each step in which it rises.
 std::vector<Level> FloorsOf(std::span<const Level> levels) {
@@ -59,8 +59,8 @@ std::optional<Growth> FindGrowth(std::span<const Level> levels, GrowthRule rule)
   const double later = static_cast<double>(rises.back().value) - ValueHalfway(rises);
 
   const bool grows = steps >= rule.min_steps && amount > 2 * LargestFall(levels) &&
-                     largest_rise <= amount / 2 && later >= kMinLaterPace * earlier &&
-                     pause <= std::max(kLongestPauses * static_cast<double>(longest_pause),
+                     largest_rise <= amount / 2 && later >= kMinLaterRate * earlier &&
+                     pause <= std::max(kMaxLastPauseRatio * static_cast<double>(longest_pause),
                                        rule.max_pause_share * steps);
   if (!grows) return std::nullopt;
   return Growth{rises.front().step, amount, (earlier + later) / steps};

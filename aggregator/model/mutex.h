@@ -1,5 +1,6 @@
 // Mutex is a std::mutex that Clang's thread-safety analysis can follow. It takes the place of
-// absl::Mutex, whose locking ThreadSanitizer cannot see when Abseil is a system library.
+// absl::Mutex, whose locking ThreadSanitizer cannot see when Abseil is a system library. The class
+// whose members it guards owns it, and any thread may lock it.
 #pragma once
 
 #include <absl/base/thread_annotations.h>

@@ -57,7 +57,7 @@ absl::Status AddOutliers(history::Reader& history, int64_t run,
   return absl::OkStatus();
 }
 
-void NoteAbsences(const Selection& selection, v1::CompareRanksResponse& response) {
+void AddMissingAndTroubledRanks(const Selection& selection, v1::CompareRanksResponse& response) {
   std::vector<bool> present(selection.attempt.world_size);
   for (const v1::Step& rank : response.ranks()) present.at(rank.rank()) = true;
   for (uint32_t rank = 0; rank < present.size(); ++rank) {
@@ -105,7 +105,7 @@ absl::StatusOr<v1::CompareRanksResponse> CompareRanks(history::Reader& history,
   spread.set_max_bytes(most);
   spread.set_spread_bytes(most - least);
   RANKMEM_RETURN_IF_ERROR(AddOutliers(history, selection.attempt.run, rows, outliers, response));
-  NoteAbsences(selection, response);
+  AddMissingAndTroubledRanks(selection, response);
   return response;
 }
 

@@ -17,20 +17,20 @@ constexpr uint32_t kMaxPoints = 20'000;
 constexpr size_t kMaxMergedEvents = 50'000'000;
 constexpr uint64_t kMaxNeighbours = 16;
 
-struct Cover {
+struct WindowChunks {
   std::vector<Chunk> chunks;
   bool whole = true;
 };
 
 // Reads a rank's step, and the neighbouring steps that reach into the window. Those are needed
 // because one rank may be in its next step while another still ends this one.
-absl::StatusOr<Cover> CoverWindow(history::Reader& history, const AlignedStep::Rank& rank,
-                                  Window window) {
+absl::StatusOr<WindowChunks> ReadWindowChunks(history::Reader& history,
+                                              const AlignedStep::Rank& rank, Window window) {
   const auto read = [&](uint64_t step) {
     return history.ReadChunks({rank.key.attempt, step, rank.key.rank}, UINT32_MAX);
   };
   const uint64_t step = rank.key.step;
-  Cover cover;
+  WindowChunks cover;
   std::vector<Chunk>& chunks = cover.chunks;
   RANKMEM_ASSIGN_OR_RETURN(chunks, read(step));
   cover.whole = !chunks.empty();
@@ -111,7 +111,8 @@ absl::StatusOr<v1::GetTimelineResponse> GetTimeline(history::Reader& history,
   size_t events = 0;
   MergedTimeline timeline(step.window, selection.devices);
   for (const AlignedStep::Rank& rank : step.ranks) {
-    RANKMEM_ASSIGN_OR_RETURN(const Cover cover, CoverWindow(history, rank, step.window));
+    RANKMEM_ASSIGN_OR_RETURN(const WindowChunks cover,
+                             ReadWindowChunks(history, rank, step.window));
     if (cover.chunks.empty() && rank.key.rank == highest.key.rank)
       return MissingDetailError(highest);
     for (const Chunk& chunk : cover.chunks) events += chunk.events.size();

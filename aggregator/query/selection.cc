@@ -34,7 +34,7 @@ absl::Status NoSuchAttempt(history::Reader& history, const Selector& selector) {
 
 // The thing asked for may be absent because steps are missing, so the error includes the run's
 // notices.
-absl::Status NotInRun(std::string message, const v1::Notices& found) {
+absl::Status NotFoundWithNotices(std::string message, const v1::Notices& found) {
   const char* separator = ". ";
   for (const notices::Notice& notice : notices::List(found))
     message += std::exchange(separator, " ") + notice.text;
@@ -54,9 +54,10 @@ absl::StatusOr<Selection> Select(history::Reader& history, const Selector& selec
     return !selector.rank || row.description.rank() == *selector.rank;
   };
   if (selector.rank && std::ranges::none_of(ranks, is_selected)) {
-    return NotInRun(fmt::format("rank {} has sent no data to run '{}', whose ranks are 0 to {}",
-                                *selector.rank, selector.run, attempt->world_size - 1),
-                    found);
+    return NotFoundWithNotices(
+        fmt::format("rank {} has sent no data to run '{}', whose ranks are 0 to {}", *selector.rank,
+                    selector.run, attempt->world_size - 1),
+        found);
   }
   if (selector.device.empty()) {
     const bool has_gpu = std::ranges::any_of(ranks, [&](const history::RankRecord& row) {
@@ -78,7 +79,7 @@ absl::StatusOr<history::StepRecord> SelectPeak(history::Reader& history, Selecti
     RANKMEM_ASSIGN_OR_RETURN(highest, history.ReadHighestSteps(filter, 1));
   }
   if (!highest.empty()) return std::move(highest[0]);
-  return NotInRun(
+  return NotFoundWithNotices(
       fmt::format("run '{}' has no step{}{}{}{}; `rankmem steps` lists the stored steps",
                   selector.run, selector.step ? fmt::format(" {}", *selector.step) : "",
                   selector.rank ? fmt::format(" of rank {}", *selector.rank) : "",

@@ -14,7 +14,7 @@
 namespace rankmem::diagnose {
 namespace {
 
-constexpr size_t kMinIncidents = 2;
+constexpr size_t kMinFragmentedSteps = 2;
 constexpr size_t kRequestsShown = 3;
 
 uint64_t UnusedBytes(const Point& point) {
@@ -128,7 +128,8 @@ void FindFragmentation(Evidence& evidence, Findings& problems) {
   for (const TimeSeries& series : evidence.all_series()) {
     const std::vector<Point> fragmented =
         FragmentedSteps(series, evidence.thresholds().fragmentation());
-    if (fragmented.size() >= kMinIncidents && !std::ranges::binary_search(failed, series.rank))
+    if (fragmented.size() >= kMinFragmentedSteps &&
+        !std::ranges::binary_search(failed, series.rank))
       candidates.push_back({&series, UnusedBytes(fragmented.back())});
   }
   ExamineLargest(

@@ -16,7 +16,7 @@ namespace {
 // prefetch. Long pauses are therefore allowed.
 constexpr double kMaxPauseShare = 0.5;
 
-uint64_t EnoughFor(const Evidence& evidence, const TimeSeries& series) {
+uint64_t MinReportedBytes(const Evidence& evidence, const TimeSeries& series) {
   const uint64_t workers_bytes =
       std::ranges::max(series.steady(), {}, &Point::workers_bytes).workers_bytes;
   return Significant(evidence.thresholds().host_growth(),
@@ -67,7 +67,7 @@ v1::Finding DescribeHostGrowth(const TimeSeries& series, const Growth& growth, c
 
 void CheckWorkers(const Evidence& evidence, const TimeSeries& series, Findings& problems) {
   const std::optional<Growth> growth = GrowthOfWorkers(evidence, series);
-  if (!growth || growth->amount < EnoughFor(evidence, series)) return;
+  if (!growth || growth->amount < MinReportedBytes(evidence, series)) return;
   v1::Finding finding = DescribeHostGrowth(
       series, *growth, "in its data loader workers, or in other processes that it started");
   finding.set_cause("workers");
@@ -94,7 +94,8 @@ void CheckProcess(const Evidence& evidence, const TimeSeries& series, Findings& 
       FindGrowth(LevelsOf(series.steady(), beside_tensors),
                  {evidence.thresholds().growth_steps(), kMaxPauseShare});
   const uint64_t peaks = HasVaryingPeaks(series) ? 20 : 2;
-  if (!growth || growth->amount < 2 * EnoughFor(evidence, series) + peaks * series.peak_bytes ||
+  if (!growth ||
+      growth->amount < 2 * MinReportedBytes(evidence, series) + peaks * series.peak_bytes ||
       problems.Has("leak", series.rank, kCpu))
     return;
   v1::Finding finding =

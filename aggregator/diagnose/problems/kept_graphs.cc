@@ -23,7 +23,8 @@ std::optional<Growth> GrowthOfGraphs(const Evidence& evidence, const TimeSeries&
 }
 
 // Returns the lines that add to an earlier step's graph, as seen in the latest traced step.
-std::vector<v1::Site> ChainingLines(Evidence& evidence, const TimeSeries& series, uint64_t bytes) {
+std::vector<v1::Site> LinesThatExtendGraphs(Evidence& evidence, const TimeSeries& series,
+                                            uint64_t bytes) {
   const std::optional<uint64_t> step = evidence.LastTracedStep(series.rank);
   const std::optional<Chunk> chunk = step ? evidence.LastChunk(series.rank, *step) : std::nullopt;
   if (!chunk) return {};
@@ -45,7 +46,7 @@ std::optional<v1::Finding> ExamineGraphs(Evidence& evidence, const TimeSeries& s
   finding.set_cause("kept_graphs");
   finding.set_step(growth->first_step);
   finding.set_bytes_per_step(std::llround(growth->per_step * kBytesPerNode));
-  std::vector<v1::Site> lines = ChainingLines(evidence, series, finding.bytes());
+  std::vector<v1::Site> lines = LinesThatExtendGraphs(evidence, series, finding.bytes());
   SetSites(lines.empty() ? FindGrowingTensors(evidence, evidence.MainSeriesOf(series.rank)).sites
                          : std::move(lines),
            finding);

@@ -34,7 +34,7 @@ MemoryAtFailure ReadMemoryAtFailure(Evidence& evidence, uint32_t rank, Device de
   return {evidence.PeakParts(rank, device, step)};
 }
 
-const char* InWords(Category category) {
+const char* DescribeCategory(Category category) {
   constexpr std::array<const char*, kCategories.size()> kWords = {
       "parameters",
       "gradients",
@@ -90,7 +90,7 @@ void ExplainFailure(Evidence& evidence, const history::RankRecord& rank, Device 
       rank.description.rank(), Bytes(failure.bytes()), failure.step(), Bytes(failure.live_bytes()));
   if (held[largest] > 0) {
     summary += fmt::format(" The largest share, {}, was {}.", Share(held[largest], held.total()),
-                           InWords(largest));
+                           DescribeCategory(largest));
   }
 
   if (FailedForFragmentation(failure)) {

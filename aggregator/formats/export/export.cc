@@ -24,7 +24,7 @@ constexpr auto kFormats = std::to_array<Format>({
     {"raw", WriteRawTimeline, true},
 });
 
-std::string InWords(const history::StepFilter& steps, const std::string& device) {
+std::string DescribeContent(const history::StepFilter& steps, const std::string& device) {
   return fmt::format(
       "{} of {}{}",
       steps.first_step == steps.last_step ? fmt::format("step {}", steps.first_step) : "all steps",
@@ -60,7 +60,7 @@ absl::StatusOr<v1::ExportRunResponse> Export(history::Reader& history,
   output.Flush();
   RANKMEM_ASSIGN_OR_RETURN(const int64_t missing, history.CountStepsWithoutEvents(steps));
   v1::ExportRunResponse last;
-  last.set_content(InWords(steps, selector.device));
+  last.set_content(DescribeContent(steps, selector.device));
   if (missing > 0 && format->write != WriteCsv) {
     *last.mutable_content() += fmt::format(
         ", except for {} whose detail has been deleted or never arrived,", Count(missing, "step"));

@@ -49,7 +49,7 @@ absl::StatusOr<ParsedFile> Recognise(std::string& content, const Progress& progr
   return JsonReaderFor(content)(content, progress);
 }
 
-absl::Status About(const fs::path& file, const absl::Status& status) {
+absl::Status ImportError(const fs::path& file, const absl::Status& status) {
   return {status.code(),
           fmt::format("cannot import {}: {}", file.string(), std::string(status.message()))};
 }
@@ -69,7 +69,7 @@ absl::StatusOr<std::vector<fs::path>> ListFiles(const std::vector<std::string>& 
       if (!hidden && !entry.is_directory(ignored)) inside.push_back(entry.path());
     }
     if (inside.empty())
-      return About(
+      return ImportError(
           path, absl::NotFoundError(error ? error.message()
                                           : "the folder contains no files, and subfolders are not "
                                             "searched; name the folder that holds the files"));
@@ -153,7 +153,7 @@ absl::StatusOr<std::vector<ImportedRank>> ReadRanks(const std::vector<std::strin
   uint32_t world_size = 0;
   for (const fs::path& file : files) {
     absl::StatusOr<ImportedRank> rank = ReadRank(file, files.size() > 1, progress);
-    if (!rank.ok()) return About(file, rank.status());
+    if (!rank.ok()) return ImportError(file, rank.status());
     world_size = std::max({world_size, rank->hello.world_size(), rank->hello.rank() + 1});
     ranks.push_back(*std::move(rank));
   }
@@ -161,16 +161,17 @@ absl::StatusOr<std::vector<ImportedRank>> ReadRanks(const std::vector<std::strin
   const auto is_recording = [](const ImportedRank& rank) { return rank.hello.stream_id() != 0; };
   if (std::ranges::all_of(ranks, is_recording)) return ranks;
   if (const auto recording = std::ranges::find_if(ranks, is_recording); recording != ranks.end()) {
-    return About(recording->file,
-                 absl::InvalidArgumentError("the file is a recording, which cannot share a run "
+    return ImportError(recording->file, absl::InvalidArgumentError(
+                                            "the file is a recording, which cannot share a run "
                                             "with other tools' files; import it separately"));
   }
   const auto number_of = [](const ImportedRank& rank) { return rank.hello.rank(); };
   std::ranges::stable_sort(ranks, {}, number_of);
   if (const auto twin = std::ranges::adjacent_find(ranks, {}, number_of); twin != ranks.end()) {
-    return About(twin[1].file, absl::InvalidArgumentError(fmt::format(
-                                   "this file and {} both hold rank {}; import them as two runs",
-                                   twin->file.string(), number_of(*twin))));
+    return ImportError(
+        twin[1].file, absl::InvalidArgumentError(
+                          fmt::format("this file and {} both hold rank {}; import them as two runs",
+                                      twin->file.string(), number_of(*twin))));
   }
   for (ImportedRank& rank : ranks) rank.hello.set_world_size(world_size);
   return ranks;
