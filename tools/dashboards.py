@@ -378,7 +378,7 @@ def health() -> dashboard.Dashboard:
             lines("Memory", "Resident.", "bytes", {each: f"process_resident_memory_bytes {ours}"}),
             lines(
                 "Store",
-                "History is thinned out beyond --max-size.",
+                "Beyond --max-size, the oldest detail is deleted.",
                 "bytes",
                 {each: f"rankmem_store_bytes{{{INSTANCES}}}"},
             ),

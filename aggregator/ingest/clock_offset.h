@@ -1,3 +1,10 @@
+// ClockOffset estimates what must be added to a rank's clock to get the aggregator's.
+//
+// A message's time of arrival minus its time of sending is the offset plus a delay. The least such
+// difference is therefore the best estimate. It is too high by the quickest trip, which is about
+// equal for all ranks. Samples expire, because clocks drift.
+//
+// The RankStreams of one host share an object, and use it on the ingest thread.
 #pragma once
 
 #include <algorithm>
@@ -6,11 +13,6 @@
 
 namespace rankmem {
 
-// Estimates what must be added to a rank's clock to get the aggregator's.
-//
-// A message's arrival minus its sending is the offset plus a delay, so the least of these is the
-// best estimate: too high by the quickest trip, which is about equal for all ranks. Samples expire,
-// because clocks drift.
 class ClockOffset {
  public:
   static constexpr int64_t kWindowNs = 20'000'000'000;

@@ -49,7 +49,8 @@ void IngestLoop::Post(Work work, Then then) {
 
 bool IngestLoop::Take(std::vector<Task>& tasks) {
   MutexLock lock(mutex_);
-  if (!stopping_ && queue_.empty() && !ingestor_.clean_up_is_due()) news_.wait_for(lock, absl::ToChronoMilliseconds(kTickInterval));
+  if (!stopping_ && queue_.empty() && !ingestor_.clean_up_is_due())
+    news_.wait_for(lock, absl::ToChronoMilliseconds(kTickInterval));
   tasks = std::exchange(queue_, {});
   return !stopping_ || !tasks.empty();
 }

@@ -33,8 +33,8 @@ class RankStream {
   static constexpr uint64_t kMaxLostSteps = 100'000;
   // A step that takes longer is stored this often, as far as it has come.
   static constexpr int64_t kPreviewIntervalNs = 5'000'000'000;
-  // That takes the analysis that a repeating step would otherwise be spared. Such a step is therefore
-  // stored early only when it is overdue, or after this long.
+  // That takes the analysis that a repeating step would otherwise be spared. Such a step is
+  // therefore stored early only when it is overdue, or after this long.
   static constexpr int64_t kRepeatPreviewIntervalNs = 60'000'000'000;
 
   RankStream(history::Writer& history, LiveRuns& live, history::Registration registration,
@@ -42,7 +42,8 @@ class RankStream {
              std::shared_ptr<ClockOffset> clock);
 
   // Goes on from the stream's saved state, if it has one. Call this first. A damaged state is
-  // dropped: the rank is then asked for a resync, and its steps until then are marked as incomplete.
+  // dropped: the rank is then asked for a resync, and its steps until then are marked as
+  // incomplete.
   absl::Status Resume();
 
   // Ignores a batch that it has had already. An InvalidArgumentError is the rank's fault, and ends

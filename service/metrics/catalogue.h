@@ -1,3 +1,5 @@
+// The catalogue defines every Prometheus metric that rankmem exports, and docs/metrics.md lists
+// them. It keeps no state: the Endpoint's threads call Describe for each scrape.
 #pragma once
 
 #include <prometheus/metric_family.h>
@@ -12,12 +14,11 @@
 namespace rankmem::metrics {
 
 struct Limits {
-  size_t ranks = 128;       // of a run that has more, only so many of the fullest have series
-  size_t series = 500'000;  // which the runs share equally
+  size_t ranks = 128;       // So many of a run's fullest ranks have series of their own.
+  size_t series = 500'000;  // The runs share this limit equally.
 };
 
-// Every metric that rankmem exports, for the runs of one reading of LiveRuns. Each is listed in
-// docs/metrics.md. A figure that is not known has no series.
+// Returns the series for one reading of LiveRuns. A figure that is not known has no series.
 std::vector<prometheus::MetricFamily> Describe(const std::map<std::string, LiveRuns::RunView>& runs,
                                                const OwnUsage& own, Limits limits);
 

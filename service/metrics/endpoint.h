@@ -1,3 +1,5 @@
+// Endpoint is the HTTP server from which Prometheus scrapes /metrics. The Server owns it. It serves
+// on threads of its own, from its construction to its destruction.
 #pragma once
 
 #include <absl/status/statusor.h>
@@ -12,7 +14,6 @@
 
 namespace rankmem::metrics {
 
-// Serves /metrics over HTTP for as long as it lives.
 class Endpoint {
  public:
   // Builds the series of one scrape, on any thread.

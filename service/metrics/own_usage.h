@@ -1,3 +1,5 @@
+// OwnUsage is what the aggregator itself takes of its host's disk, CPU and memory. It is plain
+// data, which the Endpoint's threads read anew for each scrape.
 #pragma once
 
 #include <cstdint>
@@ -6,7 +8,6 @@
 
 namespace rankmem::metrics {
 
-// What the aggregator itself takes of its host.
 struct OwnUsage {
   uint64_t store_bytes = 0;
   std::optional<uint64_t> disk_free_bytes{};

@@ -1,3 +1,5 @@
+// An Address is a host and a port, as the user gives them to --listen or --aggregator. It is plain
+// data, and any thread may call the functions here.
 #pragma once
 
 #include <absl/status/statusor.h>

@@ -1,3 +1,8 @@
+// Authenticator holds an aggregator's tokens and TLS certificates, and decides which callers are
+// let in. A default-constructed one lets in everybody.
+//
+// The Server owns it. It never changes after Load, so the threads of gRPC and of the metrics
+// endpoint use it without a lock.
 #pragma once
 
 #include <absl/status/statusor.h>
@@ -14,7 +19,6 @@
 
 namespace rankmem::rpc {
 
-// Decides who is let in. A default one lets in everybody.
 class Authenticator {
  public:
   // Reads the files and the tokens' variables.

@@ -97,7 +97,8 @@ grpc::Status IngestService::DeleteRun(grpc::ServerContext* context,
       [&](Ingestor& ingestor) { return ingestor.DeleteRun(*request); });
   // The caller expects the space to be back when the call returns. No rank waits for that.
   const auto is_cleaning_up = [](Ingestor& ingestor) { return ingestor.clean_up_is_due(); };
-  while (deleted.ok() && !context->IsCancelled() && loop_.Await<bool>(is_cleaning_up).value_or(false))
+  while (deleted.ok() && !context->IsCancelled() &&
+         loop_.Await<bool>(is_cleaning_up).value_or(false))
     absl::SleepFor(absl::Milliseconds(50));
   return Reply(std::move(deleted), *response);
 }

@@ -1,3 +1,8 @@
+// IngestService is the gRPC service to which ranks send their batches. It passes each message to
+// the IngestLoop, and answers when the loop has committed it.
+//
+// The Server owns it, and gRPC's threads call it. A connected rank takes no thread of its own. The
+// loop and the authenticator must outlive the gRPC server.
 #pragma once
 
 #include "aggregator/ingest/ingest_loop.h"
@@ -6,8 +11,6 @@
 
 namespace rankmem::rpc {
 
-// Passes the ranks' messages to the loop, which must outlive the server. It needs no thread per
-// rank.
 class IngestService final
     : public v1::IngestService::WithCallbackMethod_Ingest<v1::IngestService::Service> {
  public:

@@ -1,4 +1,5 @@
-// Starts the gRPC server of an aggregator, with the settings that its ranks rely on.
+// Listen starts the gRPC server of an aggregator, with the settings that its ranks rely on. The
+// Server calls it once at its start, and owns the result.
 #pragma once
 
 #include <absl/status/statusor.h>

@@ -1,10 +1,12 @@
+// SecurityOptions has the flags of `rankmem serve` about tokens and TLS, as plain data. The command
+// fills it in, and Authenticator::Load reads the files that it names.
 #pragma once
 
 #include <string>
 
 namespace rankmem::rpc {
 
-// The strings name files. A token without one comes from the environment; see transport::ReadToken.
+// Each string is the name of a file. A token without a file is read from the environment.
 struct SecurityOptions {
   std::string ingest_token{};
   std::string query_token{};
@@ -12,7 +14,7 @@ struct SecurityOptions {
   std::string certificate{};
   std::string key{};
   std::string client_authority{};  // callers need a certificate that it has signed
-  bool insecure = false;           // strangers may use any address
+  bool insecure = false;           // allows an address beyond loopback without tokens
 };
 
 }  // namespace rankmem::rpc

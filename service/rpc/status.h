@@ -1,3 +1,5 @@
+// These functions convert between absl::Status, which rankmem's code uses, and grpc::Status, which
+// travels between a command and an aggregator. They keep no state, so any thread may call them.
 #pragma once
 
 #include <absl/status/statusor.h>
@@ -9,6 +11,7 @@ namespace rankmem::rpc {
 
 grpc::Status ToGrpc(const absl::Status& status);
 
+// Ends a handler: moves the answer into `response`, or returns its error.
 template <typename Response>
 grpc::Status Reply(absl::StatusOr<Response> answer, Response& response) {
   if (!answer.ok()) return ToGrpc(answer.status());

@@ -1,5 +1,6 @@
 // AggregatorTest is the fixture of most of the aggregator's tests: a real history in a temporary
-// folder, with an Ingestor before it. The test plays the part of the ingest thread, and of the clock.
+// folder, with an Ingestor before it. The test plays the part of the ingest thread, and of the
+// clock.
 #pragma once
 
 #include <gmock/gmock.h>

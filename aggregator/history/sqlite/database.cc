@@ -93,8 +93,7 @@ absl::Status Database::Each(const char* sql, Parameters parameters,
   return status;
 }
 
-absl::StatusOr<int64_t> Database::Number(const char* sql,
-                                         Parameters parameters) {
+absl::StatusOr<int64_t> Database::Number(const char* sql, Parameters parameters) {
   int64_t number = 0;
   RANKMEM_RETURN_IF_ERROR(Each(sql, parameters, [&](Row row) { number = row.Number(); }));
   return number;

@@ -73,8 +73,7 @@ class Database {
   // `sql` must never move or change, since it is prepared once and then known by its address. A
   // statement that writes begins a transaction if none is open, and the caller must commit that.
   absl::Status Run(const char* sql, Parameters parameters = {});
-  absl::Status Each(const char* sql, Parameters parameters,
-                    absl::FunctionRef<void(Row)> visit);
+  absl::Status Each(const char* sql, Parameters parameters, absl::FunctionRef<void(Row)> visit);
   // Returns the first column of the last row, or 0 if there is no row.
   absl::StatusOr<int64_t> Number(const char* sql, Parameters parameters = {});
   // Returns the first column of all rows.

@@ -1,8 +1,8 @@
 // Deletion removes attempts from SQLite a few rows at a time, so that ingest never waits long.
 //
 // An attempt is first hidden, which is quick: its row in `attempts` stays, with the negative of its
-// run's id, and so belongs to no run. That row is also the record that the attempt's other rows have
-// yet to go, so a deletion that a restart interrupts is finished afterwards.
+// run's id, and so belongs to no run. That row is also the record that the attempt's other rows
+// have yet to go, so a deletion that a restart interrupts is finished afterwards.
 //
 // A sqlite::Connection owns the object, and calls it from one thread at a time.
 #pragma once

@@ -46,8 +46,9 @@ struct Stage {
     const std::string marks = fmt::to_string(fmt::join(std::vector(key.size(), '?'), ", "));
     find_slice = fmt::format("SELECT {1} FROM {0} WHERE ({1}) > ({2}) ORDER BY {1} LIMIT {3}",
                              table, columns, marks, kSliceSize);
-    delete_slice = fmt::format("DELETE FROM {0} AS t WHERE ({1}) > ({2}) AND ({1}) <= ({2}) AND {3}",
-                               table, columns, marks, fmt::join(conditions, " AND "));
+    delete_slice =
+        fmt::format("DELETE FROM {0} AS t WHERE ({1}) > ({2}) AND ({1}) <= ({2}) AND {3}", table,
+                    columns, marks, fmt::join(conditions, " AND "));
   }
 
   size_t key_size;
@@ -72,8 +73,8 @@ const std::vector<Stage>& Stages() {
   return stages;
 }
 
-// Returns the attempts that are not live, and of which no rank was heard from `time_ns` on. They are
-// in the order in which their lowest ranks fell silent.
+// Returns the attempts that are not live, and of which no rank was heard from `time_ns` on. They
+// are in the order in which their lowest ranks fell silent.
 absl::StatusOr<std::vector<int64_t>> SilentAttempts(Database& db, int64_t time_ns,
                                                     const std::set<int64_t>& live) {
   constexpr const char* kSql = R"sql(

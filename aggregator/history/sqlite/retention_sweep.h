@@ -16,8 +16,8 @@ namespace rankmem::history::sqlite {
 
 class RetentionSweep {
  public:
-  // Deletes what may go of one slice, or hides an attempt for Deletion to remove. Returns false when
-  // the sweep is over, and the next call then begins a new one.
+  // Deletes what may go of one slice, or hides an attempt for Deletion to remove. Returns false
+  // when the sweep is over, and the next call then begins a new one.
   absl::StatusOr<bool> DoSlice(Database& db, const Retention& retention,
                                const std::set<int64_t>& live, int64_t now_ns);
 

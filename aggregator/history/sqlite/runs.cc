@@ -40,16 +40,9 @@ absl::StatusOr<std::vector<RankRecord>> SelectRanks(Database& db, const char* sq
                                                     Parameters parameters) {
   std::vector<RankRecord> ranks;
   RANKMEM_RETURN_IF_ERROR(db.Each(sql, parameters, [&](Row row) {
-    ranks.push_back({row.Number(),
-                     row.Number<uint64_t>(),
-                     row.Text(),
-                     row.Number<uint64_t>(),
-                     row.Number<uint64_t>(),
-                     row.Number<uint64_t>(),
-                     row.Number<uint64_t>(),
-                     row.Number<Device>(),
-                     row.Number(),
-                     ReadDescription(row)});
+    ranks.push_back({row.Number(), row.Number<uint64_t>(), row.Text(), row.Number<uint64_t>(),
+                     row.Number<uint64_t>(), row.Number<uint64_t>(), row.Number<uint64_t>(),
+                     row.Number<Device>(), row.Number(), ReadDescription(row)});
   }));
   return ranks;
 }

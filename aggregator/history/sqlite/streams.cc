@@ -38,22 +38,23 @@ absl::StatusOr<std::optional<SavedStream>> Connection::ReadStream(const RankReco
                                                                   SiteId site_count) {
   std::optional<std::string> bytes;
   RANKMEM_RETURN_IF_ERROR(db_.Each("SELECT state FROM streams WHERE stream = ? AND attempt = ?",
-                                   {rank.stream, rank.attempt}, [&](Row row) { bytes = row.Text(); }));
+                                   {rank.stream, rank.attempt},
+                                   [&](Row row) { bytes = row.Text(); }));
   if (!bytes) return std::nullopt;
   std::optional<RankState> state = DecodeState(*bytes, site_count);
   if (!state) return absl::DataLossError("the saved state is damaged");
 
   SavedStream saved{*std::move(state), {}, bytes->size()};
   bool sound = true;
-  RANKMEM_RETURN_IF_ERROR(db_.Each(
-      "SELECT skipped, batch, sequence FROM journal WHERE stream = ? ORDER BY sequence",
-      {rank.stream}, [&](Row row) {
-        JournalEntry& entry = saved.journal.emplace_back();
-        sound &= entry.skipped.ParseFromString(row.Text()) &&
-                 entry.batch.ParseFromString(row.Text()) &&
-                 entry.batch.sequence() == row.Number<uint64_t>();
-        saved.journal_bytes += entry.batch.ByteSizeLong();
-      }));
+  RANKMEM_RETURN_IF_ERROR(
+      db_.Each("SELECT skipped, batch, sequence FROM journal WHERE stream = ? ORDER BY sequence",
+               {rank.stream}, [&](Row row) {
+                 JournalEntry& entry = saved.journal.emplace_back();
+                 sound &= entry.skipped.ParseFromString(row.Text()) &&
+                          entry.batch.ParseFromString(row.Text()) &&
+                          entry.batch.sequence() == row.Number<uint64_t>();
+                 saved.journal_bytes += entry.batch.ByteSizeLong();
+               }));
   if (!sound || (!saved.journal.empty() && saved.journal.back().batch.sequence() != rank.sequence))
     return absl::DataLossError("the journal is damaged");
   return saved;

@@ -82,7 +82,9 @@ class BackEndTest : public testing::TestWithParam<BackEnd> {
     return place;
   }
 
-  Attempt Join(const ScriptedRank& rank) { return writer_->Register(rank.hello, 1).value().attempt; }
+  Attempt Join(const ScriptedRank& rank) {
+    return writer_->Register(rank.hello, 1).value().attempt;
+  }
 
   // Gives a stream a state in step 5, and journal entries for its batches 1 to `batches`.
   RankRecord Interrupt(const ScriptedRank& rank, uint64_t batches) {
@@ -161,8 +163,9 @@ TEST_P(BackEndTest, AKnownStreamKeepsItsPlaceAndCannotChangeIt) {
   ASSERT_TRUE(writer_->WriteRank(record).ok());
 
   const RankRecord again = writer_->Register(rank.hello, 2).value().rank;
-  EXPECT_EQ(std::tuple(again.attempt, again.stream, again.sequence, again.description.lost_events()),
-            std::tuple(record.attempt, UINT64_MAX, 9U, 4U));
+  EXPECT_EQ(
+      std::tuple(again.attempt, again.stream, again.sequence, again.description.lost_events()),
+      std::tuple(record.attempt, UINT64_MAX, 9U, 4U));
   rank.hello.set_rank(0);
   EXPECT_TRUE(absl::IsInvalidArgument(writer_->Register(rank.hello, 3).status()));
 }
@@ -309,8 +312,9 @@ TEST_P(BackEndTest, TheHighestStepAndTheLastOnesSurviveAnyLimitWithTheirDetail) 
 
 INSTANTIATE_TEST_SUITE_P(All, BackEndTest,
                          testing::Values(BackEnd{"Sqlite", [](const std::filesystem::path& folder) {
-                           return std::make_unique<sqlite::SqliteHistory>(folder);
-                         }}));
+                                                   return std::make_unique<sqlite::SqliteHistory>(
+                                                       folder);
+                                                 }}));
 
 }  // namespace
 }  // namespace rankmem::history

@@ -100,7 +100,8 @@ class DamageTest : public AggregatorTest, public testing::WithParamInterface<con
 
 TEST_P(DamageTest, TheOtherRanksAreRecoveredAndAllGoOn) {
   Restart();
-  EXPECT_GE(db().Number("SELECT count(*) FROM steps WHERE step = 1 AND peak_bytes = 50").value(), 2);
+  EXPECT_GE(db().Number("SELECT count(*) FROM steps WHERE step = 1 AND peak_bytes = 50").value(),
+            2);
   SendTheRestTogether();
   ExpectOnlyOneStepLost();
 }

@@ -30,7 +30,8 @@ class SpoolTest : public testing::Test {
     std::vector<std::filesystem::path> files;
     for (const auto& fd : std::filesystem::directory_iterator("/proc/self/fd")) {
       std::error_code ignored;
-      if (std::filesystem::read_symlink(fd, ignored).parent_path() == folder_.path()) files.push_back(fd);
+      if (std::filesystem::read_symlink(fd, ignored).parent_path() == folder_.path())
+        files.push_back(fd);
     }
     return files;
   }
