@@ -1,11 +1,9 @@
-"""What a release has written stays readable. A new version adds its own folder of fixtures.
+"""What a release has written stays readable. tests/fixtures/README.md describes the files."""
 
-Each holds one stream of run `old`. It has a parameter of 1,000 bytes, and in step n an input of
-100 (n + 1) and an activation of 10 from line 20 of /app/train.py. The store was left by a crash
-after the third of five messages, in the middle of step 1.
-"""
-
+import contextlib
 import gzip
+import json
+import sqlite3
 
 import grpc
 import pytest
@@ -15,6 +13,7 @@ from harness import TESTS
 
 FIXTURES = TESTS / "fixtures/v1"
 RECORDING = (FIXTURES / "recording.rankmem").read_bytes()
+JOB = FIXTURES / "job"
 
 
 def check(workspace):
@@ -37,6 +36,69 @@ def send(aggregator, messages):
         list(channel.stream_stream("/rankmem.v1.IngestService/Ingest")(iter(messages), timeout=30))
 
 
+def unpack_store(workspace, folder):
+    workspace.data.mkdir()
+    store = gzip.decompress((folder / "store.sqlite.gz").read_bytes())
+    (workspace.data / "rankmem.sqlite").write_bytes(store)
+
+
+def count_rows(workspace, table):
+    with contextlib.closing(sqlite3.connect(workspace.data / "rankmem.sqlite")) as store:
+        return store.execute(f"SELECT count(*) FROM {table}").fetchone()[0]
+
+
+def send_the_job(aggregator):
+    for file in sorted(JOB.glob("*.stream.gz")):
+        rest, messages = gzip.decompress(file.read_bytes()), []
+        while rest:
+            end = 4 + int.from_bytes(rest[:4], "little")
+            messages.append(rest[4:end])
+            rest = rest[end:]
+        send(aggregator, messages)
+
+
+def assert_has(answer, released, with_times, path):
+    """An answer may have more fields than the release's, and must have the same in all others."""
+    if isinstance(released, dict):
+        for name, value in released.items():
+            if with_times or not name.endswith("_ns"):
+                assert_has(answer[name], value, with_times, f"{path}.{name}")
+    elif isinstance(released, list):
+        for index, (entry, value) in enumerate(zip(answer, released, strict=True)):
+            assert_has(entry, value, with_times, f"{path}[{index}]")
+    else:
+        assert answer == released, path
+
+
+def check_the_job(workspace, history, with_times):
+    answers = json.loads(gzip.decompress((JOB / "answers.json.gz").read_bytes()))[history]
+    assert len(answers) == 10
+    for question, released in answers.items():
+        answer = json.loads(workspace.rankmem(*question.split(), "--json").stdout)
+        assert_has(answer, released, with_times, question)
+
+
+def test_the_recordings_of_a_released_job_give_the_same_answers(workspace):
+    workspace.rankmem("import", *JOB.glob("*.rankmem"), "--run", "job")
+    check_the_job(workspace, "imported", with_times=True)
+
+
+def test_the_messages_of_released_relays_give_the_same_answers(workspace):
+    send_the_job(workspace.serve())
+    assert count_rows(workspace, "repeats") > 0
+    # An aggregator moves a live rank's times to its own clock.
+    check_the_job(workspace, "whole", with_times=False)
+
+
+def test_the_store_of_a_released_job_gives_the_same_answers_and_its_streams_go_on(workspace):
+    unpack_store(workspace, JOB)
+    assert count_rows(workspace, "repeats") > 0
+    assert count_rows(workspace, "streams") == 3
+    check_the_job(workspace, "middle", with_times=True)
+    send_the_job(workspace.serve("--max-age", "36500d"))
+    check_the_job(workspace, "whole", with_times=False)
+
+
 def test_the_first_recording_format_imports(workspace):
     workspace.rankmem("import", FIXTURES / "recording.rankmem", "--run", "old")
     check(workspace)
@@ -48,10 +110,7 @@ def test_a_client_of_the_first_protocol_is_understood(workspace):
 
 
 def test_the_first_store_opens_and_its_stream_goes_on(workspace):
-    workspace.data.mkdir()
-    (workspace.data / "rankmem.sqlite").write_bytes(
-        gzip.decompress((FIXTURES / "store.sqlite.gz").read_bytes())
-    )
+    unpack_store(workspace, FIXTURES)
     assert workspace.query("timeline", "old", "--step", 0)["peak"]["bytes"] == 1110
     hello, *batches = frames_of(RECORDING)
     send(workspace.serve("--max-age", "36500d"), [hello, *batches[2:]])
