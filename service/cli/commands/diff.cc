@@ -138,7 +138,8 @@ void AddDiffCommand(CommandLine& line) {
   AddText(command, "--fail-above", "AMOUNT", flags.fail_above,
           "Exit with status 1 if the peak of RUN_B exceeds that of RUN_A by more than this, such "
           "as 5% or 512MiB. The check also fails if the peaks cannot be compared, as when only "
-          "RUN_B ran out of memory.")
+          "RUN_B ran out of memory. If RUN_A or both ran out of memory, the peaks that they "
+          "reached are compared as usual, so the check can pass.")
       ->check(CheckBy(ParseGrowthLimit));
   AddNumber(command, "--attempt", flags.attempt,
             "Use this attempt of RUN_A. Each start of a job under the same name is an attempt, "

@@ -95,8 +95,9 @@ void AddDoctorCommand(CommandLine& line) {
              "Also check the connection to the aggregator (`rankmem serve`) at this address "
              "(default: $RANKMEM_AGGREGATOR).");
   AddPath(command, "--python", flags.python,
-          "Check this Python, which should be the one that you train with (default: the python3 in "
-          "rankmem's own directory, or else the one on PATH).");
+          "Check this Python, which should be the one that you train with (default: the python3 "
+          "next to the rankmem executable, as in a virtual environment's bin directory, or else "
+          "the one on PATH).");
   command.add_flag(
       "--build-probe", flags.build_probe,
       "Compile the probe, the extension that records allocations inside PyTorch, now instead of at "

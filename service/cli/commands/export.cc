@@ -37,8 +37,9 @@ void AddExportCommand(CommandLine& line) {
           "Export only this device: cpu, cuda or cuda:N.");
   AddText(command, "--format", "", flags.format,
           "Write this format. perfetto is a trace for the Perfetto UI, csv has a row for each "
-          "step, and snapshot is for PyTorch's memory_viz. timeline and raw are the two formats of "
-          "the PyTorch profiler's export_memory_timeline.")
+          "step, and snapshot is for PyTorch's memory_viz. timeline has the total of each category "
+          "over time, and raw has each allocation and free; both are JSON as in the PyTorch "
+          "profiler's export_memory_timeline.")
       ->required()
       ->check(CLI::IsMember({"perfetto", "csv", "snapshot", "timeline", "raw"}));
   AddPath(command, "-o,--output", flags.path,

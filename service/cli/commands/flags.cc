@@ -77,8 +77,10 @@ void AddThresholds(CLI::App& command, std::vector<std::string>& settings) {
       .add_option(
           "--threshold", settings,
           "Change how large a problem or a saving must be to be reported. For example, leak=0.05 "
-          "reports a leak once it is 5% of the peak. Repeat the flag to set several. It overrides "
-          "$RANKMEM_THRESHOLDS; docs/diagnose.md lists the names and defaults.")
+          "reports a leak once its total growth is 5% of the peak. The names are leak, "
+          "host_growth, rank_imbalance, spike, fragmentation and saving, which are fractions, and "
+          "growth_steps, which is a number of steps; docs/diagnose.md explains them. Repeat the "
+          "flag to set several. It overrides $RANKMEM_THRESHOLDS.")
       ->type_name("NAME=NUMBER")
       ->allow_extra_args(false)
       ->check([](const std::string& setting) {

@@ -114,11 +114,13 @@ void AddImportCommand(CommandLine& line) {
   AddText(command, "--run", "NAME", flags.run, "Store the files as the run with this name.")
       ->required()
       ->check(NotEmpty());
-  SetDetails(command,
-             "The command reads the recordings that `rankmem run` writes, the snapshots of "
-             "torch.cuda.memory._dump_snapshot, and the PyTorch profiler's memory timelines and "
-             "Chrome traces. It recognises the format by the content.",
-             {"rankmem import snapshot.pickle --run oom", "rankmem import recording/ --run demo"});
+  SetDetails(
+      command,
+      "The command reads rankmem's recordings, the snapshots of torch.cuda.memory._dump_snapshot, "
+      "and the PyTorch profiler's memory timelines and Chrome traces. It recognises the format by "
+      "the content. A recording exists only if you used `rankmem run --record`, or if a job could "
+      "not send some steps; rankmem then prints the import command.",
+      {"rankmem import snapshot.pickle --run oom", "rankmem import recording/ --run demo"});
 }
 
 }  // namespace rankmem::cli

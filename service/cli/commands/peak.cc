@@ -102,9 +102,10 @@ void AddPeakCommand(CommandLine& line) {
       line.Add("peak", "Show what was in memory at a peak, and which lines allocated it.", Peak);
   AddQueryFlags(command, flags, {kJson, kRunName, kAttempt, kDevice, kPeakRank, kPeakStep});
   AddText(command, "--by", "", flags.by,
-          "Group the memory by category (parameter, activation and so on), by site (the source "
-          "line that allocated it), by nn.Module, or by operator (default: one table by category, "
-          "and one by site).")
+          "Group the memory by category (parameter, activation and so on), by site, by nn.Module, "
+          "or by operator (default: one table by category, and one by site). A site is where "
+          "memory was allocated. It is shown as a line of your code with its module and category, "
+          "so one line can have several rows.")
       ->check(CLI::IsMember({"category", "site", "module", "op"}));
   AddNumber(command, "--top", flags.top,
             fmt::format("List this many of the largest sites, modules or operators, and sum up the "

@@ -111,10 +111,11 @@ absl::Status ReplayRecording(const ReplayFlags& flags) {
 }  // namespace
 
 void AddReplayCommand(CommandLine& line) {
-  auto [command, flags] = line.Add(
-      "replay", "Load-test an aggregator by sending a recording as many ranks.", ReplayRecording);
+  auto [command, flags] =
+      line.Add("replay", "Load-test an aggregator with many ranks that replay a recording.",
+               ReplayRecording);
   AddArgument(command, "RECORDING_DIR", flags.recording,
-              "The directory of recordings that `rankmem run` wrote.")
+              "The directory that `rankmem run --record` wrote.")
       ->check(NotEmpty());
   AddAddress(command, "--aggregator", flags.aggregator,
              "Send to the aggregator (`rankmem serve`) at this address. It must be on this host, "
@@ -124,7 +125,8 @@ void AddReplayCommand(CommandLine& line) {
       ->required()
       ->check(NotEmpty());
   AddNumber(command, "--ranks", flags.ranks,
-            "Act as this many ranks. The recorded ranks are reused in turn.")
+            "Send from this many ranks at once. Each replays one of the recorded ranks, which are "
+            "reused in turn.")
       ->required()
       ->check(CLI::Range(1, 65'536).description(""));
   command
@@ -134,11 +136,11 @@ void AddReplayCommand(CommandLine& line) {
       ->type_name("RATE")
       ->check(CLI::Range(1e-3, 1e6).description(""));
   AddNumber(command, "--steps", flags.steps,
-            "Send this many steps from each rank, and repeat a late step of the recording if it "
-            "has too few (default: the recorded steps, once).");
+            "Stop after this many steps from each rank (default: the recorded steps, once, unless "
+            "you give --duration).");
   AddText(command, "--duration", "TIME", flags.duration,
-          "Keep repeating a late step of the recording for this long, such as 5m. The time starts "
-          "when all ranks have warmed up.")
+          "Stop after this long, such as 5m, counted from when all ranks have warmed up. If you "
+          "also give --steps, the limit that is reached first applies.")
       ->check(CheckBy(ParseDurationNs));
   AddText(
       command, "--timeout", "TIME", flags.timeout,
@@ -149,7 +151,9 @@ void AddReplayCommand(CommandLine& line) {
                    "length do. This is more work for the aggregator than identical steps.");
   SetDetails(command,
              fmt::format("Use this to find out how many ranks an aggregator can keep up with. Each "
-                         "rank first warms up by sending {} steps as fast as it can.",
+                         "rank first warms up by sending {} steps as fast as it can. With --steps "
+                         "or --duration, a rank plays the recording up to the last step that "
+                         "equals the step before it, and then repeats that step.",
                          load::ReplayedRank::kWarmUpSteps),
              {"rankmem run --record rec -- python train.py",
               "rankmem replay rec --ranks 1024 --run trial --aggregator 127.0.0.1:7460"});

@@ -64,7 +64,7 @@ absl::StatusOr<std::string> Pack(
                      absl::Base64Escape(packed));
 }
 
-// Returns the peaks that a reader may open, the likeliest first.
+// Returns the peaks that a user may open, the likeliest first.
 std::vector<RankStep> PeaksToInclude(const v1::Step& opening,
                                      const v1::CompareRanksResponse& comparison,
                                      const v1::DiagnoseResponse& diagnosis,

@@ -270,22 +270,27 @@ void AddRunCommand(CommandLine& line) {
       line.Add("run", "Run a training command, and record the memory of every rank.", Run);
   AddText(command, "--run", "NAME", flags.run,
           "Store the run under this name (default: $RANKMEM_RUN, or else the scheduler's job id, "
-          "or else the script's name, plus the start time if the run is stored on this machine).")
+          "or else the script's name). Only the script's name gets the start time appended, and "
+          "only without --aggregator and --record.")
       ->check(NotEmpty());
   CLI::Option* remote =
       AddAddress(command, "--aggregator", flags.source.aggregator,
-                 "Send to the aggregator (`rankmem serve`) at this address, as the nodes of a "
-                 "multi-node job do. By default the run is stored on this machine.");
-  CLI::Option* files = AddPath(command, "--record", flags.record_directory,
-                               "Write one recording for each rank to this directory, and analyse "
-                               "nothing. `rankmem import` stores the recordings as a run later.")
-                           ->type_name("DIR")
-                           ->excludes(remote);
+                 "Send to the aggregator at this address, instead of storing the run on this "
+                 "machine. For a multi-node job, start `rankmem serve` on one host, and give every "
+                 "node its address and the same --run.");
+  CLI::Option* files =
+      AddPath(command, "--record", flags.record_directory,
+              "Instead of storing the run, write each rank's events to a file (a recording) in "
+              "this directory, for `rankmem import` or `rankmem replay`. Without this flag, a "
+              "recording is written only of steps that could not be sent.")
+          ->type_name("DIR")
+          ->excludes(remote);
   for (CLI::Option* own :
        {AddDataDirectory(command, flags.source.data_directory),
         AddAddress(command, "--listen", flags.listen,
-                   "Answer other rankmem commands at this address while the job runs (default: a "
-                   "free port on 127.0.0.1)."),
+                   "While the job runs, serve its built-in aggregator at this address (default: a "
+                   "free port on 127.0.0.1). Commands such as `rankmem top` can then take the "
+                   "address as their --aggregator."),
         AddAddress(
             command, "--metrics-listen", flags.metrics_listen,
             "Serve Prometheus metrics at this address while the job runs (default: no metrics)."),

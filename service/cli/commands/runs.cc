@@ -52,8 +52,10 @@ void AddRunsCommand(CommandLine& line) {
   AddQueryFlags(command, flags, {kJson});
   SetDetails(command,
              "A run is a job that `rankmem run` recorded or `rankmem import` stored. Each row "
-             "shows the latest attempt, which is the last start under that name. Lost events are "
-             "allocations and frees that were not recorded.",
+             "shows the latest attempt, which is the last start under that name. The column 'lost "
+             "events' counts the allocations, frees and other events that the ranks dropped "
+             "because rankmem could not keep up. It is blank if there were none. A step that lost "
+             "events may have had a higher peak than is shown.",
              {"rankmem runs", "rankmem runs --aggregator head:7460"});
 }
 

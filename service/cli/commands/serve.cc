@@ -78,8 +78,10 @@ void AddServeCommand(CommandLine& line) {
       fmt::format("Serve Prometheus metrics at this address (default {}).", flags.metrics_listen));
   AddDataDirectory(command, flags.data_directory);
   AddText(command, "--max-size", "SIZE", flags.max_size,
-          "Delete old data, beginning with the details of steps, when the stored runs take more "
-          "disk space than this (default: $RANKMEM_MAX_SIZE, or else 10GiB).")
+          "Delete old data when the stored runs take more disk space than this (default: "
+          "$RANKMEM_MAX_SIZE, or else 10GiB). New steps are still stored. First, old steps lose "
+          "their timelines, call trees and source lines, but keep their peaks by category. Then "
+          "old attempts that have ended are deleted, and last whole steps.")
       ->check(CheckBy(ParseBytes));
   AddText(command, "--max-age", "TIME", flags.max_age,
           "Delete an attempt of a run when it has sent nothing for this long, such as 12h or 30d "
@@ -91,14 +93,16 @@ void AddServeCommand(CommandLine& line) {
   AddThresholds(command, flags.thresholds);
   rpc::SecurityOptions& security = flags.security;
   AddPath(command, "--ingest-token-file", security.ingest_token,
-          "Require the token in this file for sending, importing and deleting runs (default: "
-          "$RANKMEM_INGEST_TOKEN, if it is set).");
+          "Require the token in this file for sending, importing and deleting runs (default: the "
+          "token in $RANKMEM_INGEST_TOKEN, if it is set). Jobs and commands supply it by setting "
+          "that variable to the token, or RANKMEM_INGEST_TOKEN_FILE to its file.");
   AddPath(command, "--query-token-file", security.query_token,
-          "Require the token in this file for reading and tracing runs (default: "
-          "$RANKMEM_QUERY_TOKEN, if it is set).");
+          "Require the token in this file for querying runs and for `rankmem trace` (default: the "
+          "token in $RANKMEM_QUERY_TOKEN, if it is set). Commands supply it by setting that "
+          "variable to the token, or RANKMEM_QUERY_TOKEN_FILE to its file.");
   AddPath(command, "--metrics-token-file", security.metrics_token,
           "Require the token in this file from Prometheus, as the password of basic authentication "
-          "(default: $RANKMEM_METRICS_TOKEN, if it is set).");
+          "(default: the token in $RANKMEM_METRICS_TOKEN, if it is set).");
   CLI::Option* certificate = AddPath(
       command, "--tls-cert", security.certificate,
       "Encrypt connections with TLS, using this certificate. The metrics are not encrypted.");
@@ -114,7 +118,10 @@ void AddServeCommand(CommandLine& line) {
              "A job on one machine needs no separate aggregator, because `rankmem run` starts its "
              "own. To accept other hosts, set both the ingest token and the query token, or "
              "require client certificates. Ctrl-C or SIGTERM stops the aggregator.",
-             {"rankmem serve --data-dir runs --max-size 50GiB"});
+             {"rankmem serve --data-dir runs --max-size 50GiB",
+              "export RANKMEM_INGEST_TOKEN=... RANKMEM_QUERY_TOKEN=...  # on every host",
+              "rankmem serve --listen 0.0.0.0:7460                      # on the host head",
+              "rankmem run --run demo --aggregator head:7460 -- ...     # on each node"});
 }
 
 }  // namespace rankmem::cli
