@@ -1,12 +1,12 @@
-// Data flow says which tensors each operator of a traced step reads and writes. It reveals four
-// categories that a call stack alone cannot:
+// FollowDataFlow categorizes allocations by data flow, that is, by which tensors each operator of a
+// traced step reads and writes. This reveals four categories that a call stack alone cannot:
 //
 //   a parameter   is a leaf of the autograd graph that is updated from a gradient;
 //   a temporary   is an intermediate result of an update that is written by hand;
 //   an input      feeds the model and depends on no parameter;
 //   an activation depends on a parameter, and the model makes or uses it.
 //
-// The Categorizer calls this function on its own thread. The function keeps no state.
+// The Categorizer calls FollowDataFlow on the ingest thread. The function keeps no state.
 #pragma once
 
 #include <span>

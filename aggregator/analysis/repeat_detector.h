@@ -1,13 +1,14 @@
 // RepeatDetector recognises a step whose events equal the previous step's, so that the step need
-// not be analysed again. This module is all that the aggregator knows of repeating steps; its
-// counterpart in the relay is transport::RepeatEncoder. docs/architecture.md has a worked example.
+// not be analysed again. Such a step is called "skipped", but only its analysis is skipped: it is
+// stored like any other, with its own times and the results of the analysed step that it repeats.
 //
-// The relay sends a repeating step as times alone. The detector holds those times back until the
-// step ends. The first such step is expanded into events and analysed. If it leaves the live
-// allocations as it found them, each equal step after it must do so too and have the same results,
-// so those steps are skipped. Anything else is expanded, and goes the ordinary way.
+// The relay (transport::RepeatEncoder) sends only the times of a repeating step, and the detector
+// holds them back until the step ends. It rebuilds the events of the first such step, and has them
+// analysed. If that step leaves the live allocations as it found them, each equal step after it
+// must have the same results, and is skipped. All other steps are analysed in full.
+// docs/architecture.md has a worked example.
 //
-// A RankAnalyzer owns the detector, and calls it from one thread.
+// A RankAnalyzer owns the detector, and calls it on the ingest thread.
 #pragma once
 
 #include <absl/container/flat_hash_map.h>

@@ -1,6 +1,8 @@
 // Summarize reduces a chunk of events to a step's figures: each device's peak, what the peak
-// consisted of, and what was live at the end. A RankAnalyzer calls these functions on its own
-// thread. They keep no state.
+// consisted of, and what was live at the end. Extend merges the summaries of a step that has
+// several chunks.
+//
+// A RankAnalyzer calls both functions on the ingest thread. They keep no state.
 #pragma once
 
 #include "aggregator/model/chunk.h"

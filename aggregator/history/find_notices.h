@@ -1,6 +1,9 @@
-// Works out an attempt's notices (see model/notices.h) from what the history has of it. They are
-// not stored, because steps that are missing now may still arrive. A new kind of notice needs a
-// field in notices.proto, and a sentence here.
+// FindNotices works out an attempt's notices, which warn the user that, for example, steps are
+// missing (see model/notices.h). Notices are not stored, because missing steps may still arrive. A
+// new kind of notice needs a field in notices.proto, and its sentence in find_notices.cc.
+//
+// The function keeps no state. Queries and the Ingestor call it on their own threads, each with its
+// own history::Reader.
 #pragma once
 
 #include <span>

@@ -1,6 +1,8 @@
-// Writes one member of many structs as a packed field of Protobuf's wire format. Every event of an
-// analysed step is stored this way, and a generated message takes several times as long, because it
-// first copies the numbers and then measures them.
+// AppendColumn encodes one member of many structs, such as the size of each allocation, as a packed
+// Protobuf field. codec.cc stores every analysed event this way, because a generated message takes
+// several times as long: it first copies the numbers and then measures them.
+//
+// The function keeps no state, so any thread may call it. The caller owns the output.
 #pragma once
 
 #include <google/protobuf/io/coded_stream.h>

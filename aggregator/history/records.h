@@ -1,4 +1,8 @@
-// The plain values that go into the history and come out of it. See history.h for the interface.
+// These structs are the rows and keys that the history's interface (history.h) takes and returns. A
+// "record" here is one stored row, and has nothing to do with a recording file.
+//
+// They are plain values that refer to nothing in the history. The caller owns its copies, and may
+// pass them to any thread.
 #pragma once
 
 #include <cstdint>

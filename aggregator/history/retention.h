@@ -1,4 +1,6 @@
-// The limits that the user sets for the history with --max-size and --max-age.
+// Retention holds the limits on the history's size and age, which the user sets with --max-size and
+// --max-age. It is a plain value. The Ingestor keeps a copy, and passes it to Writer::CleanUp on
+// the ingest thread, which deletes what exceeds the limits.
 #pragma once
 
 #include <cstdint>

@@ -1,9 +1,9 @@
 // IngestLoop runs the ingest thread, which is the only one that touches the Ingestor. In each round
-// it does all the work that has queued up, commits once, and only then lets the callers answer
-// their ranks. The busier it is, the fewer commits it therefore needs. Housekeeping comes after the
-// answers, and gets a small part of the round.
+// it does all the work that has queued up, commits it to the history in one transaction, and only
+// then lets the callers answer their ranks. Under load, many batches therefore share the cost of
+// one commit. The round ends with housekeeping, which deletes old history for a limited time.
 //
-// The Server owns it, and gRPC's threads post the work.
+// The Server owns the loop, and gRPC's threads post the work.
 #pragma once
 
 #include <condition_variable>

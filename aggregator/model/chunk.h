@@ -1,5 +1,6 @@
 // A Chunk has one rank's allocations and events of one step, as plain data. Nearly every step is
-// one chunk. A step is cut into several if it has over a million events, or at a resync.
+// one chunk. A step is cut into several if it has over a million events, or at a resync: a message
+// in which the rank lists all its live allocations afresh, as it does after losing events.
 //
 // The AllocationTracker owns the chunk that it is filling, on the ingest thread. A query reads its
 // own copies from the history.

@@ -1,4 +1,4 @@
-// Notices say what a reader must know before trusting a run's figures: that the run is simulated,
+// Notices say what a user must know before trusting a run's figures: that the run is simulated,
 // or that some of its steps are missing. history/find_notices.h works them out, each response
 // carries them, and every output shows them with the functions here. The functions keep no state,
 // so any thread may call them.

@@ -2,7 +2,7 @@
 // error's message names its cause and what to do about it.
 //
 // The query service calls the functions on gRPC's threads. They keep no state, and each call gets a
-// reader of its own, which sees one snapshot of the history.
+// reader of its own, which sees the history as it was at one moment.
 #pragma once
 
 #include <absl/status/statusor.h>

@@ -1,15 +1,19 @@
-// The handover file connects a `rankmem run` (here, the command) with the relays of its job.
-// Through it, the command learns when its relays are done, and takes over the recordings of what
-// they could not send. The command owns a HandoverFile and each relay a Handover, and each uses its
-// own from one thread. The file holds:
+// The handover file is a temporary file that a `rankmem run` process shares with the relays of its
+// job. A relay that could not send all its events saves them as a recording, and "hands it over" by
+// appending its path to this file. `rankmem run` waits for the relays to exit, and then stores
+// those recordings. In this header, "the command" is the `rankmem run` process.
+//
+// The command owns a HandoverFile, and each relay owns a Handover. Each uses its object from one
+// thread. The file holds:
 //
 //   1 byte    the state of the command, which only the command writes
 //   2 texts   the command's id and its aggregator's address, each followed by a zero byte
 //   texts     the path of each recording, likewise; relays append these
 //
-// Every relay holds a shared lock on the file while it lives. The file has no name, so it cannot be
-// left behind; relays reach it through /proc. A relay on another host or in another container
-// cannot, and behaves as if no command had started it.
+// Each relay holds a shared lock on the file until it exits, which is how the command knows when
+// all are done. The file has no name, so it cannot be left behind; relays open it through /proc. A
+// relay on another host or in another container cannot, and behaves as if `rankmem run` had not
+// started it.
 #pragma once
 
 #include <cstdio>

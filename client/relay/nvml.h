@@ -1,8 +1,8 @@
 // ReadGpuMemory asks NVML, NVIDIA's management library, how full a GPU is. That includes what
 // torch's allocator does not know of, such as CUDA contexts and other processes.
 //
-// The first call loads the library, which stays loaded and creates no CUDA context. A driver can
-// hang, so only the Sampler's survey calls this.
+// The first call loads the library, which stays loaded and creates no CUDA context. A call can hang
+// in the driver, so only the Sampler's background thread makes it (see sampler.h).
 #pragma once
 
 #include <sys/types.h>

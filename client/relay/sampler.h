@@ -2,9 +2,11 @@
 // rather than derived from allocations, such as the process's RAM and a GPU's free memory. They
 // come from the probe, the kernel and the GPU's driver.
 //
-// The relay's main loop owns the Sampler, and calls it from that one thread. Workers, cgroups and
-// GPUs can take long to read, and a driver can hang. So after each Read, a background thread reads
-// those in a survey, within half a percent of a core. Nothing ever waits for that thread.
+// The relay's main loop owns the Sampler, and calls it from that one thread. Three readings are
+// slow: the memory of the rank's worker processes, the cgroup's limit, and the GPUs, whose driver
+// can even hang. One round of these is called a survey. The constructor makes the first, which has
+// no GPUs yet. Each Read asks a background thread for another, and returns the latest results
+// without waiting. That thread uses at most half a percent of a core.
 #pragma once
 
 #include <sys/types.h>

@@ -1,10 +1,13 @@
-// A SendQueue keeps a stream's batches until the aggregator has acknowledged them. A batch moves
-// from left to right, and skips the spool while there is room beyond it:
+// A SendQueue keeps a stream's batches, in order, until the aggregator has acknowledged them. It
+// has three parts, through which a batch moves from left to right:
 //
-//   Push -> newest (in memory, if the spool is full) -> spool -> oldest (in memory) -> After
+//   Push -> newest (memory) -> spool (disk) -> oldest (memory) -> After
 //
-// The Uplink owns the queue, and calls it from the relay's main thread. After and Acknowledge may
-// also be called from any other thread, and never touch the disk.
+// Batches are sent from `oldest`. While the aggregator keeps up, they go straight there. When
+// `oldest` is full they wait in the spool, and when that is full too they wait in `newest`.
+//
+// The Uplink owns the queue, and calls it from the relay's main thread. The methods After and
+// Acknowledge may also be called from any other thread, and never touch the disk.
 #pragma once
 
 #include <absl/functional/function_ref.h>

@@ -1,5 +1,5 @@
 // This script fills page.html with the data that `rankmem report` has embedded in it, and handles
-// the reader's clicks. The data is the query service's answers, as compressed JSON. The script owns
+// the user's clicks. The data is the query service's answers, as compressed JSON. The script owns
 // that data and the page's elements, and runs on the browser's main thread.
 //
 // Names from the user's program only ever become text nodes, so they cannot inject markup.

@@ -1,17 +1,19 @@
-// Deletion removes attempts from SQLite a few rows at a time, so that ingest never waits long.
+// Deletion removes attempts from SQLite a few rows (a "slice") at a time, so that ingest never
+// waits long. An attempt is deleted in two stages:
 //
-// An attempt is first hidden, which is quick: its row in `attempts` stays, with the negative of its
-// run's id, and so belongs to no run. That row is also the record that the attempt's other rows
-// have yet to go, so a deletion that a restart interrupts is finished afterwards.
+//   1. HideAttempt negates the run id in the attempt's row of `attempts`. The attempt then belongs
+//      to no run, so queries no longer find it.
+//   2. Each call of DoSlice deletes some of a hidden attempt's rows. The row in `attempts` goes
+//      last, so a deletion that a restart interrupts is found again and finished.
 //
-// A sqlite::Connection owns the object, and calls it from one thread at a time.
+// A sqlite::Connection owns the Deletion, and calls it from one thread at a time.
 #pragma once
 
 #include "aggregator/history/sqlite/database.h"
 
 namespace rankmem::history::sqlite {
 
-// A slice of housekeeping deletes at most this many rows, or gives back this many pages.
+// One slice deletes at most this many rows, or returns this many free pages to the file system.
 inline constexpr int kSliceSize = 64;
 
 // Takes an attempt out of all answers. If it is its run's last, the run's name is free again.

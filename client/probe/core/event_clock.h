@@ -1,9 +1,9 @@
-// EventClock gives times to events that are microseconds apart. Reading the system's clock for each
-// would be a quarter of the probe's cost, so for 20 microseconds after a reading it extrapolates by
-// the processor's counter. Whatever that counter does, a time is never further ahead than that, and
-// never goes back.
+// EventClock gives each event its time, more cheaply than the system clock, which would be a
+// quarter of the probe's cost. For 20 microseconds after reading the system clock, it estimates the
+// time from the processor's tick counter instead. Even if that counter jumps, a time is at most 20
+// microseconds ahead of the system clock, and is never earlier than the time before it.
 //
-// The Recorder owns it, and the probe's lock guards it.
+// The Recorder owns it. Any thread may use it while holding the probe's lock.
 #pragma once
 
 #include <algorithm>

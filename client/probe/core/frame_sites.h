@@ -1,11 +1,14 @@
-// FrameSites turns Python frames into sites, in such a way that the code and the modules which a
-// program makes as it runs do not add sites for ever.
+// FrameSites builds a site (a numbered call stack) one Python frame at a time: given the caller's
+// site and a frame, it returns the site of that call.
 //
-// A module is known by its path or else by its class, never by its identity. Numbered names of
-// files, functions and classes become one, as name_limiter.h describes. If a line still calls
-// something new in step after step, its further callees all become one frame, kGeneratedName.
+// Some programs create modules or code in every step, which would add sites without end. Three
+// rules prevent that:
 //
-// The SiteFinder owns it, and the probe's lock guards it.
+//   - A module is identified by its path in the model, or else by its class, not by its address.
+//   - Names that differ only in a number are merged once there are many (see name_limiter.h).
+//   - If one line calls new functions in step after step, the later ones are all kGeneratedName.
+//
+// The SiteFinder owns it. Any thread may use it while holding the probe's lock.
 #pragma once
 
 #include <cstdint>
@@ -35,7 +38,7 @@ class FrameSites {
   // Replaces the paths of all modules.
   void set_module_names(ModuleNames names) { module_names_ = std::move(names); }
   // While this is set, a limited number of sites of modules without a path have the module's
-  // address, so that the reader of a capture can fill in a path that is found later.
+  // address, so that a path that is found later can be filled in when a capture is read.
   void set_keeps_addresses(bool keeps) { keeps_addresses_ = keeps; }
 
  private:

@@ -3,8 +3,10 @@
 // client/probe/cpython, lives as long as the process. Its functions run on any thread, without the
 // GIL and perhaps under an allocator's lock.
 //
-// A stack ends at the innermost call of `backward()`. On CUDA, autograd's nodes run on threads that
-// do not have the frames above that call, and sites should be the same on every device.
+// During a backward pass, the stack has only the frames inside the innermost `backward()` call,
+// such as those of a hook. That call and its callers, such as the training loop, are dropped. On
+// CUDA, autograd runs on threads that lack those outer frames, and a site should be the same on
+// every device.
 #pragma once
 
 #include <cstdint>

@@ -1,6 +1,6 @@
 // The Recorder keeps the table of the process's live allocations, and writes every change of that
 // table to the ring. After the ring has overflowed, or when the relay asks, it writes a resync: all
-// texts, sites and live allocations again, so that the reader is exact from there on.
+// texts, sites and live allocations again, so that the figures are exact from there on.
 //
 // An allocation for which the table has no room is not recorded. Every step in which one of those
 // is live is marked as incomplete.

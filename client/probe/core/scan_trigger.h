@@ -1,13 +1,13 @@
-// ScanTrigger knows whether a scan could find anything new, so that a steady step needs none. In a
-// scan, the Python package walks all modules and optimizers, and tells the probe each tensor's
-// role, such as parameter or optimizer state.
+// ScanTrigger decides whether the probe needs a scan. In a scan, the Python package walks all
+// modules and optimizers, and tells the probe each tensor's role, such as parameter or optimizer
+// state. That is slow, so a step that can have no new roles should go without one.
 //
-// A new allocation is a candidate for a role until it is freed, gets a role or has been through a
-// scan. The exception is an allocation from a site whose allocations have been scanned before and
-// never had a role. A scan is needed while there is a candidate, or after memory with a role has
-// been freed.
+// A scan is needed if memory with a role has been freed, or if there is a candidate: a live
+// allocation that has no role and has not been scanned yet. If scans have seen allocations from a
+// site and never found a role there, as with activations, that site's later allocations are not
+// candidates.
 //
-// The Recorder owns the trigger, and the probe's lock guards it.
+// The Recorder owns the trigger. Any thread may use it while holding the probe's lock.
 #pragma once
 
 #include <cstdint>

@@ -17,7 +17,7 @@ namespace {
 enum class CudaMode : uint8_t { kDetached, kTrace, kTotalsOnly, kNothing };
 std::atomic<CudaMode> cuda_mode = CudaMode::kDetached;
 
-// This is set while a snapshot is being taken.
+// This is set while a snapshot of the CUDA allocator is being taken.
 std::unordered_set<size_t>* freed_during_snapshot RANKMEM_GUARDED_BY(probe_lock) = nullptr;
 
 // Runs under the allocator's lock.

@@ -1,9 +1,10 @@
-// These functions find out how much of the autograd graph outlives its backward pass. After
-// backward a graph holds no tensors, so one that is kept, as by `total += loss`, shows in no
-// allocator.
+// NoteRunningNode and CountKeptNodes detect autograd graphs that a program keeps after their
+// backward pass, as `total += loss` does. Such a graph leaks host memory, but it no longer holds
+// tensors, so torch's allocators do not show it.
 //
-// They keep weak references to the first nodes of each pass, in one table for the process, and so
-// keep nothing alive. Any thread may call them, outside the probe's lock.
+// One table for the whole process counts the nodes that each backward pass runs, and has weak
+// references to the first few. The graph counts as kept while one of those is alive; the table
+// itself keeps nothing alive. Any thread may call the functions, without holding the probe's lock.
 #pragma once
 
 #include <cstdint>

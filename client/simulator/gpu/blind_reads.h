@@ -1,9 +1,11 @@
-// A blind read is a copy to the host of a value that a kernel should have computed, as in
-// `loss.item()`. It gives zeros. A program that decides something by them may allocate otherwise
-// than on a real GPU, so the user is told of each line that makes one.
+// CountBlindRead counts the places where a program reads a result from a simulated GPU, as
+// `loss.item()` does. The read is "blind" because no kernel has run, so it gives zeros. A program
+// that branches on them may allocate differently on a real GPU, so `rankmem run` reports these
+// places.
 //
-// Each process keeps a file in the job's folder, with a line of text for each place: the count, a
-// space, and the place. Counts are rewritten where they stand, so a killed process loses none.
+// Each process owns one table of counts, which a mutex guards, and counts on the thread that reads.
+// It copies the table to a file in the job's folder, with one line for each place: the count, a
+// space, and the place. Each read updates its line at once, so a killed process loses no counts.
 #pragma once
 
 namespace rankmem::simulator {

@@ -1,6 +1,12 @@
 // This is rankmem's interface for C++ programs that use libtorch. A Client records the tensor
-// memory of its whole process, on all threads, and sends it to an aggregator. The program owns the
-// Client, and calls it from its training loop:
+// memory of its whole process, on all threads, and sends it to an aggregator. Describe tells it
+// which tensors are parameters, buffers and so on, so that their memory gets the right category and
+// name. Step marks the end of a training iteration.
+//
+// The program owns the Client. Only one Client in a process records at a time; one that is made
+// meanwhile warns and records nothing. Any thread may call Describe and Step, as long as no other
+// thread is changing the model, tensor or optimizer that is passed. A step ends for the whole
+// process, so call Step once for each iteration:
 //
 //   rankmem::Client memory({.run = "resnet"});
 //   for (const auto& batch : *loader) {
