@@ -33,8 +33,8 @@ sanitize_processes() {
 
 sanitize() {
   local test
-  build_with asan address,undefined aggregator_test threads_test transport_test rankmem
-  for test in aggregator threads transport; do "build/asan/bin/${test}_test" --gtest_brief=1; done
+  build_with asan address,undefined aggregator_test probe_test threads_test transport_test rankmem
+  for test in aggregator probe threads transport; do "build/asan/bin/${test}_test" --gtest_brief=1; done
   sanitize_processes
   build_with tsan thread threads_test
   build/tsan/bin/threads_test --gtest_brief=1

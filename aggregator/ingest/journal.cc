@@ -8,6 +8,19 @@ namespace rankmem {
 
 using Kind = JournalUpdate::Kind;
 
+absl::Status Journal::Resume(history::SavedStream saved, RankAnalyzer& analyzer) {
+  // Only an entry of skipped steps stands for several batches.
+  const auto has_gap = [](const JournalEntry& entry, const JournalEntry& next) {
+    return next.skipped.steps() == 0 && next.batch.sequence() != entry.batch.sequence() + 1;
+  };
+  if (std::ranges::adjacent_find(saved.journal, has_gap) != saved.journal.end())
+    return absl::DataLossError("an entry of the journal is missing");
+  RANKMEM_RETURN_IF_ERROR(analyzer.Restore(std::move(saved.state), saved.journal));
+  state_bytes_ = saved.state_bytes;
+  bytes_ = saved.journal_bytes;
+  return absl::OkStatus();
+}
+
 absl::Status Journal::Record(const v1::Batch& batch, RankAnalyzer& analyzer) {
   const JournalUpdate update = analyzer.JournalUpdateFor(batch);
   if (!PrefersState(update.kind)) {

@@ -17,11 +17,9 @@ class Journal {
   Journal(history::Writer& history, int64_t attempt, v1::Hello hello)
       : history_(history), attempt_(attempt), hello_(std::move(hello)) {}
 
-  // Adds to what an earlier aggregator or connection has left.
-  void Continue(const history::SavedStream& saved) {
-    state_bytes_ = saved.state_bytes;
-    bytes_ = saved.journal_bytes;
-  }
+  // Applies to `analyzer` what an earlier aggregator or connection has left, and goes on from
+  // there.
+  absl::Status Resume(history::SavedStream saved, RankAnalyzer& analyzer);
 
   // Records a batch that `analyzer` has just applied, as an entry or by saving the state.
   // Precondition, also of SaveState: the run's sites have been written.

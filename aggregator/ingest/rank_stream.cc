@@ -53,9 +53,9 @@ absl::Status RankStream::Resume() {
 absl::Status RankStream::RestoreState() {
   RANKMEM_ASSIGN_OR_RETURN(auto saved, history_.ReadStream(record_, run_->stored_sites));
   if (!saved) return absl::OkStatus();
-  RANKMEM_RETURN_IF_ERROR(analyzer_->Restore(std::move(saved->state), saved->journal));
-  journal_.Continue(*saved);
-  changed_since_preview_ = !saved->journal.empty();
+  const bool has_entries = !saved->journal.empty();
+  RANKMEM_RETURN_IF_ERROR(journal_.Resume(*std::move(saved), *analyzer_));
+  changed_since_preview_ = has_entries;
   has_steps_ |= analyzer_->has_begun();
   return absl::OkStatus();
 }

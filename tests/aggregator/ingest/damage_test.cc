@@ -16,7 +16,7 @@ constexpr std::array kDamages = {
     "UPDATE journal SET batch = x'ff' WHERE stream =",
     "UPDATE journal SET batch = x'' WHERE stream =",
     "UPDATE journal SET skipped = x'ff' WHERE stream =",
-    // The last entry then frees an allocation that was never made.
+    // The last entry would then free another allocation than it did.
     "DELETE FROM journal WHERE sequence = 3 AND stream =",
     "UPDATE journal SET sequence = 5 WHERE sequence = 4 AND stream =",
     "UPDATE streams SET hello = x'ff' WHERE stream =",
