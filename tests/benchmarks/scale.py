@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import re
+import sqlite3
 import statistics
 import sys
 import tempfile
@@ -39,12 +40,12 @@ def record(workspace, layers=LAYERS):
     return folder
 
 
-def replay(workspace, aggregator, recording, *flags):
+def replay(workspace, aggregator, recording, *flags, run="load"):
     command = [
         EXECUTABLE,
         "replay",
         recording,
-        "--run=load",
+        f"--run={run}",
         f"--aggregator={aggregator.address}",
         *flags,
     ]
@@ -206,8 +207,33 @@ def many_ranks(workspace, arguments):
     restart(workspace, aggregator, arguments.ranks)
 
 
+def count_rows(workspace):
+    with contextlib.closing(sqlite3.connect(workspace.data / "rankmem.sqlite")) as store:
+        tables = store.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
+        return sum(store.execute(f"SELECT count(*) FROM {name}").fetchone()[0] for (name,) in tables)
+
+
+def deletion(workspace, _arguments):
+    """Shows how long a live run waits for its acknowledgements, alone and beside a deletion."""
+    aggregator, recording = workspace.serve(), record(workspace, layers=1)
+
+    def start_live_run(name):
+        flags = ["--ranks=8", "--pace=20", "--duration=30s"]
+        return replay(workspace, aggregator, recording, *flags, run=name)
+
+    finish(replay(workspace, aggregator, recording, "--ranks=64", "--steps=2700", "--vary"))
+    rows = count_rows(workspace)
+    print(f"Alone: {finish(start_live_run('alone')).splitlines()[-1]}")
+    live = start_live_run("beside")
+    time.sleep(3)
+    start = time.monotonic()
+    workspace.rankmem("delete", "load", "--aggregator", aggregator.address)
+    print(f"Deleting {rows} rows took {time.monotonic() - start:.1f} s.")
+    print(f"Meanwhile: {finish(live).splitlines()[-1]}")
+
+
 def main():
-    parts = {part.__name__: part for part in (throughput, growth, many_ranks)}
+    parts = {part.__name__: part for part in (throughput, growth, deletion, many_ranks)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", action="append", choices=parts)
     parser.add_argument("--ranks", type=int, default=4096)
