@@ -42,7 +42,7 @@ def digest_of(file: Path) -> str:
 def settings_for(source: Path, build: Path) -> list[Path]:
     """Returns the files of settings that apply, the nearest first.
 
-    CMake joins a target's sources in a file of the build, whose folders mirror those of the sources.
+    CMake joins a target's sources in one file of the build, whose folders mirror the sources'.
     """
     if source.is_relative_to(build):
         source = ROOT / source.relative_to(build)

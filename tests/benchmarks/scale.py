@@ -210,7 +210,9 @@ def many_ranks(workspace, arguments):
 def count_rows(workspace):
     with contextlib.closing(sqlite3.connect(workspace.data / "rankmem.sqlite")) as store:
         tables = store.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
-        return sum(store.execute(f"SELECT count(*) FROM {name}").fetchone()[0] for (name,) in tables)
+        return sum(
+            store.execute(f"SELECT count(*) FROM {name}").fetchone()[0] for (name,) in tables
+        )
 
 
 def deletion(workspace, _arguments):

@@ -34,6 +34,7 @@ SCRIPT = """
     extra = torch.empty(dist.get_rank() * 3 * 2**20, dtype=torch.uint8)
     for step in range(6):
         if step == 2:
+            time.sleep(1)  # A thread of gloo frees the tensors with which DDP rebuilt its buckets.
             torch.empty(50 * 2**20, dtype=torch.uint8)
         optimizer.zero_grad()
         model(torch.randn(64, 256)).sum().backward()
@@ -47,7 +48,8 @@ SCRIPT = """
 
 @pytest.fixture(scope="module")
 def aggregator(shared_workspace):
-    aggregator = shared_workspace.serve()
+    # The job's one saving, gradient_as_bucket_view, is small beside its spike.
+    aggregator = shared_workspace.serve("--threshold", "saving=0.001")
     command = python(shared_workspace.script(SCRIPT), ranks=2)
     job = shared_workspace.start(
         EXECUTABLE, "run", "--run", RUN, "--aggregator", aggregator.address, "--", *command
