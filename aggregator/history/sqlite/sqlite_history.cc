@@ -50,8 +50,8 @@ struct CloseFile {
 };
 using LockFile = std::unique_ptr<std::FILE, CloseFile>;
 
-// A connection that holds the directory's lock. Base classes are destroyed in reverse order, so the
-// lock outlasts the connection.
+// A connection that holds the directory's lock until it has closed.
+// NOLINTNEXTLINE(misc-multiple-inheritance): a member would be destroyed before the connection.
 class LockedConnection final : private LockFile, public Connection {
  public:
   LockedConnection(LockFile lock, Database database)

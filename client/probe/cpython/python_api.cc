@@ -10,43 +10,36 @@
 #include "client/probe/torch/probe.h"
 #include "client/probe/torch/tensor_memory.h"
 
-namespace probe = rankmem::probe;
-namespace ring = rankmem::ring;
-using probe::AskTracker;
-using probe::ThreadScopes;
-using probe::Tracker;
-using probe::WithTracker;
+namespace rankmem::probe {
 
 #pragma GCC visibility push(default)
 extern "C" {
 
 bool rankmem_begin(void* module_call, void* run_backward, void* scan) {
-  static const probe::Interpreter& python =
-      probe::PythonInterpreter(module_call, run_backward, scan);
-  return probe::Begin(&python);
+  static const Interpreter& python = PythonInterpreter(module_call, run_backward, scan);
+  return Begin(&python);
 }
 
-// `schedule` holds the members of probe::Schedule in their order. The result is an argument,
+// `schedule` holds the members of Schedule in their order. The result is an argument,
 // because Python loses a returned value if a signal's handler raises an exception meanwhile.
 void rankmem_connect(const char* const* command, size_t words, const uint64_t* schedule,
                      bool* connected) {
-  *connected = probe::Connect(
-      {command, command + words},
-      {schedule[0], schedule[1], schedule[2], schedule[3], schedule[4], schedule[5] != 0});
+  *connected = Connect({command, command + words}, {schedule[0], schedule[1], schedule[2],
+                                                    schedule[3], schedule[4], schedule[5] != 0});
 }
 
-void rankmem_end_step() { probe::EndStep(); }
+void rankmem_end_step() { EndStep(); }
 
-void rankmem_end() { probe::End(); }
+void rankmem_end() { End(); }
 
-void rankmem_attach_cuda() { probe::AttachCuda(); }
+void rankmem_attach_cuda() { AttachCuda(); }
 
-void rankmem_report_nccl(const probe::NcclCommunicator* communicators, size_t count) {
-  probe::ReportNccl({communicators, count});
+void rankmem_report_nccl(const NcclCommunicator* communicators, size_t count) {
+  ReportNccl({communicators, count});
 }
 
 void rankmem_report_pinned(uint64_t bytes) {
-  probe::Report({.gauge = ring::Gauge::kPinnedBytes, .value = bytes});
+  Report({.gauge = ring::Gauge::kPinnedBytes, .value = bytes});
 }
 
 // Python calls this as one of `gc.callbacks`.
@@ -55,18 +48,16 @@ void rankmem_note_collection(const wchar_t* phase, void* /*details*/) {
   WithTracker([&](Tracker&, ThreadScopes& thread) { thread.collecting_garbage = starts; });
 }
 
-void rankmem_name_modules(const probe::ModulePath* modules, size_t count) {
+void rankmem_name_modules(const ModulePath* modules, size_t count) {
   WithTracker([&](Tracker& tracker, ThreadScopes&) { tracker.NameModules({modules, count}); });
 }
 
-void* rankmem_instances_among(void* objects, void* types) {
-  return probe::InstancesAmong(objects, types);
-}
+void* rankmem_instances_among(void* objects, void* types) { return InstancesAmong(objects, types); }
 
-uint32_t rankmem_tensor_name(const char* name) { return probe::TensorName(name); }
+uint32_t rankmem_tensor_name(const char* name) { return TensorName(name); }
 
-void rankmem_set_roles(uint8_t role, const probe::TensorRole* tensors, size_t count) {
-  probe::SetRoles(static_cast<ring::Role>(role), {tensors, count});
+void rankmem_set_roles(uint8_t role, const TensorRole* tensors, size_t count) {
+  SetRoles(static_cast<ring::Role>(role), {tensors, count});
 }
 
 void rankmem_end_scan() {
@@ -98,10 +89,12 @@ void rankmem_begin_capture(uint64_t number) {
 }
 
 void* rankmem_end_capture(uint64_t number) {
-  const probe::Capture::Result capture =
+  const Capture::Result capture =
       AskTracker([&](Tracker& tracker, ThreadScopes&) { return tracker.EndCapture(number); });
-  return probe::ToPython(capture);  // without the lock, since Python may collect tensors meanwhile
+  return ToPython(capture);  // without the lock, since Python may collect tensors meanwhile
 }
 
 }  // extern "C"
 #pragma GCC visibility pop
+
+}  // namespace rankmem::probe

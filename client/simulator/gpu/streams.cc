@@ -57,7 +57,7 @@ struct CUevent_st {
 namespace rankmem::simulator {
 namespace {
 
-std::atomic<Clock::time_point> last_launch;
+constinit std::atomic<Clock::time_point> last_launch{Clock::time_point()};
 
 struct Streams {
   CUstream_st& Find(Stream stream) {

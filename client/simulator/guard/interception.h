@@ -15,10 +15,10 @@
 
 // This gives the function that a replacement hides: the C library's, or another preloaded
 // library's.
-#define RANKMEM_NEXT(name)                                                               \
-  ([] {                                                                                  \
-    static const auto next = reinterpret_cast<decltype(&name)>(dlsym(RTLD_NEXT, #name)); \
-    return next;                                                                         \
+#define RANKMEM_NEXT(name)                                                                 \
+  ([] {                                                                                    \
+    static const auto next = reinterpret_cast<decltype(&(name))>(dlsym(RTLD_NEXT, #name)); \
+    return next;                                                                           \
   }())
 
 namespace rankmem::simulator {

@@ -151,8 +151,9 @@ bool IsAnythingHeld() {
   static std::atomic<bool> is_held = false;
   if (is_held) return true;
   std::array<char, PATH_MAX> path{};
-  std::snprintf(path.data(), path.size(), "%s/%s", Variable(kFolderVariable).data(),
-                kHeldFolder.data());
+  const std::string_view folder = Variable(kFolderVariable);
+  std::snprintf(path.data(), path.size(), "%.*s/%.*s", static_cast<int>(folder.size()),
+                folder.data(), static_cast<int>(kHeldFolder.size()), kHeldFolder.data());
   if (access(path.data(), F_OK) == 0) is_held = true;
   return is_held;
 }

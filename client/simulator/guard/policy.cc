@@ -52,8 +52,8 @@ bool IsInCache(const fs::path& path) {
          std::ranges::any_of(Caches(), [&](const auto& cache) { return IsWithin(path, cache); });
 }
 
-bool IsAboveCache(const fs::path& path) {
-  return std::ranges::any_of(Caches(), [&](const auto& cache) { return IsWithin(cache, path); });
+bool IsAboveCache(const fs::path& folder) {
+  return std::ranges::any_of(Caches(), [&](const auto& cache) { return IsWithin(cache, folder); });
 }
 
 bool HasWord(std::string_view text, char separator, std::string_view wanted) {

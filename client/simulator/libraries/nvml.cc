@@ -7,6 +7,7 @@
 
 #include <cstdio>
 #include <string>
+#include <utility>
 
 #include "client/simulator/gpu/devices.h"
 #include "client/simulator/gpu/usage_table.h"
@@ -80,7 +81,7 @@ nvmlReturn_t nvmlDeviceGetCount_v2(unsigned* count) {
 }
 
 nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t* handle) {
-  return FindGpu(handle, [&](int gpu) { return gpu == static_cast<int>(index); });
+  return FindGpu(handle, [&](int gpu) { return std::cmp_equal(gpu, index); });
 }
 
 nvmlReturn_t nvmlDeviceGetHandleByUUID(const char* uuid, nvmlDevice_t* handle) {
