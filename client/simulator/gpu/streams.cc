@@ -57,6 +57,7 @@ struct CUevent_st {
 namespace rankmem::simulator {
 namespace {
 
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): no code runs for a constinit variable.
 constinit std::atomic<Clock::time_point> last_launch{Clock::time_point()};
 
 struct Streams {
