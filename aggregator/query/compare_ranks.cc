@@ -81,17 +81,15 @@ absl::StatusOr<v1::CompareRanksResponse> CompareRanks(history::Reader& history,
   if (!std::isfinite(ratio) || ratio < 0) {
     return absl::InvalidArgumentError("min_excess_ratio must be a number that is 0 or more");
   }
-  const Selector selector = SelectorOf(request);
-  RANKMEM_ASSIGN_OR_RETURN(Selection selection, Select(history, selector));
-  RANKMEM_ASSIGN_OR_RETURN(const history::StepRecord highest,
-                           SelectPeak(history, selection, selector));
-  RANKMEM_ASSIGN_OR_RETURN(const auto rows, SelectRanks(history, selection, highest.key.step));
+  RANKMEM_ASSIGN_OR_RETURN(const PeakSelection selection, SelectPeak(history, SelectorOf(request)));
+  RANKMEM_ASSIGN_OR_RETURN(const auto rows,
+                           SelectRanks(history, selection, selection.peak.key.step));
 
   v1::CompareRanksResponse response;
   response.set_run(request.run());
   notices::Attach(selection.notices, response);
   response.set_attempt(selection.attempt.number);
-  response.set_step(highest.key.step);
+  response.set_step(selection.peak.key.step);
   std::vector<uint64_t> peaks;
   for (const history::StepRecord& row : rows) {
     *response.add_ranks() = row.summary;

@@ -22,14 +22,13 @@ struct Peak {
 };
 
 absl::StatusOr<Peak> FindPeak(history::Reader& history, const Selector& selector) {
-  RANKMEM_ASSIGN_OR_RETURN(Selection selection, Select(history, selector));
-  RANKMEM_ASSIGN_OR_RETURN(const history::StepRecord row, SelectPeak(history, selection, selector));
+  RANKMEM_ASSIGN_OR_RETURN(const PeakSelection selection, SelectPeak(history, selector));
   RANKMEM_ASSIGN_OR_RETURN(const SiteTable sites, history.ReadSites(selection.attempt.run));
-  RANKMEM_ASSIGN_OR_RETURN(const auto parts, PartsOf(history, row, sites));
+  RANKMEM_ASSIGN_OR_RETURN(const auto parts, PartsOf(history, selection.peak, sites));
   const auto has_failed = [](const history::RankRecord& rank) {
     return rank.description.has_failed_allocation();
   };
-  return Peak{row.summary, GroupBySite(parts, sites),
+  return Peak{selection.peak.summary, GroupBySite(parts, sites),
               std::ranges::any_of(selection.ranks, has_failed), selection.notices};
 }
 

@@ -8,17 +8,15 @@ namespace rankmem::query {
 
 absl::StatusOr<v1::ExplainPeakResponse> ExplainPeak(history::Reader& history,
                                                     const v1::ExplainPeakRequest& request) {
-  const Selector selector = SelectorOf(request);
-  RANKMEM_ASSIGN_OR_RETURN(Selection selection, Select(history, selector));
-  RANKMEM_ASSIGN_OR_RETURN(const history::StepRecord row, SelectPeak(history, selection, selector));
+  RANKMEM_ASSIGN_OR_RETURN(const PeakSelection selection, SelectPeak(history, SelectorOf(request)));
   v1::ExplainPeakResponse response;
   response.set_run(request.run());
   notices::Attach(selection.notices, response);
-  *response.mutable_step() = row.summary;
+  *response.mutable_step() = selection.peak.summary;
   if (request.by() == v1::GROUPING_CATEGORY) return response;
 
   RANKMEM_ASSIGN_OR_RETURN(const SiteTable sites, history.ReadSites(selection.attempt.run));
-  RANKMEM_ASSIGN_OR_RETURN(const auto parts, PartsOf(history, row, sites));
+  RANKMEM_ASSIGN_OR_RETURN(const auto parts, PartsOf(history, selection.peak, sites));
   const auto copy_page = [&](auto all, auto* page) {
     return CopyPage(std::move(all), PageSize(request.page_size()), request.page_token(), *page,
                     response);

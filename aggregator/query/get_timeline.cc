@@ -96,25 +96,23 @@ void AddPhases(const std::vector<std::pair<Phase, int64_t>>& starts, uint32_t ma
 absl::StatusOr<v1::GetTimelineResponse> GetTimeline(history::Reader& history,
                                                     const v1::GetTimelineRequest& request) {
   const Selector selector = SelectorOf(request);
-  RANKMEM_ASSIGN_OR_RETURN(Selection selection, Select(history, selector));
-  RANKMEM_ASSIGN_OR_RETURN(const history::StepRecord highest,
-                           SelectPeak(history, selection, selector));
+  RANKMEM_ASSIGN_OR_RETURN(const PeakSelection selection, SelectPeak(history, selector));
   RANKMEM_ASSIGN_OR_RETURN(const AlignedStep step,
-                           AlignStep(history, selection, highest.key.step, selector.rank));
+                           AlignStep(history, selection, selection.peak.key.step, selector.rank));
 
   v1::GetTimelineResponse response;
   response.set_run(request.run());
   notices::Attach(selection.notices, response);
   response.set_attempt(selection.attempt.number);
-  response.set_step(highest.key.step);
-  response.set_complete(step.complete && highest.summary.complete());
+  response.set_step(selection.peak.key.step);
+  response.set_complete(step.complete && selection.peak.summary.complete());
   size_t events = 0;
   MergedTimeline timeline(step.window, selection.devices);
   for (const AlignedStep::Rank& rank : step.ranks) {
     RANKMEM_ASSIGN_OR_RETURN(const WindowChunks cover,
                              ReadWindowChunks(history, rank, step.window));
-    if (cover.chunks.empty() && rank.key.rank == highest.key.rank)
-      return MissingDetailError(highest);
+    if (cover.chunks.empty() && rank.key.rank == selection.peak.key.rank)
+      return MissingDetailError(selection.peak);
     for (const Chunk& chunk : cover.chunks) events += chunk.events.size();
     if (events > kMaxMergedEvents) {
       return absl::ResourceExhaustedError(
@@ -128,7 +126,7 @@ absl::StatusOr<v1::GetTimelineResponse> GetTimeline(history::Reader& history,
   const uint32_t points =
       request.max_points() == 0 ? kDefaultPoints : std::min(request.max_points(), kMaxPoints);
   timeline.Write(points, response);
-  if (selector.rank && !highest.summary.has_provenance()) {
+  if (selector.rank && !selection.peak.summary.has_provenance()) {
     RANKMEM_ASSIGN_OR_RETURN(const auto starts,
                              PhaseStarts(history, selection, step.ranks.front()));
     AddPhases(starts, points, response);

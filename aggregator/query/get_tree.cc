@@ -11,15 +11,14 @@ constexpr uint32_t kMaxNodesPerPage = 5000;
 absl::StatusOr<v1::GetTreeResponse> GetTree(history::Reader& history,
                                             const v1::GetTreeRequest& request) {
   const Selector selector = SelectorOf(request);
-  RANKMEM_ASSIGN_OR_RETURN(Selection selection, Select(history, selector));
-  RANKMEM_ASSIGN_OR_RETURN(const history::StepRecord row, SelectPeak(history, selection, selector));
+  RANKMEM_ASSIGN_OR_RETURN(const PeakSelection selection, SelectPeak(history, selector));
   RANKMEM_ASSIGN_OR_RETURN(const SiteTable sites, history.ReadSites(selection.attempt.run));
 
   EventTree tree(sites, selector.device.empty() ? DeviceRange{} : selection.devices,
                  request.torch_frames());
-  RANKMEM_ASSIGN_OR_RETURN(const auto chunks, history.ReadChunks(row.key, sites.size()));
-  if (chunks.empty()) return MissingDetailError(row);
-  for (const Chunk& chunk : chunks) tree.Add(chunk, row.clock_offset_ns);
+  RANKMEM_ASSIGN_OR_RETURN(const auto chunks, history.ReadChunks(selection.peak.key, sites.size()));
+  if (chunks.empty()) return MissingDetailError(selection.peak);
+  for (const Chunk& chunk : chunks) tree.Add(chunk, selection.peak.clock_offset_ns);
   std::vector<v1::TreeNode> nodes = tree.Take();
   if (!request.filter().empty()) FilterTree(nodes, request.filter());
   if (request.has_max_depth()) {
@@ -30,7 +29,7 @@ absl::StatusOr<v1::GetTreeResponse> GetTree(history::Reader& history,
   v1::GetTreeResponse response;
   response.set_run(request.run());
   notices::Attach(selection.notices, response);
-  *response.mutable_step() = row.summary;
+  *response.mutable_step() = selection.peak.summary;
   RANKMEM_RETURN_IF_ERROR(CopyPage(std::move(nodes),
                                    PageSize(request.page_size(), kMaxNodesPerPage),
                                    request.page_token(), *response.mutable_nodes(), response));

@@ -68,8 +68,8 @@ absl::StatusOr<Selection> Select(history::Reader& history, const Selector& selec
   return Selection{*attempt, std::move(ranks), devices, std::move(found)};
 }
 
-absl::StatusOr<history::StepRecord> SelectPeak(history::Reader& history, Selection& selection,
-                                               const Selector& selector) {
+absl::StatusOr<PeakSelection> SelectPeak(history::Reader& history, const Selector& selector) {
+  RANKMEM_ASSIGN_OR_RETURN(Selection selection, Select(history, selector));
   history::StepFilter filter{selection.attempt.id, selector.step.value_or(0),
                              selector.step.value_or(history::kLastStep), selector.rank,
                              selection.devices};
@@ -78,7 +78,7 @@ absl::StatusOr<history::StepRecord> SelectPeak(history::Reader& history, Selecti
     filter.devices = selection.devices = {kCpu, kCpu};
     RANKMEM_ASSIGN_OR_RETURN(highest, history.ReadHighestSteps(filter, 1));
   }
-  if (!highest.empty()) return std::move(highest[0]);
+  if (!highest.empty()) return PeakSelection{std::move(selection), std::move(highest[0])};
   return NotFoundWithNotices(
       fmt::format("run '{}' has no step{}{}{}{}; `rankmem steps` lists the stored steps",
                   selector.run, selector.step ? fmt::format(" {}", *selector.step) : "",

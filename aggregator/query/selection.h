@@ -46,10 +46,13 @@ struct Selection {
 // Looks up the run and the attempt, and checks the rank and the device.
 absl::StatusOr<Selection> Select(history::Reader& history, const Selector& selector);
 
-// Returns the record with the highest peak among those that match `selector`. If no device is named
-// and the step has no GPU, this changes `selection` to the CPU.
-absl::StatusOr<history::StepRecord> SelectPeak(history::Reader& history, Selection& selection,
-                                               const Selector& selector);
+struct PeakSelection : Selection {
+  history::StepRecord peak;
+};
+
+// Does the same, and finds the record with the highest peak among those that match `selector`. If
+// no device is named and the step has no GPU, the selected device is the CPU.
+absl::StatusOr<PeakSelection> SelectPeak(history::Reader& history, const Selector& selector);
 
 // Returns the NotFoundError for a step of which only the summary is stored.
 absl::Status MissingDetailError(const history::StepRecord& row);

@@ -43,16 +43,15 @@ absl::StatusOr<v1::ExportRunResponse> Export(history::Reader& history,
                     request.format()));
   }
   query::Selector selector = query::SelectorOf(request);
-  RANKMEM_ASSIGN_OR_RETURN(query::Selection selection, query::Select(history, selector));
-  RANKMEM_ASSIGN_OR_RETURN(const history::StepRecord highest,
-                           query::SelectPeak(history, selection, selector));
+  RANKMEM_ASSIGN_OR_RETURN(const query::PeakSelection selection,
+                           query::SelectPeak(history, selector));
   history::StepFilter steps{selection.attempt.id, selector.step.value_or(0),
                             selector.step.value_or(history::kLastStep), selector.rank,
                             selector.device.empty() ? DeviceRange{} : selection.devices};
   if (format->one_device) {
-    steps.rank = highest.key.rank;
-    steps.devices = {highest.device, highest.device};
-    selector.device = DeviceName(highest.device);
+    steps.rank = selection.peak.key.rank;
+    steps.devices = {selection.peak.device, selection.peak.device};
+    selector.device = DeviceName(selection.peak.device);
   }
   RANKMEM_ASSIGN_OR_RETURN(const SiteTable sites, history.ReadSites(selection.attempt.run));
   Output output(std::move(sink));
