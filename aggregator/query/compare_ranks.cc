@@ -14,6 +14,24 @@ namespace {
 constexpr size_t kMaxExplainedOutliers = 16;
 constexpr size_t kMaxSitesPerOutlier = 20;
 
+// Returns the record of each rank's fullest device in one step.
+absl::StatusOr<std::vector<history::StepRecord>> SelectRanks(history::Reader& history,
+                                                             const Selection& selection,
+                                                             uint64_t step) {
+  RANKMEM_ASSIGN_OR_RETURN(
+      std::vector<history::StepRecord> rows,
+      history.ReadSteps({selection.attempt.id, step, step, std::nullopt, selection.devices}));
+  std::vector<history::StepRecord> fullest;
+  for (history::StepRecord& row : rows) {
+    if (fullest.empty() || fullest.back().key.rank != row.key.rank) {
+      fullest.push_back(std::move(row));
+    } else if (row.summary.peak_bytes() > fullest.back().summary.peak_bytes()) {
+      fullest.back() = std::move(row);
+    }
+  }
+  return fullest;
+}
+
 v1::Outlier DescribeOutlier(const v1::Step& rank, const v1::Step& reference) {
   const Breakdown own(rank.at_peak());
   const Breakdown usual(reference.at_peak());

@@ -102,21 +102,4 @@ absl::StatusOr<std::vector<PeakPart>> PartsOf(history::Reader& history,
   return parts;
 }
 
-absl::StatusOr<std::vector<history::StepRecord>> SelectRanks(history::Reader& history,
-                                                             const Selection& selection,
-                                                             uint64_t step) {
-  RANKMEM_ASSIGN_OR_RETURN(
-      std::vector<history::StepRecord> rows,
-      history.ReadSteps({selection.attempt.id, step, step, std::nullopt, selection.devices}));
-  std::vector<history::StepRecord> fullest;
-  for (history::StepRecord& row : rows) {
-    if (fullest.empty() || fullest.back().key.rank != row.key.rank) {
-      fullest.push_back(std::move(row));
-    } else if (row.summary.peak_bytes() > fullest.back().summary.peak_bytes()) {
-      fullest.back() = std::move(row);
-    }
-  }
-  return fullest;
-}
-
 }  // namespace rankmem::query

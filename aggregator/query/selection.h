@@ -61,9 +61,4 @@ absl::StatusOr<std::vector<PeakPart>> PartsOf(history::Reader& history,
                                               const history::StepRecord& row,
                                               const SiteTable& sites);
 
-// Returns the record of each rank's fullest device in one step.
-absl::StatusOr<std::vector<history::StepRecord>> SelectRanks(history::Reader& history,
-                                                             const Selection& selection,
-                                                             uint64_t step);
-
 }  // namespace rankmem::query
