@@ -4,15 +4,9 @@
 #include <grpcpp/server_builder.h>
 
 #include "aggregator/history/sqlite/sqlite_history.h"
-#include "client/transport/settings.h"
 #include "service/rpc/query_service.h"
 
 namespace rankmem::app {
-
-std::filesystem::path DefaultDataDirectory() {
-  if (auto chosen = transport::Setting("RANKMEM_DATA_DIR"); !chosen.empty()) return chosen;
-  return transport::UserFolder("XDG_DATA_HOME", ".local/share");
-}
 
 std::string FindWriter(const std::filesystem::path& directory) {
   return history::sqlite::SqliteHistory(directory).FindWriter();

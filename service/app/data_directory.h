@@ -9,9 +9,6 @@
 
 namespace rankmem::app {
 
-// Returns RANKMEM_DATA_DIR, or else `rankmem` in the user's XDG data folder.
-std::filesystem::path DefaultDataDirectory();
-
 // Returns the HOST:PORT of the aggregator that is writing to `directory`, or the empty string.
 std::string FindWriter(const std::filesystem::path& directory);
 

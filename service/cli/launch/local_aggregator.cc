@@ -3,6 +3,7 @@
 #include <absl/time/clock.h>
 
 #include "aggregator/model/status_macros.h"
+#include "client/transport/settings.h"
 #include "service/app/data_directory.h"
 
 namespace rankmem::cli {
@@ -11,7 +12,9 @@ namespace rankmem::cli {
 constexpr absl::Duration kStartupTimeout = absl::Seconds(5);
 
 std::filesystem::path DataDirectory(const std::string& chosen) {
-  return chosen.empty() ? app::DefaultDataDirectory() : std::filesystem::path(chosen);
+  if (!chosen.empty()) return chosen;
+  if (auto setting = transport::Setting("RANKMEM_DATA_DIR"); !setting.empty()) return setting;
+  return transport::UserFolder("XDG_DATA_HOME", ".local/share");
 }
 
 absl::StatusOr<LocalAggregator> LocalAggregator::Open(app::ServerOptions options) {

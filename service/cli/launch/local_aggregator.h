@@ -24,7 +24,7 @@ struct Source {
   std::string data_directory;
 };
 
-// Returns `chosen`, or the default data directory if that is empty.
+// Returns `chosen`, or else RANKMEM_DATA_DIR, or else `rankmem` in the user's XDG data folder.
 std::filesystem::path DataDirectory(const std::string& chosen);
 
 class LocalAggregator {
