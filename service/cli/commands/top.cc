@@ -270,8 +270,7 @@ bool IsUpToDate(const v1::DiagnoseResponse& diagnosis, const v1::Run& run) {
 
 class TopDisplay {
  public:
-  TopDisplay(const Query& query, v1::Thresholds thresholds)
-      : query_(query), client_(Connect(query.source)), thresholds_(std::move(thresholds)) {}
+  explicit TopDisplay(const Query& query) : query_(query), client_(Connect(query.source)) {}
 
   absl::StatusOr<std::vector<std::string>> Refresh(const Canvas& canvas) {
     RANKMEM_ASSIGN_OR_RETURN(frame_.run, FindRun(client_, query_));
@@ -279,10 +278,8 @@ class TopDisplay {
     query.run = frame_.run.name();
     query.attempt = frame_.run.attempt();
     if (Clock::now() >= next_diagnosis_ || !IsUpToDate(frame_.diagnosis, frame_.run)) {
-      auto request = RequestFor<v1::DiagnoseRequest>(query);
-      *request.mutable_thresholds() = thresholds_;
       const Clock::time_point start = Clock::now();
-      RANKMEM_ASSIGN_OR_RETURN(frame_.diagnosis, client_.Call(&Stub::Diagnose, request));
+      RANKMEM_ASSIGN_OR_RETURN(frame_.diagnosis, GetDiagnosis(client_, query));
       next_diagnosis_ = start + kDiagnosisInterval + 10 * (Clock::now() - start);
     }
     const uint64_t steps = frame_.run.steps();
@@ -295,21 +292,20 @@ class TopDisplay {
  private:
   Query query_;
   rpc::QueryClient client_;
-  v1::Thresholds thresholds_;
   TopFrame frame_;
   Clock::time_point next_diagnosis_;
 };
 
 absl::Status ShowTop(const TopFlags& flags) {
-  RANKMEM_ASSIGN_OR_RETURN(const v1::Thresholds thresholds, ThresholdsFrom({}));
+  RANKMEM_RETURN_IF_ERROR(ThresholdsFrom({}).status());  // before waiting for a run
   if (flags.once || !OutputIsScreen()) {
     Canvas canvas = CanvasOfOutput();
     canvas.height = 0;
-    RANKMEM_ASSIGN_OR_RETURN(const auto lines, TopDisplay(flags, thresholds).Refresh(canvas));
+    RANKMEM_ASSIGN_OR_RETURN(const auto lines, TopDisplay(flags).Refresh(canvas));
     return Print(fmt::format("{}\n", fmt::join(lines, "\n")));
   }
   Screen screen;
-  TopDisplay top(flags, thresholds);
+  TopDisplay top(flags);
   const std::chrono::milliseconds interval(static_cast<int64_t>(flags.interval_seconds * 1000));
   do {
     const Canvas canvas = CanvasOfOutput();
