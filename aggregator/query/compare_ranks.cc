@@ -14,6 +14,24 @@ namespace {
 constexpr size_t kMaxExplainedOutliers = 16;
 constexpr size_t kMaxSitesPerOutlier = 20;
 
+// Returns the record of each rank's fullest device in one step.
+absl::StatusOr<std::vector<history::StepRecord>> SelectRanks(history::Reader& history,
+                                                             const Selection& selection,
+                                                             uint64_t step) {
+  RANKMEM_ASSIGN_OR_RETURN(
+      std::vector<history::StepRecord> rows,
+      history.ReadSteps({selection.attempt.id, step, step, std::nullopt, selection.devices}));
+  std::vector<history::StepRecord> fullest;
+  for (history::StepRecord& row : rows) {
+    if (fullest.empty() || fullest.back().key.rank != row.key.rank) {
+      fullest.push_back(std::move(row));
+    } else if (row.summary.peak_bytes() > fullest.back().summary.peak_bytes()) {
+      fullest.back() = std::move(row);
+    }
+  }
+  return fullest;
+}
+
 v1::Outlier DescribeOutlier(const v1::Step& rank, const v1::Step& reference) {
   const Breakdown own(rank.at_peak());
   const Breakdown usual(reference.at_peak());
@@ -81,17 +99,15 @@ absl::StatusOr<v1::CompareRanksResponse> CompareRanks(history::Reader& history,
   if (!std::isfinite(ratio) || ratio < 0) {
     return absl::InvalidArgumentError("min_excess_ratio must be a number that is 0 or more");
   }
-  const Selector selector = SelectorOf(request);
-  RANKMEM_ASSIGN_OR_RETURN(Selection selection, Select(history, selector));
-  RANKMEM_ASSIGN_OR_RETURN(const history::StepRecord highest,
-                           SelectPeak(history, selection, selector));
-  RANKMEM_ASSIGN_OR_RETURN(const auto rows, SelectRanks(history, selection, highest.key.step));
+  RANKMEM_ASSIGN_OR_RETURN(const PeakSelection selection, SelectPeak(history, SelectorOf(request)));
+  RANKMEM_ASSIGN_OR_RETURN(const auto rows,
+                           SelectRanks(history, selection, selection.peak.key.step));
 
   v1::CompareRanksResponse response;
   response.set_run(request.run());
   notices::Attach(selection.notices, response);
   response.set_attempt(selection.attempt.number);
-  response.set_step(highest.key.step);
+  response.set_step(selection.peak.key.step);
   std::vector<uint64_t> peaks;
   for (const history::StepRecord& row : rows) {
     *response.add_ranks() = row.summary;
