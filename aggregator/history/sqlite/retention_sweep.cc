@@ -74,13 +74,13 @@ const std::vector<Stage>& Stages() {
 }
 
 // Returns the attempts that are not live, and of which no rank was heard from `time_ns` on. They
-// are in the order in which their lowest ranks fell silent.
+// are in the order in which their last ranks fell silent.
 absl::StatusOr<std::vector<int64_t>> SilentAttempts(Database& db, int64_t time_ns,
                                                     const std::set<int64_t>& live) {
   constexpr const char* kSql = R"sql(
       SELECT id FROM attempts
       WHERE run > 0 AND NOT EXISTS (SELECT 1 FROM ranks WHERE attempt = id AND heard_ns >= ?)
-      ORDER BY (SELECT heard_ns FROM ranks WHERE attempt = id ORDER BY rank LIMIT 1), id)sql";
+      ORDER BY (SELECT max(heard_ns) FROM ranks WHERE attempt = id), id)sql";
   RANKMEM_ASSIGN_OR_RETURN(std::vector<int64_t> attempts, db.Numbers(kSql, {time_ns}));
   std::erase_if(attempts, [&](int64_t attempt) { return live.contains(attempt); });
   return attempts;

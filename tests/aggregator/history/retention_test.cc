@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <random>
 #include <utility>
 
@@ -68,6 +69,20 @@ TEST_F(RetentionTest, TheHighestStepAndTheLastOnesOfTheLatestRunSurviveAnyLimit)
   EXPECT_EQ(query::ListRuns(history(), {}).value().runs_size(), 1);
   EXPECT_EQ(Steps().size(), 4);
   for (const uint64_t step : {kHighest, kSteps - 1}) EXPECT_TRUE(TimelineOf(step).ok()) << step;
+}
+
+TEST_F(RetentionTest, TheLatestRunIsTheOneWhoseLastRankWasHeardLast) {
+  std::array ranks{ScriptedRank(0, 2), ScriptedRank(), ScriptedRank(1, 2)};
+  ranks[1].hello.set_run("older");
+  for (ScriptedRank& rank : ranks) {
+    ++now_ns_;
+    rank.End();
+    Play(rank);
+  }
+  LimitTo(0);
+  const v1::ListRunsResponse response = query::ListRuns(history(), {}).value();
+  ASSERT_EQ(response.runs_size(), 1);
+  EXPECT_EQ(response.runs(0).name(), "run");
 }
 
 TEST_F(RetentionTest, ASilentRunExpiresButAConnectedOneDoesNot) {
