@@ -66,6 +66,7 @@ class RankAnalyzer {
   absl::Status Restore(RankState state, std::span<const JournalEntry> journal);
 
   bool has_begun() const { return tracker_.has_open_chunk(); }
+  uint64_t step_in_progress() const { return tracker_.open_chunk().step; }
   bool in_sync() const { return tracker_.in_sync(); }
   bool is_between_steps() const { return tracker_.at_step_start() && !repeats_.holds_events(); }
   // While the step in progress repeats the one before, returns how long that one took, and else 0.

@@ -5,8 +5,8 @@
 // A step is kept at three levels: its summary, the parts of its peak, and its events. The last two
 // are its detail, which retention deletes first.
 //
-// A History is thread-safe. Each Reader and Writer is for one thread at a time. Damaged data gives
-// a DataLossError, and never a wrong figure.
+// A History is thread-safe. Each Reader and Writer is for one thread at a time. Data that cannot be
+// decoded, or that contradicts itself, gives a DataLossError.
 #pragma once
 
 #include <absl/functional/function_ref.h>
@@ -125,6 +125,8 @@ class Writer : public Reader {
   // Takes a run out of all answers, and returns the number of its attempts. This is quick, because
   // the run's data is left for CleanUp to remove.
   virtual absl::StatusOr<uint32_t> DeleteRun(int64_t run) = 0;
+  // Returns whether CleanUp has yet to remove the data of a deleted attempt.
+  virtual absl::StatusOr<bool> HoldsDeletedAttempts() = 0;
   // Removes a small part of the deleted runs and of what is beyond `retention`, and returns whether
   // there is more to do. docs/reliability.md has the order. The attempts that are `live` lose old
   // steps at most. The time of one call must not grow with the number of stored steps.

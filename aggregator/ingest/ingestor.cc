@@ -188,12 +188,19 @@ absl::Status Ingestor::Connect(Connection& connection, const v1::Hello& hello, i
     }
   } else {
     RANKMEM_RETURN_IF_ERROR(CheckRoom(hello));
-    RANKMEM_RETURN_IF_ERROR(Write([&]() -> absl::Status {
+    const absl::Status opened = Write([&]() -> absl::Status {
       RANKMEM_ASSIGN_OR_RETURN(auto stream, OpenStream(hello, now_ns));
       RANKMEM_RETURN_IF_ERROR(stream->NoteSilence(0));
       ranks_[hello.stream_id()].stream = std::move(stream);
       return absl::OkStatus();
-    }));
+    });
+    // With this code, the relay reports the message and stops trying.
+    if (absl::IsDataLoss(opened)) {
+      return absl::FailedPreconditionError(
+          fmt::format("{}; choose another name for the run, or remove it with `rankmem delete`",
+                      std::string(opened.message())));
+    }
+    RANKMEM_RETURN_IF_ERROR(opened);
   }
   ConnectedRank& rank = ranks_[hello.stream_id()];
   ++rank.connections;
@@ -264,10 +271,18 @@ absl::Status Ingestor::CleanUp(int64_t now_ns, absl::FunctionRef<bool()> has_tim
   absl::StatusOr<bool> has_more = history_.CleanUp(retention_, live, now_ns);
   while (has_more.value_or(false) && has_time())
     has_more = history_.CleanUp(retention_, live, now_ns);
-  absl::Status status = has_more.ok() ? history_.Commit() : has_more.status();
-  if (!status.ok()) history_.Rollback();
-  clean_up_is_due_ = status.ok() && *has_more;
-  return status;
+  clean_up_failure_ = has_more.ok() ? history_.Commit() : has_more.status();
+  if (!clean_up_failure_.ok()) history_.Rollback();
+  clean_up_is_due_ = clean_up_failure_.ok() && *has_more;
+  return clean_up_failure_;
+}
+
+absl::StatusOr<bool> Ingestor::IsDeleting() {
+  RANKMEM_ASSIGN_OR_RETURN(const bool is_deleting, history_.HoldsDeletedAttempts());
+  if (!is_deleting || clean_up_failure_.ok()) return is_deleting;
+  return absl::InternalError(
+      fmt::format("the run is deleted, but its disk space has not been given back yet: {}",
+                  std::string(clean_up_failure_.message())));
 }
 
 Ingestor::ConnectedRank* Ingestor::Find(const Connection& connection) {

@@ -70,6 +70,8 @@ class Ingestor {
   // have been committed.
   absl::Status CleanUp(int64_t now_ns, absl::FunctionRef<bool()> has_time);
   bool clean_up_is_due() const { return clean_up_is_due_; }
+  // Returns whether deleted runs still take up space or, if they do and CleanUp fails, its error.
+  absl::StatusOr<bool> IsDeleting();
 
  private:
   struct ConnectedRank {
@@ -97,6 +99,7 @@ class Ingestor {
   absl::flat_hash_map<std::string, std::weak_ptr<ClockOffset>> clocks_;
   std::vector<uint64_t> interrupted_;  // the streams that are yet to be recovered
   absl::Status history_failure_;
+  absl::Status clean_up_failure_;
   bool clean_up_is_due_ = false;
   uint64_t epoch_ = 1;  // counts the failed commits
 };

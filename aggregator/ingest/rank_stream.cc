@@ -54,7 +54,15 @@ absl::Status RankStream::RestoreState() {
   RANKMEM_ASSIGN_OR_RETURN(auto saved, history_.ReadStream(record_, run_->stored_sites));
   if (!saved) return absl::OkStatus();
   const bool has_entries = !saved->journal.empty();
+  const uint64_t last = has_entries ? saved->journal.back().batch.sequence() : record_.sequence;
+  if (last != record_.sequence) {
+    // Either number may be the damaged one. With too high a one, new batches pass for duplicates.
+    record_.sequence = std::min(record_.sequence, last);
+    return absl::DataLossError("the journal does not end with the rank's last batch");
+  }
   RANKMEM_RETURN_IF_ERROR(journal_.Resume(*std::move(saved), *analyzer_));
+  if (analyzer_->has_begun() && analyzer_->step_in_progress() < record_.steps)
+    return absl::DataLossError("the journal ends before the rank's last step");
   changed_since_preview_ = has_entries;
   has_steps_ |= analyzer_->has_begun();
   return absl::OkStatus();

@@ -96,10 +96,12 @@ grpc::Status IngestService::DeleteRun(grpc::ServerContext* context,
   auto deleted = loop_.Await<v1::DeleteRunResponse>(
       [&](Ingestor& ingestor) { return ingestor.DeleteRun(*request); });
   // The caller expects the space to be back when the call returns. No rank waits for that.
-  const auto is_cleaning_up = [](Ingestor& ingestor) { return ingestor.clean_up_is_due(); };
-  while (deleted.ok() && !context->IsCancelled() &&
-         loop_.Await<bool>(is_cleaning_up).value_or(false))
+  while (deleted.ok() && !context->IsCancelled()) {
+    const absl::StatusOr<bool> is_deleting = loop_.Await<bool>(&Ingestor::IsDeleting);
+    if (!is_deleting.ok()) return ToGrpc(is_deleting.status());
+    if (!*is_deleting) break;
     absl::SleepFor(absl::Milliseconds(50));
+  }
   return Reply(std::move(deleted), *response);
 }
 

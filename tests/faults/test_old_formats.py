@@ -99,6 +99,26 @@ def test_the_store_of_a_released_job_gives_the_same_answers_and_its_streams_go_o
     check_the_job(workspace, "whole", with_times=False)
 
 
+@pytest.mark.parametrize(
+    "damage",
+    [
+        "DELETE FROM journal",
+        # The entry that stands for 13 repeating steps then stands for 9.
+        "UPDATE journal SET skipped = CAST(x'0809' || substr(skipped, 3) AS BLOB) "
+        "WHERE substr(skipped, 1, 2) = x'080d'",
+    ],
+)
+def test_a_journal_that_has_lost_steps_does_not_renumber_the_later_ones(workspace, damage):
+    unpack_store(workspace, JOB)
+    with contextlib.closing(sqlite3.connect(workspace.data / "rankmem.sqlite")) as store, store:
+        assert store.execute(damage).rowcount > 0
+    before = workspace.query("steps", "job", "--rank", 0)["steps"][:20]
+    send_the_job(workspace.serve("--max-age", "36500d"))
+    after = workspace.query("steps", "job", "--rank", 0)
+    assert after["steps"][:20] == before
+    assert "were lost" in after["notices"]["missing_steps"]
+
+
 def test_the_first_recording_format_imports(workspace):
     workspace.rankmem("import", FIXTURES / "recording.rankmem", "--run", "old")
     check(workspace)

@@ -24,6 +24,11 @@ absl::StatusOr<uint32_t> Connection::DeleteRun(int64_t run) {
   return attempts.size();
 }
 
+absl::StatusOr<bool> Connection::HoldsDeletedAttempts() {
+  RANKMEM_ASSIGN_OR_RETURN(const int64_t attempt, FindHiddenAttempt(db_));
+  return attempt != 0;
+}
+
 absl::StatusOr<bool> Connection::CleanUp(const Retention& retention, const std::set<int64_t>& live,
                                          int64_t now_ns) {
   // Hidden attempts go first, so that nothing else is deleted to make up for their size.

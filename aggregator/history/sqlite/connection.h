@@ -23,6 +23,7 @@ class Connection : public Writer {
   absl::Status Commit() override;
   void Rollback() override;
   absl::StatusOr<uint32_t> DeleteRun(int64_t run) override;
+  absl::StatusOr<bool> HoldsDeletedAttempts() override;
   absl::StatusOr<bool> CleanUp(const Retention& retention, const std::set<int64_t>& live,
                                int64_t now_ns) override;
 

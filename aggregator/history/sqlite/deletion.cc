@@ -54,9 +54,13 @@ absl::Status HideAttempt(Database& db, int64_t attempt) {
       {run});
 }
 
+absl::StatusOr<int64_t> FindHiddenAttempt(Database& db) {
+  return db.Number("SELECT id FROM attempts WHERE run < 0 LIMIT 1");
+}
+
 absl::StatusOr<bool> Deletion::DoSlice(Database& db) {
   if (attempt_ == 0) {
-    RANKMEM_ASSIGN_OR_RETURN(attempt_, db.Number("SELECT id FROM attempts WHERE run < 0 LIMIT 1"));
+    RANKMEM_ASSIGN_OR_RETURN(attempt_, FindHiddenAttempt(db));
     if (attempt_ == 0) return false;
   }
   if (table_ < DeletionsByTable().size()) {

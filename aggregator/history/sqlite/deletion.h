@@ -18,6 +18,8 @@ inline constexpr int kSliceSize = 64;
 
 // Takes an attempt out of all answers. If it is its run's last, the run's name is free again.
 absl::Status HideAttempt(Database& db, int64_t attempt);
+// Returns the id of a hidden attempt, or 0 if there is none.
+absl::StatusOr<int64_t> FindHiddenAttempt(Database& db);
 
 class Deletion {
  public:

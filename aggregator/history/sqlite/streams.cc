@@ -55,8 +55,7 @@ absl::StatusOr<std::optional<SavedStream>> Connection::ReadStream(const RankReco
                           entry.batch.sequence() == row.Number<uint64_t>();
                  saved.journal_bytes += entry.batch.ByteSizeLong();
                }));
-  if (!sound || (!saved.journal.empty() && saved.journal.back().batch.sequence() != rank.sequence))
-    return absl::DataLossError("the journal is damaged");
+  if (!sound) return absl::DataLossError("the journal is damaged");
   return saved;
 }
 

@@ -278,7 +278,9 @@ TEST_P(BackEndTest, ADeletedRunIsGoneAtOnceAndCleanUpSparesItsNamesake) {
   EXPECT_FALSE(writer_->ReadHello(interrupted.stream).value().has_value());
 
   const Attempt fresh = Write(RankWithPeaks({20})).attempt;
+  EXPECT_TRUE(writer_->HoldsDeletedAttempts().value());
   CleanUp({});
+  EXPECT_FALSE(writer_->HoldsDeletedAttempts().value());
   EXPECT_EQ(fresh.number, 0);
   EXPECT_THAT(FiguresOf(writer_->ReadSteps({fresh.id})), ElementsAre(Figures{0, 0, 20}));
   EXPECT_EQ(writer_->ReadSites(fresh.run).value().size(), kSites);

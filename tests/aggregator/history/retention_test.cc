@@ -218,10 +218,12 @@ TEST_F(HousekeepingTest, AFailureCostsNoRankItsConnectionAndIsTriedAgain) {
   DeleteTheRun();
   EXPECT_THAT(ingestor_->CleanUp(now_ns_, [] { return true; }),
               Fails(StatusCode::kInternal, "a fault"));
+  EXPECT_THAT(ingestor_->IsDeleting().status(), Fails(StatusCode::kInternal, "back yet: "));
   EXPECT_EQ(Send(connection, rank.batches()[0]).value().acknowledged(), 1);
 
   ASSERT_TRUE(db().Script("DROP TRIGGER fault").ok());
   TickAndCleanUp(now_ns_);
+  EXPECT_FALSE(ingestor_->IsDeleting().value());
   EXPECT_EQ(Count(kRows), 3);  // those of the other run's one step
 }
 

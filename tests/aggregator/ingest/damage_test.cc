@@ -19,6 +19,8 @@ constexpr std::array kDamages = {
     // The last entry would then free another allocation than it did.
     "DELETE FROM journal WHERE sequence = 3 AND stream =",
     "UPDATE journal SET sequence = 5 WHERE sequence = 4 AND stream =",
+    "UPDATE ranks SET sequence = 1000 WHERE stream =",
+    "UPDATE ranks SET sequence = 2 WHERE stream =",
     "UPDATE streams SET hello = x'ff' WHERE stream =",
     "UPDATE streams SET hello = x'' WHERE stream =",
     "UPDATE ranks SET description = x'ff' WHERE stream =",
@@ -127,8 +129,12 @@ TEST_F(DamagedSitesTest, OnlyTheirRunIsRefused) {
   other.End();
   Ingestor::Connection connection;
   ASSERT_TRUE(Greet(connection, other.hello).ok());
-  EXPECT_THAT(TryToPlay(damaged), Fails(absl::StatusCode::kDataLoss, "damaged"));
+  EXPECT_THAT(TryToPlay(damaged),
+              Fails(absl::StatusCode::kFailedPrecondition, "damaged; choose another name"));
   EXPECT_EQ(Send(connection, other.batches()[0]).value().acknowledged(), 1);
+
+  ASSERT_TRUE(ingestor_->DeleteRun(AboutTheRun<v1::DeleteRunRequest>()).ok());
+  EXPECT_EQ(TryToPlay(damaged), absl::OkStatus());
 }
 
 }  // namespace
