@@ -187,6 +187,16 @@ def test_a_torch_without_cuda_is_told_what_to_install(workspace, simulate):
     assert "pip install --force-reinstall torch" in result.stderr
 
 
+def test_an_installation_without_the_simulator_says_how_to_get_it(workspace):
+    prefix = workspace.folder / "prefix"
+    (prefix / "bin").mkdir(parents=True)
+    (prefix / "share/rankmem").mkdir(parents=True)
+    (prefix / "share/rankmem/client").symlink_to(ROOT / "client")
+    executable = shutil.copy(EXECUTABLE, prefix / "bin")
+    result = workspace.execute(executable, "run", "--simulate-gpus=1", "--", "true", status=1)
+    assert "without RANKMEM_SIMULATOR=OFF" in result.stderr
+
+
 @pytest.mark.parametrize(
     ("flags", "variables", "complaint"),
     [

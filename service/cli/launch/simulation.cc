@@ -108,7 +108,13 @@ absl::StatusOr<Simulation> Simulation::Start(const SimulationOptions& options,
     RANKMEM_ASSIGN_OR_RETURN(job_options.capacity_bytes, ParseBytes(options.memory));
   }
   RANKMEM_RETURN_IF_ERROR(CheckSettings(job_options.capacity_bytes));
-  RANKMEM_ASSIGN_OR_RETURN(job_options.libraries, Installed("simulator"));
+  const absl::StatusOr<fs::path> libraries = Installed("simulator");
+  if (!libraries.ok()) {
+    return absl::NotFoundError(
+        "this installation has no simulated GPUs; install rankmem again, without "
+        "RANKMEM_SIMULATOR=OFF");
+  }
+  job_options.libraries = *libraries;
   RANKMEM_ASSIGN_OR_RETURN(const fs::path python, Installed("client/simulator/python"));
   job_options.cache = transport::UserFolder("XDG_CACHE_HOME", ".cache");
 
