@@ -8,6 +8,7 @@ import random
 import re
 import signal
 import socket
+import sqlite3
 import subprocess
 import sys
 import textwrap
@@ -179,6 +180,15 @@ class Workspace:
     def report(self, rank=0):
         """What that rank has passed to `reporting.report`."""
         return json.loads((self.folder / f"report-{rank}.json").read_text())
+
+    def open_store(self):
+        """A connection to the data directory's database, for a `with` block."""
+        return contextlib.closing(sqlite3.connect(self.data / "rankmem.sqlite"))
+
+    def change_store(self, statement):
+        """Commits a statement, which must change some row."""
+        with self.open_store() as store, store:
+            assert store.execute(statement).rowcount > 0
 
     @functools.cached_property
     def aggregator(self):

@@ -6,7 +6,6 @@ training, and the others are made up in the store, as summaries whose detail has
 
 import argparse
 import contextlib
-import sqlite3
 import statistics
 import tempfile
 from pathlib import Path
@@ -45,7 +44,7 @@ def main():
         finish(replay(workspace, aggregator, record(workspace, layers=2), *flags))
         aggregator.process.terminate()
         aggregator.process.wait()
-        with contextlib.closing(sqlite3.connect(workspace.data / "rankmem.sqlite")) as store:
+        with workspace.open_store() as store:
             lengthen(store, arguments.steps)
         file = workspace.folder / "report.html"
         seconds = timed(workspace.rankmem, "report", "load", "--output", file)

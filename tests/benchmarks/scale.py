@@ -3,7 +3,6 @@
 import argparse
 import contextlib
 import re
-import sqlite3
 import statistics
 import sys
 import tempfile
@@ -208,7 +207,7 @@ def many_ranks(workspace, arguments):
 
 
 def count_rows(workspace):
-    with contextlib.closing(sqlite3.connect(workspace.data / "rankmem.sqlite")) as store:
+    with workspace.open_store() as store:
         tables = store.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
         return sum(
             store.execute(f"SELECT count(*) FROM {name}").fetchone()[0] for (name,) in tables

@@ -1,8 +1,6 @@
 """A recording of real training, sent as many ranks; and real training whose steps repeat."""
 
-import contextlib
 import re
-import sqlite3
 
 import pytest
 
@@ -44,7 +42,7 @@ def replay(workspace, run, *flags, **options):
 
 
 def skipped_steps(workspace, run):
-    with contextlib.closing(sqlite3.connect(workspace.data / "rankmem.sqlite")) as store:
+    with workspace.open_store() as store:
         question = """SELECT count(*) FROM repeats, attempts, runs
                       WHERE attempt = attempts.id AND run = runs.id AND name = ?"""
         return store.execute(question, [run]).fetchone()[0]

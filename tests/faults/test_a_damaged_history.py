@@ -1,15 +1,7 @@
 """A real job goes on beside damaged rows of its aggregator's history."""
 
-import contextlib
-import sqlite3
-
 from faults.jobs import Job, figures
 from harness import reserve_address, wait_for
-
-
-def change(workspace, statement):
-    with contextlib.closing(sqlite3.connect(workspace.data / "rankmem.sqlite")) as store, store:
-        assert store.execute(statement).rowcount > 0
 
 
 def test_a_damaged_state_costs_its_rank_a_few_marked_steps_and_another_run_nothing(workspace):
@@ -19,7 +11,7 @@ def test_a_damaged_state_costs_its_rank_a_few_marked_steps_and_another_run_nothi
     job.wait_for_more(20)
     aggregator.process.kill()
     aggregator.process.wait()
-    change(workspace, "UPDATE streams SET state = x'00'")
+    workspace.change_store("UPDATE streams SET state = x'00'")
 
     aggregator = workspace.serve(listen=address)
     (workspace.folder / "file.json").write_text("[[1, 2, 64, 0]]")
@@ -46,12 +38,12 @@ def test_a_failing_diagnosis_is_logged_once_and_exported_until_it_works_again(wo
     failing = f'rankmem_diagnosis_failing{{run="{job.run}"}}'
     wait_for(lambda: "rankmem_problems{" in aggregator.scrape())
 
-    change(workspace, "UPDATE sites SET parent = parent + 1000000 WHERE id = 1")
+    workspace.change_store("UPDATE sites SET parent = parent + 1000000 WHERE id = 1")
     wait_for(lambda: f"{failing} 1" in aggregator.scrape())
     assert "rankmem_problems{" not in aggregator.scrape()
     job.finish()
 
-    change(workspace, "UPDATE sites SET parent = parent - 1000000 WHERE id = 1")
+    workspace.change_store("UPDATE sites SET parent = parent - 1000000 WHERE id = 1")
     wait_for(lambda: f"{failing} 0" in aggregator.scrape())
     assert "rankmem_problems{" in aggregator.scrape()
     (line,) = (line for line in aggregator.log.read_text().splitlines() if "diagnose" in line)

@@ -1,9 +1,7 @@
 """What a release has written stays readable. tests/fixtures/README.md describes the files."""
 
-import contextlib
 import gzip
 import json
-import sqlite3
 
 import grpc
 import pytest
@@ -43,7 +41,7 @@ def unpack_store(workspace, folder):
 
 
 def count_rows(workspace, table):
-    with contextlib.closing(sqlite3.connect(workspace.data / "rankmem.sqlite")) as store:
+    with workspace.open_store() as store:
         return store.execute(f"SELECT count(*) FROM {table}").fetchone()[0]
 
 
@@ -110,8 +108,7 @@ def test_the_store_of_a_released_job_gives_the_same_answers_and_its_streams_go_o
 )
 def test_a_journal_that_has_lost_steps_does_not_renumber_the_later_ones(workspace, damage):
     unpack_store(workspace, JOB)
-    with contextlib.closing(sqlite3.connect(workspace.data / "rankmem.sqlite")) as store, store:
-        assert store.execute(damage).rowcount > 0
+    workspace.change_store(damage)
     before = workspace.query("steps", "job", "--rank", 0)["steps"][:20]
     send_the_job(workspace.serve("--max-age", "36500d"))
     after = workspace.query("steps", "job", "--rank", 0)

@@ -1,10 +1,8 @@
 """`rankmem run` stores what its own relays had not sent, and speaks only of its own ranks."""
 
-import contextlib
 import re
 import shlex
 import signal
-import sqlite3
 
 from harness import EXECUTABLE, python, reserve_address, wait_for
 
@@ -125,7 +123,7 @@ def test_a_slow_aggregator_has_its_progress_shown_and_ctrl_c_gets_the_command(wo
     aggregator = workspace.serve()
     job = fail_unheard(workspace, "--aggregator", aggregator.address, aggregator=aggregator)
     # While another connection holds the store's lock, the aggregator answers and stores nothing.
-    with contextlib.closing(sqlite3.connect(workspace.data / "rankmem.sqlite")) as store:
+    with workspace.open_store() as store:
         store.execute("BEGIN IMMEDIATE")
         tell(job)
         assert re.search(r"storing the steps .*: 0%", job.stderr.readline())

@@ -5,7 +5,6 @@ import resource
 import select
 import shutil
 import socket
-import sqlite3
 import threading
 import time
 from pathlib import Path
@@ -131,7 +130,7 @@ def test_a_full_disk_is_reported_and_corrupts_nothing(workspace):
     assert all("cannot store" in line for line in job.finish())
 
     assert figures(workspace, job.run) == job.undisturbed()
-    with contextlib.closing(sqlite3.connect(workspace.data / "rankmem.sqlite")) as store:
+    with workspace.open_store() as store:
         assert store.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
 
 

@@ -253,8 +253,8 @@ TEST_P(BackEndTest, AStepStaysTracedOnceAnyRankHasTracedIt) {
 
 TEST_P(BackEndTest, AnInterruptedStreamHasItsHelloItsStateAndItsJournal) {
   const ScriptedRank rank;
-  RankRecord record = Interrupt(rank, 3);
-  ASSERT_TRUE(writer_->TruncateJournal(record.stream, record.sequence = 2).ok());
+  const RankRecord record = Interrupt(rank, 3);
+  ASSERT_TRUE(writer_->TruncateJournal(record.stream, 2).ok());
   ASSERT_TRUE(writer_->Commit().ok());
   Crash();
   EXPECT_THAT(writer_->InterruptedStreams().value(), ElementsAre(record.stream));
