@@ -15,8 +15,9 @@ rankmem_library(app
   LINK rankmem_metrics rankmem_rpc_server rankmem_sqlite absl::synchronization)
 
 rankmem_library(load
-  SOURCES load/batch_sequence.cc load/load.cc load/replayed_rank.cc
-  LINK rankmem_rpc_client absl::random_random)
+  SOURCES load/encoded_step.cc load/load.cc load/loop.cc load/pattern_follower.cc
+          load/recorded_step.cc load/replayed_rank.cc load/replayed_stream.cc load/script.cc
+  LINK rankmem_rpc_client rankmem_send_queue absl::flat_hash_map absl::random_random)
 
 rankmem_library(render
   SOURCES cli/render/comparison.cc cli/render/legend.cc cli/render/output.cc

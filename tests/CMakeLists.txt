@@ -44,6 +44,10 @@ rankmem_test(service_test
   SOURCES service/limits_test.cc service/text_test.cc
   LINK rankmem_metrics rankmem_render rankmem_rpc_server)
 
+rankmem_test(load_test
+  SOURCES service/load_test.cc
+  LINK rankmem_load rankmem_test_aggregator)
+
 # In an ordinary build they are only compiled.
 foreach(name batch file)
   set(parts SOURCES fuzz/${name}_fuzzer.cc LINK rankmem_import rankmem_query)

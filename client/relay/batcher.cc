@@ -1,7 +1,9 @@
 #include "client/relay/batcher.h"
 
 #include <bit>
+
 #include "client/ring/ring.h"
+#include "client/transport/intervals.h"
 
 namespace rankmem::relay {
 
@@ -56,11 +58,10 @@ void Batcher::AddEvent(const ring::Record& record) {
 }
 
 v1::Batch Batcher::Take() {
-  constexpr int64_t kReadingIntervalNs = 1'000'000'000;
   v1::Batch batch = writer_.Take();
   if (const int64_t now_ns = ring::NowNs(); now_ns >= readings_due_ns_) {
     *batch.mutable_readings() = sampler_.Read();
-    readings_due_ns_ = now_ns + kReadingIntervalNs;
+    readings_due_ns_ = now_ns + transport::kReadingIntervalNs;
   }
   return batch;
 }

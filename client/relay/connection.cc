@@ -3,11 +3,10 @@
 #include <utility>
 
 #include "client/ring/ring.h"
+#include "client/transport/intervals.h"
 #include "client/transport/settings.h"
 
 namespace rankmem::relay {
-
-constexpr int64_t kHeartbeatIntervalNs = 1'000'000'000;
 
 Connection::Connection(v1::IngestService::Stub& stub, const transport::Target& target,
                        const v1::Hello& hello, SendQueue& queue, OnResponse on_response)
@@ -49,7 +48,8 @@ bool Connection::PrepareRequest() {
   request_.clear_batches();
   size_t bytes = 0;
   for (TakeNext(); next_ && wire::AddIfRoom(request_, bytes, *next_); TakeNext()) next_.reset();
-  if (request_.batches().empty() && ring::NowNs() - request_.sent_ns() < kHeartbeatIntervalNs)
+  if (request_.batches().empty() &&
+      ring::NowNs() - request_.sent_ns() < transport::kHeartbeatIntervalNs)
     return false;
   request_.set_sent_ns(ring::NowNs());
   writing_ = true;

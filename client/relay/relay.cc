@@ -18,14 +18,13 @@
 #include "client/relay/handover.h"
 #include "client/relay/uplink.h"
 #include "client/ring/ring.h"
+#include "client/transport/intervals.h"
 #include "client/transport/quoting.h"
 #include "client/transport/settings.h"
 #include "proto/wire/protocol.h"
 
 namespace rankmem::relay {
 namespace {
-
-constexpr int kFlushIntervalMs = 50;
 
 void WarnThroughRank(const std::string& message) {
   const std::string line = "rankmem: " + transport::Printable(message) + "\n";
@@ -133,11 +132,9 @@ void BeginOrResumeStream(ring::Mailbox& mailbox, v1::Hello& hello) {
   hello.set_stream_id(mailbox.stream_id);
 }
 
-// The first steps are followed closely, so that even a short job has readings of each.
 int IntervalAfter(uint64_t steps, size_t records_moved, const ring::Ring& ring) {
-  constexpr uint64_t kEarlySteps = 64;
   if (records_moved > ring.capacity() / 8) return 1;
-  return steps < kEarlySteps && records_moved > 0 ? kFlushIntervalMs / 5 : kFlushIntervalMs;
+  return transport::PollIntervalMs(steps, records_moved > 0);
 }
 
 void Relay(ring::Ring& ring, pid_t rank_pid, Destination& destination) {

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "client/relay/unsent.h"
+#include "client/transport/intervals.h"
 
 namespace rankmem::relay {
 namespace {
@@ -40,8 +41,9 @@ void Uplink::Poll() {
   if (connection_ && connection_->done()) {
     NoteFailure(connection_->status());
     connection_.reset();
-    // The delay is random, so that the ranks of a large job do not all come back at once.
-    next_try_ = absl::Now() + absl::Milliseconds(absl::Uniform(random_, 100, 1000));
+    next_try_ =
+        absl::Now() + absl::Milliseconds(absl::Uniform(random_, transport::kMinReconnectDelayMs,
+                                                       transport::kMaxReconnectDelayMs));
   }
   if (connection_) {
     connection_->Send();

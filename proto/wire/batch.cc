@@ -8,8 +8,8 @@
 namespace rankmem::wire {
 namespace {
 
-constexpr size_t kMaxBatchWeight = size_t{2} << 20U;
 constexpr size_t kRowWeight = 48;
+constexpr size_t kMaxBatchWeight = kMaxBatchRows * kRowWeight;  // about 2 MiB
 
 bool HaveEqualLengths(const v1::SiteColumns& sites) {
   const int rows = sites.parents_size();
@@ -93,14 +93,17 @@ v1::Batch BatchWriter::Take() {
   return std::exchange(batch_, {});
 }
 
-bool AddIfRoom(v1::IngestRequest& request, size_t& request_bytes, const v1::Batch& batch) {
+bool HasRoom(const v1::IngestRequest& request, size_t request_bytes) {
   // A request stays small, so that it does not keep other ranks waiting.
   constexpr int kMaxBatches = 256;
   constexpr size_t kMaxBytes = size_t{256} << 10U;
+  return request.batches().empty() ||
+         (request.batches_size() < kMaxBatches && request_bytes <= kMaxBytes);
+}
+
+bool AddIfRoom(v1::IngestRequest& request, size_t& request_bytes, const v1::Batch& batch) {
   request_bytes += batch.ByteSizeLong();
-  if (!request.batches().empty() &&
-      (request.batches_size() == kMaxBatches || request_bytes > kMaxBytes))
-    return false;
+  if (!HasRoom(request, request_bytes)) return false;
   *request.add_batches() = batch;
   return true;
 }

@@ -39,6 +39,9 @@ struct SiteRow {
   uint32_t column = 0;
 };
 
+// A batch is full with this many events, and with fewer if it also has texts or sites.
+inline constexpr int kMaxBatchRows = 43'691;
+
 // A BatchWriter builds the numbered batches of one stream.
 class BatchWriter {
  public:
@@ -71,7 +74,10 @@ class BatchWriter {
   int64_t time_ns_ = 0;
 };
 
-// Adds `batch` unless the request is full. One batch always fits.
+// Returns whether one more batch fits, with which the request's batches would have `request_bytes`.
+// One batch always fits.
+bool HasRoom(const v1::IngestRequest& request, size_t request_bytes);
+// Adds `batch` if it fits.
 bool AddIfRoom(v1::IngestRequest& request, size_t& request_bytes, const v1::Batch& batch);
 
 // Rows counts the entries that some events take in each column.

@@ -7,8 +7,6 @@
 namespace rankmem::wire {
 namespace {
 
-constexpr uint8_t kLong = 255;
-
 struct Sum {
   uint64_t of_short = 0;
   uint64_t long_count = 0;
@@ -24,9 +22,9 @@ Sum SumOf(std::string_view deltas) {
     for (size_t i = 0; i < count; ++i) {
       const auto delta = static_cast<uint8_t>(deltas[first + i]);
       bytes += delta;
-      longs += delta == kLong ? 1 : 0;
+      longs += delta == kLongDelta ? 1 : 0;
     }
-    sum.of_short += bytes - uint64_t{kLong} * longs;
+    sum.of_short += bytes - uint64_t{kLongDelta} * longs;
     sum.long_count += longs;
   };
   size_t first = 0;
@@ -51,8 +49,8 @@ v1::Timing TimingOf(const v1::EventColumns& columns) {
   std::string& deltas = *timing.mutable_deltas();
   deltas.reserve(columns.time_deltas_size());
   for (const uint64_t delta : columns.time_deltas()) {
-    deltas += static_cast<char>(std::min<uint64_t>(delta, kLong));
-    if (delta >= kLong) timing.add_long_deltas(delta);
+    deltas += static_cast<char>(std::min<uint64_t>(delta, kLongDelta));
+    if (delta >= kLongDelta) timing.add_long_deltas(delta);
   }
   return timing;
 }
@@ -76,7 +74,7 @@ std::vector<uint64_t> DeltasOf(const v1::Timing& timing) {
   int longs = 0;
   for (const char byte : timing.deltas()) {
     const auto delta = static_cast<uint8_t>(byte);
-    deltas.push_back(delta == kLong ? timing.long_deltas(longs++) : delta);
+    deltas.push_back(delta == kLongDelta ? timing.long_deltas(longs++) : delta);
   }
   return deltas;
 }

@@ -11,6 +11,9 @@
 
 namespace rankmem::wire {
 
+// A delta of this size or more is among the long ones, and this is the byte that stands for it.
+inline constexpr uint8_t kLongDelta = 255;
+
 v1::Timing TimingOf(const v1::EventColumns& columns);
 
 // Returns the time of the last event, or nothing if the timing contradicts itself or leaves the

@@ -6,14 +6,14 @@
 
 #include <algorithm>
 #include <deque>
-#include <ranges>
 
 namespace rankmem::load {
 namespace {
 
-constexpr size_t kMaxWarmingUp = 24;
 constexpr int64_t kTickNs = 10'000'000;
 constexpr uint32_t kRanksOnAHost = 8;
+// The relays of a job do not start at the same instant, and so do not flush in unison.
+constexpr int64_t kStartIntervalNs = 250'000;
 
 class LoadGenerator {
  public:
@@ -32,8 +32,8 @@ class LoadGenerator {
       hello.set_host(fmt::format("replay-{}", rank / kRanksOnAHost));
       hello.set_clock_id(launch);
       hello.set_clock_offset_ns(0);
-      ranks_.emplace_back(options.plan, original.batches, std::move(hello),
-                          static_cast<double>(rank) / options.ranks, queue_, result_.totals);
+      ranks_.emplace_back(options.plan, original.script, std::move(hello),
+                          start_ns_ + rank * kStartIntervalNs, queue_, result_.totals);
     }
   }
 
@@ -50,30 +50,36 @@ class LoadGenerator {
   }
 
   absl::StatusOr<LoadResult> Run(absl::FunctionRef<void(double)> progress) {
-    const int64_t start_ns = absl::GetCurrentTimeNanos();
-    for (int64_t now_ns = start_ns; !std::ranges::all_of(ranks_, &ReplayedRank::done);
-         now_ns = HandleCompletions(now_ns + kTickNs)) {
-      result_.total_ns = now_ns - start_ns;
-      if (result_.total_ns > options_.timeout_ns)
-        return absl::DeadlineExceededError("the replay did not finish in time; raise --timeout");
-      const size_t warmed_up = std::ranges::count_if(ranks_, &ReplayedRank::warmed_up);
-      progress(static_cast<double>(warmed_up) / options_.ranks);
-      if (warmed_up < ranks_.size()) result_.warm_up_ns = result_.total_ns;
+    for (int64_t now_ns = start_ns_;; now_ns = HandleCompletions(now_ns + kTickNs)) {
+      result_.total_ns = now_ns - start_ns_;
+      progress(NoteWarmUp());
       const bool over =
           options_.duration_ns > 0 && result_.total_ns - result_.warm_up_ns >= options_.duration_ns;
-      for (ReplayedRank& rank : ranks_ | std::views::take(warmed_up + kMaxWarmingUp)) {
+      for (ReplayedRank& rank : ranks_) {
         if (!rank.failure().ok()) return rank.failure();
         if (over) rank.Stop(now_ns);
         rank.Tick(now_ns);
       }
+      if (std::ranges::all_of(ranks_, &ReplayedRank::done)) return result_;
+      if (result_.total_ns > options_.timeout_ns)
+        return absl::DeadlineExceededError("the replay did not finish in time; raise --timeout");
     }
-    const auto failed =
-        std::ranges::find_if(ranks_, [](const ReplayedRank& rank) { return !rank.failure().ok(); });
-    if (failed != ranks_.end()) return failed->failure();
-    return result_;
   }
 
  private:
+  // Returns the fraction of the ranks that has warmed up.
+  double NoteWarmUp() {
+    if (!result_.catch_up_ns && std::ranges::all_of(ranks_, &ReplayedRank::caught_up)) {
+      result_.catch_up_ns = result_.total_ns;
+      result_.totals.longest_lag_ns = 0;
+    }
+    if (warmed_up_ < ranks_.size()) {
+      warmed_up_ = std::ranges::count_if(ranks_, &ReplayedRank::warmed_up);
+      result_.warm_up_ns = result_.total_ns;
+    }
+    return static_cast<double>(warmed_up_) / options_.ranks;
+  }
+
   // Hands out completions until the deadline, and returns the time.
   int64_t HandleCompletions(int64_t deadline_ns) {
     const auto deadline = absl::ToChronoTime(absl::FromUnixNanos(deadline_ns));
@@ -81,12 +87,14 @@ class LoadGenerator {
     bool ok = false;
     while (absl::GetCurrentTimeNanos() < deadline_ns &&
            queue_.AsyncNext(&tag, &ok, deadline) == grpc::CompletionQueue::GOT_EVENT)
-      static_cast<ReplayedRank*>(tag)->OnCompletion(ok, absl::GetCurrentTimeNanos());
+      static_cast<ReplayedRank::Operation*>(tag)->Complete(ok, absl::GetCurrentTimeNanos());
     return absl::GetCurrentTimeNanos();
   }
 
   const LoadOptions& options_;
+  const int64_t start_ns_ = absl::GetCurrentTimeNanos() / 1000 * 1000;
   LoadResult result_;
+  size_t warmed_up_ = 0;
   grpc::CompletionQueue queue_;
   std::deque<ReplayedRank> ranks_;
 };

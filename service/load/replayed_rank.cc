@@ -1,22 +1,29 @@
 #include "service/load/replayed_rank.h"
 
-#include "proto/wire/batch.h"
+#include <absl/random/random.h>
+
+#include "client/transport/intervals.h"
 #include "service/rpc/status.h"
 
 namespace rankmem::load {
 
-ReplayedRank::ReplayedRank(const Plan& plan, const BatchSequence& batches, v1::Hello hello,
-                           double stagger, grpc::CompletionQueue& queue, Totals& totals)
+void ReplayedRank::Operation::Complete(bool ok, int64_t now_ns) {
+  pending = false;
+  if (!rank.done()) (rank.*handler)(ok, now_ns);
+}
+
+ReplayedRank::ReplayedRank(const Plan& plan, const Script& script, v1::Hello hello,
+                           int64_t start_ns, grpc::CompletionQueue& queue, Totals& totals)
     : plan_(plan),
-      batches_(batches),
       hello_(std::move(hello)),
-      stagger_(stagger),
       queue_(queue),
-      totals_(totals) {}
+      totals_(totals),
+      stream_(script, plan.stream, hello_.rank(), start_ns),
+      next_try_ns_(start_ns) {}
 
 void ReplayedRank::Tick(int64_t now_ns) {
   if (state_ == State::kDisconnected && now_ns >= next_try_ns_) Connect();
-  if (state_ == State::kReady) SendWhatIsDue(now_ns);
+  SendWhatIsDue(now_ns);
 }
 
 void ReplayedRank::Cancel() {
@@ -28,119 +35,98 @@ void ReplayedRank::Connect() {
   call_.reset();
   context_ = std::make_unique<grpc::ClientContext>();
   transport::AddMetadata(*context_, plan_.target, hello_.run());
-  pattern_ = nullptr;
-  broken_ = false;
-  state_ = State::kStarting;
-  pending_ = 1;
-  call_ = stub_->AsyncIngest(context_.get(), &queue_, this);
+  stream_.BeginConnection();
+  state_ = State::kGreeting;
+  call_ = stub_->AsyncIngest(context_.get(), &queue_, &start_);
 }
 
-void ReplayedRank::SendRequest(int64_t now_ns) {
-  // Without a pace the events run ahead of the clock, which then must not be compared.
-  if (plan_.step_interval_ns > 0) request_.set_sent_ns(now_ns);
-  state_ = State::kWaiting;
-  pending_ = 2;
-  call_->Write(request_, this);
-  call_->Read(&response_, this);
-  v1::IngestRequest().Swap(&request_);  // it is serialized, and thousands of them would add up
-}
-
-void ReplayedRank::OnCompletion(bool ok, int64_t now_ns) {
-  broken_ |= !ok;
-  if (--pending_ > 0) return;
-  if (state_ == State::kFinishing) {
-    HandleEndOfCall(now_ns);
-  } else if (broken_) {
-    state_ = State::kFinishing;
-    pending_ = 1;
-    call_->Finish(&status_, this);
-  } else if (state_ == State::kStarting) {
-    *request_.mutable_hello() = hello_;
-    SendRequest(now_ns);
-  } else {
-    HandleResponse(now_ns);
-  }
-}
-
-void ReplayedRank::HandleEndOfCall(int64_t now_ns) {
-  constexpr int64_t kRetryNs = 500'000'000;
-  const bool transient = status_.error_code() == grpc::UNAVAILABLE ||
-                         status_.error_code() == grpc::CANCELLED || status_.ok();
-  if (answered_ && transient) {
-    state_ = State::kDisconnected;
-    next_try_ns_ = now_ns + static_cast<int64_t>(kRetryNs * (1 + stagger_));
+void ReplayedRank::OnStarted(bool ok, int64_t now_ns) {
+  if (!ok) {
+    FinishBrokenCall();
     return;
   }
-  failure_ = rpc::ExplainFailure(plan_.target.address, status_);
-  state_ = State::kDone;
+  v1::IngestRequest request;
+  *request.mutable_hello() = hello_;
+  Write(request, now_ns);
+  Read();
 }
 
-void ReplayedRank::HandleResponse(int64_t now_ns) {
-  answered_ = true;
-  for (next_ = response_.acknowledged(); counted_ < std::min(next_, sent_); ++counted_) {
-    const uint64_t step = batches_.StepAt(counted_);
-    totals_.events += batches_.At(counted_).events;
-    totals_.steps += batches_.Has(counted_ + 1) ? batches_.StepAt(counted_ + 1) - step : 0;
-    if (paced_from_ns_ > 0)
-      totals_.longest_lag_ns = std::max(totals_.longest_lag_ns, now_ns - DueNs(step));
+void ReplayedRank::SendWhatIsDue(int64_t now_ns) {
+  if (state_ != State::kSending || write_.pending) return;
+  v1::IngestRequest request;
+  stream_.Fill(request, plan_.paced ? now_ns : INT64_MAX);
+  if (request.batches().empty() && now_ns - written_ns_ < transport::kHeartbeatIntervalNs) return;
+  Write(request, now_ns);
+  totals_.requests += 1;
+  totals_.batches += request.batches_size();
+  totals_.bytes += request.GetCachedSize();
+}
+
+void ReplayedRank::Write(v1::IngestRequest& request, int64_t now_ns) {
+  // Without a pace the events run ahead of the clock, which then must not be compared.
+  if (plan_.paced) request.set_sent_ns(now_ns);
+  written_ns_ = now_ns;
+  write_.pending = true;
+  call_->Write(request, &write_);  // which serializes it before it returns
+}
+
+void ReplayedRank::OnWritten(bool ok, int64_t now_ns) {
+  if (!ok || state_ == State::kBroken) {
+    FinishBrokenCall();
+  } else {
+    SendWhatIsDue(now_ns);
   }
-  state_ = State::kReady;
-  if (last_sequence_ > next_) last_sequence_ = 0;  // it was lost with the call
-  if (last_sequence_ > 0) {
+}
+
+void ReplayedRank::Read() {
+  read_.pending = true;
+  call_->Read(&response_, &read_);
+}
+
+void ReplayedRank::OnRead(bool ok, int64_t now_ns) {
+  if (!ok || state_ == State::kBroken) {
+    FinishBrokenCall();
+    return;
+  }
+  answered_ = true;
+  NoteStored(stream_.HandleResponse(response_), now_ns);
+  if (stream_.done()) {
     state_ = State::kDone;
     Cancel();
     return;
   }
-  if (plan_.step_interval_ns > 0 && paced_from_ns_ == 0 && warmed_up()) {
-    const int64_t interval_ns = plan_.step_interval_ns;
-    paced_from_ns_ = (now_ns / interval_ns + 1) * interval_ns +
-                     static_cast<int64_t>(stagger_ * static_cast<double>(interval_ns));
-  }
+  state_ = State::kSending;
+  Read();
   SendWhatIsDue(now_ns);
 }
 
-int64_t ReplayedRank::DueNs(uint64_t step) const {
-  return paced_from_ns_ +
-         static_cast<int64_t>(step - std::min(step, kWarmUpSteps)) * plan_.step_interval_ns;
+void ReplayedRank::NoteStored(const ReplayedStream::Stored& stored, int64_t now_ns) {
+  steps_ += stored.steps;
+  totals_.steps += stored.steps;
+  totals_.events += stored.events;
+  if (!plan_.paced || !stored.oldest_flush_ns) return;
+  const int64_t lag_ns = now_ns - *stored.oldest_flush_ns;
+  totals_.longest_lag_ns = std::max(totals_.longest_lag_ns, lag_ns);
+  caught_up_ |= warmed_up() && lag_ns <= kCaughtUpNs;
 }
 
-void ReplayedRank::SendWhatIsDue(int64_t now_ns) {
-  size_t bytes = 0;
-  while (last_sequence_ == 0 && AddNextBatch(now_ns, bytes)) {
-  }
-  if (request_.batches().empty()) return;
-  totals_.bytes += request_.ByteSizeLong();
-  SendRequest(now_ns);
+void ReplayedRank::FinishBrokenCall() {
+  state_ = State::kBroken;
+  if (!write_.pending && !read_.pending) call_->Finish(&status_, &finish_);
 }
 
-bool ReplayedRank::AddNextBatch(int64_t now_ns, size_t& bytes) {
-  const uint64_t index = next_ + request_.batches_size();
-  const bool more = batches_.Has(index) && batches_.StepAt(index) < plan_.steps;
-  const bool paced = more && plan_.step_interval_ns > 0 && batches_.StepAt(index) >= kWarmUpSteps;
-  if (paced && paced_from_ns_ == 0) return false;
-  const int64_t due_ns = paced ? DueNs(batches_.StepAt(index)) : now_ns;
-  if (!more || due_ns > stop_ns_) {
-    v1::Batch& last = *request_.add_batches();
-    last.set_sequence(index + 1);
-    last.set_ending(v1::ENDING_STOPPED);
-    last_sequence_ = index + 1;
-    return false;
+void ReplayedRank::OnFinished(bool /*ok*/, int64_t now_ns) {
+  const bool transient = status_.error_code() == grpc::UNAVAILABLE ||
+                         status_.error_code() == grpc::CANCELLED || status_.ok();
+  if (answered_ && transient) {
+    const int delay_ms = absl::Uniform(absl::InsecureBitGen(), transport::kMinReconnectDelayMs,
+                                       transport::kMaxReconnectDelayMs);
+    state_ = State::kDisconnected;
+    next_try_ns_ = now_ns + int64_t{1'000'000} * delay_ms;
+    return;
   }
-  if (due_ns > now_ns) return false;
-
-  const BatchSequence::Entry& entry = batches_.At(index);
-  const int64_t length_ns = entry.end_ns - entry.start_ns;
-  const int64_t start_ns =
-      clock_ns_ == 0 || paced ? std::max(due_ns - length_ns, clock_ns_) / 1000 * 1000 : clock_ns_;
-  v1::Batch batch = batches_.MakeBatch(index, hello_.rank(), start_ns - entry.start_ns);
-  if (entry.pattern && entry.pattern.get() != pattern_)
-    batch.mutable_repetition()->set_pattern(*entry.pattern);
-  if (!wire::AddIfRoom(request_, bytes, batch)) return false;
-  if (entry.pattern) pattern_ = entry.pattern.get();
-  clock_ns_ = start_ns + length_ns;
-  sent_ = index + 1;
-  if (batch.ending() != v1::ENDING_UNSPECIFIED) last_sequence_ = index + 1;
-  return true;
+  failure_ = rpc::ExplainFailure(plan_.target.address, status_);
+  state_ = State::kDone;
 }
 
 }  // namespace rankmem::load

@@ -224,13 +224,13 @@ def deletion(workspace, _arguments):
 
     finish(replay(workspace, aggregator, recording, "--ranks=64", "--steps=2700", "--vary"))
     rows = count_rows(workspace)
-    print(f"Alone: {finish(start_live_run('alone')).splitlines()[-1]}")
+    print(f"Alone: {finish(start_live_run('alone')).splitlines()[1]}")
     live = start_live_run("beside")
     time.sleep(3)
     start = time.monotonic()
     workspace.rankmem("delete", "load", "--aggregator", aggregator.address)
     print(f"Deleting {rows} rows took {time.monotonic() - start:.1f} s.")
-    print(f"Meanwhile: {finish(live).splitlines()[-1]}")
+    print(f"Meanwhile: {finish(live).splitlines()[1]}")
 
 
 def main():

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from harness import EXECUTABLE, python, reserve_address, wait_for
+from harness import EXECUTABLE, TESTS, python, reserve_address, wait_for
 
 STEPS = 30
 SCRIPT = f"""
@@ -71,6 +71,19 @@ def test_with_varied_sizes_nothing_repeats(shared_workspace, recorded):
     assert len(peaks) > 100
     assert min(peaks) >= min(step["peak_bytes"] for step in recorded)
     assert skipped_steps(shared_workspace, "varied") == 0
+
+
+def test_a_mixture_of_experts_goes_on_without_repeating_or_leaking(workspace):
+    workspace.rankmem(
+        "run", "--record", "files", "--", *python(TESTS / "programs/experts.py", "30")
+    )
+    workspace.rankmem("import", "files", "--run", "imported")
+    imported = figures(workspace, "imported")
+    replay(workspace, "long", "--ranks", 2, "--steps", 300)
+    steps = figures(workspace, "long", 1)
+    assert [step["complete"] for step in steps] == [True] * 300
+    assert len({step["phase_peaks"]["backward"] for step in steps[200:]}) > 5
+    assert {step["peak_bytes"] for step in steps[200:]} <= {step["peak_bytes"] for step in imported}
 
 
 @pytest.mark.parametrize("repeats", ["on", "off"])

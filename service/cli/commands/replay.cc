@@ -47,24 +47,31 @@ absl::StatusOr<transport::Target> LoopbackTarget(const std::string& text) {
 }
 
 // Returns the recorded ranks in order. If a rank has several files, the first is used.
-absl::StatusOr<std::vector<load::RecordedRank>> ReadRecordedRanks(const ReplayFlags& flags) {
+absl::StatusOr<std::vector<load::RecordedRank>> ReadRecordedRanks(const std::string& folder,
+                                                                  load::Script::Options options) {
   RANKMEM_ASSIGN_OR_RETURN(const auto files,
-                           import::ReadRanks({flags.recording}, [](const auto&, double) {}));
+                           import::ReadRanks({folder}, [](const auto&, double) {}));
   std::map<uint32_t, const import::ImportedRank*> by_rank;
   for (const import::ImportedRank& file : files) by_rank.try_emplace(file.hello.rank(), &file);
 
   std::vector<load::RecordedRank> recorded;
   for (const auto& [rank, file] : by_rank) {
-    auto batches = load::BatchSequence::From(
-        file->batches, {.endless = flags.steps || !flags.duration.empty(),
-                        .repeats = transport::Setting("RANKMEM_REPEATS") != "off",
-                        .vary = flags.vary});
-    if (!batches.ok())
+    auto script = load::Script::From(file->batches, options);
+    if (!script.ok())
       return absl::InvalidArgumentError(
-          fmt::format("{}: {}", file->file.string(), std::string(batches.status().message())));
-    recorded.push_back({file->hello, *std::move(batches)});
+          fmt::format("{}: {}", file->file.string(), std::string(script.status().message())));
+    recorded.push_back({file->hello, *std::move(script)});
   }
   return recorded;
+}
+
+std::string LagView(const load::LoadResult& result) {
+  const std::string since = result.catch_up_ns
+                                ? fmt::format(", and had caught up after {}. From then on, the",
+                                              Duration(*result.catch_up_ns))
+                                : ", but not all caught up before the end. The";
+  return fmt::format("All ranks had warmed up after {}{} aggregator was at most {} behind.\n",
+                     Duration(result.warm_up_ns), since, Duration(result.totals.longest_lag_ns));
 }
 
 std::string LoadResultView(const load::LoadOptions& load, const load::LoadResult& result) {
@@ -76,11 +83,11 @@ std::string LoadResultView(const load::LoadOptions& load, const load::LoadResult
       Duration(result.total_ns),
       1e3 * events / static_cast<double>(std::max<int64_t>(result.total_ns, 1)),
       static_cast<double>(totals.bytes) / events);
-  if (load.plan.step_interval_ns == 0) return text;
-  return text + fmt::format(
-                    "All ranks had warmed up after {}. From then on, the aggregator was at most {} "
-                    "behind.\n",
-                    Duration(result.warm_up_ns), Duration(totals.longest_lag_ns));
+  if (load.plan.paced) text += LagView(result);
+  return text + fmt::format("The ranks sent {}, with {:.1f} batches for each step.\n",
+                            Count(totals.requests, "request"),
+                            static_cast<double>(totals.batches) /
+                                static_cast<double>(std::max<uint64_t>(totals.steps, 1)));
 }
 
 absl::Status ReplayRecording(const ReplayFlags& flags) {
@@ -89,10 +96,14 @@ absl::Status ReplayRecording(const ReplayFlags& flags) {
   RANKMEM_ASSIGN_OR_RETURN(load.timeout_ns, ParseDurationNs(flags.timeout));
   RANKMEM_ASSIGN_OR_RETURN(load.duration_ns,
                            ParseDurationNs(flags.duration.empty() ? "0" : flags.duration));
-  if (flags.pace > 0) load.plan.step_interval_ns = static_cast<int64_t>(1e9 / flags.pace);
-  if (flags.steps) load.plan.steps = *flags.steps;
+  load.plan.stream = {.repeats = transport::Setting("RANKMEM_REPEATS") != "off",
+                      .vary = flags.vary};
+  load.plan.paced = flags.pace > 0;
+  load::Script::Options script{.steps = flags.steps};
+  if (!flags.steps && load.duration_ns > 0) script.steps = load::Script::kEndless;
+  if (load.plan.paced) script.step_interval_ns = static_cast<int64_t>(1e9 / flags.pace);
   RANKMEM_ASSIGN_OR_RETURN(const std::vector<load::RecordedRank> recorded,
-                           ReadRecordedRanks(flags));
+                           ReadRecordedRanks(flags.recording, script));
 
   AllowManyOpenFiles();
   std::optional<ProgressLine> progress(std::in_place);
@@ -131,8 +142,8 @@ void AddReplayCommand(CommandLine& line) {
       ->check(CLI::Range(1, 65'536).description(""));
   command
       .add_option("--pace", flags.pace,
-                  "Send this many steps per second from each rank (default: as fast as the "
-                  "aggregator accepts them).")
+                  "Play this many steps per second on each rank, with each step's events spread "
+                  "over its whole time (default: as fast as the aggregator accepts them).")
       ->type_name("RATE")
       ->check(CLI::Range(1e-3, 1e6).description(""));
   AddNumber(command, "--steps", flags.steps,
@@ -149,14 +160,15 @@ void AddReplayCommand(CommandLine& line) {
   command.add_flag("--vary", flags.vary,
                    "Change the allocation sizes in every rank and step, as batches of varying "
                    "length do. This is more work for the aggregator than identical steps.");
-  SetDetails(command,
-             fmt::format("Use this to find out how many ranks an aggregator can keep up with. Each "
-                         "rank first warms up by sending {} steps as fast as it can. With --steps "
-                         "or --duration, a rank plays the recording up to the last step that "
-                         "equals the step before it, and then repeats that step.",
-                         load::ReplayedRank::kWarmUpSteps),
-             {"rankmem run --record rec -- python train.py",
-              "rankmem replay rec --ranks 1024 --run trial --aggregator 127.0.0.1:7460"});
+  SetDetails(
+      command,
+      fmt::format("Use this to find out how many ranks an aggregator can keep up with. All ranks "
+                  "start together, and send their batches as the relays of a real job do. A rank "
+                  "has warmed up when its first {} steps are stored. If --steps or --duration "
+                  "outlasts the recording, a rank plays its untraced steps again and again.",
+                  load::ReplayedRank::kWarmUpSteps),
+      {"rankmem run --record rec -- python train.py",
+       "rankmem replay rec --ranks 1024 --run trial --aggregator 127.0.0.1:7460"});
 }
 
 }  // namespace rankmem::cli

@@ -1,0 +1,136 @@
+#include "service/load/encoded_step.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "client/transport/repeat_encoder.h"
+#include "proto/wire/pattern.h"
+#include "proto/wire/timing.h"
+
+namespace rankmem::load {
+namespace {
+
+// The times of the result count from the step's start.
+v1::EventColumns ColumnsOf(const RecordedStep& step, uint32_t time_unit_ns) {
+  v1::Checkpoint start;
+  start.set_next_allocation(step.first_allocation);
+  wire::BatchWriter writer(1, time_unit_ns);
+  writer.Restart(start);
+  for (wire::Event event : step.events) {
+    event.time_ns -= step.start_ns;
+    writer.AddEvent(event);
+  }
+  return writer.Take().events();
+}
+
+std::string WithoutTimes(const v1::EventColumns& events) {
+  v1::EventColumns copy;
+  wire::ForEachColumn(events, copy, [](const auto& from, auto& to, auto) { to = from; });
+  return copy.SerializeAsString();
+}
+
+}  // namespace
+
+EncodedStep::EncodedStep(RecordedStep step, uint32_t time_unit_ns,
+                         absl::node_hash_set<std::string>& patterns)
+    : number_(step.number),
+      resync_(std::move(step.resync)),
+      definitions_(std::move(step.definitions)),
+      readings_(std::move(step.readings)),
+      events_(ColumnsOf(step, time_unit_ns)),
+      event_bytes_(events_.ByteSizeLong()),
+      timing_(wire::TimingOf(events_)) {
+  BuildIndex();
+  if (!finished() || events_.kinds_size() > wire::Pattern::kMaxEvents) return;
+  if (std::string bytes = WithoutTimes(events_); bytes.size() <= wire::Pattern::kMaxBytes)
+    pattern_ = &*patterns.insert(std::move(bytes)).first;
+}
+
+void EncodedStep::BuildIndex() {
+  index_.reserve(events_.kinds_size() + 1);
+  IndexEntry entry;
+  index_.push_back(entry);
+  for (int event = 0; event < events_.kinds_size(); ++event) {
+    const wire::Layout& layout = wire::kLayouts[events_.kinds(event)];
+    const uint64_t delta = events_.time_deltas(event);
+    entry.time_ns += static_cast<int64_t>(delta * events_.time_unit_ns());
+    entry.long_deltas += delta >= wire::kLongDelta ? 1 : 0;
+    entry.rows.events += 1;
+    entry.rows.allocations += layout.allocation ? 1 : 0;
+    entry.rows.sizes += layout.size ? 1 : 0;
+    entry.rows.sites += layout.site ? 1 : 0;
+    entry.rows.devices += layout.device ? 1 : 0;
+    entry.rows.values += layout.value ? 1 : 0;
+    index_.push_back(entry);
+  }
+}
+
+EncodedStep::Position EncodedStep::EndOfBatch(Position from, int64_t elapsed_ns) const {
+  // The definitions of several recorded batches must not add up to more than a message can have.
+  constexpr size_t kMaxDefinitionBytes = size_t{1} << 20U;
+  const auto waiting = std::span(index_).subspan(from.event + 1);
+  const auto happened =
+      std::ranges::upper_bound(waiting, elapsed_ns, {}, &IndexEntry::time_ns) - waiting.begin();
+  Position to = from;
+  to.event += std::min(static_cast<int>(happened), wire::kMaxBatchRows);
+  size_t bytes = 0;
+  for (const Definitions& next : std::span(definitions_).subspan(from.definitions)) {
+    if (next.event >= to.event && to.event < end().event) break;
+    bytes += next.bytes;
+    if (bytes > kMaxDefinitionBytes && to.definitions > from.definitions)
+      return {next.event, to.definitions};
+    ++to.definitions;
+  }
+  return to;
+}
+
+size_t EncodedStep::EstimateBytes(Position from, Position to) const {
+  size_t bytes = event_bytes_ * (to.event - from.event) / std::max(end().event, 1);
+  for (size_t index = from.definitions; index < to.definitions; ++index)
+    bytes += definitions_[index].bytes;
+  return bytes;
+}
+
+v1::Batch EncodedStep::MakeBatch(Position from, Position to, int64_t start_ns) const {
+  v1::Batch batch;
+  if (resync_ && from == Position()) {
+    *batch.mutable_checkpoint() = *resync_;
+    batch.mutable_checkpoint()->set_time_ns(start_ns);
+  }
+  for (size_t index = from.definitions; index < to.definitions; ++index)
+    batch.MergeFrom(definitions_[index].batch);
+  if (from.event == to.event) return batch;
+
+  v1::EventColumns& events = *batch.mutable_events();
+  const auto copy = [&](const auto& all, auto& part, int wire::Rows::* rows) {
+    const int first = index_[from.event].rows.*rows;
+    const int count = index_[to.event].rows.*rows - first;
+    if (count == 0) return;
+    part.Reserve(count);
+    std::copy_n(all.data() + first, count, part.AddNAlreadyReserved(count));
+  };
+  wire::ForEachColumn(events_, events, copy);
+  copy(events_.time_deltas(), *events.mutable_time_deltas(), &wire::Rows::events);
+  events.set_base_time_ns(start_ns + TimeAfter(from.event));
+  events.set_time_unit_ns(events_.time_unit_ns());
+  return batch;
+}
+
+v1::Timing EncodedStep::MakeTiming(Position from, Position to, int64_t start_ns) const {
+  v1::Timing timing;
+  timing.set_base_time_ns(start_ns + TimeAfter(from.event));
+  timing.set_time_unit_ns(timing_.time_unit_ns());
+  timing.set_deltas(timing_.deltas().substr(from.event, to.event - from.event));
+  const auto long_deltas = timing_.long_deltas().begin();
+  timing.mutable_long_deltas()->Add(long_deltas + index_[from.event].long_deltas,
+                                    long_deltas + index_[to.event].long_deltas);
+  return timing;
+}
+
+bool EncodedStep::HasEventsOf(const EncodedStep& other, Position from, Position to) const {
+  if (pattern_ && pattern_ == other.pattern_) return true;
+  return transport::IsPartOf(MakeBatch(from, to, 0).events(), other.events_,
+                             index_[from.event].rows);
+}
+
+}  // namespace rankmem::load
