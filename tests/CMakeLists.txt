@@ -26,6 +26,7 @@ rankmem_test(aggregator_test
           aggregator/ingest/recovery_test.cc
           aggregator/query/merge_test.cc
           aggregator/query/notices_test.cc
+          aggregator/query/pager_test.cc
           aggregator/query/queries_test.cc
   LINK rankmem_test_aggregator)
 

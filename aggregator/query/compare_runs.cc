@@ -114,16 +114,9 @@ absl::StatusOr<v1::CompareRunsResponse> CompareRuns(history::Reader& history,
   *response.mutable_other_step() = after.step;
   response.set_change_bytes(
       static_cast<int64_t>(after.step.peak_bytes() - before.step.peak_bytes()));
-  if (request.page_token().empty()) {
-    for (v1::Difference& category : Differences(before, after, ByCategory)) {
-      *response.add_categories() = std::move(category);
-    }
-  }
-  const uint32_t size = PageSize(request.page_size());
-  RANKMEM_RETURN_IF_ERROR(CopyPage(Differences(before, after, ByModule), size, request.page_token(),
-                                   *response.mutable_modules(), response));
-  RANKMEM_RETURN_IF_ERROR(CopyPage(Differences(before, after, ByLine), size, request.page_token(),
-                                   *response.mutable_lines(), response));
+  MoveInto(Differences(before, after, ByCategory), *response.mutable_categories());
+  MoveInto(Differences(before, after, ByModule), *response.mutable_modules());
+  MoveInto(Differences(before, after, ByLine), *response.mutable_lines());
   return response;
 }
 

@@ -17,16 +17,12 @@ absl::StatusOr<v1::ExplainPeakResponse> ExplainPeak(history::Reader& history,
 
   RANKMEM_ASSIGN_OR_RETURN(const SiteTable sites, history.ReadSites(selection.attempt.run));
   RANKMEM_ASSIGN_OR_RETURN(const auto parts, PartsOf(history, selection.peak, sites));
-  const auto copy_page = [&](auto all, auto* page) {
-    return CopyPage(std::move(all), PageSize(request.page_size()), request.page_token(), *page,
-                    response);
-  };
   if (request.by() == v1::GROUPING_MODULE) {
-    RANKMEM_RETURN_IF_ERROR(copy_page(GroupByModule(parts, sites), response.mutable_modules()));
+    MoveInto(GroupByModule(parts, sites), *response.mutable_modules());
   } else if (request.by() == v1::GROUPING_OP) {
-    RANKMEM_RETURN_IF_ERROR(copy_page(GroupByOp(parts, sites), response.mutable_ops()));
+    MoveInto(GroupByOp(parts, sites), *response.mutable_ops());
   } else {
-    RANKMEM_RETURN_IF_ERROR(copy_page(GroupBySite(parts, sites), response.mutable_sites()));
+    MoveInto(GroupBySite(parts, sites), *response.mutable_sites());
   }
   return response;
 }

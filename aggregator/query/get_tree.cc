@@ -15,8 +15,6 @@
 namespace rankmem::query {
 namespace {
 
-constexpr uint32_t kMaxNodesPerPage = 5000;
-
 // EventTree builds the answer of `rankmem tree`. It nests a step's operators and allocations under
 // the frames of their sites, thread by thread.
 //
@@ -202,9 +200,7 @@ absl::StatusOr<v1::GetTreeResponse> GetTree(history::Reader& history,
   response.set_run(request.run());
   notices::Attach(selection.notices, response);
   *response.mutable_step() = selection.peak.summary;
-  RANKMEM_RETURN_IF_ERROR(CopyPage(std::move(nodes),
-                                   PageSize(request.page_size(), kMaxNodesPerPage),
-                                   request.page_token(), *response.mutable_nodes(), response));
+  MoveInto(std::move(nodes), *response.mutable_nodes());
   return response;
 }
 

@@ -32,6 +32,11 @@ v1::Run Describe(const Attempt& attempt, const std::vector<history::RankRecord>&
   return run;
 }
 
+// Returns the attempt, step, rank and device with which the page begins.
+absl::StatusOr<std::array<uint64_t, 4>> PositionOf(const v1::ListStepsRequest& request) {
+  return ParsePageToken<4>(request.page_token(), {0, request.first_step(), 0, 0});
+}
+
 }  // namespace
 
 absl::StatusOr<v1::ListRunsResponse> ListRuns(history::Reader& history,
@@ -59,31 +64,38 @@ absl::StatusOr<v1::ListRunsResponse> ListRuns(history::Reader& history,
 
 absl::StatusOr<v1::ListStepsResponse> ListSteps(history::Reader& history,
                                                 const v1::ListStepsRequest& request) {
-  RANKMEM_ASSIGN_OR_RETURN(const auto position, ParsePageToken<4>(request.page_token(),
-                                                                  {0, request.first_step(), 0, 0}));
-  const auto [attempt, step, rank, device] = position;
+  RANKMEM_ASSIGN_OR_RETURN(const auto position, PositionOf(request));
   Selector selector = SelectorOf(request);
   // A job that restarts between two pages must not change what is being listed.
-  if (!request.page_token().empty()) selector.attempt = attempt;
+  if (!request.page_token().empty()) selector.attempt = position[0];
   RANKMEM_ASSIGN_OR_RETURN(const Selection selection, Select(history, selector));
+  RANKMEM_ASSIGN_OR_RETURN(auto response, ListStepsOf(history, selection.attempt, request));
+  notices::Attach(selection.notices, response);
+  return response;
+}
 
+absl::StatusOr<v1::ListStepsResponse> ListStepsOf(history::Reader& history, const Attempt& attempt,
+                                                  const v1::ListStepsRequest& request) {
+  RANKMEM_ASSIGN_OR_RETURN(const auto position, PositionOf(request));
+  const auto [number, step, rank, device] = position;
+  const Selector selector = SelectorOf(request);
+  RANKMEM_ASSIGN_OR_RETURN(const DeviceRange devices, ParseDevices(selector.device));
   const uint32_t size = PageSize(request.page_size());
   const history::StepFilter filter{
-      .attempt = selection.attempt.id,
+      .attempt = attempt.id,
       .first_step = step,
       .last_step = request.has_last_step() ? request.last_step() : history::kLastStep,
       .rank = selector.rank,
-      .devices = selector.device.empty() ? DeviceRange{} : selection.devices,
+      .devices = devices,
       .first_rank = static_cast<uint32_t>(rank),
       .first_device = static_cast<uint32_t>(device)};
   RANKMEM_ASSIGN_OR_RETURN(std::vector<history::StepRecord> rows,
                            history.ReadFirstSteps(filter, size + 1));
   v1::ListStepsResponse response;
-  notices::Attach(selection.notices, response);
   if (rows.size() > size) {
     const history::StepRecord& next = rows.back();
-    response.set_next_page_token(fmt::format("{}.{}.{}.{}", selection.attempt.number, next.key.step,
-                                             next.key.rank, next.device));
+    response.set_next_page_token(
+        fmt::format("{}.{}.{}.{}", attempt.number, next.key.step, next.key.rank, next.device));
     rows.pop_back();
   }
   for (history::StepRecord& row : rows) {

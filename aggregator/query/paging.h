@@ -1,6 +1,5 @@
-// Queries return long lists in pages. These functions choose a page's size, parse the token that
-// says where a page begins, and cut a page out of a list. The server keeps nothing between two
-// pages, so any thread may call them.
+// Queries return long lists in pages. These functions choose a page's size, parse the position
+// at which a page begins, and fill a list. They keep no state, so any thread may call them.
 #pragma once
 
 #include <absl/status/statusor.h>
@@ -37,17 +36,10 @@ absl::StatusOr<std::array<uint64_t, N>> ParsePageToken(const std::string& token,
       "first page");
 }
 
-// Adds a page of `all` to `page`. If there is more, it sets the response's token for the next.
-template <typename Item, typename Response>
-absl::Status CopyPage(std::vector<Item> all, uint32_t page_size, const std::string& token,
-                      google::protobuf::RepeatedPtrField<Item>& page, Response& response) {
-  const auto position = ParsePageToken<1>(token, {0});
-  if (!position.ok()) return position.status();
-  const size_t first = std::min<uint64_t>((*position)[0], all.size());
-  const size_t end = std::min<size_t>(first + page_size, all.size());
-  for (size_t i = first; i < end; ++i) page.Add(std::move(all[i]));
-  if (end < all.size()) response.set_next_page_token(std::to_string(end));
-  return absl::OkStatus();
+template <typename Item>
+void MoveInto(std::vector<Item> items, google::protobuf::RepeatedPtrField<Item>& list) {
+  list.Reserve(static_cast<int>(items.size()));
+  for (Item& item : items) list.Add(std::move(item));
 }
 
 }  // namespace rankmem::query

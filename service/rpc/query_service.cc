@@ -8,16 +8,23 @@
 
 namespace rankmem::rpc {
 
-template <typename Request, typename Response>
-grpc::Status QueryService::Answer(absl::StatusOr<Response> (*query)(history::Reader&,
-                                                                    const Request&),
-                                  const grpc::ServerContext& context, const Request& request,
-                                  Response& response) const {
+template <typename Query, typename Request, typename Response>
+grpc::Status QueryService::Answer(Query query, const grpc::ServerContext& context,
+                                  const Request& request, Response& response) const {
   if (grpc::Status refusal = authenticator_.Admit(transport::Purpose::kQuery, context);
       !refusal.ok())
     return refusal;
   const auto reader = history_.OpenReader();
   return reader.ok() ? Reply(query(**reader, request), response) : ToGrpc(reader.status());
+}
+
+template <typename Request, typename Response>
+grpc::Status QueryService::AnswerWithPage(const grpc::ServerContext& context,
+                                          const Request& request, Response& response) {
+  const auto page = [this](history::Reader& history, const Request& asked) {
+    return pager_.Page(history, asked);
+  };
+  return Answer(page, context, request, response);
 }
 
 grpc::Status QueryService::ListRuns(grpc::ServerContext* context,
@@ -29,7 +36,7 @@ grpc::Status QueryService::ListRuns(grpc::ServerContext* context,
 grpc::Status QueryService::ListSteps(grpc::ServerContext* context,
                                      const v1::ListStepsRequest* request,
                                      v1::ListStepsResponse* response) {
-  return Answer(query::ListSteps, *context, *request, *response);
+  return AnswerWithPage(*context, *request, *response);
 }
 
 grpc::Status QueryService::CompareRanks(grpc::ServerContext* context,
@@ -53,18 +60,18 @@ grpc::Status QueryService::GetTimeline(grpc::ServerContext* context,
 grpc::Status QueryService::ExplainPeak(grpc::ServerContext* context,
                                        const v1::ExplainPeakRequest* request,
                                        v1::ExplainPeakResponse* response) {
-  return Answer(query::ExplainPeak, *context, *request, *response);
+  return AnswerWithPage(*context, *request, *response);
 }
 
 grpc::Status QueryService::GetTree(grpc::ServerContext* context, const v1::GetTreeRequest* request,
                                    v1::GetTreeResponse* response) {
-  return Answer(query::GetTree, *context, *request, *response);
+  return AnswerWithPage(*context, *request, *response);
 }
 
 grpc::Status QueryService::CompareRuns(grpc::ServerContext* context,
                                        const v1::CompareRunsRequest* request,
                                        v1::CompareRunsResponse* response) {
-  return Answer(query::CompareRuns, *context, *request, *response);
+  return AnswerWithPage(*context, *request, *response);
 }
 
 grpc::Status QueryService::Diagnose(grpc::ServerContext* context,

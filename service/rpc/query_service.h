@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "aggregator/history/history.h"
+#include "aggregator/query/pager.h"
 #include "rankmem/v1/query.grpc.pb.h"
 #include "service/rpc/authenticator.h"
 
@@ -45,14 +46,17 @@ class QueryService final : public v1::QueryService::Service {
                           v1::TraceStepsResponse* response) override;
 
  private:
-  template <typename Request, typename Response>
-  grpc::Status Answer(absl::StatusOr<Response> (*query)(history::Reader&, const Request&),
-                      const grpc::ServerContext& context, const Request& request,
+  template <typename Query, typename Request, typename Response>
+  grpc::Status Answer(Query query, const grpc::ServerContext& context, const Request& request,
                       Response& response) const;
+  template <typename Request, typename Response>
+  grpc::Status AnswerWithPage(const grpc::ServerContext& context, const Request& request,
+                              Response& response);
 
   const history::History& history_;
   IngestLoop* loop_;
   Authenticator authenticator_;
+  query::Pager pager_;
 };
 
 }  // namespace rankmem::rpc

@@ -1,3 +1,4 @@
+#include "aggregator/query/pager.h"
 #include "tests/aggregator/test_aggregator.h"
 
 namespace rankmem {
@@ -31,9 +32,10 @@ class QueryTest : public AggregatorTest {
 
   absl::StatusOr<v1::ExplainPeakResponse> Explain(v1::Grouping by) {
     explain_.set_by(by);
-    return query::ExplainPeak(history(), explain_);
+    return pager_.Page(history(), explain_);
   }
 
+  query::Pager pager_;
   v1::ExplainPeakRequest explain_ = AboutTheRun<v1::ExplainPeakRequest>();
 };
 
@@ -121,7 +123,7 @@ TEST_F(QueryTest, ThePagesOfStepsHoldEachOnceInOrder) {
   request.set_page_size(5);
   std::vector<uint64_t> positions;
   do {
-    const v1::ListStepsResponse page = query::ListSteps(history(), request).value();
+    const v1::ListStepsResponse page = pager_.Page(history(), request).value();
     for (const v1::Step& step : page.steps()) positions.push_back(step.step() * 3 + step.rank());
     request.set_page_token(page.next_page_token());
   } while (!request.page_token().empty());
@@ -132,7 +134,7 @@ TEST_F(QueryTest, EachMistakeIsNamed) {
   const auto failure_with = [&](auto change) {
     v1::ExplainPeakRequest request = explain_;
     change(request);
-    return query::ExplainPeak(history(), request).status();
+    return pager_.Page(history(), request).status();
   };
   EXPECT_THAT(failure_with([](auto& r) { r.set_run("rnu"); }),
               Fails(StatusCode::kNotFound, "latest: 'run'"));
