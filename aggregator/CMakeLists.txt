@@ -1,9 +1,9 @@
 # One library for each module, from the bottom up. None of them links gRPC or libtorch.
 
 rankmem_library(model
-  SOURCES model/category.cc model/device.cc model/notices.cc model/parts.cc model/site_table.cc
-          model/usage_parts.cc model/words.cc
-  LINK rankmem_wire absl::flat_hash_map absl::node_hash_set)
+  SOURCES model/category.cc model/device.cc model/groups.cc model/notices.cc model/parts.cc
+          model/site_table.cc model/usage_parts.cc model/words.cc
+  LINK rankmem_wire absl::btree absl::flat_hash_map absl::node_hash_set)
 
 rankmem_library(rules
   SOURCES rules/safetensors.cc rules/site_traits.cc rules/torch.cc
@@ -11,8 +11,9 @@ rankmem_library(rules
 
 rankmem_library(analysis
   SOURCES analysis/allocation_tracker.cc analysis/categorizer.cc analysis/data_flow.cc
-          analysis/operator_calls.cc analysis/rank_analyzer.cc analysis/rank_sites.cc
-          analysis/repeat_detector.cc analysis/summarize.cc analysis/usage.cc
+          analysis/grouper.cc analysis/operator_calls.cc analysis/rank_analyzer.cc
+          analysis/rank_sites.cc analysis/repeat_detector.cc analysis/run_tables.cc
+          analysis/summarize.cc analysis/usage.cc
   LINK rankmem_rules)
 
 rankmem_library(history
@@ -34,6 +35,7 @@ rankmem_library(live SOURCES live/live_runs.cc LINK rankmem_model)
 
 rankmem_library(ingest
   SOURCES ingest/ingest_loop.cc ingest/ingestor.cc ingest/journal.cc ingest/rank_stream.cc
+          ingest/worker_pool.cc
   LINK rankmem_analysis rankmem_history rankmem_live absl::time spdlog::spdlog Threads::Threads)
 
 rankmem_library(query

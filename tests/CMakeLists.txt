@@ -13,6 +13,7 @@ rankmem_library(test_aggregator
 
 rankmem_test(aggregator_test
   SOURCES aggregator/analysis/categories_test.cc
+          aggregator/analysis/groups_test.cc
           aggregator/analysis/peaks_test.cc
           aggregator/analysis/repeats_test.cc
           aggregator/diagnose/growth_test.cc
@@ -22,6 +23,7 @@ rankmem_test(aggregator_test
           aggregator/history/sqlite_test.cc
           aggregator/ingest/damage_test.cc
           aggregator/ingest/ingestor_test.cc
+          aggregator/ingest/jobs_test.cc
           aggregator/ingest/limits_test.cc
           aggregator/ingest/recovery_test.cc
           aggregator/query/merge_test.cc
@@ -34,6 +36,7 @@ rankmem_test(aggregator_test
 rankmem_test(threads_test
   SOURCES client/relay/sampler_test.cc client/relay/send_queue_test.cc client/relay/spool_test.cc
           client/ring/ring_test.cc aggregator/ingest/ingest_loop_test.cc
+          aggregator/ingest/worker_pool_test.cc
   LINK rankmem_ring rankmem_sampler rankmem_send_queue rankmem_test_aggregator)
 
 rankmem_test(transport_test

@@ -57,8 +57,20 @@ void AllocationTracker::NoteMissingBatches() {
 
 void AllocationTracker::Skip(const store::v1::SkippedSteps& skipped) {
   const uint64_t allocations = skipped.steps() * skipped.allocations_per_step();
-  for (size_t index = skipped.lasting(); index < open_.allocations.size(); ++index)
-    open_.allocations[index].id += allocations;
+  const size_t replaced =
+      carried_allocations_ - std::min<size_t>(skipped.lasting(), carried_allocations_);
+  // The analyzer that wrote a journal may have left single what this one has put in groups.
+  const auto is_newer_than_all_members = [&](const Allocation& allocation) {
+    return allocation.id > grouper_.newest_member().value_or(UINT64_MAX);
+  };
+  if (grouper_.has_groups() &&
+      std::cmp_greater(replaced,
+                       std::ranges::count_if(open_.allocations, is_newer_than_all_members))) {
+    open_ = CopyWithoutGroups();
+    grouper_ = {};
+  }
+  for (Allocation& allocation : std::span(open_.allocations).last(replaced))
+    allocation.id += allocations;
   next_allocation_ += allocations;
   open_.step += skipped.steps();
   open_.start_ns = open_.end_ns = skipped.end_ns();
@@ -78,9 +90,23 @@ bool AllocationTracker::IsLogged(int kind) {
   return std::ranges::count(kUnlogged, kind) == 0;
 }
 
+Chunk AllocationTracker::CopyOpenChunk() const {
+  Chunk chunk = open_;
+  grouper_.Complete(chunk);
+  return chunk;
+}
+
+Chunk AllocationTracker::CopyWithoutGroups() const {
+  Chunk chunk = CopyOpenChunk();
+  Ungroup(chunk, grouper_.members());
+  return chunk;
+}
+
 void AllocationTracker::Restore(TrackerState state) {
   sync_ = state.sync;
   open_ = std::move(state.open);
+  grouper_ = {};
+  carried_allocations_ = open_.carried;
   next_allocation_ = state.next_allocation;
   thread_ = state.thread;
   sites_.Reset(std::move(state.definitions));
@@ -102,6 +128,8 @@ absl::Status AllocationTracker::Resync(const v1::Checkpoint& resync, Sink sink) 
   }
   counts_.lost_events += resync.lost_events();
   open_ = {};
+  grouper_ = {};
+  carried_allocations_ = 0;
   open_.step = resync.step();
   open_.start_ns = open_.end_ns = resync.time_ns();
   open_.complete = !gap;
@@ -172,18 +200,20 @@ absl::Status AllocationTracker::Add(const wire::Event& event, SiteId site) {
   std::vector<Allocation>& allocations = open_.allocations;
   if (event.bytes > kMaxAllocationBytes)
     return Malformed(event, "exceeds the limit of 4 TiB for one allocation");
-  if (open_.carried >= kMaxLiveAllocations) {
+  if (carried_allocations_ >= kMaxLiveAllocations) {
     return Malformed(event,
                      fmt::format("exceeds the limit of {} live allocations", kMaxLiveAllocations));
   }
   if (event.kind == v1::EVENT_KIND_RESTORE) {
     // The roles in a resync repeat what was known before, so they are not events of the step.
     std::erase_if(open_.events, [](const Event& e) { return e.kind == v1::EVENT_KIND_ROLE; });
-    const bool in_order = allocations.empty() || allocations.back().id < event.allocation;
+    const bool in_order =
+        !grouper_.has_groups() && (allocations.empty() || allocations.back().id < event.allocation);
     if (!open_.events.empty() || !in_order || event.allocation >= next_allocation_) {
       return Malformed(event, "is out of order");
     }
     ++open_.carried;
+    ++carried_allocations_;
   } else {
     ++next_allocation_;
     Log(event.kind, allocations.size());
@@ -196,9 +226,11 @@ absl::Status AllocationTracker::Add(const wire::Event& event, SiteId site) {
 }
 
 absl::Status AllocationTracker::ApplyToLiveAllocation(const wire::Event& event, SiteId site) {
-  Allocation* allocation = FindLive(event.allocation);
-  if (!allocation) return Malformed(event, "refers to an allocation that is not live");
-  const auto index = static_cast<uint32_t>(allocation - open_.allocations.data());
+  const std::optional<uint32_t> subject = FindSubject(event.allocation);
+  Allocation* allocation = subject ? &AllocationOf(*subject) : nullptr;
+  if (!allocation || allocation->freed)
+    return Malformed(event, "refers to an allocation that is not live");
+  const uint32_t index = *subject;
   if (event.kind == v1::EVENT_KIND_ROLE) {
     if (event.value > v1::Role_MAX) return Malformed(event, "states an unknown role");
     allocation->role = static_cast<v1::Role>(event.value);
@@ -224,11 +256,18 @@ void AllocationTracker::Log(v1::EventKind kind, uint32_t subject) {
 
 absl::Status AllocationTracker::Close(bool ends_step, Sink sink) {
   open_.ends_step = ends_step;
+  grouper_.Complete(open_);
   RANKMEM_RETURN_IF_ERROR(sink(open_));
 
-  std::erase_if(open_.allocations, [](const Allocation& allocation) { return allocation.freed; });
-  open_.carried = open_.allocations.size();
+  const auto is_freed = [](const Allocation& allocation) { return allocation.freed; };
+  const size_t old =
+      open_.carried -
+      std::ranges::count_if(std::span(open_.allocations).first(open_.carried), is_freed);
+  std::erase_if(open_.allocations, is_freed);
   open_.events.clear();
+  grouper_.BeginChunk(open_, old);
+  open_.carried = open_.allocations.size();
+  carried_allocations_ = open_.carried + grouper_.unlisted();
   for (auto& [device, facts] : open_.devices) {
     facts = {facts.reserved_bytes, facts.reserved_bytes.value_or(0), std::nullopt, std::nullopt};
   }
@@ -239,17 +278,16 @@ absl::Status AllocationTracker::Close(bool ends_step, Sink sink) {
   return absl::OkStatus();
 }
 
-Allocation* AllocationTracker::FindLive(uint64_t id) {
+std::optional<uint32_t> AllocationTracker::FindSubject(uint64_t id) {
   // The ids allocated in this chunk are consecutive, and those carried into it are sorted.
-  std::vector<Allocation>& all = open_.allocations;
+  const std::vector<Allocation>& all = open_.allocations;
+  const uint64_t age = next_allocation_ - id;
+  if (id < next_allocation_ && age <= all.size() - open_.carried) return all.size() - age;
+  if (const std::optional<uint32_t> subject = grouper_.TakeOut(id, open_)) return subject;
   const auto born = all.begin() + open_.carried;
-  auto found = all.end();
-  if (born != all.end() && id >= born->id) {
-    if (id < next_allocation_) found = born + static_cast<ptrdiff_t>(id - born->id);
-  } else {
-    found = std::ranges::lower_bound(all.begin(), born, id, {}, &Allocation::id);
-  }
-  return found != all.end() && found->id == id && !found->freed ? &*found : nullptr;
+  const auto found = std::ranges::lower_bound(all.begin(), born, id, {}, &Allocation::id);
+  return found != born && found->id == id ? std::optional<uint32_t>(found - all.begin())
+                                          : std::nullopt;
 }
 
 }  // namespace rankmem

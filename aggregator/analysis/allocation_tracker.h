@@ -9,6 +9,7 @@
 
 #include <cstdint>
 
+#include "aggregator/analysis/grouper.h"
 #include "aggregator/analysis/rank_sites.h"
 #include "aggregator/model/rank_state.h"
 #include "proto/wire/batch.h"
@@ -23,7 +24,8 @@ class AllocationTracker {
   static constexpr uint64_t kMaxAllocationBytes = uint64_t{1} << 42U;
 
   // A Sink receives each chunk as it closes. Whatever it writes into live allocations is carried
-  // into the next chunk.
+  // into the next chunk. Old allocations may be listed in groups, of which grouper() has the
+  // members.
   using Sink = absl::FunctionRef<absl::Status(Chunk&)>;
 
   explicit AllocationTracker(RankSites sites) : sites_(std::move(sites)) {}
@@ -49,8 +51,13 @@ class AllocationTracker {
   uint16_t thread() const { return thread_; }
   bool in_sync() const { return sync_ == SyncState::kInSync; }
   bool has_open_chunk() const { return sync_ != SyncState::kNeverSynced; }
-  // Returns the chunk that is being filled.
+  // Returns the chunk that is being filled. Its lists are valid only while it has no events.
   const Chunk& open_chunk() const { return open_; }
+  // Returns a copy that is valid at any time.
+  Chunk CopyOpenChunk() const;
+  const Grouper& grouper() const { return grouper_; }
+  // See Grouper::ListAfresh.
+  void ListMembersAfresh() { grouper_.ListAfresh(); }
 
   struct Counts {
     uint64_t lost_events = 0;
@@ -60,11 +67,12 @@ class AllocationTracker {
 
   // Returns the tracker's whole state, except for the counts.
   TrackerState Save() const {
-    return {sync_, open_, next_allocation_, thread_, sites_.definitions()};
+    return {sync_, CopyWithoutGroups(), next_allocation_, thread_, sites_.definitions()};
   }
   void Restore(TrackerState state);
 
  private:
+  Chunk CopyWithoutGroups() const;
   absl::Status Resync(const v1::Checkpoint& resync, Sink sink);
   absl::Status Apply(const wire::Event& event, Sink sink);
   void NoteDeviceFact(const wire::Event& event, SiteId site, DeviceFacts& facts);
@@ -72,11 +80,17 @@ class AllocationTracker {
   absl::Status ApplyToLiveAllocation(const wire::Event& event, SiteId site);
   void Log(v1::EventKind kind, uint32_t subject);
   absl::Status Close(bool ends_step, Sink sink);
-  Allocation* FindLive(uint64_t id);
+  // Returns the subject under which events refer to an allocation, which may have been freed.
+  std::optional<uint32_t> FindSubject(uint64_t id);
+  Allocation& AllocationOf(uint32_t subject) {
+    return subject < kFirstAddedSubject ? open_.allocations[subject] : grouper_[subject];
+  }
 
   RankSites sites_;
   SyncState sync_ = SyncState::kNeverSynced;
   Chunk open_;
+  Grouper grouper_;
+  size_t carried_allocations_ = 0;  // counts each member of a group
   uint64_t next_allocation_ = 0;
   uint16_t thread_ = 0;
   bool at_step_start_ = false;  // the last event has ended a step

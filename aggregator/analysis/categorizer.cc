@@ -44,13 +44,13 @@ Category Decide(const Allocation& allocation, bool carried, const SiteTraits& si
 }
 
 void NoteUses(Chunk& chunk) {
-  constexpr uint8_t kEnough = 31;
+  ++chunk.traces;
   for (const Event& event : chunk.events) {
     if (event.uses() && event.subject < chunk.carried)
       chunk.allocations[event.subject].used_later = true;
   }
   for (Allocation& old : std::span(chunk.allocations).first(chunk.carried)) {
-    if (!old.used_later && old.unused_traces < kEnough) ++old.unused_traces;
+    if (!old.used_later && old.unused_traces < kMaxUnusedTraces) ++old.unused_traces;
   }
 }
 

@@ -6,7 +6,7 @@
 //   an input      feeds the model and depends on no parameter;
 //   an activation depends on a parameter, and the model makes or uses it.
 //
-// The Categorizer calls FollowDataFlow on the ingest thread. The function keeps no state.
+// The Categorizer calls FollowDataFlow. The function keeps no state, so any thread may call it.
 #pragma once
 
 #include <span>

@@ -9,7 +9,7 @@ RankAnalyzer::RankAnalyzer(RunTables& tables, v1::Step identity,
                            std::vector<std::string> library_paths)
     : tables_(tables),
       identity_(std::move(identity)),
-      tracker_(RankSites(tables.sites, std::move(library_paths))) {}
+      tracker_(RankSites(tables, std::move(library_paths))) {}
 
 absl::Status RankAnalyzer::Apply(const v1::Batch& batch, ConnectionContext& connection,
                                  int64_t clock_offset_ns, Sink sink) {
@@ -29,10 +29,11 @@ void RankAnalyzer::NoteMissingBatches() {
 
 absl::Status RankAnalyzer::Preview(int64_t clock_offset_ns, Sink sink) const {
   if (!has_begun()) return absl::OkStatus();
-  Chunk chunk = repeats_.OpenChunk();
+  const AllocationTracker tracker = repeats_.CopyTracker();
+  Chunk chunk = tracker.CopyOpenChunk();
   Categorizer categorizer = categorizer_;
   StepSummary step = step_;
-  return Analyse(chunk, categorizer, step, clock_offset_ns, sink);
+  return Analyse(chunk, tracker.grouper().changes(), categorizer, step, clock_offset_ns, sink);
 }
 
 int64_t RankAnalyzer::ExpectedDurationNs() const {
@@ -52,23 +53,26 @@ absl::Status RankAnalyzer::Restore(RankState state, std::span<const JournalEntry
   step_ = std::move(state.step);
   chunks_ = state.chunks;
   // The steps that end within the journal have been passed on by the earlier analyzer.
-  return repeats_.Restore(state.pattern, journal, [&](Chunk& chunk) {
+  RANKMEM_RETURN_IF_ERROR(repeats_.Restore(state.pattern, journal, [&](Chunk& chunk) {
     return CloseChunk(chunk, 0, [](const AnalysedStep&) { return absl::OkStatus(); });
-  });
+  }));
+  tracker_.ListMembersAfresh();  // That analyzer may have had other groups.
+  return absl::OkStatus();
 }
 
-absl::Status RankAnalyzer::Analyse(Chunk& chunk, Categorizer& categorizer, StepSummary& step,
+absl::Status RankAnalyzer::Analyse(Chunk& chunk, const MemberChanges& member_changes,
+                                   Categorizer& categorizer, StepSummary& step,
                                    int64_t clock_offset_ns, Sink sink) const {
-  tables_.traits.Update();
-  categorizer.Categorize(tables_.traits, chunk);
-  const StepSummary latest = Summarize(chunk, tables_.traits, identity_, clock_offset_ns);
+  categorizer.Categorize(tables_.traits(), chunk);
+  const StepSummary latest = Summarize(chunk, tables_.traits(), identity_, clock_offset_ns);
   Extend(step, latest);
-  return sink(
-      {chunk.step, !chunk.complete, clock_offset_ns, step, latest, OwnDetail{chunk, chunks_}});
+  return sink({chunk.step, !chunk.complete, clock_offset_ns, step, latest,
+               OwnDetail{chunk, chunks_, member_changes}});
 }
 
 absl::Status RankAnalyzer::CloseChunk(Chunk& chunk, int64_t clock_offset_ns, Sink sink) {
-  RANKMEM_RETURN_IF_ERROR(Analyse(chunk, categorizer_, step_, clock_offset_ns, sink));
+  RANKMEM_RETURN_IF_ERROR(
+      Analyse(chunk, tracker_.grouper().changes(), categorizer_, step_, clock_offset_ns, sink));
   ++chunks_;
   if (chunk.ends_step) {
     finished_ = std::exchange(step_, {});

@@ -3,8 +3,8 @@
 //   batch -> RepeatDetector -> AllocationTracker -> Categorizer -> Summarize -> AnalysedStep
 //
 // Analysis has no store, no clock and no thread, so the same batches always give the same steps,
-// however the events were cut into batches. Each RankStream owns one analyzer. The analyzers of a
-// run share its RunTables, so they must all be used from the same thread.
+// however the events were cut into batches. Each RankStream owns one analyzer, and uses it from one
+// thread at a time. The analyzers of a run share its RunTables, and may run at the same time.
 #pragma once
 
 #include <absl/functional/function_ref.h>
@@ -21,17 +21,6 @@
 #include "aggregator/model/analysed_step.h"
 
 namespace rankmem {
-
-// The tables that the analyzers of one run fill and read together.
-struct RunTables {
-  explicit RunTables(SiteTable known_sites = {}) : sites(std::move(known_sites)) {}
-  RunTables(const RunTables&) = delete;
-  RunTables& operator=(const RunTables&) = delete;
-
-  SiteTable sites;
-  SiteTraitsTable traits{sites};
-  PatternPool patterns;
-};
 
 class RankAnalyzer {
  public:
@@ -77,14 +66,14 @@ class RankAnalyzer {
 
  private:
   // Categorizes `chunk`, extends `step` by it, and passes the result to `sink`.
-  absl::Status Analyse(Chunk& chunk, Categorizer& categorizer, StepSummary& step,
-                       int64_t clock_offset_ns, Sink sink) const;
+  absl::Status Analyse(Chunk& chunk, const MemberChanges& member_changes, Categorizer& categorizer,
+                       StepSummary& step, int64_t clock_offset_ns, Sink sink) const;
   absl::Status CloseChunk(Chunk& chunk, int64_t clock_offset_ns, Sink sink);
 
   RunTables& tables_;
   v1::Step identity_;
   AllocationTracker tracker_;
-  RepeatDetector repeats_{tracker_, tables_.patterns};
+  RepeatDetector repeats_{tracker_, tables_};
   Categorizer categorizer_;
   StepSummary step_;      // covers the closed chunks of the step in progress
   uint32_t chunks_ = 0;   // the number of those chunks

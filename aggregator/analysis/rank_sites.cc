@@ -14,7 +14,7 @@ absl::Status RankSites::Define(const v1::Batch& batch) {
   const v1::SiteColumns& rows = batch.sites();
   if (texts.size() + batch.texts_size() > kMaxDefinitions ||
       sites.size() + rows.parents_size() > kMaxDefinitions ||
-      table_.size() + rows.parents_size() > kMaxSitesPerRun) {
+      tables_.sites().size() + rows.parents_size() > kMaxSitesPerRun) {
     return absl::InvalidArgumentError(
         fmt::format("the program allocates from too many different call stacks; the limits are {} "
                     "a rank and {} a run",
@@ -30,22 +30,29 @@ absl::Status RankSites::Define(const v1::Batch& batch) {
                     kMaxTotalTextBytes));
   }
   for (int row = 0; row < rows.parents_size(); ++row) {
-    if (rows.parents(row) >= sites.size() || rows.names(row) >= texts.size() ||
+    if (rows.parents(row) >= sites.size() + row || rows.names(row) >= texts.size() ||
         rows.files(row) >= texts.size() || !v1::FrameKind_IsValid(rows.kinds(row))) {
       return absl::InvalidArgumentError(
           fmt::format("site {} refers to a parent, a text or a kind of frame that is not defined",
-                      sites.size()));
+                      sites.size() + row));
     }
-    const std::string& file = texts[rows.files(row)];
-    sites.push_back(table_.Intern({.parent = sites[rows.parents(row)],
-                                   .kind = rows.kinds(row),
-                                   .name = texts[rows.names(row)],
-                                   .file = file,
-                                   .line = rows.lines(row),
-                                   .column = rows.columns(row),
-                                   .user_code = IsUserCode(file)}));
   }
+  if (!rows.parents().empty()) tables_.AddSites([&](SiteTable& table) { Enter(rows, table); });
   return absl::OkStatus();
+}
+
+void RankSites::Enter(const v1::SiteColumns& rows, SiteTable& table) {
+  auto& [texts, sites] = defined_;
+  for (int row = 0; row < rows.parents_size(); ++row) {
+    const std::string& file = texts[rows.files(row)];
+    sites.push_back(table.Intern({.parent = sites[rows.parents(row)],
+                                  .kind = rows.kinds(row),
+                                  .name = texts[rows.names(row)],
+                                  .file = file,
+                                  .line = rows.lines(row),
+                                  .column = rows.columns(row),
+                                  .user_code = IsUserCode(file)}));
+  }
 }
 
 void RankSites::Reset(Definitions definitions) {

@@ -2,8 +2,7 @@
 // the run's SiteTable, and translates the rank's numbers into the run's, so that ranks can be
 // compared.
 //
-// An AllocationTracker owns it. The ranks of a run share the table, so they must all be analysed on
-// the same thread.
+// An AllocationTracker owns it, and calls it from one thread at a time.
 #pragma once
 
 #include <absl/status/status.h>
@@ -13,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include "aggregator/analysis/run_tables.h"
 #include "aggregator/model/rank_state.h"
 
 namespace rankmem {
@@ -25,8 +25,8 @@ class RankSites {
   static constexpr size_t kMaxSitesPerRun = 2'000'000;
 
   // Files in `library_paths` are not the user's own code.
-  RankSites(SiteTable& table, std::vector<std::string> library_paths)
-      : table_(table), library_paths_(std::move(library_paths)) {}
+  RankSites(RunTables& tables, std::vector<std::string> library_paths)
+      : tables_(tables), library_paths_(std::move(library_paths)) {}
 
   // Adds the texts and sites that the batch defines. Precondition: `batch` has passed
   // wire::CheckColumns.
@@ -39,9 +39,10 @@ class RankSites {
   }
 
  private:
+  void Enter(const v1::SiteColumns& rows, SiteTable& table);
   bool IsUserCode(std::string_view file) const;
 
-  SiteTable& table_;
+  RunTables& tables_;
   std::vector<std::string> library_paths_;
   Definitions defined_;
   size_t text_bytes_ = 0;

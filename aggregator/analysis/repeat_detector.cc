@@ -79,16 +79,6 @@ int64_t TimeAfter(const SharedDetail& detail, size_t events) {
 
 }  // namespace
 
-absl::StatusOr<std::shared_ptr<const wire::Pattern>> PatternPool::Share(const std::string& bytes) {
-  const size_t hash = std::hash<std::string>()(bytes);
-  std::shared_ptr<const wire::Pattern> pattern = by_hash_[hash].lock();
-  if (pattern && pattern->bytes() == bytes) return pattern;
-  absl::erase_if(by_hash_, [](const auto& entry) { return entry.second.expired(); });
-  RANKMEM_ASSIGN_OR_RETURN(pattern, wire::Pattern::Check(bytes));
-  by_hash_[hash] = pattern;
-  return pattern;
-}
-
 AnalysedStep RepeatedStep::Share(StepSummary& summary, int64_t clock_offset_ns) const {
   for (auto& [device, of_device] : summary) {
     v1::Step& figures = of_device.step;
@@ -105,7 +95,7 @@ AnalysedStep RepeatedStep::Share(StepSummary& summary, int64_t clock_offset_ns) 
 
 absl::Status RepeatDetector::ReadPattern(const v1::Batch& batch, ConnectionContext& connection) {
   if (const std::string& bytes = batch.repetition().pattern(); !bytes.empty()) {
-    RANKMEM_ASSIGN_OR_RETURN(connection.pattern_, patterns_.Share(bytes));
+    RANKMEM_ASSIGN_OR_RETURN(connection.pattern_, tables_.SharePattern(bytes));
   }
   return absl::OkStatus();
 }
@@ -165,11 +155,10 @@ absl::Status RepeatDetector::Flush() {
   return status;
 }
 
-Chunk RepeatDetector::OpenChunk() const {
-  if (!held_) return tracker_.open_chunk();
+AllocationTracker RepeatDetector::CopyTracker() const {
   AllocationTracker copy = tracker_;
-  if (!copy.Apply(Expand(0, *held_), &NoChunkCloses).ok()) copy.NoteMissingBatches();
-  return copy.open_chunk();
+  if (held_ && !copy.Apply(Expand(0, *held_), &NoChunkCloses).ok()) copy.NoteMissingBatches();
+  return copy;
 }
 
 absl::Status RepeatDetector::EndStep(ChunkSink chunk_sink, RepeatSink repeat_sink) {
@@ -192,6 +181,7 @@ absl::Status RepeatDetector::AnalyseAndCompare(const v1::Timing& timing, ChunkSi
   const Chunk before = tracker_.open_chunk();
   const uint64_t first_allocation = tracker_.next_allocation();
   const uint16_t thread = tracker_.thread();
+  const std::optional<uint64_t> newest_member = tracker_.grouper().newest_member();
   const v1::Batch batch = Expand(0, timing);
   RANKMEM_RETURN_IF_ERROR(tracker_.Apply(batch, chunk_sink));
 
@@ -201,14 +191,21 @@ absl::Status RepeatDetector::AnalyseAndCompare(const v1::Timing& timing, ChunkSi
   const std::optional<size_t> lasting =
       CountLasting(before.allocations, after.allocations, allocations);
   if (!lasting || thread != tracker_.thread() || !HaveEqualReserves(before, after) ||
-      std::ranges::any_of(events.kinds(), HasSideEffects) ||
-      (*lasting > 0 && TouchesUpTo(events, first_allocation, after.allocations[*lasting - 1].id))) {
+      std::ranges::any_of(events.kinds(), HasSideEffects)) {
     return absl::OkStatus();
   }
+  const Grouper& grouper = tracker_.grouper();
+  std::optional<uint64_t> newest_lasting = newest_member;
+  if (*lasting > 0)
+    newest_lasting = std::max(newest_member.value_or(0), after.allocations[*lasting - 1].id);
+  if (!grouper.changes().empty() ||
+      (newest_lasting && TouchesUpTo(events, first_allocation, *newest_lasting)))
+    return absl::OkStatus();
+
   Original& original = original_.emplace(Original{.step = before.step, .gpus = GpusOf(after)});
   original.effect.set_steps(1);
   original.effect.set_allocations_per_step(allocations);
-  original.effect.set_lasting(*lasting);
+  original.effect.set_lasting(*lasting + grouper.unlisted());
   for (int position = 0; position < events.kinds_size(); ++position) {
     if (!AllocationTracker::IsLogged(events.kinds(position)))
       original.unlogged_events.push_back(position);
@@ -250,7 +247,7 @@ JournalUpdate RepeatDetector::JournalUpdateFor(const v1::Batch& applied) {
 absl::Status RepeatDetector::Restore(const std::string& pattern,
                                      std::span<const JournalEntry> journal, ChunkSink chunk_sink) {
   ConnectionContext connection;
-  connection.pattern_ = pattern_ = patterns_.Share(pattern).value_or(nullptr);
+  connection.pattern_ = pattern_ = tables_.SharePattern(pattern).value_or(nullptr);
   for (const JournalEntry& entry : journal) {
     RANKMEM_RETURN_IF_ERROR(Apply(entry.batch, connection, chunk_sink,
                                   [](const RepeatedStep&) { return absl::OkStatus(); }));

@@ -8,10 +8,8 @@
 // must have the same results, and is skipped. All other steps are analysed in full.
 // docs/architecture.md has a worked example.
 //
-// A RankAnalyzer owns the detector, and calls it on the ingest thread.
+// A RankAnalyzer owns the detector, and calls it from one thread at a time.
 #pragma once
-
-#include <absl/container/flat_hash_map.h>
 
 #include <memory>
 #include <optional>
@@ -24,15 +22,6 @@
 #include "proto/wire/pattern.h"
 
 namespace rankmem {
-
-// Checks and holds each pattern once, since the ranks of a job mostly have the same one.
-class PatternPool {
- public:
-  absl::StatusOr<std::shared_ptr<const wire::Pattern>> Share(const std::string& bytes);
-
- private:
-  absl::flat_hash_map<size_t, std::weak_ptr<const wire::Pattern>> by_hash_;
-};
 
 // What the earlier batches of a connection have defined for its later ones. The owner of the
 // connection keeps one for it, and passes it along with each batch.
@@ -69,8 +58,8 @@ class RepeatDetector {
   using ChunkSink = AllocationTracker::Sink;
   using RepeatSink = absl::FunctionRef<absl::Status(const RepeatedStep&)>;
 
-  RepeatDetector(AllocationTracker& tracker, PatternPool& patterns)
-      : tracker_(tracker), patterns_(patterns) {}
+  RepeatDetector(AllocationTracker& tracker, RunTables& tables)
+      : tracker_(tracker), tables_(tables) {}
 
   // Does the work of AllocationTracker::Apply, but passes each skipped step to `repeat_sink`.
   absl::Status Apply(const v1::Batch& batch, ConnectionContext& connection, ChunkSink chunk_sink,
@@ -79,8 +68,8 @@ class RepeatDetector {
   absl::Status ReadPattern(const v1::Batch& batch, ConnectionContext& connection);
   // Gives the tracker the events that are held back. Their step can then no longer be skipped.
   absl::Status Flush();
-  // Returns a copy of the tracker's open chunk, with the events that are held back.
-  Chunk OpenChunk() const;
+  // Returns a copy of the tracker that has had the events that are held back.
+  AllocationTracker CopyTracker() const;
 
   // See RankAnalyzer. Save flushes, and returns the pattern. Any number of skipped steps in a row
   // take one entry of the journal.
@@ -111,7 +100,7 @@ class RepeatDetector {
   v1::Batch Expand(size_t first, const v1::Timing& timing) const;
 
   AllocationTracker& tracker_;
-  PatternPool& patterns_;
+  RunTables& tables_;
   std::shared_ptr<const wire::Pattern> pattern_;
   std::optional<v1::Timing> held_;  // the times of the pattern's first events
   int64_t held_end_ns_ = 0;

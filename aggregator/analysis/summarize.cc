@@ -83,7 +83,7 @@ void DescribeEnd(const Chunk& chunk, Device device, v1::Step& step) {
     if (a.collected && index < chunk.carried) collected_bytes += a.bytes;
     if (a.freed) continue;
     at_end[a.category] += a.bytes;
-    ++allocations;
+    allocations += a.count();
   }
   *step.mutable_at_end() = at_end.ToProto();
   step.set_end_allocations(allocations);

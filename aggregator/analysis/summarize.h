@@ -2,7 +2,7 @@
 // consisted of, and what was live at the end. Extend merges the summaries of a step that has
 // several chunks.
 //
-// A RankAnalyzer calls both functions on the ingest thread. They keep no state.
+// A RankAnalyzer calls both functions. They keep no state, so any thread may call them.
 #pragma once
 
 #include "aggregator/model/chunk.h"

@@ -5,6 +5,7 @@
 #include <map>
 #include <set>
 
+#include "aggregator/model/parts.h"
 #include "aggregator/query/attribution.h"
 #include "aggregator/query/outliers.h"
 
@@ -134,6 +135,15 @@ std::vector<Chunk> Evidence::Chunks(uint32_t rank, uint64_t step) {
 std::optional<Chunk> Evidence::LastChunk(uint32_t rank, uint64_t step) {
   std::vector<Chunk> chunks = Chunks(rank, step);
   return chunks.empty() ? std::nullopt : std::optional(std::move(chunks.back()));
+}
+
+std::optional<std::vector<PeakPart>> Evidence::PartsAtEnd(uint32_t rank, Device device,
+                                                          uint64_t step) {
+  const std::vector<Chunk> chunks =
+      Take(history_.ReadGroupedChunks({attempt().id, step, rank}, sites_.size()));
+  if (chunks.empty()) return std::nullopt;
+  const Chunk& last = chunks.back();
+  return PartsWhere(last, device, [&](uint32_t index) { return !last.allocations[index].freed; });
 }
 
 std::vector<PeakPart> Evidence::PeakParts(uint32_t rank, Device device, uint64_t step) {

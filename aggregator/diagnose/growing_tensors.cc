@@ -7,7 +7,6 @@
 #include <set>
 
 #include "aggregator/diagnose/growth.h"
-#include "aggregator/model/parts.h"
 #include "aggregator/query/attribution.h"
 
 namespace rankmem::diagnose {
@@ -50,10 +49,8 @@ struct LineHistory {
 std::vector<LiveAtStepEnd> ReadLiveAtStepEnds(Evidence& evidence, const TimeSeries& series) {
   std::vector<LiveAtStepEnd> all;
   for (const Point& point : series.steady()) {
-    const std::optional<Chunk> chunk = evidence.LastChunk(series.rank, point.step);
-    if (!chunk) continue;
-    const auto is_live = [&](uint32_t index) { return !chunk->allocations[index].freed; };
-    all.push_back({point.step, PartsWhere(*chunk, series.device, is_live)});
+    if (auto parts = evidence.PartsAtEnd(series.rank, series.device, point.step))
+      all.push_back({point.step, *std::move(parts)});
   }
   return all;
 }

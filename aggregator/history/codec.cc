@@ -63,7 +63,7 @@ void Mark(Allocation& a, uint32_t marks) {
   a.unused_traces = marks >> 2U;
 }
 
-std::string Pack(const std::string& plain, Content content = Content::kRepetitive) {
+std::string Pack(std::string_view plain, Content content = Content::kRepetitive) {
   thread_local const std::unique_ptr<ZSTD_CCtx, decltype(&ZSTD_freeCCtx)> context(ZSTD_createCCtx(),
                                                                                   ZSTD_freeCCtx);
   ZSTD_CCtx_setParameter(context.get(), ZSTD_c_compressionLevel, 1);
@@ -79,11 +79,43 @@ std::string Pack(const std::string& plain, Content content = Content::kRepetitiv
 
 absl::Status Damaged() { return absl::DataLossError("the stored detail of this step is damaged"); }
 
+std::string EncodeMemberChanges(const MemberChanges& changes) {
+  using Message = store::v1::MemberChanges;
+  using Entry = std::pair<uint64_t, Member>;
+  const auto& joined = changes.joined;
+  std::string bytes;
+  AppendColumn(bytes, Message::kIdDeltasFieldNumber, joined, DeltasOf(&Entry::first));
+  AppendColumn(bytes, Message::kSizesFieldNumber, joined,
+               [](const Entry& entry) { return entry.second.bytes; });
+  AppendColumn(bytes, Message::kGroupsFieldNumber, joined,
+               [](const Entry& entry) { return entry.second.group; });
+  AppendColumn(bytes, Message::kUnusedSinceFieldNumber, joined,
+               [](const Entry& entry) { return entry.second.unused_since; });
+  AppendColumn(bytes, Message::kLeftFieldNumber, changes.left, std::identity());
+  return Pack(bytes);
+}
+
+EncodedChunk EncodeDetail(const OwnDetail& detail, const StepSummary& summary) {
+  EncodedChunk encoded{detail.chunk_number, EncodeChunk(detail.chunk)};
+  for (const auto& [device, of_device] : summary)
+    encoded.parts[device] = EncodeParts(of_device.parts);
+  if (!detail.member_changes.empty())
+    encoded.member_changes = EncodeMemberChanges(detail.member_changes);
+  encoded.lists_all_members = detail.member_changes.afresh;
+  return encoded;
+}
+
+SharedTimes EncodeDetail(const SharedDetail& detail, const StepSummary& /*summary*/) {
+  store::v1::Original layout;
+  layout.mutable_unlogged_events()->Add(detail.unlogged_events.begin(),
+                                        detail.unlogged_events.end());
+  return {detail.source_step, detail.start_ns,
+          Pack(detail.timing.SerializeAsString(), Content::kNoisy), layout.SerializeAsString()};
+}
+
 }  // namespace
 
-std::string Compress(const google::protobuf::MessageLite& message) {
-  return Pack(message.SerializeAsString());
-}
+std::string Compress(std::string_view serialized_message) { return Pack(serialized_message); }
 
 bool Decompress(std::string_view packed, google::protobuf::MessageLite& message) {
   const uint64_t size = ZSTD_getFrameContentSize(packed.data(), packed.size());
@@ -123,6 +155,8 @@ std::string EncodeChunk(const Chunk& chunk) {
   head.set_end_ns(chunk.end_ns);
   head.set_carried(chunk.carried);
   head.set_time_unit_ns(in_microseconds ? 1000 : 1);
+  const bool has_groups = HasGroups(chunk);
+  if (has_groups) head.set_traces(chunk.traces);
   std::string bytes = head.SerializeAsString();
   bytes.reserve(12 * chunk.allocations.size() + 6 * chunk.events.size());
 
@@ -130,6 +164,11 @@ std::string EncodeChunk(const Chunk& chunk) {
   AppendColumn(bytes, Detail::kDevicesFieldNumber, chunk.allocations, &Allocation::device);
   AppendColumn(bytes, Detail::kMarksFieldNumber, chunk.allocations,
                [](const Allocation& a) { return MarksOf(a); });
+  if (has_groups) {
+    const auto carried = std::span(chunk.allocations).first(chunk.carried);
+    AppendColumn(bytes, Detail::kIdDeltasFieldNumber, carried, DeltasOf(&Allocation::id));
+    AppendColumn(bytes, Detail::kMembersFieldNumber, carried, &Allocation::members);
+  }
   AppendColumn(bytes, Detail::kKindsFieldNumber, chunk.events, &Event::kind);
   AppendColumn(bytes, Detail::kThreadsFieldNumber, chunk.events, &Event::thread);
   AppendColumn(bytes, Detail::kTimeDeltasFieldNumber, chunk.events,
@@ -152,8 +191,9 @@ absl::StatusOr<Chunk> DecodeChunk(std::string_view bytes, SiteId site_count) {
   if (!Fits(message.devices(), message.sizes_size(), kLastDevice + 1) ||
       message.marks_size() != message.sizes_size() ||
       std::cmp_greater(message.carried(), message.sizes_size()) ||
-      message.time_deltas_size() != events || message.threads_size() != events ||
-      message.subject_deltas_size() != events) {
+      std::cmp_greater(message.members_size(), message.carried()) ||
+      message.id_deltas_size() != message.members_size() || message.time_deltas_size() != events ||
+      message.threads_size() != events || message.subject_deltas_size() != events) {
     return Damaged();
   }
   Chunk chunk;
@@ -165,6 +205,12 @@ absl::StatusOr<Chunk> DecodeChunk(std::string_view bytes, SiteId site_count) {
     allocation.device = message.devices(row);
     Mark(allocation, message.marks(row));
   }
+  chunk.traces = message.traces();
+  uint64_t id = 0;
+  for (int row = 0; row < message.members_size(); ++row) {
+    chunk.allocations[row].id = id += message.id_deltas(row);
+    chunk.allocations[row].members = message.members(row);
+  }
   uint64_t time_ns = chunk.start_ns;
   uint32_t subject = 0;
   for (int row = 0; row < events; ++row) {
@@ -175,6 +221,7 @@ absl::StatusOr<Chunk> DecodeChunk(std::string_view bytes, SiteId site_count) {
                       static_cast<uint8_t>(message.kinds(row))};
     if (subject >= (event.is_about_site() ? site_count : chunk.allocations.size()))
       return Damaged();
+    if (!event.is_about_site() && chunk.allocations[subject].is_group()) return Damaged();
     if (event.frees()) chunk.allocations[subject].freed = true;
     chunk.traced |= event.is_operator();
     chunk.events.push_back(event);
@@ -182,15 +229,30 @@ absl::StatusOr<Chunk> DecodeChunk(std::string_view bytes, SiteId site_count) {
   return chunk;
 }
 
-std::string EncodeTiming(const SharedDetail& detail) {
-  return Pack(detail.timing.SerializeAsString(), Content::kNoisy);
+absl::Status ApplyMemberChanges(std::string_view bytes, Members& members) {
+  store::v1::MemberChanges message;
+  if (!Decompress(bytes, message)) return Damaged();
+  const int rows = message.id_deltas_size();
+  if (message.sizes_size() != rows || message.groups_size() != rows ||
+      message.unused_since_size() != rows)
+    return Damaged();
+  uint64_t id = 0;
+  for (int row = 0; row < rows; ++row) {
+    members.insert(members.end(),
+                   {id += message.id_deltas(row),
+                    {message.sizes(row), message.groups(row), message.unused_since(row)}});
+  }
+  for (const uint64_t left : message.left()) members.erase(left);
+  return absl::OkStatus();
 }
 
-std::string EncodeUnloggedEvents(const SharedDetail& detail) {
-  store::v1::Original message;
-  message.mutable_unlogged_events()->Add(detail.unlogged_events.begin(),
-                                         detail.unlogged_events.end());
-  return message.SerializeAsString();
+EncodedStep EncodeStep(int64_t attempt, uint32_t rank, const AnalysedStep& step) {
+  EncodedStep encoded{.key = {attempt, step.number, rank}};
+  for (const auto& [device, of_device] : step.summary)
+    encoded.summaries.push_back({encoded.key, device, step.clock_offset_ns, of_device.step});
+  std::visit([&](const auto& detail) { encoded.detail = EncodeDetail(detail, step.summary); },
+             step.detail);
+  return encoded;
 }
 
 absl::Status Retime(const SharedTimes& times, Chunk& chunk) {

@@ -20,9 +20,11 @@
 #include <utility>
 #include <vector>
 
+#include "aggregator/history/encoded.h"
 #include "aggregator/history/records.h"
 #include "aggregator/history/retention.h"
-#include "aggregator/model/analysed_step.h"
+#include "aggregator/model/chunk.h"
+#include "aggregator/model/step_summary.h"
 
 namespace rankmem::history {
 
@@ -72,6 +74,10 @@ class Reader {
                                                          SiteId site_count) = 0;
   // More than kMaxEventsInAQuery are a ResourceExhaustedError.
   virtual absl::StatusOr<std::vector<Chunk>> ReadChunks(const StepKey& key, SiteId site_count) = 0;
+  // Does the same, but may leave old allocations in their groups (see model/groups.h). The time
+  // then does not grow with a leak.
+  virtual absl::StatusOr<std::vector<Chunk>> ReadGroupedChunks(const StepKey& key,
+                                                               SiteId site_count) = 0;
   // Counts the steps in which one of the filter's ranks has a summary and no events.
   virtual absl::StatusOr<int64_t> CountStepsWithoutEvents(const StepFilter& filter) = 0;
 };
@@ -90,12 +96,13 @@ class Writer : public Reader {
   // InvalidArgumentError.
   virtual absl::StatusOr<Registration> Register(const v1::Hello& hello, int64_t now_ns) = 0;
   virtual absl::Status WriteRank(const RankRecord& rank) = 0;
-  // Adds the sites from `first` on.
-  virtual absl::Status WriteSites(int64_t run, const SiteTable& sites, SiteId first) = 0;
+  // Adds the sites from `first` to the one before `end`.
+  virtual absl::Status WriteSites(int64_t run, const SiteTable& sites, SiteId first,
+                                  SiteId end) = 0;
 
   // Stores a step's summaries and its detail, in the place of what an earlier report of it has
   // stored. Precondition: its sites have been written.
-  virtual absl::Status WriteStep(int64_t attempt, uint32_t rank, const AnalysedStep& step) = 0;
+  virtual absl::Status WriteStep(const EncodedStep& step) = 0;
   // Adds or replaces a summary alone.
   virtual absl::Status WriteSummary(const StepRecord& record) = 0;
   // Has retention keep the step's detail, on all ranks, longer than that of ordinary steps.
@@ -103,19 +110,17 @@ class Writer : public Reader {
 
   // A stream that has not ended has a saved state, and a journal of what has happened since.
   //
-  // Replaces the state, empties the journal, and returns the size of the stored state.
-  virtual absl::StatusOr<size_t> WriteState(int64_t attempt, const v1::Hello& hello,
-                                            const RankState& state) = 0;
-  // Returns the size of the stored entry. Precondition: the stream has a state.
-  virtual absl::StatusOr<size_t> AppendToJournal(uint64_t stream, const v1::Batch& batch,
-                                                 const store::v1::SkippedSteps& skipped) = 0;
+  // Replaces the state, and empties the journal.
+  virtual absl::Status WriteState(int64_t attempt, const v1::Hello& hello,
+                                  const std::string& state) = 0;
+  // Precondition: the stream has a state.
+  virtual absl::Status AppendToJournal(uint64_t stream, const EncodedEntry& entry) = 0;
   // Deletes the entries of the batches after `sequence`.
   virtual absl::Status TruncateJournal(uint64_t stream, uint64_t sequence) = 0;
   // Deletes the state and the journal.
   virtual absl::Status ForgetStream(uint64_t stream) = 0;
-  // Returns nothing if the stream has no state. ForgetStream removes a damaged state or journal.
-  virtual absl::StatusOr<std::optional<SavedStream>> ReadStream(const RankRecord& rank,
-                                                                SiteId site_count) = 0;
+  // Returns nothing if the stream has no state.
+  virtual absl::StatusOr<std::optional<EncodedStream>> ReadStream(const RankRecord& rank) = 0;
   // Returns the streams whose journal is not empty: the connected ones, and those that a crash of
   // the aggregator has interrupted.
   virtual absl::StatusOr<std::vector<uint64_t>> InterruptedStreams() = 0;

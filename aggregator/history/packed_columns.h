@@ -13,8 +13,18 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <utility>
 
 namespace rankmem::history {
+
+// Returns a function that gives each item's `number_of` minus that of the item before.
+template <typename NumberOf>
+auto DeltasOf(NumberOf number_of) {
+  return [number_of, before = uint64_t{0}](const auto& item) mutable {
+    const uint64_t number = std::invoke(number_of, item);
+    return number - std::exchange(before, number);
+  };
+}
 
 // Appends to `message` the packed field `field`, which has `number_of` each item.
 template <typename Items, typename NumberOf>

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "aggregator/history/codec.h"
+#include "aggregator/history/packed_columns.h"
 #include "rankmem/store/v1/store.pb.h"
 
 namespace rankmem::history {
@@ -41,21 +42,52 @@ DeviceFacts Decode(const store::v1::DeviceState& row) {
   return facts;
 }
 
+uint32_t FactsOf(const Allocation& a) {
+  const uint32_t given = a.given ? static_cast<uint32_t>(*a.given) + 1 : 0;
+  return (a.from_gradient ? 1U : 0U) | (a.freed_in_call ? 2U : 0U) |
+         static_cast<uint32_t>(a.role) << 2U | static_cast<uint32_t>(a.proven) << 6U | given << 10U;
+}
+
+void SetFacts(Allocation& a, uint32_t facts) {
+  a.from_gradient = (facts & 1U) != 0;
+  a.freed_in_call = (facts & 2U) != 0;
+  a.role = static_cast<v1::Role>(facts >> 2U & 15U);
+  a.proven = CategoryAt(facts >> 6U & 15U);
+  if (const uint32_t given = facts >> 10U; given > 0) a.given = CategoryAt(given - 1);
+}
+
+// Version 1 of the store has a message for each allocation.
+void SetFacts(Allocation& a, const store::v1::AllocationState& row) {
+  a.id = row.id();
+  a.role = row.role();
+  if (row.has_given()) a.given = CategoryAt(row.given());
+  a.proven = CategoryAt(row.proven());
+  a.from_gradient = row.from_gradient();
+  a.freed_in_call = row.freed_in_call();
+}
+
+// Adds to the allocations what their SegmentDetail leaves out. Returns false if that does not fit.
+bool AddFacts(const store::v1::StreamState& message, std::vector<Allocation>& allocations) {
+  const auto rows = static_cast<int>(allocations.size());
+  if (message.allocations_size() == rows) {
+    for (int row = 0; row < rows; ++row) SetFacts(allocations[row], message.allocations(row));
+    return true;
+  }
+  if (message.id_deltas_size() != rows || message.facts_size() != rows) return false;
+  uint64_t id = 0;
+  for (int row = 0; row < rows; ++row) {
+    allocations[row].id = id += message.id_deltas(row);
+    SetFacts(allocations[row], message.facts(row));
+  }
+  return true;
+}
+
 void EncodeOpenChunk(const Chunk& chunk, store::v1::StreamState& message) {
   message.set_segment(EncodeChunk(chunk));
   message.set_step(chunk.step);
   message.set_complete(chunk.complete);
   message.set_traced(chunk.traced);
   *message.mutable_readings() = chunk.readings;
-  for (const Allocation& allocation : chunk.allocations) {
-    store::v1::AllocationState& row = *message.add_allocations();
-    row.set_id(allocation.id);
-    row.set_role(allocation.role);
-    if (allocation.given) row.set_given(static_cast<uint32_t>(*allocation.given));
-    row.set_proven(static_cast<uint32_t>(allocation.proven));
-    row.set_from_gradient(allocation.from_gradient);
-    row.set_freed_in_call(allocation.freed_in_call);
-  }
   for (const auto& [device, facts] : chunk.devices) {
     (*message.mutable_devices())[device] = Encode(facts);
   }
@@ -63,22 +95,12 @@ void EncodeOpenChunk(const Chunk& chunk, store::v1::StreamState& message) {
 
 std::optional<Chunk> DecodeOpenChunk(const store::v1::StreamState& message, SiteId site_count) {
   absl::StatusOr<Chunk> chunk = DecodeChunk(message.segment(), site_count);
-  if (!chunk.ok() || std::ssize(chunk->allocations) != message.allocations_size())
+  if (!chunk.ok() || HasGroups(*chunk) || !AddFacts(message, chunk->allocations))
     return std::nullopt;
   chunk->step = message.step();
   chunk->complete = message.complete();
   chunk->traced = message.traced();
   chunk->readings = message.readings();
-  for (int index = 0; index < message.allocations_size(); ++index) {
-    const store::v1::AllocationState& row = message.allocations(index);
-    Allocation& allocation = chunk->allocations[index];
-    allocation.id = row.id();
-    allocation.role = row.role();
-    if (row.has_given()) allocation.given = CategoryAt(row.given());
-    allocation.proven = CategoryAt(row.proven());
-    allocation.from_gradient = row.from_gradient();
-    allocation.freed_in_call = row.freed_in_call();
-  }
   for (const auto& [device, row] : message.devices()) {
     if (row.failed_site() >= site_count) return std::nullopt;
     chunk->devices[device] = Decode(row);
@@ -109,7 +131,12 @@ std::string EncodeState(const RankState& state) {
     *row.mutable_summary() = summary.step;
     row.set_parts(EncodeParts(summary.parts));
   }
-  return Compress(message);
+  std::string bytes = message.SerializeAsString();
+  const std::vector<Allocation>& allocations = tracker.open.allocations;
+  AppendColumn(bytes, store::v1::StreamState::kIdDeltasFieldNumber, allocations,
+               DeltasOf(&Allocation::id));
+  AppendColumn(bytes, store::v1::StreamState::kFactsFieldNumber, allocations, FactsOf);
+  return Compress(bytes);
 }
 
 std::optional<RankState> DecodeState(std::string_view bytes, SiteId site_count) {
@@ -141,6 +168,24 @@ std::optional<RankState> DecodeState(std::string_view bytes, SiteId site_count) 
     state.step[device] = {row.summary(), *std::move(parts)};
   }
   return state;
+}
+
+EncodedEntry EncodeEntry(const v1::Batch& batch, const store::v1::SkippedSteps& skipped) {
+  return {batch.sequence(), skipped.SerializeAsString(), batch.SerializeAsString()};
+}
+
+absl::StatusOr<SavedStream> DecodeStream(const EncodedStream& stream, SiteId site_count) {
+  std::optional<RankState> state = DecodeState(stream.state, site_count);
+  if (!state) return absl::DataLossError("the saved state is damaged");
+  SavedStream saved{*std::move(state), {}, stream.state.size()};
+  for (const EncodedEntry& encoded : stream.journal) {
+    JournalEntry& entry = saved.journal.emplace_back();
+    if (!entry.skipped.ParseFromString(encoded.skipped) ||
+        !entry.batch.ParseFromString(encoded.batch) || entry.batch.sequence() != encoded.sequence)
+      return absl::DataLossError("the journal is damaged");
+    saved.journal_bytes += encoded.batch.size();
+  }
+  return saved;
 }
 
 }  // namespace rankmem::history

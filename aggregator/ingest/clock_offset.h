@@ -4,10 +4,12 @@
 // difference is therefore the best estimate. It is too high by the quickest trip, which is about
 // equal for all ranks. Samples expire, because clocks drift.
 //
-// The RankStreams of one host share an object, and use it on the ingest thread.
+// The RankStreams of one host share an object, to which the ingest thread adds the samples. Any
+// thread may read the offset.
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
 #include <limits>
 
@@ -35,7 +37,7 @@ class ClockOffset {
  private:
   static constexpr int64_t kNone = std::numeric_limits<int64_t>::max();
 
-  int64_t offset_ns_;
+  std::atomic<int64_t> offset_ns_;
   int64_t window_start_ns_ = 0;
   int64_t least_ns_ = kNone;
   int64_t previous_least_ns_ = kNone;

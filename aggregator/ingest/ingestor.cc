@@ -52,38 +52,92 @@ absl::Status Check(const v1::Hello& hello) {
   return absl::OkStatus();
 }
 
+absl::Status StoreHasFailed() { return absl::UnavailableError("the store failed; connect again"); }
+
 }  // namespace
 
-absl::StatusOr<v1::IngestResponse> Ingestor::Receive(Connection& connection,
-                                                     const v1::IngestRequest& request,
-                                                     int64_t received_ns,
-                                                     std::optional<int64_t> now_ns) {
+void Ingestor::Receive(Connection& connection, const v1::IngestRequest& request,
+                       int64_t received_ns, Reply reply) {
+  const absl::StatusOr<RankPointer> admitted = Admit(connection, request, received_ns);
+  if (!admitted.ok()) {
+    reply(admitted.status());
+    return;
+  }
+  ConnectedRank& rank = **admitted;
+  if (request.sent_ns() > 0 && IsPlausibleTime(request.sent_ns()))
+    rank.stream->clock().AddSample(request.sent_ns(), received_ns);
+
+  // A long message is taken in parts, so that neither a worker nor the history is held for long.
+  constexpr size_t kEventsAtOnce = 250'000;
+  constexpr size_t kWritesAtOnce = 1000;
+  auto work = [&, next = 0](RankStream& stream) mutable {
+    for (size_t events = 0; rank.fault.ok() && next < request.batches_size();) {
+      if (events >= kEventsAtOnce || stream.pending_writes() >= kWritesAtOnce) return false;
+      const v1::Batch& batch = request.batches(next++);
+      rank.fault = stream.Apply(batch, connection.context_, scheduler_.NowNs());
+      events += wire::CountEvents(batch);
+    }
+    return true;
+  };
+  auto then = [&, reply = std::move(reply)](absl::Status status) {
+    status.Update(rank.fault);
+    reply(status.ok() ? absl::StatusOr<v1::IngestResponse>(Acknowledge(rank, request)) : status);
+  };
+  AddJob(*admitted, {std::move(work), std::move(then)});
+}
+
+absl::StatusOr<Ingestor::RankPointer> Ingestor::Admit(Connection& connection,
+                                                      const v1::IngestRequest& request,
+                                                      int64_t now_ns) {
   if (request.has_hello() != (connection.stream_ == 0)) {
     return absl::InvalidArgumentError("a stream's first message must be a Hello, and no other");
   }
-  if (request.has_hello())
-    RANKMEM_RETURN_IF_ERROR(Connect(connection, request.hello(), received_ns));
-  ConnectedRank* rank = Find(connection);
-  if (!rank) return absl::UnavailableError("the store failed; connect again");
-  RANKMEM_RETURN_IF_ERROR(rank->fault);
+  if (request.has_hello()) RANKMEM_RETURN_IF_ERROR(Connect(connection, request.hello(), now_ns));
+  if (RankPointer rank = Find(connection)) return rank;
+  return StoreHasFailed();
+}
 
-  RankStream& stream = *rank->stream;
-  if (request.sent_ns() > 0 && IsPlausibleTime(request.sent_ns())) {
-    stream.clock().AddSample(request.sent_ns(), received_ns);
-  }
-  for (const v1::Batch& batch : request.batches()) {
-    const absl::Status status = Write(
-        [&] { return stream.Apply(batch, connection.context_, now_ns.value_or(received_ns)); });
-    if (absl::IsInvalidArgument(status)) rank->fault = status;
-    RANKMEM_RETURN_IF_ERROR(status);
-  }
+v1::IngestResponse Ingestor::Acknowledge(ConnectedRank& rank,
+                                         const v1::IngestRequest& request) const {
   v1::IngestResponse response;
-  response.set_acknowledged(stream.sequence());
+  response.set_acknowledged(rank.stream->sequence());
   // A Hello or a heartbeat is not answered with this, since a resync may be next in line anyway.
-  response.set_send_checkpoint(!request.batches().empty() && stream.needs_resync());
+  response.set_send_checkpoint(!request.batches().empty() && rank.stream->needs_resync());
   response.set_flush_interval_ms(FlushIntervalMs(ranks_.size()));
-  response.set_trace_steps(std::exchange(rank->steps_to_trace, 0));
+  response.set_trace_steps(std::exchange(rank.steps_to_trace, 0));
   return response;
+}
+
+void Ingestor::AddJob(const RankPointer& rank, Job job) {
+  rank->jobs.push_back(std::move(job));
+  if (rank->jobs.size() == 1) BeginJob(rank);
+}
+
+void Ingestor::BeginJob(const RankPointer& rank) {
+  RankStream& stream = *rank->stream;
+  Job& job = rank->jobs.front();
+  scheduler_.Offload(
+      stream.attempt().run_name, [&] { job.done = job.work(stream); },
+      [this, rank] { EndJob(rank); });
+}
+
+void Ingestor::EndJob(const RankPointer& rank) {
+  if (rank->epoch != epoch_) {
+    for (const Job& job : std::exchange(rank->jobs, {})) job.then(StoreHasFailed());
+    return;
+  }
+  RankStream& stream = *rank->stream;
+  const absl::Status stored = Write([&] { return stream.Store(history_); });
+  rank->step_in_progress = stream.ended() ? std::nullopt : std::optional(stream.step_in_progress());
+  if (const Job& job = rank->jobs.front(); job.done || !stored.ok()) {
+    job.then(stored);
+    rank->jobs.pop_front();
+  }
+  if (!rank->jobs.empty()) {
+    BeginJob(rank);
+  } else if (rank->connections == 0) {
+    ranks_.erase(rank->id);
+  }
 }
 
 absl::StatusOr<v1::TraceStepsResponse> Ingestor::TraceSteps(const v1::TraceStepsRequest& request) {
@@ -95,14 +149,14 @@ absl::StatusOr<v1::TraceStepsResponse> Ingestor::TraceSteps(const v1::TraceSteps
   response.set_steps(std::max(request.steps(), 1U));
   response.set_earliest_step(UINT64_MAX);
   std::map<int64_t, Attempt> attempts;
-  for (auto& [id, rank] : ranks_) {
-    const RankStream& stream = *rank.stream;
-    if (rank.connections == 0 || stream.ended() || stream.attempt().run_name != request.run())
+  for (const auto& [id, rank] : ranks_) {
+    const Attempt& attempt = rank->stream->attempt();
+    if (rank->connections == 0 || !rank->step_in_progress || attempt.run_name != request.run())
       continue;
-    rank.steps_to_trace = response.steps();
+    rank->steps_to_trace = response.steps();
     response.set_ranks(response.ranks() + 1);
-    response.set_earliest_step(std::min(response.earliest_step(), stream.step_in_progress() + 1));
-    attempts.try_emplace(stream.attempt().id, stream.attempt());
+    response.set_earliest_step(std::min(response.earliest_step(), *rank->step_in_progress + 1));
+    attempts.try_emplace(attempt.id, attempt);
   }
   for (const auto& [id, attempt] : attempts) {
     RANKMEM_ASSIGN_OR_RETURN(v1::Notices found, FindNotices(history_, attempt));
@@ -163,9 +217,9 @@ void Ingestor::RecoverSome(int64_t now_ns) {
 absl::Status Ingestor::RecoverStream(uint64_t id, int64_t now_ns) {
   RANKMEM_ASSIGN_OR_RETURN(const auto hello, history_.ReadHello(id));
   if (!hello) return absl::OkStatus();
-  RANKMEM_ASSIGN_OR_RETURN(const auto stream, OpenStream(*hello, now_ns));
-  RANKMEM_RETURN_IF_ERROR(stream->Suspend(now_ns));
-  stream->SetConnected(false, now_ns);
+  RANKMEM_ASSIGN_OR_RETURN(const RankPointer rank, OpenStream(*hello, now_ns));
+  --rank->connections;
+  Suspend(rank, now_ns, /*has_fallen_silent=*/false);
   return absl::OkStatus();
 }
 
@@ -180,18 +234,18 @@ absl::Status Ingestor::CheckRoom(const v1::Hello& hello) const {
 
 absl::Status Ingestor::Connect(Connection& connection, const v1::Hello& hello, int64_t now_ns) {
   RANKMEM_RETURN_IF_ERROR(Check(hello));
+  RankPointer rank;
   if (const auto known = ranks_.find(hello.stream_id()); known != ranks_.end()) {
-    const RankStream& stream = *known->second.stream;
-    if (stream.attempt().run_name != hello.run() || stream.rank() != hello.rank()) {
+    rank = known->second;
+    if (rank->stream->attempt().run_name != hello.run() || rank->stream->rank() != hello.rank()) {
       return absl::InvalidArgumentError(
           fmt::format("stream {} belongs to another rank", hello.stream_id()));
     }
+    ++rank->connections;
   } else {
     RANKMEM_RETURN_IF_ERROR(CheckRoom(hello));
     const absl::Status opened = Write([&]() -> absl::Status {
-      RANKMEM_ASSIGN_OR_RETURN(auto stream, OpenStream(hello, now_ns));
-      RANKMEM_RETURN_IF_ERROR(stream->NoteSilence(0));
-      ranks_[hello.stream_id()].stream = std::move(stream);
+      RANKMEM_ASSIGN_OR_RETURN(rank, OpenStream(hello, now_ns));
       return absl::OkStatus();
     });
     // With this code, the relay reports the message and stops trying.
@@ -202,17 +256,21 @@ absl::Status Ingestor::Connect(Connection& connection, const v1::Hello& hello, i
     }
     RANKMEM_RETURN_IF_ERROR(opened);
   }
-  ConnectedRank& rank = ranks_[hello.stream_id()];
-  ++rank.connections;
   connection.stream_ = hello.stream_id();
   connection.epoch_ = epoch_;
-  rank.stream->SetConnected(true, now_ns);
+  const auto note_end_of_silence = [](RankStream& stream) {
+    stream.NoteSilence(0);
+    return true;
+  };
+  AddJob(rank, {note_end_of_silence, [&stream = *rank->stream, now_ns](const absl::Status& stored) {
+                  if (stored.ok()) stream.SetConnected(true, now_ns);
+                }});
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::unique_ptr<RankStream>> Ingestor::OpenStream(const v1::Hello& hello,
-                                                                 int64_t now_ns) {
+absl::StatusOr<Ingestor::RankPointer> Ingestor::OpenStream(const v1::Hello& hello, int64_t now_ns) {
   RANKMEM_ASSIGN_OR_RETURN(history::Registration registration, history_.Register(hello, now_ns));
+  RANKMEM_ASSIGN_OR_RETURN(auto saved, history_.ReadStream(registration.rank));
   std::shared_ptr<ConnectedRun> run = runs_[hello.run()].lock();
   if (!run) {
     RANKMEM_ASSIGN_OR_RETURN(SiteTable stored, history_.ReadSites(registration.attempt.run));
@@ -221,28 +279,57 @@ absl::StatusOr<std::unique_ptr<RankStream>> Ingestor::OpenStream(const v1::Hello
   std::weak_ptr<ClockOffset>& known_clock = clocks_[registration.rank.clock];
   std::shared_ptr<ClockOffset> clock = known_clock.lock();
   if (!clock) known_clock = clock = std::make_shared<ClockOffset>(hello.clock_offset_ns());
-  auto stream = std::make_unique<RankStream>(history_, live_, std::move(registration), hello,
-                                             std::move(run), std::move(clock));
-  RANKMEM_RETURN_IF_ERROR(stream->Resume());
-  return stream;
+
+  const auto rank = std::make_shared<ConnectedRank>(
+      ConnectedRank{.stream = std::make_unique<RankStream>(live_, std::move(registration), hello,
+                                                           std::move(run), std::move(clock)),
+                    .id = hello.stream_id(),
+                    .epoch = epoch_,
+                    .connections = 1});
+  ranks_[rank->id] = rank;
+  if (saved) {
+    AddJob(rank, {[saved = *std::move(saved)](RankStream& stream) {
+             stream.Resume(saved);
+             return true;
+           }});
+  }
+  return rank;
 }
 
 void Ingestor::Disconnect(Connection& connection, int64_t now_ns) {
-  ConnectedRank* rank = Find(connection);
-  const uint64_t id = std::exchange(connection.stream_, 0);
+  const RankPointer rank = Find(connection);
+  connection.stream_ = 0;
   if (!rank || --rank->connections > 0) return;
-  RankStream& stream = *rank->stream;
+  if (rank->jobs.empty() && rank->stream->ended()) {
+    rank->stream->SetConnected(false, now_ns);
+    ranks_.erase(rank->id);
+    return;
+  }
   // The rank's whole machine may have died, and then this is all that will ever be known.
-  Write([&] { return stream.Suspend(now_ns); }).IgnoreError();
-  Write([&] { return stream.NoteSilence(now_ns); }).IgnoreError();
-  stream.SetConnected(false, now_ns);
-  ranks_.erase(id);
+  Suspend(rank, now_ns, /*has_fallen_silent=*/true);
+}
+
+void Ingestor::Suspend(const RankPointer& rank, int64_t now_ns, bool has_fallen_silent) {
+  const auto work = [=](RankStream& stream) {
+    stream.Suspend(now_ns);
+    if (has_fallen_silent) stream.NoteSilence(now_ns);
+    return true;
+  };
+  AddJob(rank, {work, [this, &rank = *rank, now_ns](const absl::Status& /*stored*/) {
+                  if (rank.epoch == epoch_) rank.stream->SetConnected(false, now_ns);
+                }});
 }
 
 void Ingestor::Tick(int64_t now_ns) {
   for (const auto& [id, rank] : ranks_) {
-    RankStream& stream = *rank.stream;
-    Write([&] { return stream.Tick(now_ns); }).IgnoreError();
+    // A stream that a worker has cannot be asked. One look at it may wait behind that job.
+    const bool is_due =
+        rank->jobs.empty() ? rank->stream->IsOverdue(now_ns) : rank->jobs.size() == 1;
+    if (!is_due || rank->connections == 0) continue;
+    AddJob(rank, {[now_ns](RankStream& stream) {
+             stream.Tick(now_ns);
+             return true;
+           }});
   }
   RecoverSome(now_ns);
   clean_up_is_due_ = true;
@@ -258,8 +345,9 @@ absl::Status Ingestor::Commit(int64_t now_ns) {
 
   history_.Rollback();
   // What is in memory is now ahead of the history.
-  for (const auto& [id, rank] : ranks_) rank.stream->SetConnected(false, now_ns);
+  for (const auto& [id, rank] : ranks_) rank->stream->SetConnected(false, now_ns);
   ranks_.clear();
+  runs_.clear();
   ++epoch_;
   return std::exchange(history_failure_, absl::OkStatus());
 }
@@ -267,7 +355,7 @@ absl::Status Ingestor::Commit(int64_t now_ns) {
 absl::Status Ingestor::CleanUp(int64_t now_ns, absl::FunctionRef<bool()> has_time) {
   if (!clean_up_is_due_) return absl::OkStatus();
   std::set<int64_t> live;
-  for (const auto& [id, rank] : ranks_) live.insert(rank.stream->attempt().id);
+  for (const auto& [id, rank] : ranks_) live.insert(rank->stream->attempt().id);
   absl::StatusOr<bool> has_more = history_.CleanUp(retention_, live, now_ns);
   while (has_more.value_or(false) && has_time())
     has_more = history_.CleanUp(retention_, live, now_ns);
@@ -285,9 +373,9 @@ absl::StatusOr<bool> Ingestor::IsDeleting() {
                   std::string(clean_up_failure_.message())));
 }
 
-Ingestor::ConnectedRank* Ingestor::Find(const Connection& connection) {
+Ingestor::RankPointer Ingestor::Find(const Connection& connection) {
   const auto found = ranks_.find(connection.stream_);
-  return connection.epoch_ == epoch_ && found != ranks_.end() ? &found->second : nullptr;
+  return connection.epoch_ == epoch_ && found != ranks_.end() ? found->second : nullptr;
 }
 
 absl::Status Ingestor::Write(absl::FunctionRef<absl::Status()> write) {

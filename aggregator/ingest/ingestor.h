@@ -2,18 +2,22 @@
 // the only writer of the history.
 //
 // It has no thread, socket or clock of its own. The IngestLoop owns it and passes it messages and
-// the time, all on the ingest thread. No answer may be sent before Commit has succeeded, because a
-// rank forgets a batch once it is acknowledged.
+// the time, all on the ingest thread. Whatever takes a stream long, the Ingestor has a Scheduler
+// run elsewhere, and then stores the results. No answer may be sent before Commit has succeeded,
+// because a rank forgets a batch once it is acknowledged.
 #pragma once
 
 #include <absl/container/flat_hash_map.h>
 #include <absl/functional/function_ref.h>
 
+#include <functional>
+#include <list>
 #include <memory>
 #include <string>
 #include <vector>
 
 #include "aggregator/ingest/rank_stream.h"
+#include "aggregator/ingest/scheduler.h"
 #include "rankmem/v1/query.pb.h"
 
 namespace rankmem {
@@ -36,19 +40,22 @@ class Ingestor {
     ConnectionContext context_;
   };
 
-  Ingestor(history::Writer& history, LiveRuns& live, history::Retention retention = {})
-      : history_(history), live_(live), retention_(retention) {}
+  using Reply = std::function<void(const absl::StatusOr<v1::IngestResponse>&)>;
+
+  Ingestor(history::Writer& history, LiveRuns& live, Scheduler& scheduler,
+           history::Retention retention = {})
+      : history_(history), live_(live), scheduler_(scheduler), retention_(retention) {}
 
   // Stores the steps in progress that a crash has left in journals, since their ranks may never
   // come back. If there are many, it leaves most to Tick: a rank that is back by then needs none of
   // this.
   void Recover(int64_t now_ns);
 
-  // After an error, the caller must close the connection. `now_ns` differs from `received_ns` for a
-  // message that has had to wait.
-  absl::StatusOr<v1::IngestResponse> Receive(Connection& connection,
-                                             const v1::IngestRequest& request, int64_t received_ns,
-                                             std::optional<int64_t> now_ns = std::nullopt);
+  // Calls `reply` once the message has been written to the history. Until then, the caller must
+  // keep `connection` and `request`, and not use that connection again. After an error, it must
+  // close the connection.
+  void Receive(Connection& connection, const v1::IngestRequest& request, int64_t received_ns,
+               Reply reply);
   void Disconnect(Connection& connection, int64_t now_ns);
 
   // Passes the request on with the next answer to each of the run's ranks.
@@ -74,27 +81,53 @@ class Ingestor {
   absl::StatusOr<bool> IsDeleting();
 
  private:
+  // A Job is some work on one stream. A stream has one job at a time, and they keep their order.
+  struct Job {
+    // Runs on a worker. Returns whether it is done, or must go on after its writes have been made.
+    std::function<bool(RankStream&)> work;
+    // Runs on the ingest thread afterwards, and gets the status of the writes.
+    std::function<void(const absl::Status&)> then = [](const absl::Status& /*stored*/) {};
+    bool done = false;
+  };
+
   struct ConnectedRank {
     std::unique_ptr<RankStream> stream;
-    int connections = 0;  // A rank's new connection can arrive before its old one has timed out.
+    uint64_t id = 0;
+    uint64_t epoch = 0;
+    std::list<Job> jobs{};  // While there are any, the first has the stream.
+    int connections = 0;    // A rank's new connection can arrive before its old one has timed out.
     uint32_t steps_to_trace = 0;
-    absl::Status fault;  // why the rank's messages are refused
+    std::optional<uint64_t> step_in_progress{};  // after the last job; absent once it has ended
+    absl::Status fault{};  // why the rank's messages are refused; belongs to the first job
   };
+  using RankPointer = std::shared_ptr<ConnectedRank>;
 
   void RecoverSome(int64_t now_ns);
   absl::Status RecoverStream(uint64_t id, int64_t now_ns);
   absl::Status CheckRoom(const v1::Hello& hello) const;
+  // Returns the rank to which a message belongs, and connects it if the message is a Hello.
+  absl::StatusOr<RankPointer> Admit(Connection& connection, const v1::IngestRequest& request,
+                                    int64_t now_ns);
   absl::Status Connect(Connection& connection, const v1::Hello& hello, int64_t now_ns);
-  absl::StatusOr<std::unique_ptr<RankStream>> OpenStream(const v1::Hello& hello, int64_t now_ns);
-  ConnectedRank* Find(const Connection& connection);
+  // Enters a stream in `ranks_` with one connection, and begins to resume it.
+  absl::StatusOr<RankPointer> OpenStream(const v1::Hello& hello, int64_t now_ns);
+  // Has a rank without connections store all that it has. It then leaves `ranks_`.
+  void Suspend(const RankPointer& rank, int64_t now_ns, bool has_fallen_silent);
+  v1::IngestResponse Acknowledge(ConnectedRank& rank, const v1::IngestRequest& request) const;
+  RankPointer Find(const Connection& connection);
+
+  void AddJob(const RankPointer& rank, Job job);
+  void BeginJob(const RankPointer& rank);
+  void EndJob(const RankPointer& rank);
   // Runs `write` unless the history has failed, and remembers such a failure for Commit. Bad input
   // and damaged rows are not failures of the history, and concern only the caller.
   absl::Status Write(absl::FunctionRef<absl::Status()> write);
 
   history::Writer& history_;
   LiveRuns& live_;
+  Scheduler& scheduler_;
   history::Retention retention_;
-  absl::flat_hash_map<uint64_t, ConnectedRank> ranks_;                  // by the id of the stream
+  absl::flat_hash_map<uint64_t, RankPointer> ranks_;                    // by the id of the stream
   absl::flat_hash_map<std::string, std::weak_ptr<ConnectedRun>> runs_;  // by name
   absl::flat_hash_map<std::string, std::weak_ptr<ClockOffset>> clocks_;
   std::vector<uint64_t> interrupted_;  // the streams that are yet to be recovered

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "aggregator/history/state_codec.h"
 #include "aggregator/model/status_macros.h"
 
 namespace rankmem {
@@ -21,23 +22,33 @@ absl::Status Journal::Resume(history::SavedStream saved, RankAnalyzer& analyzer)
   return absl::OkStatus();
 }
 
-absl::Status Journal::Record(const v1::Batch& batch, RankAnalyzer& analyzer) {
+void Journal::Record(const v1::Batch& batch, RankAnalyzer& analyzer) {
   const JournalUpdate update = analyzer.JournalUpdateFor(batch);
-  if (!PrefersState(update.kind)) {
-    return update.entry ? Write(update.kind, update.entry->batch, update.entry->skipped)
-                        : Write(update.kind, batch, {});
+  if (PrefersState(update.kind)) {
+    SaveState(analyzer);
+    // An empty entry tells a recovery that the step in progress has yet to be stored.
+    v1::Batch empty;
+    empty.set_sequence(batch.sequence());
+    Write(Kind::kAppend, empty, {});
+  } else if (update.entry) {
+    Write(update.kind, update.entry->batch, update.entry->skipped);
+  } else {
+    Write(update.kind, batch, {});
   }
-  RANKMEM_RETURN_IF_ERROR(SaveState(analyzer));
-  // An empty entry tells a recovery that the step in progress has yet to be stored.
-  v1::Batch empty;
-  empty.set_sequence(batch.sequence());
-  return Write(Kind::kAppend, empty, {});
 }
 
-absl::Status Journal::SaveState(RankAnalyzer& analyzer) {
-  RANKMEM_ASSIGN_OR_RETURN(state_bytes_, history_.WriteState(attempt_, hello_, analyzer.Save()));
+void Journal::SaveState(RankAnalyzer& analyzer) {
+  std::string state = history::EncodeState(analyzer.Save());
+  state_bytes_ = state.size();
   bytes_ = permanent_bytes_ = permanent_sequence_ = 0;
-  return absl::OkStatus();
+  writes_.Add([this, state = std::move(state)](history::Writer& history) {
+    return history.WriteState(attempt_, hello_, state);
+  });
+}
+
+void Journal::Forget() {
+  writes_.Add(
+      [this](history::Writer& history) { return history.ForgetStream(hello_.stream_id()); });
 }
 
 bool Journal::PrefersState(Kind kind) const {
@@ -51,19 +62,24 @@ bool Journal::PrefersState(Kind kind) const {
   return bytes_ > std::max(kMinBytes, kJournalPerState * state_bytes_);
 }
 
-absl::Status Journal::Write(Kind kind, const v1::Batch& batch,
-                            const store::v1::SkippedSteps& skipped) {
-  if (kind == Kind::kReplace)
-    RANKMEM_RETURN_IF_ERROR(history_.TruncateJournal(hello_.stream_id(), permanent_sequence_));
-  RANKMEM_ASSIGN_OR_RETURN(const size_t bytes,
-                           history_.AppendToJournal(hello_.stream_id(), batch, skipped));
+void Journal::Write(Kind kind, const v1::Batch& batch, const store::v1::SkippedSteps& skipped) {
+  const uint64_t stream = hello_.stream_id();
+  if (kind == Kind::kReplace) {
+    writes_.Add([stream, last = permanent_sequence_](history::Writer& history) {
+      return history.TruncateJournal(stream, last);
+    });
+  }
+  history::EncodedEntry entry = history::EncodeEntry(batch, skipped);
+  const size_t bytes = entry.batch.size();
+  writes_.Add([stream, entry = std::move(entry)](history::Writer& history) {
+    return history.AppendToJournal(stream, entry);
+  });
   // An entry that replaces others costs next to nothing to resume from, whatever its size.
   bytes_ = kind == Kind::kReplace ? permanent_bytes_ + 1 : bytes_ + bytes;
   if (kind == Kind::kAppend) {
     permanent_sequence_ = batch.sequence();
     permanent_bytes_ = bytes_;
   }
-  return absl::OkStatus();
 }
 
 }  // namespace rankmem

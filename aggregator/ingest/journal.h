@@ -2,30 +2,31 @@
 // and an entry for each batch since. Appending a batch is much cheaper than saving the state, so
 // every batch can be made safe before it is acknowledged.
 //
-// A RankStream owns the journal, and uses it on the ingest thread.
+// A RankStream owns the journal, and uses it from one thread at a time.
 #pragma once
 
 #include <utility>
 
 #include "aggregator/analysis/rank_analyzer.h"
-#include "aggregator/history/history.h"
+#include "aggregator/ingest/pending_writes.h"
 
 namespace rankmem {
 
 class Journal {
  public:
-  Journal(history::Writer& history, int64_t attempt, v1::Hello hello)
-      : history_(history), attempt_(attempt), hello_(std::move(hello)) {}
+  Journal(PendingWrites& writes, int64_t attempt, v1::Hello hello)
+      : writes_(writes), attempt_(attempt), hello_(std::move(hello)) {}
 
   // Applies to `analyzer` what an earlier aggregator or connection has left, and goes on from
   // there.
   absl::Status Resume(history::SavedStream saved, RankAnalyzer& analyzer);
 
   // Records a batch that `analyzer` has just applied, as an entry or by saving the state.
-  // Precondition, also of SaveState: the run's sites have been written.
-  absl::Status Record(const v1::Batch& batch, RankAnalyzer& analyzer);
+  void Record(const v1::Batch& batch, RankAnalyzer& analyzer);
   // Empties the journal.
-  absl::Status SaveState(RankAnalyzer& analyzer);
+  void SaveState(RankAnalyzer& analyzer);
+  // Deletes the state and the journal.
+  void Forget();
   // Says that the next batch does not follow from those before, so that it needs a new state.
   void NoteGap() { state_bytes_ = 0; }
 
@@ -33,10 +34,10 @@ class Journal {
 
  private:
   bool PrefersState(JournalUpdate::Kind kind) const;
-  absl::Status Write(JournalUpdate::Kind kind, const v1::Batch& batch,
-                     const store::v1::SkippedSteps& skipped);
+  void Write(JournalUpdate::Kind kind, const v1::Batch& batch,
+             const store::v1::SkippedSteps& skipped);
 
-  history::Writer& history_;
+  PendingWrites& writes_;
   int64_t attempt_;
   v1::Hello hello_;
   size_t state_bytes_ = 0;  // 0 if there is no state to go on from

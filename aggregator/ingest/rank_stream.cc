@@ -4,76 +4,99 @@
 
 #include <algorithm>
 
+#include "aggregator/history/codec.h"
+#include "aggregator/history/state_codec.h"
 #include "aggregator/model/status_macros.h"
 
 namespace rankmem {
+namespace {
 
-RankStream::RankStream(history::Writer& history, LiveRuns& live, history::Registration registration,
-                       const v1::Hello& hello, std::shared_ptr<ConnectedRun> run,
-                       std::shared_ptr<ClockOffset> clock)
-    : history_(history),
-      live_(live),
-      attempt_(std::move(registration.attempt)),
-      record_(std::move(registration.rank)),
-      run_(std::move(run)),
-      clock_(std::move(clock)),
-      library_paths_(hello.library_paths().begin(), hello.library_paths().end()),
-      journal_(history, attempt_.id, hello),
-      has_steps_(record_.steps > 0) {}
-
-v1::Step RankStream::Identity() const {
+v1::Step IdentityOf(const Attempt& attempt, const v1::Rank& description) {
   v1::Step identity;
-  identity.set_attempt(attempt_.number);
-  identity.set_rank(rank());
-  identity.set_host(record_.description.host());
-  if (imported()) *identity.mutable_provenance() = record_.description.provenance();
+  identity.set_attempt(attempt.number);
+  identity.set_rank(description.rank());
+  identity.set_host(description.host());
+  if (description.has_provenance()) *identity.mutable_provenance() = description.provenance();
   return identity;
 }
 
-std::unique_ptr<RankAnalyzer> RankStream::NewAnalyzer() const {
-  return std::make_unique<RankAnalyzer>(run_->tables, Identity(), library_paths_);
+// Stores the steps from that of `placeholder` to the one before `up_to` as finished and incomplete.
+absl::Status WriteLostSteps(history::Writer& history, history::StepRecord placeholder,
+                            uint64_t up_to) {
+  history::StepKey& key = placeholder.key;
+  // Some may have been stored in part. If that part is damaged, it is replaced.
+  auto stored = history.ReadSteps({key.attempt, key.step, up_to - 1, key.rank});
+  if (absl::IsDataLoss(stored.status())) stored.emplace();
+  RANKMEM_RETURN_IF_ERROR(stored.status());
+  const auto write = [&](history::StepRecord& record) {
+    record.summary.set_complete(false);
+    record.summary.set_finished(true);
+    return history.WriteSummary(record);
+  };
+  for (auto next = stored->begin(); key.step < up_to; ++key.step) {
+    placeholder.summary.set_step(key.step);
+    if (next == stored->end() || next->key.step != key.step)
+      RANKMEM_RETURN_IF_ERROR(write(placeholder));
+    for (; next != stored->end() && next->key.step == key.step; ++next)
+      RANKMEM_RETURN_IF_ERROR(write(*next));
+  }
+  return absl::OkStatus();
 }
 
-absl::Status RankStream::Resume() {
-  if (!imported()) {
-    live_.SetSimulated(attempt_, record_.description.has_simulated_gpu());
-    if (record_.sequence > 0) {
-      live_.NoteOldPeak(attempt_, rank(), kCpu, record_.cpu_peak_bytes);
-      live_.NoteOldPeak(attempt_, rank(), record_.gpu_of_peak, record_.gpu_peak_bytes);
-    }
+}  // namespace
+
+RankStream::RankStream(LiveRuns& live, history::Registration registration, const v1::Hello& hello,
+                       std::shared_ptr<ConnectedRun> run, std::shared_ptr<ClockOffset> clock)
+    : live_(live),
+      attempt_(std::move(registration.attempt)),
+      record_(std::move(registration.rank)),
+      identity_(IdentityOf(attempt_, record_.description)),
+      run_(std::move(run)),
+      clock_(std::move(clock)),
+      library_paths_(hello.library_paths().begin(), hello.library_paths().end()),
+      journal_(writes_, attempt_.id, hello),
+      has_steps_(record_.steps > 0) {
+  if (imported()) return;
+  live_.SetSimulated(attempt_, record_.description.has_simulated_gpu());
+  if (record_.sequence > 0) {
+    live_.NoteOldPeak(attempt_, rank(), kCpu, record_.cpu_peak_bytes);
+    live_.NoteOldPeak(attempt_, rank(), record_.gpu_of_peak, record_.gpu_peak_bytes);
   }
-  absl::Status status = RestoreState();
+}
+
+std::unique_ptr<RankAnalyzer> RankStream::NewAnalyzer() const {
+  return std::make_unique<RankAnalyzer>(run_->tables, identity_, library_paths_);
+}
+
+void RankStream::Resume(const history::EncodedStream& saved) {
   // The analyzer refuses a damaged entry of the journal as it would a rank's malformed batch.
-  if (!absl::IsDataLoss(status) && !absl::IsInvalidArgument(status)) return status;
+  const absl::Status status = RestoreState(saved);
+  if (status.ok()) return;
   spdlog::warn("rank {} of run {:?} loses its unfinished step: {}", rank(), attempt_.run_name,
                std::string(status.message()));
-  return DropState();
+  analyzer_ = NewAnalyzer();
+  journal_.Forget();
+  record_.description.set_has_incomplete_steps(true);
+  has_steps_ = record_has_changed_ = true;
 }
 
-absl::Status RankStream::RestoreState() {
-  RANKMEM_ASSIGN_OR_RETURN(auto saved, history_.ReadStream(record_, run_->stored_sites));
-  if (!saved) return absl::OkStatus();
-  const bool has_entries = !saved->journal.empty();
-  const uint64_t last = has_entries ? saved->journal.back().batch.sequence() : record_.sequence;
+absl::Status RankStream::RestoreState(const history::EncodedStream& encoded) {
+  // A site's traits are entered after the site, so they are there for all of these sites.
+  const SiteId site_count = run_->tables.traits().size();
+  RANKMEM_ASSIGN_OR_RETURN(history::SavedStream saved, history::DecodeStream(encoded, site_count));
+  const bool has_entries = !saved.journal.empty();
+  const uint64_t last = has_entries ? saved.journal.back().batch.sequence() : record_.sequence;
   if (last != record_.sequence) {
     // Either number may be the damaged one. With too high a one, new batches pass for duplicates.
     record_.sequence = std::min(record_.sequence, last);
     return absl::DataLossError("the journal does not end with the rank's last batch");
   }
-  RANKMEM_RETURN_IF_ERROR(journal_.Resume(*std::move(saved), *analyzer_));
+  RANKMEM_RETURN_IF_ERROR(journal_.Resume(std::move(saved), *analyzer_));
   if (analyzer_->has_begun() && analyzer_->step_in_progress() < record_.steps)
     return absl::DataLossError("the journal ends before the rank's last step");
   changed_since_preview_ = has_entries;
   has_steps_ |= analyzer_->has_begun();
   return absl::OkStatus();
-}
-
-absl::Status RankStream::DropState() {
-  analyzer_ = NewAnalyzer();
-  has_steps_ = true;
-  record_.description.set_has_incomplete_steps(true);
-  RANKMEM_RETURN_IF_ERROR(history_.ForgetStream(record_.stream));
-  return history_.WriteRank(record_);
 }
 
 absl::Status RankStream::Apply(const v1::Batch& batch, ConnectionContext& connection,
@@ -88,33 +111,33 @@ absl::Status RankStream::Apply(const v1::Batch& batch, ConnectionContext& connec
     journal_.NoteGap();
   }
   absl::Status status = Analyse(batch, connection, now_ns);
-  if (absl::IsInvalidArgument(status)) {
-    analyzer_->NoteMissingBatches();
-    record_.description.set_ending(v1::ENDING_REFUSED);
-  } else {
-    RANKMEM_RETURN_IF_ERROR(status);
+  if (status.ok()) {
     record_.sequence = batch.sequence();
     NoteEnding(batch, now_ns);
+  } else {
+    analyzer_->NoteMissingBatches();
+    record_.description.set_ending(v1::ENDING_REFUSED);
   }
   record_.heard_ns = now_ns;
+  record_has_changed_ = true;
   changed_since_preview_ = !imported();  // A file has no step after its last boundary.
   if (ended()) {
-    RANKMEM_RETURN_IF_ERROR(StorePreview(now_ns));
-    RANKMEM_RETURN_IF_ERROR(history_.ForgetStream(record_.stream));
+    StorePreview(now_ns);
+    journal_.Forget();
   } else if (!imported()) {
-    RANKMEM_RETURN_IF_ERROR(StoreSites());
-    RANKMEM_RETURN_IF_ERROR(journal_.Record(batch, *analyzer_));
+    journal_.Record(batch, *analyzer_);
   }
-  RANKMEM_RETURN_IF_ERROR(history_.WriteRank(record_));
   return status;
 }
 
 absl::Status RankStream::Analyse(const v1::Batch& batch, ConnectionContext& connection,
                                  int64_t now_ns) {
   const AllocationTracker::Counts before = analyzer_->counts();
-  RANKMEM_RETURN_IF_ERROR(analyzer_->Apply(
-      batch, connection, clock_->offset_ns(),
-      [&](const AnalysedStep& step) { return HandOn(step, /*is_preview=*/false, now_ns); }));
+  RANKMEM_RETURN_IF_ERROR(
+      analyzer_->Apply(batch, connection, clock_->offset_ns(), [&](const AnalysedStep& step) {
+        HandOn(step, /*is_preview=*/false, now_ns);
+        return absl::OkStatus();
+      }));
   const AllocationTracker::Counts after = analyzer_->counts();
   v1::Rank& totals = record_.description;
   totals.set_lost_events(totals.lost_events() + after.lost_events - before.lost_events);
@@ -138,57 +161,69 @@ void RankStream::NoteEnding(const v1::Batch& batch, int64_t now_ns) {
   if (batch.has_signal()) rank.set_signal(batch.signal());
 }
 
-absl::Status RankStream::Tick(int64_t now_ns) {
+bool RankStream::IsOverdue(int64_t now_ns) const {
   const int64_t interval_ns =
       std::min(analyzer_->ExpectedDurationNs() + kPreviewIntervalNs, kRepeatPreviewIntervalNs);
-  if (analyzer_->is_between_steps() || now_ns - last_stored_ns_ < interval_ns)
-    return absl::OkStatus();
-  return StorePreview(now_ns);
+  return changed_since_preview_ && !analyzer_->is_between_steps() &&
+         now_ns - last_stored_ns_ >= interval_ns;
 }
 
-absl::Status RankStream::Suspend(int64_t now_ns) {
+void RankStream::Tick(int64_t now_ns) {
+  if (IsOverdue(now_ns)) StorePreview(now_ns);
+}
+
+void RankStream::Suspend(int64_t now_ns) {
   const bool has_journal = changed_since_preview_ || !journal_.empty();
-  RANKMEM_RETURN_IF_ERROR(StorePreview(now_ns));
-  if (!has_journal || ended()) return absl::OkStatus();
-  RANKMEM_RETURN_IF_ERROR(StoreSites());
-  return journal_.SaveState(*analyzer_);
+  StorePreview(now_ns);
+  if (has_journal && !ended()) journal_.SaveState(*analyzer_);
 }
 
-absl::Status RankStream::NoteSilence(int64_t since_ns) {
-  if (ended() || record_.description.end_time_ns() == since_ns) return absl::OkStatus();
+absl::Status RankStream::Store(history::Writer& history) {
+  // Other ranks may have entered the sites that this one refers to, and may be entering more.
+  const SiteTable& sites = run_->tables.sites();
+  const SiteId end = sites.size();
+  RANKMEM_RETURN_IF_ERROR(
+      history.WriteSites(attempt_.run, sites, std::exchange(run_->stored_sites, end), end));
+  RANKMEM_RETURN_IF_ERROR(writes_.MakeAll(history));
+  return std::exchange(record_has_changed_, false) ? history.WriteRank(record_) : absl::OkStatus();
+}
+
+void RankStream::NoteSilence(int64_t since_ns) {
+  if (ended() || record_.description.end_time_ns() == since_ns) return;
   record_.description.set_end_time_ns(since_ns);
-  return history_.WriteRank(record_);
+  record_has_changed_ = true;
 }
 
 void RankStream::SetConnected(bool connected, int64_t now_ns) {
   if (!imported()) live_.SetConnected(attempt_, rank(), connected, now_ns);
 }
 
-absl::Status RankStream::StorePreview(int64_t now_ns) {
-  if (!std::exchange(changed_since_preview_, false)) return absl::OkStatus();
-  RANKMEM_RETURN_IF_ERROR(analyzer_->Preview(clock_->offset_ns(), [&](const AnalysedStep& step) {
-    return HandOn(step, /*is_preview=*/true, now_ns);
-  }));
-  return history_.WriteRank(record_);
+void RankStream::StorePreview(int64_t now_ns) {
+  if (!std::exchange(changed_since_preview_, false)) return;
+  analyzer_
+      ->Preview(clock_->offset_ns(),
+                [&](const AnalysedStep& step) {
+                  HandOn(step, /*is_preview=*/true, now_ns);
+                  return absl::OkStatus();
+                })
+      .IgnoreError();
 }
 
-absl::Status RankStream::StoreSites() {
-  const SiteTable& sites = run_->tables.sites;
-  return history_.WriteSites(attempt_.run, sites, std::exchange(run_->stored_sites, sites.size()));
-}
-
-absl::Status RankStream::HandOn(const AnalysedStep& step, bool is_preview, int64_t now_ns) {
-  RANKMEM_RETURN_IF_ERROR(MarkLostSteps(step.number, step.latest.at(kCpu).step.start_time_ns()));
-  RANKMEM_RETURN_IF_ERROR(StoreSites());
-  RANKMEM_RETURN_IF_ERROR(history_.WriteStep(attempt_.id, rank(), step));
-  if (UpdateRecord(step) || step.traced())
-    RANKMEM_RETURN_IF_ERROR(history_.MarkNotable(attempt_.id, step.number, step.traced()));
+void RankStream::HandOn(const AnalysedStep& step, bool is_preview, int64_t now_ns) {
+  MarkLostSteps(step.number, step.latest.at(kCpu).step.start_time_ns());
+  const bool notable = UpdateRecord(step) || step.traced();
+  writes_.Add([encoded = history::EncodeStep(attempt_.id, rank(), step), notable,
+               traced = step.traced()](history::Writer& history) {
+    RANKMEM_RETURN_IF_ERROR(history.WriteStep(encoded));
+    if (!notable) return absl::OkStatus();
+    return history.MarkNotable(encoded.key.attempt, encoded.key.step, traced);
+  });
   if (!imported()) live_.NoteStep(attempt_, rank(), step, is_preview, now_ns);
   last_stored_ns_ = now_ns;
-  return absl::OkStatus();
 }
 
 bool RankStream::UpdateRecord(const AnalysedStep& step) {
+  record_has_changed_ = true;
   if (step.finished()) record_.steps = step.number + 1;
   if (step.lost_events) record_.description.set_has_incomplete_steps(true);
   bool notable = false;
@@ -207,34 +242,23 @@ bool RankStream::UpdateRecord(const AnalysedStep& step) {
   return notable;
 }
 
-absl::Status RankStream::MarkLostSteps(uint64_t up_to, int64_t time_ns) {
+void RankStream::MarkLostSteps(uint64_t up_to, int64_t time_ns) {
   const uint64_t first = std::exchange(record_.steps, up_to);
-  if (!std::exchange(has_steps_, true)) return absl::OkStatus();
-  if (up_to > first) record_.description.set_has_incomplete_steps(true);
-  if (up_to - first > kMaxLostSteps) return absl::OkStatus();
-  for (uint64_t step = first; step < up_to; ++step) {
-    // The first of them may have been stored in part. If that part is damaged, it is replaced.
-    auto stored = history_.ReadSteps({attempt_.id, step, step, rank()});
-    if (absl::IsDataLoss(stored.status())) stored.emplace();
-    RANKMEM_ASSIGN_OR_RETURN(std::vector<history::StepRecord> records, std::move(stored));
-    if (records.empty()) {
-      records.push_back({{attempt_.id, step, rank()}, kCpu, clock_->offset_ns(), Identity()});
-      v1::Step& summary = records.back().summary;
-      summary.set_step(step);
-      summary.set_device(DeviceName(kCpu));
-      summary.mutable_at_peak();
-      summary.mutable_at_end();
-      summary.mutable_phase_peaks();
-      summary.set_start_time_ns(time_ns);
-      summary.set_end_time_ns(time_ns);
-    }
-    for (history::StepRecord& record : records) {
-      record.summary.set_complete(false);
-      record.summary.set_finished(true);
-      RANKMEM_RETURN_IF_ERROR(history_.WriteSummary(record));
-    }
-  }
-  return absl::OkStatus();
+  if (!std::exchange(has_steps_, true) || up_to <= first) return;
+  record_.description.set_has_incomplete_steps(true);
+  if (up_to - first > kMaxLostSteps) return;
+  history::StepRecord placeholder{
+      {attempt_.id, first, rank()}, kCpu, clock_->offset_ns(), identity_};
+  v1::Step& summary = placeholder.summary;
+  summary.set_device(DeviceName(kCpu));
+  summary.mutable_at_peak();
+  summary.mutable_at_end();
+  summary.mutable_phase_peaks();
+  summary.set_start_time_ns(time_ns);
+  summary.set_end_time_ns(time_ns);
+  writes_.Add([placeholder = std::move(placeholder), up_to](history::Writer& history) {
+    return WriteLostSteps(history, placeholder, up_to);
+  });
 }
 
 }  // namespace rankmem

@@ -2,8 +2,8 @@
 // The metrics are made from it, so a scrape never reads the history. Of a run's attempts it shows
 // the latest, and all times are on the aggregator's clock.
 //
-// The Server owns it. It is thread-safe: the ingest thread and the background diagnosis write it,
-// and the threads of the metrics endpoint read it.
+// The Server owns it. It is thread-safe: ingest and the background diagnosis write it, and the
+// threads of the metrics endpoint read it.
 #pragma once
 
 #include <cstdint>

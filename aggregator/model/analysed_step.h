@@ -8,6 +8,7 @@
 #include <variant>
 
 #include "aggregator/model/chunk.h"
+#include "aggregator/model/groups.h"
 #include "aggregator/model/step_summary.h"
 
 namespace rankmem {
@@ -16,6 +17,7 @@ namespace rankmem {
 struct OwnDetail {
   const Chunk& chunk;
   uint32_t chunk_number = 0;  // counts from 0 in each step
+  const MemberChanges& member_changes;
 };
 
 // SharedDetail says that the step has the same events and the same peak as an earlier step, and

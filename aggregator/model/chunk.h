@@ -2,10 +2,11 @@
 // one chunk. A step is cut into several if it has over a million events, or at a resync: a message
 // in which the rank lists all its live allocations afresh, as it does after losing events.
 //
-// The AllocationTracker owns the chunk that it is filling, on the ingest thread. A query reads its
-// own copies from the history.
+// The AllocationTracker owns the chunk that it is filling. A query reads its own copies from the
+// history.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -16,6 +17,8 @@
 #include "aggregator/model/site_table.h"
 
 namespace rankmem {
+
+inline constexpr uint8_t kMaxUnusedTraces = 31;
 
 struct Allocation {
   // The rank reports these members.
@@ -31,13 +34,19 @@ struct Allocation {
   bool collected = false;      // freed by Python's garbage collector
 
   // The Categorizer sets these members. They stay with an allocation that outlives its chunk.
-  SiteId op = 0;
   Category category = Category::kUnknown;
   Category proven = Category::kUnknown;  // the category that data flow has shown
   bool from_gradient = false;            // Its value was computed from a gradient.
   bool used_later = false;               // An operator has used it in a later step than its own.
   uint8_t unused_traces = 0;             // the number of later traced steps that did not use it
+  SiteId op = 0;
 
+  // If this is not 0, the entry stands for a group of so many allocations; see groups.h. It has
+  // their bytes together, and the id of the oldest. No event refers to a group.
+  uint32_t members = 0;
+
+  bool is_group() const { return members > 0; }
+  uint32_t count() const { return std::max(members, 1U); }
   bool operator==(const Allocation&) const = default;
 };
 
@@ -84,6 +93,7 @@ struct Chunk {
   bool ends_step = false;
   bool complete = true;
   bool traced = false;
+  uint32_t traces = 0;  // counts the traced chunks that have been categorized, and may wrap around
 
   // The allocations are listed oldest first. The first `carried` of them were already live when the
   // chunk began.

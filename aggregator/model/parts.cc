@@ -20,7 +20,7 @@ std::vector<PeakPart> PartsWhere(const Chunk& chunk, Device device,
                          parts.size());
     if (is_new) parts.push_back({a.site, a.tensor, a.op, a.category});
     parts[row->second].bytes += a.bytes;
-    ++parts[row->second].count;
+    parts[row->second].count += a.count();
   }
   return parts;
 }

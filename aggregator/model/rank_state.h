@@ -1,5 +1,5 @@
-// RankState is the state of one rank's analysis, as plain data. A RankAnalyzer produces it on the
-// ingest thread and the history keeps it, so that an aggregator that restarts goes on with the same
+// RankState is the state of one rank's analysis, as plain data. A RankAnalyzer produces it and
+// the history keeps it, so that an aggregator that restarts goes on with the same
 // results.
 #pragma once
 

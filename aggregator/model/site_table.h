@@ -2,8 +2,8 @@
 // scopes, operators and autograd nodes. A SiteTable holds the sites of one run as a tree of frames,
 // and gives each a number that is the same on all ranks.
 //
-// A table is not thread-safe. Ingest owns one for each connected run, and each query reads its own
-// copy from the history.
+// One thread at a time may add sites, while any others read the sites that are there. Ingest owns a
+// table for each connected run, and each query reads its own copy from the history.
 #pragma once
 
 #include <absl/container/flat_hash_map.h>
@@ -14,6 +14,7 @@
 #include <string_view>
 #include <vector>
 
+#include "aggregator/model/append_only.h"
 #include "rankmem/v1/ingest.pb.h"
 
 namespace rankmem {
@@ -53,7 +54,7 @@ class SiteTable {
  private:
   absl::node_hash_set<std::string> texts_;
   absl::flat_hash_map<Frame, SiteId> ids_;
-  std::vector<Frame> frames_{Frame{}};
+  AppendOnly<Frame> frames_{Frame{}};
 };
 
 // A Location is the part of a site that outputs show. Its texts point into the SiteTable.

@@ -1,6 +1,5 @@
 // A StepSummary has the figures of one step of one rank: for each device, the peak and what it
-// consisted of. It is plain data. A RankAnalyzer owns the summary of the step in progress, on the
-// ingest thread.
+// consisted of. It is plain data. A RankAnalyzer owns the summary of the step in progress.
 #pragma once
 
 #include <cstdint>

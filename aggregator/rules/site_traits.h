@@ -2,11 +2,10 @@
 // that it is allocated in a data loader or in the backward pass. A SiteTraitsTable works them out
 // for each site of a SiteTable, by the rules in rule.h.
 //
-// The owner of a SiteTable owns its SiteTraitsTable too, and uses both on the same thread.
+// The owner of a SiteTable owns its SiteTraitsTable too, and the same rules for threads apply.
 #pragma once
 
-#include <vector>
-
+#include "aggregator/model/append_only.h"
 #include "aggregator/model/site_table.h"
 
 namespace rankmem {
@@ -43,12 +42,13 @@ class SiteTraitsTable {
   // Works out the traits of new sites. Call this after the SiteTable has grown.
   void Update();
 
+  SiteId size() const { return traits_.size(); }
   const SiteTable& sites() const { return sites_; }
   const SiteTraits& operator[](SiteId site) const { return traits_[site]; }
 
  private:
   const SiteTable& sites_;
-  std::vector<SiteTraits> traits_{SiteTraits{}};
+  AppendOnly<SiteTraits> traits_{SiteTraits{}};
 };
 
 }  // namespace rankmem

@@ -26,7 +26,8 @@ struct Server::Parts {
       : authenticator(std::move(loaded)),
         history(options.data_directory),
         writer(std::move(opened)),
-        loop(*writer, live, options.retention) {}
+        loop(*writer, live, options.retention,
+             options.analysis_threads.value_or(DefaultThreadsPerRun())) {}
 
   rpc::Authenticator authenticator;
   SqliteHistory history;

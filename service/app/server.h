@@ -1,5 +1,5 @@
 // Server is a running aggregator. It is the one place that puts the parts together: the history,
-// the ingest thread, the gRPC services, the background diagnosis and the metrics endpoint.
+// the threads of ingest, the gRPC services, the background diagnosis and the metrics endpoint.
 //
 // A command such as `rankmem serve` owns it. The parts start their own threads, and have ended them
 // when the destructor returns.
@@ -24,8 +24,9 @@ struct ServerOptions {
   std::string metrics_listen;  // likewise; empty for no metrics
   rpc::SecurityOptions security{};
   history::Retention retention{};
-  v1::Thresholds thresholds{};            // for the findings among the metrics
-  std::optional<size_t> metrics_ranks{};  // see metrics::Limits
+  v1::Thresholds thresholds{};               // for the findings among the metrics
+  std::optional<size_t> metrics_ranks{};     // see metrics::Limits
+  std::optional<size_t> analysis_threads{};  // for each run; by default, one for each core
 };
 
 class Server {

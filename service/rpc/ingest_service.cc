@@ -31,15 +31,17 @@ class RankCall final : public grpc::ServerBidiReactor<v1::IngestRequest, v1::Ing
     }
     if (request_.has_hello()) {
       const v1::Hello& hello = request_.hello();
+      if (run_.empty()) run_ = hello.run().substr(0, wire::kMaxNameBytes);
       name_ = fmt::format("rank {} of {}run '{}'", hello.rank(),
                           hello.simulated_gpu().empty() ? "" : "simulated ",
                           transport::Printable(hello.run().substr(0, wire::kMaxNameBytes)));
     }
-    loop_.Post(
-        [this, received_ns = absl::GetCurrentTimeNanos()](Ingestor& ingestor) {
-          answer_ = ingestor.Receive(link_, request_, received_ns, absl::GetCurrentTimeNanos());
-        },
-        [this](const absl::Status& committed) { Answer(committed); });
+    loop_.Post(run_, [this, received_ns = absl::GetCurrentTimeNanos()](Ingestor& ingestor) {
+      ingestor.Receive(link_, request_, received_ns, [this](const auto& answer) {
+        answer_ = answer;
+        loop_.AfterCommit([this](const absl::Status& committed) { Answer(committed); });
+      });
+    });
   }
 
   void OnWriteDone(bool ok) override {
@@ -52,9 +54,10 @@ class RankCall final : public grpc::ServerBidiReactor<v1::IngestRequest, v1::Ing
 
   void OnDone() override {
     spdlog::debug("{} has gone", name_);
-    loop_.Post(
-        [this](Ingestor& ingestor) { ingestor.Disconnect(link_, absl::GetCurrentTimeNanos()); },
-        [this](const absl::Status& /*committed*/) { delete this; });
+    loop_.Post(run_, [this](Ingestor& ingestor) {
+      ingestor.Disconnect(link_, absl::GetCurrentTimeNanos());
+      delete this;
+    });
   }
 
  private:
@@ -75,6 +78,7 @@ class RankCall final : public grpc::ServerBidiReactor<v1::IngestRequest, v1::Ing
 
   IngestLoop& loop_;
   Ingestor::Connection link_;
+  std::string run_;
   std::string name_ = "a caller";
   v1::IngestRequest request_;
   absl::StatusOr<v1::IngestResponse> answer_;
@@ -94,7 +98,7 @@ grpc::Status IngestService::DeleteRun(grpc::ServerContext* context,
       !refusal.ok())
     return refusal;
   auto deleted = loop_.Await<v1::DeleteRunResponse>(
-      [&](Ingestor& ingestor) { return ingestor.DeleteRun(*request); });
+      [&](Ingestor& ingestor) { return ingestor.DeleteRun(*request); }, request->run());
   // The caller expects the space to be back when the call returns. No rank waits for that.
   while (deleted.ok() && !context->IsCancelled()) {
     const absl::StatusOr<bool> is_deleting = loop_.Await<bool>(&Ingestor::IsDeleting);

@@ -17,7 +17,8 @@ void AggregatorTest::RestartWithoutRecovery() {
   writer_.reset();
   writer_ = OnDisk().OpenWriter().value();
   live_ = std::make_unique<LiveRuns>();
-  ingestor_ = std::make_unique<Ingestor>(history(), *live_, retention_);
+  ingestor_ =
+      std::make_unique<Ingestor>(history(), *live_, static_cast<Scheduler&>(*this), retention_);
 }
 
 void AggregatorTest::TickAndCleanUp(int64_t now_ns) {
@@ -26,9 +27,26 @@ void AggregatorTest::TickAndCleanUp(int64_t now_ns) {
   ASSERT_EQ(ingestor_->CleanUp(now_ns, [] { return true; }), absl::OkStatus());
 }
 
+void AggregatorTest::Offload(const std::string& /*run*/, std::function<void()> work,
+                             std::function<void()> then) {
+  if (held_jobs_) {
+    held_jobs_->push_back({std::move(work), std::move(then)});
+    return;
+  }
+  work();
+  then();
+}
+
+absl::StatusOr<v1::IngestResponse> AggregatorTest::Receive(Ingestor::Connection& connection,
+                                                           const v1::IngestRequest& request) {
+  absl::StatusOr<v1::IngestResponse> response;
+  ingestor_->Receive(connection, request, now_ns_, [&](const auto& reply) { response = reply; });
+  return response;
+}
+
 absl::StatusOr<v1::IngestResponse> AggregatorTest::Deliver(Ingestor::Connection& connection,
                                                            const v1::IngestRequest& request) {
-  absl::StatusOr<v1::IngestResponse> response = ingestor_->Receive(connection, request, now_ns_);
+  absl::StatusOr<v1::IngestResponse> response = Receive(connection, request);
   RANKMEM_RETURN_IF_ERROR(ingestor_->Commit(now_ns_));
   return response;
 }

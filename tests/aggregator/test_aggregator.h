@@ -1,12 +1,15 @@
 // AggregatorTest is the fixture of most of the aggregator's tests: a real history in a temporary
-// folder, with an Ingestor before it. The test plays the part of the ingest thread, and of the
-// clock.
+// folder, with an Ingestor before it. The test plays the part of the ingest thread, of the
+// workers and of the clock.
 #pragma once
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <deque>
+#include <functional>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "aggregator/history/sqlite/connection.h"
@@ -21,8 +24,14 @@ namespace rankmem {
 inline constexpr uint64_t kMiB = uint64_t{1} << 20U;
 inline constexpr int64_t kSecond = 1'000'000'000;
 
-class AggregatorTest : public testing::Test {
+class AggregatorTest : public testing::Test, private Scheduler {
  protected:
+  // A job that the Ingestor has handed to a worker.
+  struct Job {
+    std::function<void()> work;
+    std::function<void()> then;
+  };
+
   AggregatorTest();
 
   // As after a crash: only what is committed remains.
@@ -32,6 +41,9 @@ class AggregatorTest : public testing::Test {
   // Does what the ingest thread does once a second, and finishes all housekeeping.
   void TickAndCleanUp(int64_t now_ns);
 
+  // Has the Ingestor receive a message, and does not commit.
+  absl::StatusOr<v1::IngestResponse> Receive(Ingestor::Connection& connection,
+                                             const v1::IngestRequest& request);
   absl::StatusOr<v1::IngestResponse> Greet(Ingestor::Connection& connection,
                                            const v1::Hello& hello);
   absl::StatusOr<v1::IngestResponse> Send(Ingestor::Connection& connection, const v1::Batch& batch);
@@ -62,8 +74,14 @@ class AggregatorTest : public testing::Test {
   std::unique_ptr<Ingestor> ingestor_;
   history::Retention retention_;  // counts from the next Restart
   int64_t now_ns_ = 1;
+  // If a test sets this, jobs wait here for it. Otherwise they run at once.
+  std::optional<std::deque<Job>> held_jobs_;
 
  private:
+  void Offload(const std::string& run, std::function<void()> work,
+               std::function<void()> then) override;
+  int64_t NowNs() const override { return now_ns_; }
+
   absl::StatusOr<v1::IngestResponse> Deliver(Ingestor::Connection& connection,
                                              const v1::IngestRequest& request);
 };

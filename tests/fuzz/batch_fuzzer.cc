@@ -37,15 +37,15 @@ void Follow(const v1::IngestRequest& request) {
   RankAnalyzer analyzer(tables, {}, {});
   ConnectionContext connection;
   const auto check = [&](const AnalysedStep& step) {
-    Check(step, tables.sites.size());
+    Check(step, tables.sites().size());
     return absl::OkStatus();
   };
   for (const v1::Batch& batch : request.batches()) {
     if (!analyzer.Apply(batch, connection, 0, check).ok()) return;
   }
   Require(analyzer.Preview(0, check).ok());
-  Require(
-      history::DecodeState(history::EncodeState(analyzer.Save()), tables.sites.size()).has_value());
+  Require(history::DecodeState(history::EncodeState(analyzer.Save()), tables.sites().size())
+              .has_value());
 }
 
 }  // namespace

@@ -102,8 +102,8 @@ void ParsedFile::NoteNotKnown(std::initializer_list<const char*> names) {
 }
 
 absl::Status ValidateBatches(const std::vector<v1::Batch>& batches) {
-  SiteTable sites;
-  AllocationTracker tracker(RankSites(sites, {}));
+  RunTables tables;
+  AllocationTracker tracker(RankSites(tables, {}));
   for (const v1::Batch& batch : batches) {
     RANKMEM_RETURN_IF_ERROR(tracker.Apply(batch, [](Chunk&) { return absl::OkStatus(); }));
   }

@@ -37,7 +37,7 @@ class Connection : public Writer {
   absl::StatusOr<SiteTable> ReadSites(int64_t run) override;
   absl::StatusOr<Registration> Register(const v1::Hello& hello, int64_t now_ns) override;
   absl::Status WriteRank(const RankRecord& rank) override;
-  absl::Status WriteSites(int64_t run, const SiteTable& sites, SiteId first) override;
+  absl::Status WriteSites(int64_t run, const SiteTable& sites, SiteId first, SiteId end) override;
 
   // In steps.cc.
   absl::StatusOr<std::vector<StepRecord>> ReadFirstSteps(const StepFilter& filter,
@@ -56,18 +56,18 @@ class Connection : public Writer {
   absl::StatusOr<std::vector<PeakPart>> ReadPeak(const StepKey& key, Device device,
                                                  SiteId site_count) override;
   absl::StatusOr<std::vector<Chunk>> ReadChunks(const StepKey& key, SiteId site_count) override;
+  absl::StatusOr<std::vector<Chunk>> ReadGroupedChunks(const StepKey& key,
+                                                       SiteId site_count) override;
   absl::StatusOr<int64_t> CountStepsWithoutEvents(const StepFilter& filter) override;
-  absl::Status WriteStep(int64_t attempt, uint32_t rank, const AnalysedStep& step) override;
+  absl::Status WriteStep(const EncodedStep& step) override;
 
   // In streams.cc.
-  absl::StatusOr<size_t> WriteState(int64_t attempt, const v1::Hello& hello,
-                                    const RankState& state) override;
-  absl::StatusOr<size_t> AppendToJournal(uint64_t stream, const v1::Batch& batch,
-                                         const store::v1::SkippedSteps& skipped) override;
+  absl::Status WriteState(int64_t attempt, const v1::Hello& hello,
+                          const std::string& state) override;
+  absl::Status AppendToJournal(uint64_t stream, const EncodedEntry& entry) override;
   absl::Status TruncateJournal(uint64_t stream, uint64_t sequence) override;
   absl::Status ForgetStream(uint64_t stream) override;
-  absl::StatusOr<std::optional<SavedStream>> ReadStream(const RankRecord& rank,
-                                                        SiteId site_count) override;
+  absl::StatusOr<std::optional<EncodedStream>> ReadStream(const RankRecord& rank) override;
   absl::StatusOr<std::vector<uint64_t>> InterruptedStreams() override;
   absl::StatusOr<std::optional<v1::Hello>> ReadHello(uint64_t stream) override;
 

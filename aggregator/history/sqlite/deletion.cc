@@ -20,6 +20,7 @@ const std::vector<std::string>& DeletionsByTable() {
       from("journal", "rowid", "stream IN (SELECT stream FROM streams WHERE attempt = ?1)"),
       from("streams", "rowid"),
       from("segments", "rowid"),
+      from("member_changes", "rowid"),
       from("peaks", "rowid"),
       from("repeats", "rowid"),
       from("originals", "attempt, rank, step"),

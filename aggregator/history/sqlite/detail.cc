@@ -1,5 +1,6 @@
 // The tables of a step's detail: the parts of its peak, and its events. A step that shares the
 // detail of an earlier one has a row in `repeats`, and that earlier step has one in `originals`.
+// The members of a chunk's groups follow from the rows of `member_changes` up to that chunk.
 
 #include <fmt/format.h>
 
@@ -23,54 +24,100 @@ absl::StatusOr<Source> FindSource(Database& db, const StepKey& key) {
       "WHERE r.attempt = ?1 AND r.step = ?2 AND r.rank = ?3 AND o.attempt = ?1 AND o.rank = ?3 AND "
       "o.step = (SELECT max(step) FROM originals WHERE attempt = ?1 AND rank = ?3 AND step < ?2)",
       {key.attempt, key.step, key.rank}, [&](Row row) {
-        source = {{key.attempt, row.Number<uint64_t>(), key.rank},
-                  SharedTimes{row.Number(), row.Text(), row.Text()}};
+        source.times = {row.Number<uint64_t>(), row.Number(), row.Text(), row.Text()};
+        source.key.step = source.times->source_step;
       }));
   return source;
 }
 
-absl::StatusOr<std::vector<Chunk>> ReadOwnChunks(Database& db, const StepKey& key,
-                                                 SiteId site_count) {
-  std::vector<Chunk> chunks;
+absl::Status ReadMembersInto(Chunk& chunk, Database& db, const StepKey& key, uint32_t number) {
+  constexpr const char* kSql = R"sql(
+      SELECT changes FROM member_changes
+      WHERE attempt = ?1 AND rank = ?2 AND (step, number) <= (?3, ?4) AND (step, number) >= (
+          SELECT step, number FROM member_changes
+          WHERE attempt = ?1 AND rank = ?2 AND afresh AND (step, number) <= (?3, ?4)
+          ORDER BY step DESC, number DESC LIMIT 1)
+      ORDER BY step, number)sql";
+  Members members;
   absl::Status status;
+  RANKMEM_RETURN_IF_ERROR(db.Each(kSql, {key.attempt, key.rank, key.step, number}, [&](Row row) {
+    status.Update(ApplyMemberChanges(row.Bytes(), members));
+  }));
+  if (!status.ok() || Ungroup(chunk, members)) return status;
+  return absl::DataLossError("the stored list of this step's old allocations is damaged");
+}
+
+enum class Groups : uint8_t { kKeep, kUngroup };
+
+absl::StatusOr<std::vector<Chunk>> ReadOwnChunks(Database& db, const StepKey& key,
+                                                 SiteId site_count, Groups groups) {
+  std::vector<Chunk> chunks;
   size_t events = 0;
-  RANKMEM_RETURN_IF_ERROR(db.Each(
-      "SELECT detail FROM segments WHERE attempt = ? AND step = ? AND rank = ? ORDER BY number",
-      {key.attempt, key.step, key.rank}, [&](Row row) {
-        if (events > kMaxEventsInAQuery) {
-          status =
-              absl::ResourceExhaustedError(fmt::format("step {} has more events than one query may "
-                                                       "read ({}); call rankmem.step() more often",
-                                                       key.step, kMaxEventsInAQuery));
-          return;
-        }
-        absl::StatusOr<Chunk> chunk = DecodeChunk(row.Bytes(), site_count);
-        if (chunk.ok()) events += chunk->events.size() + chunk->carried;
-        status.Update(chunk.status());
-        if (chunk.ok()) chunks.push_back(*std::move(chunk));
-      }));
+  const auto read = [&](uint32_t number, std::string_view bytes) -> absl::Status {
+    if (events > kMaxEventsInAQuery) {
+      return absl::ResourceExhaustedError(fmt::format(
+          "step {} has more events than one query may read ({}); call rankmem.step() more often",
+          key.step, kMaxEventsInAQuery));
+    }
+    RANKMEM_ASSIGN_OR_RETURN(Chunk chunk, DecodeChunk(bytes, site_count));
+    if (groups == Groups::kUngroup && HasGroups(chunk))
+      RANKMEM_RETURN_IF_ERROR(ReadMembersInto(chunk, db, key, number));
+    events += chunk.events.size() + chunk.carried;
+    chunks.push_back(std::move(chunk));
+    return absl::OkStatus();
+  };
+  absl::Status status;
+  RANKMEM_RETURN_IF_ERROR(
+      db.Each("SELECT number, detail FROM segments WHERE attempt = ? AND step = ? AND rank = ? "
+              "ORDER BY number",
+              {key.attempt, key.step, key.rank}, [&](Row row) {
+                const auto number = row.Number<uint32_t>();
+                if (status.ok()) status = read(number, row.Bytes());
+              }));
   RANKMEM_RETURN_IF_ERROR(status);
   return chunks;
 }
 
-absl::Status WriteDetail(Database& db, const StepKey& key, const StepSummary& summary,
-                         const OwnDetail& detail) {
-  for (const auto& [device, of_device] : summary) {
-    RANKMEM_RETURN_IF_ERROR(
-        db.Run("INSERT OR REPLACE INTO peaks VALUES (?, ?, ?, ?, ?)",
-               {key.attempt, key.step, key.rank, device, Blob{EncodeParts(of_device.parts)}}));
+absl::StatusOr<std::vector<Chunk>> ReadChunksOf(Database& db, const StepKey& key, SiteId site_count,
+                                                Groups groups) {
+  RANKMEM_ASSIGN_OR_RETURN(const Source source, FindSource(db, key));
+  RANKMEM_ASSIGN_OR_RETURN(std::vector<Chunk> chunks,
+                           ReadOwnChunks(db, source.key, site_count, groups));
+  for (Chunk& chunk : chunks) {
+    chunk.step = key.step;
+    if (source.times) RANKMEM_RETURN_IF_ERROR(Retime(*source.times, chunk));
   }
-  return db.Run(
-      "INSERT OR REPLACE INTO segments VALUES (?, ?, ?, ?, ?)",
-      {key.attempt, key.step, key.rank, detail.chunk_number, Blob{EncodeChunk(detail.chunk)}});
+  return chunks;
 }
 
-absl::Status WriteDetail(Database& db, const StepKey& key, const StepSummary& /*summary*/,
-                         const SharedDetail& detail) {
-  if (key.step == detail.source_step + 1) {
+absl::Status WriteMemberChanges(Database& db, const StepKey& key, const EncodedChunk& chunk) {
+  if (chunk.member_changes.empty()) return absl::OkStatus();
+  // A stream whose saved state was damaged numbers the chunks of its step from 0 again.
+  if (chunk.lists_all_members) {
+    RANKMEM_RETURN_IF_ERROR(db.Run(
+        "DELETE FROM member_changes WHERE attempt = ? AND rank = ? AND (step, number) > (?, ?)",
+        {key.attempt, key.rank, key.step, chunk.number}));
+  }
+  return db.Run("INSERT OR REPLACE INTO member_changes VALUES (?, ?, ?, ?, ?, ?)",
+                {key.attempt, key.rank, key.step, chunk.number, chunk.lists_all_members,
+                 Blob{chunk.member_changes}});
+}
+
+absl::Status WriteDetail(Database& db, const StepKey& key, const EncodedChunk& chunk) {
+  for (const auto& [device, parts] : chunk.parts) {
+    RANKMEM_RETURN_IF_ERROR(db.Run("INSERT OR REPLACE INTO peaks VALUES (?, ?, ?, ?, ?)",
+                                   {key.attempt, key.step, key.rank, device, Blob{parts}}));
+  }
+  RANKMEM_RETURN_IF_ERROR(WriteMemberChanges(db, key, chunk));
+  return db.Run("INSERT OR REPLACE INTO segments VALUES (?, ?, ?, ?, ?)",
+                {key.attempt, key.step, key.rank, chunk.number, Blob{chunk.events}});
+}
+
+absl::Status WriteDetail(Database& db, const StepKey& key, const SharedTimes& times) {
+  if (key.step == times.source_step + 1) {
     RANKMEM_RETURN_IF_ERROR(
         db.Run("INSERT OR REPLACE INTO originals VALUES (?, ?, ?, ?)",
-               {key.attempt, key.rank, detail.source_step, Blob{EncodeUnloggedEvents(detail)}}));
+               {key.attempt, key.rank, times.source_step, Blob{times.unlogged_events}}));
   }
   // An earlier report of this step may have stored the part of it that had happened by then.
   RANKMEM_RETURN_IF_ERROR(db.Run("DELETE FROM segments WHERE attempt = ? AND step = ? AND rank = ?",
@@ -80,16 +127,14 @@ absl::Status WriteDetail(Database& db, const StepKey& key, const StepSummary& /*
                                    {key.attempt, key.step, key.rank}));
   }
   return db.Run("INSERT OR REPLACE INTO repeats VALUES (?, ?, ?, ?, ?)",
-                {key.attempt, key.step, key.rank, detail.start_ns, Blob{EncodeTiming(detail)}});
+                {key.attempt, key.step, key.rank, times.start_ns, Blob{times.timing}});
 }
 
 }  // namespace
 
-absl::Status Connection::WriteStep(int64_t attempt, uint32_t rank, const AnalysedStep& step) {
-  const StepKey key{attempt, step.number, rank};
-  for (const auto& [device, of_device] : step.summary)
-    RANKMEM_RETURN_IF_ERROR(WriteSummary({key, device, step.clock_offset_ns, of_device.step}));
-  return std::visit([&](const auto& detail) { return WriteDetail(db_, key, step.summary, detail); },
+absl::Status Connection::WriteStep(const EncodedStep& step) {
+  for (const StepRecord& record : step.summaries) RANKMEM_RETURN_IF_ERROR(WriteSummary(record));
+  return std::visit([&](const auto& detail) { return WriteDetail(db_, step.key, detail); },
                     step.detail);
 }
 
@@ -105,13 +150,12 @@ absl::StatusOr<std::vector<PeakPart>> Connection::ReadPeak(const StepKey& key, D
 }
 
 absl::StatusOr<std::vector<Chunk>> Connection::ReadChunks(const StepKey& key, SiteId site_count) {
-  RANKMEM_ASSIGN_OR_RETURN(const Source source, FindSource(db_, key));
-  RANKMEM_ASSIGN_OR_RETURN(std::vector<Chunk> chunks, ReadOwnChunks(db_, source.key, site_count));
-  for (Chunk& chunk : chunks) {
-    chunk.step = key.step;
-    if (source.times) RANKMEM_RETURN_IF_ERROR(Retime(*source.times, chunk));
-  }
-  return chunks;
+  return ReadChunksOf(db_, key, site_count, Groups::kUngroup);
+}
+
+absl::StatusOr<std::vector<Chunk>> Connection::ReadGroupedChunks(const StepKey& key,
+                                                                 SiteId site_count) {
+  return ReadChunksOf(db_, key, site_count, Groups::kKeep);
 }
 
 absl::StatusOr<int64_t> Connection::CountStepsWithoutEvents(const StepFilter& filter) {

@@ -33,6 +33,13 @@ constexpr std::string_view kNotRepeated = R"sql(
                         AND step > t.step AND step < next.step)
      FROM originals AS next WHERE attempt = t.attempt AND rank = t.rank AND step > t.step
      ORDER BY step LIMIT 1))sql";
+// Changes of members are needed until the members are listed afresh, by the chunks in between.
+constexpr std::string_view kBeforeAllChunks = R"sql(
+    (SELECT NOT EXISTS (SELECT 1 FROM segments WHERE attempt = t.attempt AND rank = t.rank
+                        AND step BETWEEN t.step AND next.step
+                        AND (step, number) < (next.step, next.number))
+     FROM member_changes AS next WHERE attempt = t.attempt AND rank = t.rank AND afresh
+     AND (step, number) > (t.step, t.number) ORDER BY step, number LIMIT 1))sql";
 constexpr std::string_view kWithoutDetail =
     "NOT EXISTS (SELECT 1 FROM peaks WHERE attempt = t.attempt AND step = t.step)";
 
@@ -62,10 +69,12 @@ const std::vector<Stage>& Stages() {
       {"repeats", {"rowid"}, {kNotAmongLast64, kNotHighest, kNotNotable}},
       {"originals", {"attempt", "rank", "step"}, {kNotRepeated}},
       {"segments", {"rowid"}, {kNotAmongLast3, kNotHighest, kNotAnOriginal, kNotNotable}},
+      {"member_changes", {"rowid"}, {kBeforeAllChunks}},
       {"peaks", {"rowid"}, {kNotAmongLast3, kNotHighest, kNotAnOriginal, kNotNotable}},
       {"repeats", {"rowid"}, {kNotAmongLast3, kNotHighest}},
       {"originals", {"attempt", "rank", "step"}, {kNotRepeated}},
       {"segments", {"rowid"}, {kNotAmongLast3, kNotHighest, kNotAnOriginal}},
+      {"member_changes", {"rowid"}, {kBeforeAllChunks}},
       {"peaks", {"rowid"}, {kNotAmongLast3, kNotHighest, kNotAnOriginal}},
       {"notable_steps", {"attempt", "step"}, {kWithoutDetail}},
       {"steps", {"attempt", "step", "rank", "device"}, {kNotAmongLast3, kNotHighest}},

@@ -162,8 +162,8 @@ absl::StatusOr<std::vector<RankRecord>> Connection::ReadRanks(int64_t attempt) {
   return SelectRanks(db_, SELECT_RANKS "WHERE attempt = ? ORDER BY rank", {attempt});
 }
 
-absl::Status Connection::WriteSites(int64_t run, const SiteTable& sites, SiteId first) {
-  for (SiteId site = first; site < sites.size(); ++site) {
+absl::Status Connection::WriteSites(int64_t run, const SiteTable& sites, SiteId first, SiteId end) {
+  for (SiteId site = first; site < end; ++site) {
     const Frame& frame = sites[site];
     RANKMEM_RETURN_IF_ERROR(
         db_.Run("INSERT INTO sites VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",

@@ -2,10 +2,11 @@
 // what the code calls chunks.
 #pragma once
 
+#include <array>
+
 namespace rankmem::history::sqlite {
 
-// The tables of kStoreVersion. A change here needs a new version, and a migration to it.
-inline constexpr const char* kSchema = R"sql(
+inline constexpr const char* kVersion1 = R"sql(
 CREATE TABLE runs (
   id INTEGER PRIMARY KEY AUTOINCREMENT,
   name TEXT NOT NULL UNIQUE
@@ -122,5 +123,25 @@ CREATE TABLE journal (
   PRIMARY KEY (stream, sequence)
 );
 )sql";
+
+// A reader uses the new table only for a chunk with groups, so it reads version 1 as it is.
+inline constexpr const char* kVersion2 = R"sql(
+-- The members of a chunk's groups are those of the last row up to it that is `afresh`, with the
+-- changes of the rows from there to the chunk.
+CREATE TABLE member_changes (
+  attempt INTEGER NOT NULL,
+  rank INTEGER NOT NULL,
+  step INTEGER NOT NULL,
+  number INTEGER NOT NULL,          -- of the chunk
+  afresh INTEGER NOT NULL,
+  changes BLOB NOT NULL,            -- rankmem.store.v1.MemberChanges, in zstd
+  PRIMARY KEY (attempt, rank, step, number)
+);
+CREATE INDEX member_lists ON member_changes (attempt, rank, step, number) WHERE afresh;
+)sql";
+
+// Entry n takes a store from version n to the next, and an empty file has version 0. An entry that
+// has been released never changes.
+inline constexpr std::array kMigrations = {kVersion1, kVersion2};
 
 }  // namespace rankmem::history::sqlite

@@ -2,12 +2,15 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdio>
 #include <cstring>
 #include <fstream>
+#include <span>
 
 #include "aggregator/history/sqlite/connection.h"
 #include "aggregator/history/sqlite/schema.h"
@@ -34,6 +37,16 @@ absl::StatusOr<int64_t> VersionOf(Database& database, const std::filesystem::pat
   return absl::FailedPreconditionError(
       fmt::format("{} has store version {}, and this rankmem reads up to {}; upgrade rankmem",
                   directory.string(), version, kStoreVersion));
+}
+
+// This is one transaction, so a kill leaves the store at its old version.
+absl::Status Migrate(Database& database, int64_t version) {
+  static_assert(kMigrations.size() == kStoreVersion);
+  if (version == kStoreVersion) return absl::OkStatus();
+  const auto missing = std::span(kMigrations).subspan(std::max<int64_t>(version, 0));
+  return database.Script(fmt::format("BEGIN; {} PRAGMA user_version = {}; COMMIT",
+                                     fmt::join(missing, ""), kStoreVersion)
+                             .c_str());
 }
 
 // Even a reader has SQLite make a log. Where none is and none can be made, the one file has it all.
@@ -86,10 +99,7 @@ absl::StatusOr<std::unique_ptr<Writer>> SqliteHistory::OpenWriter() const {
       PRAGMA page_size = 16384; PRAGMA cache_size = -16000; PRAGMA auto_vacuum = INCREMENTAL;
       PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;
       PRAGMA journal_size_limit = 16000000; PRAGMA wal_autocheckpoint = 900)sql"));
-  if (version == 0) {
-    RANKMEM_RETURN_IF_ERROR(database.Script(
-        fmt::format("BEGIN; {} PRAGMA user_version = {}; COMMIT", kSchema, kStoreVersion).c_str()));
-  }
+  RANKMEM_RETURN_IF_ERROR(Migrate(database, version));
   return std::make_unique<LockedConnection>(std::move(lock_file), std::move(database));
 }
 

@@ -11,7 +11,7 @@
 
 namespace rankmem::history::sqlite {
 
-inline constexpr int kStoreVersion = 1;
+inline constexpr int kStoreVersion = 2;
 
 class SqliteHistory final : public History {
  public:

@@ -1,28 +1,20 @@
 // The tables of the streams that have not ended: their states and their journals.
 
 #include "aggregator/history/sqlite/connection.h"
-#include "aggregator/history/state_codec.h"
 #include "aggregator/model/status_macros.h"
 
 namespace rankmem::history::sqlite {
 
-absl::StatusOr<size_t> Connection::WriteState(int64_t attempt, const v1::Hello& hello,
-                                              const RankState& state) {
-  const std::string bytes = EncodeState(state);
+absl::Status Connection::WriteState(int64_t attempt, const v1::Hello& hello,
+                                    const std::string& state) {
   RANKMEM_RETURN_IF_ERROR(ForgetStream(hello.stream_id()));
-  RANKMEM_RETURN_IF_ERROR(
-      db_.Run("INSERT INTO streams VALUES (?, ?, ?, ?)",
-              {hello.stream_id(), attempt, Blob{hello.SerializeAsString()}, Blob{bytes}}));
-  return bytes.size();
+  return db_.Run("INSERT INTO streams VALUES (?, ?, ?, ?)",
+                 {hello.stream_id(), attempt, Blob{hello.SerializeAsString()}, Blob{state}});
 }
 
-absl::StatusOr<size_t> Connection::AppendToJournal(uint64_t stream, const v1::Batch& batch,
-                                                   const store::v1::SkippedSteps& skipped) {
-  const std::string bytes = batch.SerializeAsString();
-  RANKMEM_RETURN_IF_ERROR(
-      db_.Run("INSERT OR REPLACE INTO journal VALUES (?, ?, ?, ?)",
-              {stream, batch.sequence(), Blob{skipped.SerializeAsString()}, Blob{bytes}}));
-  return bytes.size();
+absl::Status Connection::AppendToJournal(uint64_t stream, const EncodedEntry& entry) {
+  return db_.Run("INSERT OR REPLACE INTO journal VALUES (?, ?, ?, ?)",
+                 {stream, entry.sequence, Blob{entry.skipped}, Blob{entry.batch}});
 }
 
 absl::Status Connection::TruncateJournal(uint64_t stream, uint64_t sequence) {
@@ -34,28 +26,17 @@ absl::Status Connection::ForgetStream(uint64_t stream) {
   return db_.Run("DELETE FROM streams WHERE stream = ?", {stream});
 }
 
-absl::StatusOr<std::optional<SavedStream>> Connection::ReadStream(const RankRecord& rank,
-                                                                  SiteId site_count) {
-  std::optional<std::string> bytes;
+absl::StatusOr<std::optional<EncodedStream>> Connection::ReadStream(const RankRecord& rank) {
+  std::optional<EncodedStream> saved;
   RANKMEM_RETURN_IF_ERROR(db_.Each("SELECT state FROM streams WHERE stream = ? AND attempt = ?",
                                    {rank.stream, rank.attempt},
-                                   [&](Row row) { bytes = row.Text(); }));
-  if (!bytes) return std::nullopt;
-  std::optional<RankState> state = DecodeState(*bytes, site_count);
-  if (!state) return absl::DataLossError("the saved state is damaged");
-
-  SavedStream saved{*std::move(state), {}, bytes->size()};
-  bool sound = true;
+                                   [&](Row row) { saved = {row.Text()}; }));
+  if (!saved) return saved;
   RANKMEM_RETURN_IF_ERROR(
-      db_.Each("SELECT skipped, batch, sequence FROM journal WHERE stream = ? ORDER BY sequence",
+      db_.Each("SELECT sequence, skipped, batch FROM journal WHERE stream = ? ORDER BY sequence",
                {rank.stream}, [&](Row row) {
-                 JournalEntry& entry = saved.journal.emplace_back();
-                 sound &= entry.skipped.ParseFromString(row.Text()) &&
-                          entry.batch.ParseFromString(row.Text()) &&
-                          entry.batch.sequence() == row.Number<uint64_t>();
-                 saved.journal_bytes += entry.batch.ByteSizeLong();
+                 saved->journal.push_back({row.Number<uint64_t>(), row.Text(), row.Text()});
                }));
-  if (!sound) return absl::DataLossError("the journal is damaged");
   return saved;
 }
 

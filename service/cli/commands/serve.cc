@@ -27,6 +27,7 @@ struct ServeFlags {
   std::string max_age;
   std::vector<std::string> thresholds;
   std::optional<size_t> metrics_ranks;
+  std::optional<size_t> threads;
 };
 
 // Each step takes and frees some megabytes. By default, glibc would fetch those from the kernel
@@ -55,7 +56,7 @@ absl::Status Serve(const ServeFlags& flags) {
   RANKMEM_ASSIGN_OR_RETURN(
       const auto server,
       app::Server::Start({directory, flags.listen, flags.metrics_listen, flags.security, retention,
-                          thresholds, flags.metrics_ranks}));
+                          thresholds, flags.metrics_ranks, flags.threads}));
   spdlog::info("storing runs in {}", transport::Printable(directory.string()));
   spdlog::info("serving metrics at http://{}/metrics", server->metrics_address());
   spdlog::info("listening on {}", server->address());
@@ -90,6 +91,10 @@ void AddServeCommand(CommandLine& line) {
   AddNumber(command, "--metrics-ranks", flags.metrics_ranks,
             "Publish per-rank metrics for at most this many ranks of a run, those that use the "
             "most memory (default 128).");
+  AddNumber(command, "--threads", flags.threads,
+            "Analyse the ranks of one run on this many threads at once (default: one for each "
+            "core, up to 16). One more thread is kept for the other runs.")
+      ->check(CLI::Range(1, 1024));
   AddThresholds(command, flags.thresholds);
   rpc::SecurityOptions& security = flags.security;
   AddPath(command, "--ingest-token-file", security.ingest_token,

@@ -8,8 +8,10 @@
 #include <tuple>
 
 #include "aggregator/analysis/rank_analyzer.h"
+#include "aggregator/history/codec.h"
 #include "aggregator/history/history.h"
 #include "aggregator/history/sqlite/sqlite_history.h"
+#include "aggregator/history/state_codec.h"
 #include "aggregator/model/status_macros.h"
 #include "client/transport/repeat_encoder.h"
 #include "tests/aggregator/scripted_rank.h"
@@ -64,12 +66,13 @@ class BackEndTest : public testing::TestWithParam<BackEnd> {
   Registration Write(const ScriptedRank& rank, int64_t now_ns = 1) {
     Registration place = writer_->Register(rank.hello, now_ns).value();
     RunTables tables(writer_->ReadSites(place.attempt.run).value());
-    SiteId written = tables.sites.size();
+    SiteId written = tables.sites().size();
     const auto write = [&](const AnalysedStep& step) {
-      const SiteId first = std::exchange(written, tables.sites.size());
-      RANKMEM_RETURN_IF_ERROR(writer_->WriteSites(place.attempt.run, tables.sites, first));
+      const SiteId first = std::exchange(written, tables.sites().size());
+      RANKMEM_RETURN_IF_ERROR(
+          writer_->WriteSites(place.attempt.run, tables.sites(), first, written));
       place.rank.steps = step.number + 1;
-      return writer_->WriteStep(place.attempt.id, rank.hello.rank(), step);
+      return writer_->WriteStep(EncodeStep(place.attempt.id, rank.hello.rank(), step));
     };
     RankAnalyzer analyzer(tables, {}, {});
     transport::RepeatEncoder encoder;
@@ -91,10 +94,11 @@ class BackEndTest : public testing::TestWithParam<BackEnd> {
     RankRecord record = writer_->Register(rank.hello, 1).value().rank;
     RankState state;
     state.tracker.open.step = 5;
-    EXPECT_GT(writer_->WriteState(record.attempt, rank.hello, state).value(), 0);
+    EXPECT_EQ(writer_->WriteState(record.attempt, rank.hello, EncodeState(state)),
+              absl::OkStatus());
     for (v1::Batch batch; record.sequence < batches;) {
       batch.set_sequence(++record.sequence);
-      EXPECT_GT(writer_->AppendToJournal(record.stream, batch, {}).value(), 0);
+      EXPECT_EQ(writer_->AppendToJournal(record.stream, EncodeEntry(batch, {})), absl::OkStatus());
     }
     return record;
   }
@@ -259,14 +263,15 @@ TEST_P(BackEndTest, AnInterruptedStreamHasItsHelloItsStateAndItsJournal) {
   Crash();
   EXPECT_THAT(writer_->InterruptedStreams().value(), ElementsAre(record.stream));
   EXPECT_EQ(writer_->ReadHello(record.stream).value().value_or(v1::Hello()).host(), "host");
-  const SavedStream saved = writer_->ReadStream(record, 1).value().value_or(SavedStream());
+  const EncodedStream encoded = writer_->ReadStream(record).value().value_or(EncodedStream());
+  const SavedStream saved = DecodeStream(encoded, 1).value();
   EXPECT_EQ(saved.state.tracker.open.step, 5);
   EXPECT_THAT(saved.journal, SizeIs(2));
 
-  ASSERT_TRUE(writer_->WriteState(record.attempt, rank.hello, saved.state).ok());
+  ASSERT_TRUE(writer_->WriteState(record.attempt, rank.hello, encoded.state).ok());
   EXPECT_THAT(writer_->InterruptedStreams().value(), IsEmpty());
   ASSERT_TRUE(writer_->ForgetStream(record.stream).ok());
-  EXPECT_FALSE(writer_->ReadStream(record, 1).value().has_value());
+  EXPECT_FALSE(writer_->ReadStream(record).value().has_value());
 }
 
 TEST_P(BackEndTest, ADeletedRunIsGoneAtOnceAndCleanUpSparesItsNamesake) {

@@ -86,7 +86,7 @@ class DamageTest : public AggregatorTest, public testing::WithParamInterface<con
       request.mutable_batches()->Add(rank.batches().begin() + kBatchesBeforeTheCrash,
                                      rank.batches().end());
       Ingestor::Connection connection;
-      EXPECT_EQ(ingestor_->Receive(connection, request, now_ns_).status(), absl::OkStatus());
+      EXPECT_EQ(Receive(connection, request).status(), absl::OkStatus());
     }
     ASSERT_EQ(ingestor_->Commit(now_ns_), absl::OkStatus());
   }

@@ -1,5 +1,6 @@
 // Each limit ends the one stream or query that exceeds it.
 
+#include "aggregator/history/codec.h"
 #include "tests/aggregator/test_aggregator.h"
 
 namespace rankmem {
@@ -28,8 +29,8 @@ TEST_F(LimitsTest, TooManySitesEndTheStream) {
 }
 
 TEST_F(LimitsTest, TooManyLiveAllocationsEndTheStream) {
-  SiteTable sites;
-  AllocationTracker tracker(RankSites(sites, {}));
+  RunTables tables;
+  AllocationTracker tracker(RankSites(tables, {}));
   ScriptedRank rank;
   for (size_t count = 0; count <= AllocationTracker::kMaxLiveAllocations; ++count) rank.Allocate(1);
   rank.Cut();
@@ -47,7 +48,10 @@ TEST_F(LimitsTest, AStepWithTooManyEventsFailsItsQueryAlone) {
   Play(rank);
   Chunk full;
   full.events.assign(AllocationTracker::kMaxChunkEvents, {.kind = v1::EVENT_KIND_END_OPERATOR});
-  ASSERT_TRUE(history().WriteStep(1, 0, {0, false, 0, {}, {}, OwnDetail{full}}).ok());
+  ASSERT_TRUE(
+      history()
+          .WriteStep(history::EncodeStep(1, 0, {0, false, 0, {}, {}, OwnDetail{full, 0, {}}}))
+          .ok());
   for (size_t copy = 1; copy <= history::kMaxEventsInAQuery / full.events.size() + 1; ++copy) {
     ASSERT_TRUE(db().Run("INSERT INTO segments SELECT attempt, step, rank, ?, detail FROM segments "
                          "WHERE number = 0",

@@ -59,7 +59,7 @@ TEST_P(CrashTest, TheStoredStepsEqualThoseOfAnUndisturbedRun) {
     if (acknowledged == rank.batches().size()) continue;
     v1::IngestRequest uncommitted;
     *uncommitted.add_batches() = rank.batches()[acknowledged];
-    ASSERT_TRUE(ingestor_->Receive(connection, uncommitted, now_ns_).ok());
+    ASSERT_TRUE(Receive(connection, uncommitted).ok());
   }
   EXPECT_EQ(TakeStepsAndStartOver(), undisturbed);
 }

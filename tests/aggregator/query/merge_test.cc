@@ -58,7 +58,7 @@ class TimelineTest : public AggregatorTest {
     *greeting.mutable_hello() = rank.hello;
     greeting.set_sent_ns(now_ns_ - behind_s * kSecond);
     Ingestor::Connection connection;
-    ASSERT_TRUE(ingestor_->Receive(connection, greeting, now_ns_).ok());
+    ASSERT_TRUE(Receive(connection, greeting).ok());
     Play(rank);
   }
 
