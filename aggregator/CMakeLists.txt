@@ -14,7 +14,7 @@ rankmem_library(analysis
           analysis/grouper.cc analysis/operator_calls.cc analysis/rank_analyzer.cc
           analysis/rank_sites.cc analysis/repeat_detector.cc analysis/run_tables.cc
           analysis/summarize.cc analysis/usage.cc
-  LINK rankmem_rules)
+  LINK rankmem_rules absl::inlined_vector)
 
 rankmem_library(history
   SOURCES history/codec.cc history/find_notices.cc history/state_codec.cc

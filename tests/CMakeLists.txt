@@ -41,7 +41,8 @@ rankmem_test(threads_test
 
 rankmem_test(transport_test
   SOURCES client/relay/handover_test.cc client/relay/host_memory_test.cc
-          client/relay/identity_test.cc client/transport/quoting_test.cc proto/wire_test.cc
+          client/relay/identity_test.cc client/transport/quoting_test.cc
+          proto/parse_batch_test.cc proto/wire_test.cc
   LINK rankmem_relay)
 
 rankmem_test(service_test

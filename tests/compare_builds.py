@@ -239,6 +239,16 @@ def find_inputs(folders):
     return jobs, stores
 
 
+def can_read(executable, store):
+    """Says so, and returns False, if the store has a later version than the executable knows."""
+    with tempfile.TemporaryDirectory() as scratch:
+        unpack(store, Path(scratch, "data"))
+        refusal = call(executable, Path(scratch, "data"), "runs", check=False).stderr
+    if too_new := "upgrade rankmem" in refusal:
+        print(f"{store} is left out, because it is too new for {executable}.")
+    return not too_new
+
+
 def main():
     def absolute(path):
         return Path(path).resolve()
@@ -260,7 +270,9 @@ def main():
     jobs, stores = find_inputs([TESTS / "fixtures", *arguments.folders])
     ways = [("import", write_by_import, jobs), ("replay", write_by_replay, jobs)]
     ways += [
-        (f"recover {file.parent.name}/{file.name}", write_by_recovery, file) for file in stores
+        (f"recover {file.parent.name}/{file.name}", write_by_recovery, file)
+        for file in stores
+        if can_read(str(arguments.old), file)
     ]
     compared = different = 0
     for way in ways:

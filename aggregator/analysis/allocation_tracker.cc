@@ -13,9 +13,9 @@ namespace {
 // as signed integers.
 constexpr int64_t kMaxNumber = INT64_MAX / 2;
 
-absl::Status Malformed(const wire::Event& event, std::string_view problem) {
+[[gnu::cold]] absl::Status Malformed(v1::EventKind kind, std::string_view problem) {
   return absl::InvalidArgumentError(
-      fmt::format("an event of the kind {} {}", v1::EventKind_Name(event.kind), problem));
+      fmt::format("an event of the kind {} {}", v1::EventKind_Name(kind), problem));
 }
 
 absl::Status CheckReadings(const v1::Readings& readings) {
@@ -42,9 +42,7 @@ absl::Status AllocationTracker::Apply(const v1::Batch& batch, Sink sink) {
     RANKMEM_RETURN_IF_ERROR(CheckReadings(batch.readings()));
     open_.readings = batch.readings();
   }
-  for (wire::EventReader reader(batch.events(), next_allocation_); !reader.done();) {
-    RANKMEM_RETURN_IF_ERROR(Apply(reader.Next(), sink));
-  }
+  RANKMEM_RETURN_IF_ERROR(Apply(batch.events(), sink));
   if (!batch.events().kinds().empty()) at_step_start_ = wire::EndsStep(batch.events());
   if (batch.lost_events() > 0) open_.complete = at_step_start_ = false;
   return absl::OkStatus();
@@ -140,11 +138,33 @@ absl::Status AllocationTracker::Resync(const v1::Checkpoint& resync, Sink sink) 
   return absl::OkStatus();
 }
 
+absl::Status AllocationTracker::Apply(const v1::EventColumns& events, Sink sink) {
+  // A rank sends one at most. All of a batch is stored at once, while other ranks wait.
+  if (std::ranges::count(events.kinds(), v1::EVENT_KIND_END_STEP) > kMaxStepsInABatch) {
+    return absl::InvalidArgumentError(
+        fmt::format("a batch exceeds the limit of {} steps", kMaxStepsInABatch));
+  }
+  // Where the kind is a constant, the compiler leaves out all that is for the other kinds.
+  for (wire::EventReader reader(events, next_allocation_); !reader.done();) {
+    const v1::EventKind kind = reader.next_kind();
+    if (kind == v1::EVENT_KIND_ALLOCATE) {
+      RANKMEM_RETURN_IF_ERROR(Apply(reader.Next(v1::EVENT_KIND_ALLOCATE), sink));
+    } else if (kind == v1::EVENT_KIND_FREE) {
+      RANKMEM_RETURN_IF_ERROR(Apply(reader.Next(v1::EVENT_KIND_FREE), sink));
+    } else if (kind == v1::EVENT_KIND_FREE_IN_CALL) {
+      RANKMEM_RETURN_IF_ERROR(Apply(reader.Next(v1::EVENT_KIND_FREE_IN_CALL), sink));
+    } else {
+      RANKMEM_RETURN_IF_ERROR(Apply(reader.Next(), sink));
+    }
+  }
+  return absl::OkStatus();
+}
+
 absl::Status AllocationTracker::Apply(const wire::Event& event, Sink sink) {
   const std::optional<SiteId> site = sites_.Find(event.site);
-  if (!site) return Malformed(event, "refers to a site that is not defined");
-  if (event.device > kLastDevice) return Malformed(event, "is on an unknown device");
-  if (event.time_ns > kMaxNumber) return Malformed(event, "has a time that is out of range");
+  if (!site) return Malformed(event.kind, "refers to a site that is not defined");
+  if (event.device > kLastDevice) return Malformed(event.kind, "is on an unknown device");
+  if (event.time_ns > kMaxNumber) return Malformed(event.kind, "has a time that is out of range");
   const auto device = static_cast<Device>(event.device);
   open_.end_ns = std::max(open_.end_ns, event.time_ns);
 
@@ -182,7 +202,7 @@ absl::Status AllocationTracker::Apply(const wire::Event& event, Sink sink) {
                                                : Close(/*ends_step=*/false, sink);
 }
 
-void AllocationTracker::NoteDeviceFact(const wire::Event& event, SiteId site, DeviceFacts& facts) {
+void AllocationTracker::NoteDeviceFact(wire::Event event, SiteId site, DeviceFacts& facts) {
   if (event.kind == v1::EVENT_KIND_FAIL) {
     facts.failure = {event.bytes, site, open_.events.size(), facts.reserved_bytes};
     Log(event.kind, site);
@@ -199,9 +219,9 @@ void AllocationTracker::NoteDeviceFact(const wire::Event& event, SiteId site, De
 absl::Status AllocationTracker::Add(const wire::Event& event, SiteId site) {
   std::vector<Allocation>& allocations = open_.allocations;
   if (event.bytes > kMaxAllocationBytes)
-    return Malformed(event, "exceeds the limit of 4 TiB for one allocation");
+    return Malformed(event.kind, "exceeds the limit of 4 TiB for one allocation");
   if (carried_allocations_ >= kMaxLiveAllocations) {
-    return Malformed(event,
+    return Malformed(event.kind,
                      fmt::format("exceeds the limit of {} live allocations", kMaxLiveAllocations));
   }
   if (event.kind == v1::EVENT_KIND_RESTORE) {
@@ -210,7 +230,7 @@ absl::Status AllocationTracker::Add(const wire::Event& event, SiteId site) {
     const bool in_order =
         !grouper_.has_groups() && (allocations.empty() || allocations.back().id < event.allocation);
     if (!open_.events.empty() || !in_order || event.allocation >= next_allocation_) {
-      return Malformed(event, "is out of order");
+      return Malformed(event.kind, "is out of order");
     }
     ++open_.carried;
     ++carried_allocations_;
@@ -218,10 +238,12 @@ absl::Status AllocationTracker::Add(const wire::Event& event, SiteId site) {
     ++next_allocation_;
     Log(event.kind, allocations.size());
   }
-  allocations.push_back({.id = event.allocation,
-                         .bytes = event.bytes,
-                         .site = site,
-                         .device = static_cast<Device>(event.device)});
+  // This and Log fill the new entry in place, because copying a temporary takes much longer.
+  Allocation& allocation = allocations.emplace_back();
+  allocation.id = event.allocation;
+  allocation.bytes = event.bytes;
+  allocation.site = site;
+  allocation.device = static_cast<Device>(event.device);
   return absl::OkStatus();
 }
 
@@ -229,15 +251,16 @@ absl::Status AllocationTracker::ApplyToLiveAllocation(const wire::Event& event, 
   const std::optional<uint32_t> subject = FindSubject(event.allocation);
   Allocation* allocation = subject ? &AllocationOf(*subject) : nullptr;
   if (!allocation || allocation->freed)
-    return Malformed(event, "refers to an allocation that is not live");
+    return Malformed(event.kind, "refers to an allocation that is not live");
   const uint32_t index = *subject;
   if (event.kind == v1::EVENT_KIND_ROLE) {
-    if (event.value > v1::Role_MAX) return Malformed(event, "states an unknown role");
+    if (event.value > v1::Role_MAX) return Malformed(event.kind, "states an unknown role");
     allocation->role = static_cast<v1::Role>(event.value);
     allocation->tensor = site;
     Log(event.kind, index);
   } else if (event.kind == v1::EVENT_KIND_CATEGORY) {
-    if (event.value >= kCategories.size()) return Malformed(event, "states an unknown category");
+    if (event.value >= kCategories.size())
+      return Malformed(event.kind, "states an unknown category");
     allocation->given = kCategories[event.value];
   } else if (event.kind == v1::EVENT_KIND_READ || event.kind == v1::EVENT_KIND_WRITE) {
     Log(event.kind, index);
@@ -251,7 +274,11 @@ absl::Status AllocationTracker::ApplyToLiveAllocation(const wire::Event& event, 
 }
 
 void AllocationTracker::Log(v1::EventKind kind, uint32_t subject) {
-  open_.events.push_back({open_.end_ns, subject, thread_, static_cast<uint8_t>(kind)});
+  Event& event = open_.events.emplace_back();
+  event.time_ns = open_.end_ns;
+  event.subject = subject;
+  event.thread = thread_;
+  event.kind = static_cast<uint8_t>(kind);
 }
 
 absl::Status AllocationTracker::Close(bool ends_step, Sink sink) {
@@ -280,10 +307,15 @@ absl::Status AllocationTracker::Close(bool ends_step, Sink sink) {
 
 std::optional<uint32_t> AllocationTracker::FindSubject(uint64_t id) {
   // The ids allocated in this chunk are consecutive, and those carried into it are sorted.
-  const std::vector<Allocation>& all = open_.allocations;
   const uint64_t age = next_allocation_ - id;
-  if (id < next_allocation_ && age <= all.size() - open_.carried) return all.size() - age;
+  const size_t count = open_.allocations.size();
+  if (id < next_allocation_ && age <= count - open_.carried) return count - age;
+  return FindCarriedSubject(id);
+}
+
+std::optional<uint32_t> AllocationTracker::FindCarriedSubject(uint64_t id) {
   if (const std::optional<uint32_t> subject = grouper_.TakeOut(id, open_)) return subject;
+  const std::vector<Allocation>& all = open_.allocations;
   const auto born = all.begin() + open_.carried;
   const auto found = std::ranges::lower_bound(all.begin(), born, id, {}, &Allocation::id);
   return found != born && found->id == id ? std::optional<uint32_t>(found - all.begin())

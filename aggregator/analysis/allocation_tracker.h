@@ -20,6 +20,7 @@ namespace rankmem {
 class AllocationTracker {
  public:
   static constexpr size_t kMaxChunkEvents = 1'000'000;
+  static constexpr int kMaxStepsInABatch = 256;
   static constexpr size_t kMaxLiveAllocations = 2'000'000;
   static constexpr uint64_t kMaxAllocationBytes = uint64_t{1} << 42U;
 
@@ -74,14 +75,19 @@ class AllocationTracker {
  private:
   Chunk CopyWithoutGroups() const;
   absl::Status Resync(const v1::Checkpoint& resync, Sink sink);
-  absl::Status Apply(const wire::Event& event, Sink sink);
-  void NoteDeviceFact(const wire::Event& event, SiteId site, DeviceFacts& facts);
-  absl::Status Add(const wire::Event& event, SiteId site);
-  absl::Status ApplyToLiveAllocation(const wire::Event& event, SiteId site);
-  void Log(v1::EventKind kind, uint32_t subject);
+  absl::Status Apply(const v1::EventColumns& events, Sink sink);
+  void NoteDeviceFact(wire::Event event, SiteId site, DeviceFacts& facts);
   absl::Status Close(bool ends_step, Sink sink);
+  std::optional<uint32_t> FindCarriedSubject(uint64_t id);
+
+  // Every event takes these, so they are part of the loop over a batch.
+  [[gnu::always_inline]] inline absl::Status Apply(const wire::Event& event, Sink sink);
+  [[gnu::always_inline]] inline absl::Status Add(const wire::Event& event, SiteId site);
+  [[gnu::always_inline]] inline absl::Status ApplyToLiveAllocation(const wire::Event& event,
+                                                                   SiteId site);
+  [[gnu::always_inline]] inline void Log(v1::EventKind kind, uint32_t subject);
   // Returns the subject under which events refer to an allocation, which may have been freed.
-  std::optional<uint32_t> FindSubject(uint64_t id);
+  [[gnu::always_inline]] inline std::optional<uint32_t> FindSubject(uint64_t id);
   Allocation& AllocationOf(uint32_t subject) {
     return subject < kFirstAddedSubject ? open_.allocations[subject] : grouper_[subject];
   }

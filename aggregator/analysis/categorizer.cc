@@ -1,5 +1,7 @@
 #include "aggregator/analysis/categorizer.h"
 
+#include <absl/container/flat_hash_map.h>
+
 #include <algorithm>
 #include <optional>
 
@@ -65,13 +67,13 @@ void Categorizer::Categorize(const SiteTraitsTable& traits, Chunk& chunk) {
 }
 
 void Categorizer::Apply(const SiteTraitsTable& traits, Chunk& chunk) const {
-  for (size_t index = 0; index < chunk.allocations.size(); ++index) {
-    Allocation& allocation = chunk.allocations[index];
-    const auto found = learned_.find(allocation.site);
-    const LearnedSite learned = found == learned_.end() ? LearnedSite{} : found->second;
+  const Allocation* const first_born = chunk.allocations.data() + chunk.carried;
+  for (Allocation& allocation : chunk.allocations) {
+    const LearnedSite learned = learned_.Find(allocation.site);
     const Category flow =
         allocation.proven == Category::kUnknown ? learned.category : allocation.proven;
-    allocation.category = Decide(allocation, index < chunk.carried, traits[allocation.site], flow);
+    allocation.category =
+        Decide(allocation, &allocation < first_born, traits[allocation.site], flow);
     if (allocation.op == 0) allocation.op = learned.op;
   }
 }

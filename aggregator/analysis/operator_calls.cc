@@ -17,11 +17,15 @@ struct OpenOperators {
 std::vector<OperatorCall> FindOperatorCalls(const Chunk& chunk, const SiteTable& sites) {
   std::vector<OperatorCall> calls;
   absl::flat_hash_map<uint16_t, OpenOperators> threads;
+  auto thread = threads.try_emplace(0).first;
   for (const Event& event : chunk.events) {
-    auto& [open, outermost] = threads[event.thread];
+    if (event.thread != thread->first) thread = threads.try_emplace(event.thread).first;
+    auto& [open, outermost] = thread->second;
     if (event.kind == v1::EVENT_KIND_BEGIN_OPERATOR) {
       if (open.empty() || open.back() != sites[event.subject].parent) {
-        outermost.emplace_back(open.size(), OperatorCall{.site = event.subject});
+        auto& [depth, call] = outermost.emplace_back();
+        depth = open.size();
+        call.site = event.subject;
       }
       open.push_back(event.subject);
     }

@@ -3,6 +3,8 @@
 // keeps no state, and runs on the Categorizer's thread.
 #pragma once
 
+#include <absl/container/inlined_vector.h>
+
 #include <cstdint>
 #include <vector>
 
@@ -13,10 +15,12 @@ namespace rankmem {
 // An OperatorCall is one call of an outermost operator. Its lists hold indices into
 // Chunk::allocations.
 struct OperatorCall {
+  using List = absl::InlinedVector<uint32_t, 4>;
+
   SiteId site = 0;
-  std::vector<uint32_t> reads{};   // every operand, also those that it changes
-  std::vector<uint32_t> writes{};  // the operands that it changes in place
-  std::vector<uint32_t> makes{};
+  List reads{};   // every operand, also those that it changes
+  List writes{};  // the operands that it changes in place
+  List makes{};
 };
 
 // Returns the calls in the order in which they ended. An operator that another operator calls

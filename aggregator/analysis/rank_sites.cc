@@ -43,20 +43,24 @@ absl::Status RankSites::Define(const v1::Batch& batch) {
 
 void RankSites::Enter(const v1::SiteColumns& rows, SiteTable& table) {
   auto& [texts, sites] = defined_;
+  is_user_code_.resize(texts.size());
   for (int row = 0; row < rows.parents_size(); ++row) {
     const std::string& file = texts[rows.files(row)];
+    std::optional<bool>& user_code = is_user_code_[rows.files(row)];
+    if (!user_code) user_code = IsUserCode(file);
     sites.push_back(table.Intern({.parent = sites[rows.parents(row)],
                                   .kind = rows.kinds(row),
                                   .name = texts[rows.names(row)],
                                   .file = file,
                                   .line = rows.lines(row),
                                   .column = rows.columns(row),
-                                  .user_code = IsUserCode(file)}));
+                                  .user_code = *user_code}));
   }
 }
 
 void RankSites::Reset(Definitions definitions) {
   defined_ = std::move(definitions);
+  is_user_code_.clear();
   text_bytes_ = 0;
   for (const std::string& text : defined_.texts) text_bytes_ += text.size();
 }

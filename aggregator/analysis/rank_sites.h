@@ -45,6 +45,7 @@ class RankSites {
   RunTables& tables_;
   std::vector<std::string> library_paths_;
   Definitions defined_;
+  std::vector<std::optional<bool>> is_user_code_;  // by text, once a site has it as its file
   size_t text_bytes_ = 0;
 };
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <span>
 
 #include "aggregator/analysis/phases.h"
 #include "aggregator/analysis/usage.h"
@@ -22,31 +23,34 @@ struct Level {
 
 Level FollowLevel(const Chunk& chunk, const SiteTraitsTable& traits, Device device,
                   const DeviceFacts& facts) {
-  Level level;
-  for (uint32_t index = 0; index < chunk.carried; ++index) {
-    if (chunk.allocations[index].device == device) level.bytes += chunk.allocations[index].bytes;
-  }
-  level.peak_bytes = level.bytes_at_failure = level.bytes;
+  uint64_t bytes = 0;
+  for (const Allocation& allocation : std::span(chunk.allocations).first(chunk.carried))
+    bytes += allocation.device == device ? allocation.bytes : 0;
+  Level level{.peak_bytes = bytes, .bytes_at_failure = bytes};
+  const size_t events_to_failure = facts.failure ? facts.failure->events_before : 0;
+  const std::span allocations(chunk.allocations);
   PhaseFollower phases;
-  for (size_t i = 0; i < chunk.events.size(); ++i) {
-    const Event& event = chunk.events[i];
+  size_t events = 0;
+  for (const Event& event : chunk.events) {
+    ++events;
     if (!event.adds() && !event.frees()) continue;
-    const Allocation& allocation = chunk.allocations[event.subject];
+    const Allocation& allocation = allocations[event.subject];
     if (allocation.device != device) continue;
-    level.bytes += event.adds() ? allocation.bytes : -allocation.bytes;
-    if (facts.failure && i < facts.failure->events_before) level.bytes_at_failure = level.bytes;
+    bytes += event.adds() ? allocation.bytes : -allocation.bytes;
+    if (events <= events_to_failure) level.bytes_at_failure = bytes;
     if (event.frees()) continue;
 
     const SiteTraits& site = traits[allocation.site];
     uint64_t& phase_peak = level.phase_peaks[phases.Next(allocation, site)];
-    phase_peak = std::max(phase_peak, level.bytes);
+    phase_peak = std::max(phase_peak, bytes);
     level.allocations += event.kind == v1::EVENT_KIND_ALLOCATE ? 1 : 0;
-    level.exact &= !site.allocator_total;
-    if (level.bytes > level.peak_bytes) {
-      level.peak_bytes = level.bytes;
-      level.events_to_peak = i + 1;
+    if (site.allocator_total) level.exact = false;
+    if (bytes > level.peak_bytes) {
+      level.peak_bytes = bytes;
+      level.events_to_peak = events;
     }
   }
+  level.bytes = bytes;
   return level;
 }
 

@@ -3,7 +3,9 @@
 #include <zstd.h>
 
 #include <algorithm>
+#include <array>
 #include <memory>
+#include <span>
 #include <utility>
 
 #include "aggregator/history/packed_columns.h"
@@ -16,6 +18,8 @@ namespace {
 enum class Content : uint8_t { kRepetitive, kNoisy };
 
 using Column = google::protobuf::RepeatedField<uint32_t>;
+
+using SubjectsByKind = std::array<uint32_t, UINT8_MAX + 1>;
 
 constexpr uint64_t kMaxDecodedBytes = uint64_t{1} << 30U;
 
@@ -53,7 +57,7 @@ Item ReadRow(const Message& message, int row) {
   return item;
 }
 
-uint32_t MarksOf(const Allocation& a) {
+uint8_t MarksOf(const Allocation& a) {
   return (a.collected ? 1U : 0U) | (a.used_later ? 2U : 0U) | uint32_t{a.unused_traces} << 2U;
 }
 
@@ -68,13 +72,15 @@ std::string Pack(std::string_view plain, Content content = Content::kRepetitive)
                                                                                   ZSTD_freeCCtx);
   ZSTD_CCtx_setParameter(context.get(), ZSTD_c_compressionLevel, 1);
   ZSTD_CCtx_setParameter(context.get(), ZSTD_c_checksumFlag, 1);
-  // In noise, looking for matches takes most of the time and gains nothing. 0 is the level's own.
-  ZSTD_CCtx_setParameter(context.get(), ZSTD_c_minMatch, content == Content::kNoisy ? 7 : 0);
-  ZSTD_CCtx_setParameter(context.get(), ZSTD_c_hashLog, content == Content::kNoisy ? 6 : 0);
-  std::string packed(ZSTD_compressBound(plain.size()), '\0');
-  packed.resize(
-      ZSTD_compress2(context.get(), packed.data(), packed.size(), plain.data(), plain.size()));
-  return packed;
+  // Columns repeat in long stretches, which a small table finds. In noise, looking for matches
+  // takes most of the time and gains nothing.
+  ZSTD_CCtx_setParameter(context.get(), ZSTD_c_minMatch, 7);
+  ZSTD_CCtx_setParameter(context.get(), ZSTD_c_hashLog, content == Content::kNoisy ? 6 : 11);
+  const size_t room = ZSTD_compressBound(plain.size());
+  // NOLINTNEXTLINE(modernize-avoid-c-arrays): a string would zero it first
+  const auto packed = std::make_unique_for_overwrite<char[]>(room);
+  return {packed.get(),
+          ZSTD_compress2(context.get(), packed.get(), room, plain.data(), plain.size())};
 }
 
 absl::Status Damaged() { return absl::DataLossError("the stored detail of this step is damaged"); }
@@ -172,15 +178,16 @@ std::string EncodeChunk(const Chunk& chunk) {
   AppendColumn(bytes, Detail::kKindsFieldNumber, chunk.events, &Event::kind);
   AppendColumn(bytes, Detail::kThreadsFieldNumber, chunk.events, &Event::thread);
   AppendColumn(bytes, Detail::kTimeDeltasFieldNumber, chunk.events,
-               [&, time_ns = chunk.start_ns](const Event& event) mutable {
+               [in_microseconds, time_ns = chunk.start_ns](const Event& event) mutable {
                  const uint64_t delta_ns = event.time_ns - std::exchange(time_ns, event.time_ns);
                  return in_microseconds ? delta_ns / 1000 : delta_ns;
                });
-  AppendColumn(bytes, Detail::kSubjectDeltasFieldNumber, chunk.events,
-               [subject = int64_t{0}](const Event& event) mutable {
-                 const int64_t delta = event.subject - std::exchange(subject, event.subject);
-                 return delta < 0 ? -2 * delta - 1 : 2 * delta;  // a sint64
-               });
+  SubjectsByKind subjects{};
+  AppendColumn(
+      bytes, Detail::kSubjectDeltasByKindFieldNumber, chunk.events, [&](const Event& event) {
+        const uint32_t delta = event.subject - std::exchange(subjects[event.kind], event.subject);
+        return (delta << 1U) ^ (0 - (delta >> 31U));  // a sint32
+      });
   return Pack(bytes);
 }
 
@@ -188,18 +195,21 @@ absl::StatusOr<Chunk> DecodeChunk(std::string_view bytes, SiteId site_count) {
   store::v1::SegmentDetail message;
   if (!Decompress(bytes, message) || !HasSoundRows(message, site_count)) return Damaged();
   const int events = message.kinds_size();
+  const bool by_kind = message.subject_deltas().empty();
   if (!Fits(message.devices(), message.sizes_size(), kLastDevice + 1) ||
       message.marks_size() != message.sizes_size() ||
       std::cmp_greater(message.carried(), message.sizes_size()) ||
       std::cmp_greater(message.members_size(), message.carried()) ||
       message.id_deltas_size() != message.members_size() || message.time_deltas_size() != events ||
-      message.threads_size() != events || message.subject_deltas_size() != events) {
+      message.threads_size() != events ||
+      (by_kind ? message.subject_deltas_by_kind_size() : message.subject_deltas_size()) != events) {
     return Damaged();
   }
   Chunk chunk;
   chunk.start_ns = message.start_ns();
   chunk.end_ns = message.end_ns();
   chunk.carried = message.carried();
+  chunk.allocations.reserve(message.sizes_size());
   for (int row = 0; row < message.sizes_size(); ++row) {
     Allocation& allocation = chunk.allocations.emplace_back(ReadRow<Allocation>(message, row));
     allocation.device = message.devices(row);
@@ -212,13 +222,15 @@ absl::StatusOr<Chunk> DecodeChunk(std::string_view bytes, SiteId site_count) {
     chunk.allocations[row].members = message.members(row);
   }
   uint64_t time_ns = chunk.start_ns;
-  uint32_t subject = 0;
+  SubjectsByKind subjects{};
+  chunk.events.reserve(events);
   for (int row = 0; row < events; ++row) {
     time_ns += message.time_deltas(row) * message.time_unit_ns();
-    subject += message.subject_deltas(row);
+    const auto kind = static_cast<uint8_t>(message.kinds(row));
+    const uint32_t subject = by_kind ? subjects[kind] += message.subject_deltas_by_kind(row)
+                                     : subjects[0] += message.subject_deltas(row);
     const Event event{static_cast<int64_t>(time_ns), subject,
-                      static_cast<uint16_t>(message.threads(row)),
-                      static_cast<uint8_t>(message.kinds(row))};
+                      static_cast<uint16_t>(message.threads(row)), kind};
     if (subject >= (event.is_about_site() ? site_count : chunk.allocations.size()))
       return Damaged();
     if (!event.is_about_site() && chunk.allocations[subject].is_group()) return Damaged();

@@ -26,6 +26,17 @@ auto DeltasOf(NumberOf number_of) {
   };
 }
 
+// Whether a number takes one byte or two is hard to predict, so that is decided without a branch.
+// This may write one byte beyond the end that it returns.
+inline uint8_t* WriteVarint(uint64_t number, uint8_t* to) {
+  if (number >= uint64_t{1} << 14U)
+    return google::protobuf::io::CodedOutputStream::WriteVarint64ToArray(number, to);
+  const unsigned has_more = number >= 0x80 ? 1 : 0;
+  to[0] = static_cast<uint8_t>(number | has_more << 7U);
+  to[1] = static_cast<uint8_t>(number >> 7U);
+  return to + 1 + has_more;
+}
+
 // Appends to `message` the packed field `field`, which has `number_of` each item.
 template <typename Items, typename NumberOf>
 void AppendColumn(std::string& message, int field, const Items& items, NumberOf number_of) {
@@ -37,8 +48,13 @@ void AppendColumn(std::string& message, int field, const Items& items, NumberOf 
   const auto column = std::make_unique_for_overwrite<uint8_t[]>(kMaxVarintBytes * items.size());
   uint8_t* end = column.get();
   for (const auto& item : items) {
-    end = CodedOutputStream::WriteVarint64ToArray(
-        static_cast<uint64_t>(std::invoke(number_of, item)), end);
+    const auto value = std::invoke(number_of, item);
+    const auto number = static_cast<uint64_t>(value);
+    if (sizeof(value) == 1 && number < 0x80) {
+      *end++ = static_cast<uint8_t>(number);
+    } else {
+      end = WriteVarint(number, end);
+    }
   }
   const size_t size = end - column.get();
   std::array<uint8_t, 2 * kMaxVarintBytes> head{};

@@ -4,6 +4,7 @@
 
 #include "aggregator/history/codec.h"
 #include "aggregator/history/packed_columns.h"
+#include "proto/wire/parse_batch.h"
 #include "rankmem/store/v1/store.pb.h"
 
 namespace rankmem::history {
@@ -108,6 +109,25 @@ std::optional<Chunk> DecodeOpenChunk(const store::v1::StreamState& message, Site
   return *std::move(chunk);
 }
 
+bool DecodeLearned(const store::v1::StreamState& message, SiteId site_count,
+                   LearnedSites& learned) {
+  const auto add = [&](SiteId site, uint32_t category, SiteId op) {
+    if (site >= site_count || op >= site_count) return false;
+    learned[site] = {CategoryAt(category), op};
+    return true;
+  };
+  const int rows = message.learned_site_deltas_size();
+  bool sound =
+      message.learned_categories_size() == rows && message.learned_operators_size() == rows;
+  SiteId site = 0;
+  for (int row = 0; sound && row < rows; ++row) {
+    site += message.learned_site_deltas(row);
+    sound = add(site, message.learned_categories(row), message.learned_operators(row));
+  }
+  for (const auto& [key, row] : message.lessons()) sound &= add(key, row.category(), row.op());
+  return sound;
+}
+
 }  // namespace
 
 std::string EncodeState(const RankState& state) {
@@ -119,10 +139,11 @@ std::string EncodeState(const RankState& state) {
   for (const std::string& text : tracker.definitions.texts) message.add_texts(text);
   for (const SiteId site : tracker.definitions.sites) message.add_sites(site);
   EncodeOpenChunk(tracker.open, message);
-  for (const auto& [site, learned] : state.learned) {
-    store::v1::SiteLesson& row = (*message.mutable_lessons())[site];
-    row.set_category(static_cast<uint32_t>(learned.category));
-    row.set_op(learned.op);
+  SiteId site_before = 0;
+  for (const auto& [site, learned] : state.learned.List()) {
+    message.add_learned_site_deltas(site - std::exchange(site_before, site));
+    message.add_learned_categories(static_cast<uint32_t>(learned.category));
+    message.add_learned_operators(learned.op);
   }
   message.set_segments(state.chunks);
   message.set_pattern(state.pattern);
@@ -156,10 +177,7 @@ std::optional<RankState> DecodeState(std::string_view bytes, SiteId site_count) 
                    static_cast<uint16_t>(message.thread()),
                    {{message.texts().begin(), message.texts().end()},
                     {message.sites().begin(), message.sites().end()}}};
-  for (const auto& [site, row] : message.lessons()) {
-    if (!is_site(row.op())) return std::nullopt;
-    state.learned[site] = {CategoryAt(row.category()), row.op()};
-  }
+  if (!DecodeLearned(message, site_count, state.learned)) return std::nullopt;
   state.chunks = message.segments();
   state.pattern = message.pattern();
   for (const auto& [device, row] : message.step_so_far()) {
@@ -181,7 +199,7 @@ absl::StatusOr<SavedStream> DecodeStream(const EncodedStream& stream, SiteId sit
   for (const EncodedEntry& encoded : stream.journal) {
     JournalEntry& entry = saved.journal.emplace_back();
     if (!entry.skipped.ParseFromString(encoded.skipped) ||
-        !entry.batch.ParseFromString(encoded.batch) || entry.batch.sequence() != encoded.sequence)
+        !wire::ParseBatch(encoded.batch, entry.batch) || entry.batch.sequence() != encoded.sequence)
       return absl::DataLossError("the journal is damaged");
     saved.journal_bytes += encoded.batch.size();
   }

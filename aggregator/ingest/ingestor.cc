@@ -8,6 +8,7 @@
 
 #include "aggregator/history/find_notices.h"
 #include "aggregator/model/status_macros.h"
+#include "proto/wire/parse_batch.h"
 #include "proto/wire/protocol.h"
 
 namespace rankmem {
@@ -56,8 +57,8 @@ absl::Status StoreHasFailed() { return absl::UnavailableError("the store failed;
 
 }  // namespace
 
-void Ingestor::Receive(Connection& connection, const v1::IngestRequest& request,
-                       int64_t received_ns, Reply reply) {
+void Ingestor::Receive(Connection& connection, const Request& request, int64_t received_ns,
+                       Reply reply) {
   const absl::StatusOr<RankPointer> admitted = Admit(connection, request, received_ns);
   if (!admitted.ok()) {
     reply(admitted.status());
@@ -73,8 +74,11 @@ void Ingestor::Receive(Connection& connection, const v1::IngestRequest& request,
   auto work = [&, next = 0](RankStream& stream) mutable {
     for (size_t events = 0; rank.fault.ok() && next < request.batches_size();) {
       if (events >= kEventsAtOnce || stream.pending_writes() >= kWritesAtOnce) return false;
-      const v1::Batch& batch = request.batches(next++);
-      rank.fault = stream.Apply(batch, connection.context_, scheduler_.NowNs());
+      const std::string& bytes = request.batches(next++);
+      v1::Batch batch;
+      rank.fault = wire::ParseBatch(bytes, batch)
+                       ? stream.Apply(batch, bytes, connection.context_, scheduler_.NowNs())
+                       : absl::InvalidArgumentError("a batch is not a valid Protobuf message");
       events += wire::CountEvents(batch);
     }
     return true;
@@ -87,8 +91,7 @@ void Ingestor::Receive(Connection& connection, const v1::IngestRequest& request,
 }
 
 absl::StatusOr<Ingestor::RankPointer> Ingestor::Admit(Connection& connection,
-                                                      const v1::IngestRequest& request,
-                                                      int64_t now_ns) {
+                                                      const Request& request, int64_t now_ns) {
   if (request.has_hello() != (connection.stream_ == 0)) {
     return absl::InvalidArgumentError("a stream's first message must be a Hello, and no other");
   }
@@ -97,8 +100,7 @@ absl::StatusOr<Ingestor::RankPointer> Ingestor::Admit(Connection& connection,
   return StoreHasFailed();
 }
 
-v1::IngestResponse Ingestor::Acknowledge(ConnectedRank& rank,
-                                         const v1::IngestRequest& request) const {
+v1::IngestResponse Ingestor::Acknowledge(ConnectedRank& rank, const Request& request) const {
   v1::IngestResponse response;
   response.set_acknowledged(rank.stream->sequence());
   // A Hello or a heartbeat is not answered with this, since a resync may be next in line anyway.

@@ -40,6 +40,7 @@ class Ingestor {
     ConnectionContext context_;
   };
 
+  using Request = store::v1::UnparsedRequest;
   using Reply = std::function<void(const absl::StatusOr<v1::IngestResponse>&)>;
 
   Ingestor(history::Writer& history, LiveRuns& live, Scheduler& scheduler,
@@ -54,8 +55,7 @@ class Ingestor {
   // Calls `reply` once the message has been written to the history. Until then, the caller must
   // keep `connection` and `request`, and not use that connection again. After an error, it must
   // close the connection.
-  void Receive(Connection& connection, const v1::IngestRequest& request, int64_t received_ns,
-               Reply reply);
+  void Receive(Connection& connection, const Request& request, int64_t received_ns, Reply reply);
   void Disconnect(Connection& connection, int64_t now_ns);
 
   // Passes the request on with the next answer to each of the run's ranks.
@@ -106,14 +106,13 @@ class Ingestor {
   absl::Status RecoverStream(uint64_t id, int64_t now_ns);
   absl::Status CheckRoom(const v1::Hello& hello) const;
   // Returns the rank to which a message belongs, and connects it if the message is a Hello.
-  absl::StatusOr<RankPointer> Admit(Connection& connection, const v1::IngestRequest& request,
-                                    int64_t now_ns);
+  absl::StatusOr<RankPointer> Admit(Connection& connection, const Request& request, int64_t now_ns);
   absl::Status Connect(Connection& connection, const v1::Hello& hello, int64_t now_ns);
   // Enters a stream in `ranks_` with one connection, and begins to resume it.
   absl::StatusOr<RankPointer> OpenStream(const v1::Hello& hello, int64_t now_ns);
   // Has a rank without connections store all that it has. It then leaves `ranks_`.
   void Suspend(const RankPointer& rank, int64_t now_ns, bool has_fallen_silent);
-  v1::IngestResponse Acknowledge(ConnectedRank& rank, const v1::IngestRequest& request) const;
+  v1::IngestResponse Acknowledge(ConnectedRank& rank, const Request& request) const;
   RankPointer Find(const Connection& connection);
 
   void AddJob(const RankPointer& rank, Job job);

@@ -22,18 +22,18 @@ absl::Status Journal::Resume(history::SavedStream saved, RankAnalyzer& analyzer)
   return absl::OkStatus();
 }
 
-void Journal::Record(const v1::Batch& batch, RankAnalyzer& analyzer) {
+void Journal::Record(const v1::Batch& batch, const std::string& bytes, RankAnalyzer& analyzer) {
   const JournalUpdate update = analyzer.JournalUpdateFor(batch);
   if (PrefersState(update.kind)) {
     SaveState(analyzer);
     // An empty entry tells a recovery that the step in progress has yet to be stored.
     v1::Batch empty;
     empty.set_sequence(batch.sequence());
-    Write(Kind::kAppend, empty, {});
+    Write(Kind::kAppend, history::EncodeEntry(empty, {}));
   } else if (update.entry) {
-    Write(update.kind, update.entry->batch, update.entry->skipped);
+    Write(update.kind, history::EncodeEntry(update.entry->batch, update.entry->skipped));
   } else {
-    Write(update.kind, batch, {});
+    Write(update.kind, {batch.sequence(), /*skipped=*/"", bytes});
   }
 }
 
@@ -62,14 +62,14 @@ bool Journal::PrefersState(Kind kind) const {
   return bytes_ > std::max(kMinBytes, kJournalPerState * state_bytes_);
 }
 
-void Journal::Write(Kind kind, const v1::Batch& batch, const store::v1::SkippedSteps& skipped) {
+void Journal::Write(Kind kind, history::EncodedEntry entry) {
   const uint64_t stream = hello_.stream_id();
   if (kind == Kind::kReplace) {
     writes_.Add([stream, last = permanent_sequence_](history::Writer& history) {
       return history.TruncateJournal(stream, last);
     });
   }
-  history::EncodedEntry entry = history::EncodeEntry(batch, skipped);
+  const uint64_t sequence = entry.sequence;
   const size_t bytes = entry.batch.size();
   writes_.Add([stream, entry = std::move(entry)](history::Writer& history) {
     return history.AppendToJournal(stream, entry);
@@ -77,7 +77,7 @@ void Journal::Write(Kind kind, const v1::Batch& batch, const store::v1::SkippedS
   // An entry that replaces others costs next to nothing to resume from, whatever its size.
   bytes_ = kind == Kind::kReplace ? permanent_bytes_ + 1 : bytes_ + bytes;
   if (kind == Kind::kAppend) {
-    permanent_sequence_ = batch.sequence();
+    permanent_sequence_ = sequence;
     permanent_bytes_ = bytes_;
   }
 }

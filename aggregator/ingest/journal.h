@@ -22,7 +22,8 @@ class Journal {
   absl::Status Resume(history::SavedStream saved, RankAnalyzer& analyzer);
 
   // Records a batch that `analyzer` has just applied, as an entry or by saving the state.
-  void Record(const v1::Batch& batch, RankAnalyzer& analyzer);
+  // `bytes` are those that the batch was parsed from.
+  void Record(const v1::Batch& batch, const std::string& bytes, RankAnalyzer& analyzer);
   // Empties the journal.
   void SaveState(RankAnalyzer& analyzer);
   // Deletes the state and the journal.
@@ -34,8 +35,7 @@ class Journal {
 
  private:
   bool PrefersState(JournalUpdate::Kind kind) const;
-  void Write(JournalUpdate::Kind kind, const v1::Batch& batch,
-             const store::v1::SkippedSteps& skipped);
+  void Write(JournalUpdate::Kind kind, history::EncodedEntry entry);
 
   PendingWrites& writes_;
   int64_t attempt_;

@@ -99,8 +99,8 @@ absl::Status RankStream::RestoreState(const history::EncodedStream& encoded) {
   return absl::OkStatus();
 }
 
-absl::Status RankStream::Apply(const v1::Batch& batch, ConnectionContext& connection,
-                               int64_t now_ns) {
+absl::Status RankStream::Apply(const v1::Batch& batch, const std::string& bytes,
+                               ConnectionContext& connection, int64_t now_ns) {
   if (batch.sequence() <= record_.sequence) return analyzer_->NoteDuplicate(batch, connection);
   if (ended()) return absl::InvalidArgumentError("a batch came after the stream's last");
   if (batch.sequence() > history::kLastStep)
@@ -125,7 +125,7 @@ absl::Status RankStream::Apply(const v1::Batch& batch, ConnectionContext& connec
     StorePreview(now_ns);
     journal_.Forget();
   } else if (!imported()) {
-    journal_.Record(batch, *analyzer_);
+    journal_.Record(batch, bytes, *analyzer_);
   }
   return status;
 }

@@ -48,7 +48,9 @@ class RankStream {
   void Resume(const history::EncodedStream& saved);
 
   // Ignores a batch that it has had already. An error is the rank's fault, and ends the stream.
-  absl::Status Apply(const v1::Batch& batch, ConnectionContext& connection, int64_t now_ns);
+  // `bytes` are those that the batch was parsed from.
+  absl::Status Apply(const v1::Batch& batch, const std::string& bytes,
+                     ConnectionContext& connection, int64_t now_ns);
 
   // Stores the step in progress if it has been going on for too long. Call this regularly.
   void Tick(int64_t now_ns);

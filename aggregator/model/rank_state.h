@@ -3,12 +3,11 @@
 // results.
 #pragma once
 
-#include <absl/container/flat_hash_map.h>
-
 #include <string>
 #include <vector>
 
 #include "aggregator/model/chunk.h"
+#include "aggregator/model/learned_sites.h"
 #include "aggregator/model/step_summary.h"
 #include "rankmem/store/v1/store.pb.h"
 
@@ -36,13 +35,6 @@ struct TrackerState {
   uint16_t thread = 0;
   Definitions definitions;
 };
-
-// What traced steps have shown about the allocations of one site.
-struct LearnedSite {
-  Category category = Category::kUnknown;
-  SiteId op = 0;  // the operator that makes them
-};
-using LearnedSites = absl::flat_hash_map<SiteId, LearnedSite>;
 
 // The state of a RankAnalyzer between two batches.
 struct RankState {

@@ -19,25 +19,6 @@ bool HaveEqualLengths(const v1::SiteColumns& sites) {
 
 }  // namespace
 
-// NOLINTNEXTLINE(bugprone-throwing-static-initialization): the compiler does it
-constinit const std::array<Layout, v1::EventKind_ARRAYSIZE> kLayouts = [] {
-  std::array<Layout, v1::EventKind_ARRAYSIZE> of;
-  of[v1::EVENT_KIND_ALLOCATE] = of[v1::EVENT_KIND_ADOPT] = {
-      .new_allocation = true, .size = true, .site = true, .device = true};
-  of[v1::EVENT_KIND_FREE] = of[v1::EVENT_KIND_FREE_IN_CALL] = {.allocation = true};
-  of[v1::EVENT_KIND_FREE_BY_COLLECTOR] = {.allocation = true};
-  of[v1::EVENT_KIND_READ] = of[v1::EVENT_KIND_WRITE] = {.allocation = true};
-  of[v1::EVENT_KIND_RESTORE] = {.allocation = true, .size = true, .site = true, .device = true};
-  of[v1::EVENT_KIND_ROLE] = {.allocation = true, .site = true, .value = true};
-  of[v1::EVENT_KIND_CATEGORY] = {.allocation = true, .value = true};
-  of[v1::EVENT_KIND_SWITCH_THREAD] = {.value = true};
-  of[v1::EVENT_KIND_BEGIN_OPERATOR] = of[v1::EVENT_KIND_EXTEND_GRAPH] = {.site = true};
-  of[v1::EVENT_KIND_FAIL] = {.size = true, .site = true, .device = true};
-  of[v1::EVENT_KIND_RESERVED] = of[v1::EVENT_KIND_ALLOCATED] = {.size = true, .device = true};
-  of[v1::EVENT_KIND_DEVICE_FREE] = {.size = true, .device = true};
-  return of;
-}();
-
 void BatchWriter::Restart(const v1::Checkpoint& resync) {
   *batch_.mutable_checkpoint() = resync;
   next_allocation_ = resync.next_allocation();
@@ -161,18 +142,5 @@ absl::Status CheckColumns(const v1::Batch& batch) {
                     : absl::InvalidArgumentError(
                           "the lengths of the batch's columns do not match its events");
 }
-
-EventReader::EventReader(const v1::EventColumns& columns, uint64_t next_allocation)
-    : next_allocation_(next_allocation),
-      time_ns_(columns.base_time_ns()),
-      time_unit_ns_(std::max(columns.time_unit_ns(), 1U)),
-      kind_(columns.kinds().data()),
-      end_(kind_ + columns.kinds_size()),
-      time_delta_(columns.time_deltas().data()),
-      allocation_(columns.allocations().data()),
-      size_(columns.sizes().data()),
-      site_(columns.sites().data()),
-      device_(columns.devices().data()),
-      value_(columns.values().data()) {}
 
 }  // namespace rankmem::wire

@@ -8,6 +8,7 @@
 
 #include <absl/status/status.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <string>
@@ -125,21 +126,53 @@ struct Layout {
   bool device = false;
   bool value = false;
 };
-extern const std::array<Layout, v1::EventKind_ARRAYSIZE> kLayouts;
+
+inline constexpr std::array<Layout, v1::EventKind_ARRAYSIZE> kLayouts = [] {
+  std::array<Layout, v1::EventKind_ARRAYSIZE> of;
+  of[v1::EVENT_KIND_ALLOCATE] = of[v1::EVENT_KIND_ADOPT] = {
+      .new_allocation = true, .size = true, .site = true, .device = true};
+  of[v1::EVENT_KIND_FREE] = of[v1::EVENT_KIND_FREE_IN_CALL] = {.allocation = true};
+  of[v1::EVENT_KIND_FREE_BY_COLLECTOR] = {.allocation = true};
+  of[v1::EVENT_KIND_READ] = of[v1::EVENT_KIND_WRITE] = {.allocation = true};
+  of[v1::EVENT_KIND_RESTORE] = {.allocation = true, .size = true, .site = true, .device = true};
+  of[v1::EVENT_KIND_ROLE] = {.allocation = true, .site = true, .value = true};
+  of[v1::EVENT_KIND_CATEGORY] = {.allocation = true, .value = true};
+  of[v1::EVENT_KIND_SWITCH_THREAD] = {.value = true};
+  of[v1::EVENT_KIND_BEGIN_OPERATOR] = of[v1::EVENT_KIND_EXTEND_GRAPH] = {.site = true};
+  of[v1::EVENT_KIND_FAIL] = {.size = true, .site = true, .device = true};
+  of[v1::EVENT_KIND_RESERVED] = of[v1::EVENT_KIND_ALLOCATED] = {.size = true, .device = true};
+  of[v1::EVENT_KIND_DEVICE_FREE] = {.size = true, .device = true};
+  return of;
+}();
 
 // An EventReader iterates over the events of a batch that has passed CheckColumns. The batch must
 // outlive the reader.
 class EventReader {
  public:
-  EventReader(const v1::EventColumns& columns, uint64_t next_allocation);
+  EventReader(const v1::EventColumns& columns, uint64_t next_allocation)
+      : next_allocation_(next_allocation),
+        time_ns_(columns.base_time_ns()),
+        time_unit_ns_(std::max(columns.time_unit_ns(), 1U)),
+        kind_(columns.kinds().data()),
+        end_(kind_ + columns.kinds_size()),
+        time_delta_(columns.time_deltas().data()),
+        allocation_(columns.allocations().data()),
+        size_(columns.sizes().data()),
+        site_(columns.sites().data()),
+        device_(columns.devices().data()),
+        value_(columns.values().data()) {}
 
   bool done() const { return kind_ == end_; }
 
-  Event Next() {
+  v1::EventKind next_kind() const { return static_cast<v1::EventKind>(*kind_); }
+
+  Event Next() { return Next(next_kind()); }
+  // Precondition: `kind` is next_kind(). If it is a constant, this compiles to a few loads.
+  [[gnu::always_inline]] Event Next(v1::EventKind kind) {
+    ++kind_;
     time_ns_ += *time_delta_++ * time_unit_ns_;
-    Event event{.kind = static_cast<v1::EventKind>(*kind_++),
-                .time_ns = static_cast<int64_t>(time_ns_)};
-    const Layout& layout = kLayouts[event.kind];
+    Event event{.kind = kind, .time_ns = static_cast<int64_t>(time_ns_)};
+    const Layout& layout = kLayouts[kind];
     if (layout.new_allocation) event.allocation = next_allocation_++;
     if (layout.allocation) event.allocation = next_allocation_ - *allocation_++;
     if (layout.size) event.bytes = *size_++;

@@ -1,5 +1,7 @@
 #include "proto/wire/protocol.h"
 
+#include <algorithm>
+
 namespace rankmem::wire {
 namespace {
 
@@ -25,6 +27,8 @@ size_t CharacterLength(std::string_view text) {
 }  // namespace
 
 std::string ValidUtf8(std::string_view text) {
+  const auto is_ascii = [](char byte) { return static_cast<unsigned char>(byte) < 0x80; };
+  if (std::ranges::all_of(text, is_ascii)) return std::string(text);
   std::string valid;
   valid.reserve(text.size());
   while (!text.empty()) {

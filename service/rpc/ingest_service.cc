@@ -13,11 +13,11 @@ namespace {
 // One rank's connection. It goes round in a strict cycle: read a message, have the loop take it in,
 // write the answer. So it needs no lock, holds one message at most, and a rank that sends faster
 // than the store can follow is slowed by gRPC's flow control.
-class RankCall final : public grpc::ServerBidiReactor<v1::IngestRequest, v1::IngestResponse> {
+class RankCall final : public grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer> {
  public:
   RankCall(IngestLoop& loop, const grpc::Status& admission) : loop_(loop) {
     if (admission.ok()) {
-      StartRead(&request_);
+      StartRead(&message_);
     } else {
       spdlog::warn("refusing a caller: {}", admission.error_message());
       Finish(admission);
@@ -27,6 +27,10 @@ class RankCall final : public grpc::ServerBidiReactor<v1::IngestRequest, v1::Ing
   void OnReadDone(bool ok) override {
     if (!ok) {
       Finish(grpc::Status::OK);
+      return;
+    }
+    if (!grpc::SerializationTraits<Ingestor::Request>::Deserialize(&message_, &request_).ok()) {
+      Finish(ToGrpc(absl::InvalidArgumentError("a message is not an IngestRequest")));
       return;
     }
     if (request_.has_hello()) {
@@ -46,7 +50,8 @@ class RankCall final : public grpc::ServerBidiReactor<v1::IngestRequest, v1::Ing
 
   void OnWriteDone(bool ok) override {
     if (ok) {
-      StartRead(&request_);
+      message_.Clear();
+      StartRead(&message_);
     } else {
       Finish(grpc::Status::CANCELLED);
     }
@@ -71,8 +76,10 @@ class RankCall final : public grpc::ServerBidiReactor<v1::IngestRequest, v1::Ing
       Finish(ToGrpc(answer_.status()));
     } else {
       if (request_.has_hello()) spdlog::info("{} has connected", name_);
-      v1::IngestRequest().Swap(&request_);  // Clear would keep the memory of the largest message
-      StartWrite(&*answer_);
+      Ingestor::Request().Swap(&request_);  // Clear would keep the memory of the largest message
+      const grpc::Slice bytes(answer_->SerializeAsString());
+      message_ = grpc::ByteBuffer(&bytes, 1);
+      StartWrite(&message_);
     }
   }
 
@@ -80,13 +87,14 @@ class RankCall final : public grpc::ServerBidiReactor<v1::IngestRequest, v1::Ing
   Ingestor::Connection link_;
   std::string run_;
   std::string name_ = "a caller";
-  v1::IngestRequest request_;
+  grpc::ByteBuffer message_;  // the one that is being read or written
+  Ingestor::Request request_;
   absl::StatusOr<v1::IngestResponse> answer_;
 };
 
 }  // namespace
 
-grpc::ServerBidiReactor<v1::IngestRequest, v1::IngestResponse>* IngestService::Ingest(
+grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>* IngestService::Ingest(
     grpc::CallbackServerContext* context) {
   return new RankCall(loop_, authenticator_.Admit(transport::Purpose::kIngest, *context));
 }

@@ -12,12 +12,12 @@
 namespace rankmem::rpc {
 
 class IngestService final
-    : public v1::IngestService::WithCallbackMethod_Ingest<v1::IngestService::Service> {
+    : public v1::IngestService::WithRawCallbackMethod_Ingest<v1::IngestService::Service> {
  public:
   IngestService(IngestLoop& loop, const Authenticator& authenticator)
       : loop_(loop), authenticator_(authenticator) {}
 
-  grpc::ServerBidiReactor<v1::IngestRequest, v1::IngestResponse>* Ingest(
+  grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>* Ingest(
       grpc::CallbackServerContext* context) override;
   grpc::Status DeleteRun(grpc::ServerContext* context, const v1::DeleteRunRequest* request,
                          v1::DeleteRunResponse* response) override;

@@ -4,6 +4,12 @@
 
 namespace rankmem {
 
+Ingestor::Request Unparsed(const v1::IngestRequest& request) {
+  Ingestor::Request unparsed;
+  EXPECT_TRUE(unparsed.ParseFromString(request.SerializeAsString()));
+  return unparsed;
+}
+
 AggregatorTest::AggregatorTest() { Restart(); }
 
 void AggregatorTest::Restart() {
@@ -40,7 +46,8 @@ void AggregatorTest::Offload(const std::string& /*run*/, std::function<void()> w
 absl::StatusOr<v1::IngestResponse> AggregatorTest::Receive(Ingestor::Connection& connection,
                                                            const v1::IngestRequest& request) {
   absl::StatusOr<v1::IngestResponse> response;
-  ingestor_->Receive(connection, request, now_ns_, [&](const auto& reply) { response = reply; });
+  ingestor_->Receive(connection, Unparsed(request), now_ns_,
+                     [&](const auto& reply) { response = reply; });
   return response;
 }
 

@@ -24,6 +24,9 @@ namespace rankmem {
 inline constexpr uint64_t kMiB = uint64_t{1} << 20U;
 inline constexpr int64_t kSecond = 1'000'000'000;
 
+// Returns the message as the Ingestor gets it from the network.
+Ingestor::Request Unparsed(const v1::IngestRequest& request);
+
 class AggregatorTest : public testing::Test, private Scheduler {
  protected:
   // A job that the Ingestor has handed to a worker.

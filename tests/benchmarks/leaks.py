@@ -27,7 +27,9 @@ RING_KIB = 2**17  # so that these jobs, which do nothing but allocate, lose no e
 def record_leak(workspace, piled_up, steps, leaked):
     folder = workspace.folder / f"leak-{piled_up}-{steps}-{leaked}"
     job = python(workspace.script(LEAK, "leak.py"), *map(str, (piled_up, steps, leaked)))
-    workspace.rankmem("run", "--record", folder, "--", *job, env={"RANKMEM_RING_KIB": str(RING_KIB)})
+    workspace.rankmem(
+        "run", "--record", folder, "--", *job, env={"RANKMEM_RING_KIB": str(RING_KIB)}
+    )
     return folder
 
 
@@ -49,9 +51,17 @@ def growth(workspace, arguments):
     costs = []
     for steps in (arguments.steps, 10 * arguments.steps):
         costs.append(cost_of(workspace, record_leak(workspace, 0, steps, 12)))
-        print("{:>7} steps: {:.2f} CPU seconds, {:.1f} MB of memory, {:.1f} MB of disk".format(steps, *costs[-1]))
+        print(
+            "{:>7} steps: {:.2f} CPU seconds, {:.1f} MB of memory, {:.1f} MB of disk".format(
+                steps, *costs[-1]
+            )
+        )
     ratios = (long / short for short, long in zip(*costs, strict=True))
-    print("That is {:.1f} times the CPU, {:.1f} times the memory and {:.1f} times the disk.".format(*ratios))
+    print(
+        "That is {:.1f} times the CPU, {:.1f} times the memory and {:.1f} times the disk.".format(
+            *ratios
+        )
+    )
 
 
 def piled_up(workspace, arguments):

@@ -2,12 +2,13 @@
 
 import gzip
 import json
+import signal
 
 import grpc
 import pytest
 
 from fuzz.seeds import frames_of
-from harness import TESTS
+from harness import EXECUTABLE, TESTS
 
 FIXTURES = TESTS / "fixtures/v1"
 RECORDING = (FIXTURES / "recording.rankmem").read_bytes()
@@ -132,6 +133,38 @@ def test_the_first_store_opens_and_its_stream_goes_on(workspace):
     hello, *batches = frames_of(RECORDING)
     send(workspace.serve("--max-age", "36500d"), [hello, *batches[2:]])
     check(workspace)
+
+
+def test_a_migration_that_is_killed_leaves_the_first_store_whole_and_is_done_again(workspace):
+    def version():
+        with workspace.open_store() as store:
+            return store.execute("PRAGMA user_version").fetchone()[0]
+
+    unpack_store(workspace, JOB)
+    command = [EXECUTABLE, "import", FIXTURES / "recording.rankmem", "--run", "old"]
+    # The kernel kills the process when the migration has written two of its pages to the log.
+    workspace.execute("prlimit", "--fsize=40000", "--core=0", *command, status=-signal.SIGXFSZ)
+    assert (workspace.data / "rankmem.sqlite-wal").stat().st_size == 40000
+    assert version() == 1
+    check_the_job(workspace, "middle", with_times=True)
+
+    workspace.execute(*command, env={"RANKMEM_MAX_AGE": "36500d"})
+    assert version() == 2
+    check(workspace)
+
+
+def test_the_second_store_opens_and_its_streams_go_on(workspace):
+    unpack_store(workspace, TESTS / "fixtures/v2")
+    assert count_rows(workspace, "member_changes") > 0
+    assert count_rows(workspace, "streams") == 4
+    # Step 9 begins with the allocations of 9 to 200 bytes and eight of 1,000, and frees one of 9.
+    peak = workspace.query("timeline", "leak", "--step", 9)["peak"]["bytes"]
+    assert peak == sum(range(10, 201)) + 9 * 1000
+
+    send_the_job(workspace.serve("--max-age", "36500d"))
+    check_the_job(workspace, "whole", with_times=False)
+    (site,) = workspace.query("peak", "leak", "--step", 10)["sites"]
+    assert (site["line"], site["bytes"], site["allocations"]) == (7, peak, 200)
 
 
 def test_a_newer_recording_or_protocol_is_refused_with_the_remedy(workspace):

@@ -6,6 +6,7 @@
 #include "aggregator/history/codec.h"
 #include "aggregator/history/state_codec.h"
 #include "aggregator/query/merged_timeline.h"
+#include "proto/wire/parse_batch.h"
 
 namespace rankmem {
 namespace {
@@ -32,7 +33,7 @@ void Check(const AnalysedStep& step, SiteId site_count) {
   timeline.Write(3, response);
 }
 
-void Follow(const v1::IngestRequest& request) {
+void Follow(const store::v1::UnparsedRequest& request) {
   RunTables tables;
   RankAnalyzer analyzer(tables, {}, {});
   ConnectionContext connection;
@@ -40,7 +41,9 @@ void Follow(const v1::IngestRequest& request) {
     Check(step, tables.sites().size());
     return absl::OkStatus();
   };
-  for (const v1::Batch& batch : request.batches()) {
+  for (const std::string& bytes : request.batches()) {
+    v1::Batch batch;
+    if (!wire::ParseBatch(bytes, batch)) return;
     if (!analyzer.Apply(batch, connection, 0, check).ok()) return;
   }
   Require(analyzer.Preview(0, check).ok());
@@ -52,7 +55,7 @@ void Follow(const v1::IngestRequest& request) {
 }  // namespace rankmem
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  rankmem::v1::IngestRequest request;
+  rankmem::store::v1::UnparsedRequest request;
   if (request.ParseFromArray(data, static_cast<int>(size))) rankmem::Follow(request);
   return 0;
 }

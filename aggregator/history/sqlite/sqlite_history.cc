@@ -94,10 +94,11 @@ absl::StatusOr<std::unique_ptr<Writer>> SqliteHistory::OpenWriter() const {
                            Database::Open(directory_ / kStoreFile, Database::Mode::kCreate));
   RANKMEM_ASSIGN_OR_RETURN(const int64_t version, VersionOf(database, directory_));
   // With a write-ahead log, readers never wait for the writer, and a commit survives the death of
-  // the process. Large pages hold a step's rows whole, and take fewer system calls.
+  // the process. Large pages hold a step's rows whole, and take fewer system calls. Some
+  // builds of SQLite would write each deleted page once more, with zeros.
   RANKMEM_RETURN_IF_ERROR(database.Script(R"sql(
       PRAGMA page_size = 16384; PRAGMA cache_size = -16000; PRAGMA auto_vacuum = INCREMENTAL;
-      PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;
+      PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA secure_delete = FAST;
       PRAGMA journal_size_limit = 16000000; PRAGMA wal_autocheckpoint = 900)sql"));
   RANKMEM_RETURN_IF_ERROR(Migrate(database, version));
   return std::make_unique<LockedConnection>(std::move(lock_file), std::move(database));

@@ -11,7 +11,7 @@ using IngestLoopTest = AggregatorTest;
 
 absl::StatusOr<v1::IngestResponse> ReceiveAndCommit(IngestLoop& loop,
                                                     Ingestor::Connection& connection,
-                                                    const v1::IngestRequest& request) {
+                                                    const Ingestor::Request& request) {
   const auto reply = std::make_shared<std::promise<absl::StatusOr<v1::IngestResponse>>>();
   loop.Post("run", [&, reply](Ingestor& ingestor) {
     ingestor.Receive(connection, request, 1, [&, reply](const auto& response) {
@@ -42,7 +42,7 @@ TEST_F(IngestLoopTest, ManyCallersAndAScraperShareItAndEachAnswerIsCommitted) {
     *request.mutable_hello() = rank.hello;
     for (const v1::Batch& batch : rank.batches()) {
       *request.add_batches() = batch;
-      const auto answer = ReceiveAndCommit(loop, connection, request);
+      const auto answer = ReceiveAndCommit(loop, connection, Unparsed(request));
       EXPECT_EQ(answer.value().acknowledged(), batch.sequence());
       EXPECT_TRUE(live_->Read(1).at("run").ranks.at(rank.hello.rank()).connected);
       request.Clear();

@@ -15,7 +15,7 @@ class JobsTest : public AggregatorTest {
   // Sends all the rank's batches in one message.
   void BeginToSend() {
     rank_.Cut();
-    request_.mutable_batches()->Add(rank_.batches().begin(), rank_.batches().end());
+    for (const v1::Batch& batch : rank_.batches()) request_.add_batches(batch.SerializeAsString());
     ingestor_->Receive(connection_, request_, now_ns_, [&](const auto& reply) { reply_ = reply; });
   }
 
@@ -32,7 +32,7 @@ class JobsTest : public AggregatorTest {
 
   ScriptedRank rank_;
   Ingestor::Connection connection_;
-  v1::IngestRequest request_;
+  Ingestor::Request request_;
   absl::StatusOr<v1::IngestResponse> reply_;
 };
 
@@ -42,6 +42,13 @@ TEST_F(JobsTest, ALongMessageIsTakenInPartsAndAnsweredWhenAllAreStored) {
   EXPECT_GE(FinishJobs(), 10);
   EXPECT_EQ(reply_.value().acknowledged(), 5000);
   EXPECT_EQ(db().Number("SELECT count(*) FROM steps").value(), 5000);
+}
+
+TEST_F(JobsTest, ABatchThatCannotBeParsedIsTheRanksFault) {
+  request_.add_batches("\xFF");
+  BeginToSend();
+  FinishJobs();
+  EXPECT_THAT(reply_.status(), Fails(absl::StatusCode::kInvalidArgument, "not a valid Protobuf"));
 }
 
 TEST_F(JobsTest, AnotherRunIsStoredMeanwhile) {

@@ -42,6 +42,16 @@ TEST_F(LimitsTest, TooManyLiveAllocationsEndTheStream) {
   EXPECT_THAT(status, Fails(StatusCode::kInvalidArgument, "2000000 live allocations"));
 }
 
+TEST_F(LimitsTest, TooManyStepsInOneBatchEndTheStream) {
+  ScriptedRank rank;
+  rank.EndStep();
+  v1::EventColumns& events = *rank.last_batch().mutable_events();
+  events.mutable_kinds()->Resize(AllocationTracker::kMaxStepsInABatch + 1, v1::EVENT_KIND_END_STEP);
+  events.mutable_time_deltas()->Resize(events.kinds_size(), 0);
+  EXPECT_THAT(TryToPlay(rank), Fails(StatusCode::kInvalidArgument, "256 steps"));
+  ExpectThatAnotherRunGoesOn();
+}
+
 TEST_F(LimitsTest, AStepWithTooManyEventsFailsItsQueryAlone) {
   ScriptedRank rank;
   rank.EndStep();
