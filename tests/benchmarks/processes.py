@@ -1,5 +1,7 @@
 """What the kernel says of a process."""
 
+import contextlib
+import math
 import os
 import re
 from pathlib import Path
@@ -14,5 +16,17 @@ def megabytes(pid, figure="VmRSS"):
 
 
 def cpu_seconds(pid):
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return seconds_in(Path(f"/proc/{pid}/stat"))
+
+
+def cpu_seconds_of_thread(pid, name):
+    for thread in Path(f"/proc/{pid}/task").iterdir():
+        with contextlib.suppress(OSError):  # Another thread may have ended meanwhile.
+            if (thread / "comm").read_text().strip() == name:
+                return seconds_in(thread / "stat")
+    return math.nan
+
+
+def seconds_in(stat_file):
+    fields = stat_file.read_text().rpartition(")")[2].split()
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")

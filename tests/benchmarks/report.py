@@ -10,7 +10,7 @@ import statistics
 import tempfile
 from pathlib import Path
 
-from benchmarks.scale import finish, record, replay, timed
+from benchmarks.replays import finish, record, replay, timed
 from browser import chromium, opened
 from harness import Workspace
 
