@@ -9,24 +9,20 @@
 namespace rankmem::transport {
 namespace {
 
-bool AreEqual(const v1::EventColumns& a, const v1::EventColumns& b) {
+bool IsPartOf(const v1::EventColumns& piece, v1::EventColumns& whole, wire::Rows first) {
+  bool equal = true;
+  wire::ForEachColumn(piece, whole, [&](const auto& part, const auto& all, int wire::Rows::* rows) {
+    equal = equal && first.*rows + part.size() <= all.size() &&
+            std::equal(part.begin(), part.end(), all.begin() + first.*rows);
+  });
+  return equal;
+}
+
+bool AreEqual(const v1::EventColumns& a, v1::EventColumns& b) {
   return wire::RowsIn(a) == wire::RowsIn(b) && IsPartOf(a, b, {});
 }
 
 }  // namespace
-
-bool IsPartOf(const v1::EventColumns& piece, const v1::EventColumns& whole, wire::Rows first) {
-  const auto matches = [](const auto& part, const auto& all, int row) {
-    return row + part.size() <= all.size() &&
-           std::equal(part.begin(), part.end(), all.begin() + row);
-  };
-  return matches(piece.kinds(), whole.kinds(), first.events) &&
-         matches(piece.allocations(), whole.allocations(), first.allocations) &&
-         matches(piece.sizes(), whole.sizes(), first.sizes) &&
-         matches(piece.sites(), whole.sites(), first.sites) &&
-         matches(piece.devices(), whole.devices(), first.devices) &&
-         matches(piece.values(), whole.values(), first.values);
-}
 
 void RepeatEncoder::Encode(v1::Batch& batch) {
   const v1::EventColumns& events = batch.events();

@@ -13,9 +13,6 @@
 
 namespace rankmem::transport {
 
-// Returns whether `whole` has the events of `piece` from the rows `first` on, apart from the times.
-bool IsPartOf(const v1::EventColumns& piece, const v1::EventColumns& whole, wire::Rows first);
-
 class RepeatEncoder {
  public:
   // Replaces the events of `batch` by a v1::Repetition if they follow the pattern. It must see

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "client/transport/repeat_encoder.h"
 #include "proto/wire/pattern.h"
 #include "proto/wire/timing.h"
 
@@ -29,40 +28,68 @@ std::string WithoutTimes(const v1::EventColumns& events) {
   return copy.SerializeAsString();
 }
 
+// `has_entry` says which kinds of event use the column.
+PackedColumn PackColumn(int field_number, const auto& values, const v1::EventColumns& events,
+                        bool wire::Layout::* has_entry = nullptr) {
+  PackedColumn column(field_number);
+  auto value = values.begin();
+  for (const int kind : events.kinds()) {
+    if (!has_entry || wire::kLayouts[kind].*has_entry) {
+      column.Add(*value++);
+    } else {
+      column.Skip();
+    }
+  }
+  return column;
+}
+
 }  // namespace
 
 EncodedStep::EncodedStep(RecordedStep step, uint32_t time_unit_ns,
                          absl::node_hash_set<std::string>& patterns)
     : number_(step.number),
+      finished_(step.finished()),
       resync_(std::move(step.resync)),
       definitions_(std::move(step.definitions)),
-      readings_(std::move(step.readings)),
-      events_(ColumnsOf(step, time_unit_ns)),
-      event_bytes_(events_.ByteSizeLong()),
-      timing_(wire::TimingOf(events_)) {
-  BuildIndex();
-  if (!finished() || events_.kinds_size() > wire::Pattern::kMaxEvents) return;
-  if (std::string bytes = WithoutTimes(events_); bytes.size() <= wire::Pattern::kMaxBytes)
+      readings_(std::move(step.readings)) {
+  const v1::EventColumns events = ColumnsOf(step, time_unit_ns);
+  Pack(events);
+  BuildIndex(events);
+  if (!finished_ || events.kinds_size() > wire::Pattern::kMaxEvents) return;
+  if (std::string bytes = WithoutTimes(events); bytes.size() <= wire::Pattern::kMaxBytes)
     pattern_ = &*patterns.insert(std::move(bytes)).first;
 }
 
-void EncodedStep::BuildIndex() {
-  index_.reserve(events_.kinds_size() + 1);
+void EncodedStep::Pack(const v1::EventColumns& events) {
+  using Columns = v1::EventColumns;
+  using wire::Layout;
+  time_deltas_ = PackColumn(Columns::kTimeDeltasFieldNumber, events.time_deltas(), events);
+  columns_ = {PackColumn(Columns::kKindsFieldNumber, events.kinds(), events),
+              PackColumn(Columns::kAllocationsFieldNumber, events.allocations(), events,
+                         &Layout::allocation),
+              PackColumn(Columns::kSitesFieldNumber, events.sites(), events, &Layout::site),
+              PackColumn(Columns::kDevicesFieldNumber, events.devices(), events, &Layout::device),
+              PackColumn(Columns::kValuesFieldNumber, events.values(), events, &Layout::value)};
+  sizes_.assign(events.sizes().begin(), events.sizes().end());
+  event_bytes_ = events.ByteSizeLong();
+  timing_ = wire::TimingOf(events);
+}
+
+void EncodedStep::BuildIndex(const v1::EventColumns& events) {
+  index_.reserve(events.kinds_size() + 1);
   IndexEntry entry;
   index_.push_back(entry);
-  for (int event = 0; event < events_.kinds_size(); ++event) {
-    const wire::Layout& layout = wire::kLayouts[events_.kinds(event)];
-    const uint64_t delta = events_.time_deltas(event);
-    entry.time_ns += static_cast<int64_t>(delta * events_.time_unit_ns());
+  for (int event = 0; event < events.kinds_size(); ++event) {
+    const uint64_t delta = events.time_deltas(event);
+    entry.time_ns += static_cast<int64_t>(delta * events.time_unit_ns());
     entry.long_deltas += delta >= wire::kLongDelta ? 1 : 0;
-    entry.rows.events += 1;
-    entry.rows.allocations += layout.allocation ? 1 : 0;
-    entry.rows.sizes += layout.size ? 1 : 0;
-    entry.rows.sites += layout.site ? 1 : 0;
-    entry.rows.devices += layout.device ? 1 : 0;
-    entry.rows.values += layout.value ? 1 : 0;
+    entry.sizes += wire::kLayouts[events.kinds(event)].size ? 1 : 0;
     index_.push_back(entry);
   }
+}
+
+std::span<const uint64_t> EncodedStep::SizesBetween(Position from, Position to) const {
+  return std::span(sizes_).first(index_[to.event].sizes).subspan(index_[from.event].sizes);
 }
 
 EncodedStep::Position EncodedStep::EndOfBatch(Position from, int64_t elapsed_ns) const {
@@ -102,17 +129,12 @@ v1::Batch EncodedStep::MakeBatch(Position from, Position to, int64_t start_ns) c
   if (from.event == to.event) return batch;
 
   v1::EventColumns& events = *batch.mutable_events();
-  const auto copy = [&](const auto& all, auto& part, int wire::Rows::* rows) {
-    const int first = index_[from.event].rows.*rows;
-    const int count = index_[to.event].rows.*rows - first;
-    if (count == 0) return;
-    part.Reserve(count);
-    std::copy_n(all.data() + first, count, part.AddNAlreadyReserved(count));
-  };
-  wire::ForEachColumn(events_, events, copy);
-  copy(events_.time_deltas(), *events.mutable_time_deltas(), &wire::Rows::events);
+  time_deltas_.CopyTo(events, from.event, to.event);
+  for (const PackedColumn& column : columns_) column.CopyTo(events, from.event, to.event);
+  const std::span<const uint64_t> sizes = SizesBetween(from, to);
+  events.mutable_sizes()->Add(sizes.data(), sizes.data() + sizes.size());
   events.set_base_time_ns(start_ns + TimeAfter(from.event));
-  events.set_time_unit_ns(events_.time_unit_ns());
+  events.set_time_unit_ns(timing_.time_unit_ns());
   return batch;
 }
 
@@ -129,8 +151,11 @@ v1::Timing EncodedStep::MakeTiming(Position from, Position to, int64_t start_ns)
 
 bool EncodedStep::HasEventsOf(const EncodedStep& other, Position from, Position to) const {
   if (pattern_ && pattern_ == other.pattern_) return true;
-  return transport::IsPartOf(MakeBatch(from, to, 0).events(), other.events_,
-                             index_[from.event].rows);
+  const auto are_equal = [&](const PackedColumn& a, const PackedColumn& b) {
+    return a.Between(from.event, to.event) == b.Between(from.event, to.event);
+  };
+  return to.event <= other.end().event && std::ranges::equal(columns_, other.columns_, are_equal) &&
+         std::ranges::equal(SizesBetween(from, to), other.SizesBetween(from, to));
 }
 
 }  // namespace rankmem::load

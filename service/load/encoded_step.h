@@ -1,5 +1,5 @@
-// An EncodedStep holds a recorded step in the columns of a batch, with an index of its events, so
-// that any part of it becomes a batch by copying. That is what lets one thread act as thousands of
+// An EncodedStep holds a recorded step as it goes on the wire, with an index of its events, so that
+// any part of it becomes a batch by copying. That is what lets one thread act as thousands of
 // relays.
 //
 // A Script owns it. It never changes after it is made, so any number of ranks can read it.
@@ -7,9 +7,11 @@
 
 #include <absl/container/node_hash_set.h>
 
+#include <span>
 #include <string>
 #include <vector>
 
+#include "service/load/packed_column.h"
 #include "service/load/recorded_step.h"
 
 namespace rankmem::load {
@@ -28,9 +30,9 @@ class EncodedStep {
   EncodedStep(RecordedStep step, uint32_t time_unit_ns, absl::node_hash_set<std::string>& patterns);
 
   uint64_t number() const { return number_; }
-  bool finished() const { return wire::EndsStep(events_); }
+  bool finished() const { return finished_; }
   bool has_resync() const { return resync_.has_value(); }
-  Position end() const { return {events_.kinds_size(), definitions_.size()}; }
+  Position end() const { return {static_cast<int>(index_.size()) - 1, definitions_.size()}; }
   const std::optional<v1::Readings>& readings() const { return readings_; }
   // Returns the step as a connection's pattern, or null if it cannot be one. Steps with equal
   // events return the same pointer.
@@ -43,7 +45,8 @@ class EncodedStep {
   // Returns about how many bytes MakeBatch's result takes on the wire.
   size_t EstimateBytes(Position from, Position to) const;
 
-  // These two return a part of the step, as if the step had begun at `start_ns`.
+  // These two return a part of the step, as if the step had begun at `start_ns`. A batch is meant
+  // to be serialized: of its columns, only the sizes can be read or changed before that.
   v1::Batch MakeBatch(Position from, Position to, int64_t start_ns) const;
   v1::Timing MakeTiming(Position from, Position to, int64_t start_ns) const;
 
@@ -54,17 +57,22 @@ class EncodedStep {
   // What the events before one event add up to.
   struct IndexEntry {
     int64_t time_ns = 0;
-    wire::Rows rows;
+    int sizes = 0;
     int long_deltas = 0;
   };
 
-  void BuildIndex();
+  void Pack(const v1::EventColumns& events);
+  void BuildIndex(const v1::EventColumns& events);
+  std::span<const uint64_t> SizesBetween(Position from, Position to) const;
 
   uint64_t number_;
+  bool finished_;
   std::optional<v1::Checkpoint> resync_;
   std::vector<Definitions> definitions_;
   std::optional<v1::Readings> readings_;
-  v1::EventColumns events_;
+  PackedColumn time_deltas_{v1::EventColumns::kTimeDeltasFieldNumber};
+  std::vector<PackedColumn> columns_;  // all others but the sizes, which a load test may vary
+  std::vector<uint64_t> sizes_;
   size_t event_bytes_ = 0;
   v1::Timing timing_;
   const std::string* pattern_ = nullptr;

@@ -6,6 +6,8 @@
 
 #include <algorithm>
 #include <deque>
+#include <utility>
+#include <vector>
 
 namespace rankmem::load {
 namespace {
@@ -15,10 +17,12 @@ constexpr uint32_t kRanksOnAHost = 8;
 // The relays of a job do not start at the same instant, and so do not flush in unison.
 constexpr int64_t kStartIntervalNs = 250'000;
 
+using Progress = ReplayedRank::Progress;
+
 class LoadGenerator {
  public:
   LoadGenerator(const LoadOptions& options, std::span<const RecordedRank> recorded)
-      : options_(options) {
+      : options_(options), progress_(options.ranks) {
     absl::BitGen random;
     const std::string launch = fmt::format("replay/{}", absl::Uniform<uint64_t>(random));
     for (uint32_t rank = 0; rank < options.ranks; ++rank) {
@@ -55,26 +59,35 @@ class LoadGenerator {
       progress(NoteWarmUp());
       const bool over =
           options_.duration_ns > 0 && result_.total_ns - result_.warm_up_ns >= options_.duration_ns;
-      for (ReplayedRank& rank : ranks_) {
-        if (!rank.failure().ok()) return rank.failure();
-        if (over) rank.Stop(now_ns);
-        rank.Tick(now_ns);
+      if (over && !std::exchange(stopping_, true)) {
+        for (ReplayedRank& rank : ranks_) rank.Stop(now_ns);
       }
-      if (std::ranges::all_of(ranks_, &ReplayedRank::done)) return result_;
+      for (uint32_t rank = 0; rank < options_.ranks; ++rank) {
+        if (progress_[rank].due_ns > now_ns) continue;
+        ranks_[rank].Tick(now_ns);
+        NoteProgress(ranks_[rank]);
+      }
+      if (!failure_.ok()) return failure_;
+      if (std::ranges::all_of(progress_, &Progress::done)) return result_;
       if (result_.total_ns > options_.timeout_ns)
         return absl::DeadlineExceededError("the replay did not finish in time; raise --timeout");
     }
   }
 
  private:
+  void NoteProgress(const ReplayedRank& rank) {
+    progress_[rank.number()] = rank.progress();
+    failure_.Update(rank.failure());
+  }
+
   // Returns the fraction of the ranks that has warmed up.
   double NoteWarmUp() {
-    if (!result_.catch_up_ns && std::ranges::all_of(ranks_, &ReplayedRank::caught_up)) {
+    if (!result_.catch_up_ns && std::ranges::all_of(progress_, &Progress::caught_up)) {
       result_.catch_up_ns = result_.total_ns;
       result_.totals.longest_lag_ns = 0;
     }
     if (warmed_up_ < ranks_.size()) {
-      warmed_up_ = std::ranges::count_if(ranks_, &ReplayedRank::warmed_up);
+      warmed_up_ = std::ranges::count_if(progress_, &Progress::warmed_up);
       result_.warm_up_ns = result_.total_ns;
     }
     return static_cast<double>(warmed_up_) / options_.ranks;
@@ -86,8 +99,11 @@ class LoadGenerator {
     void* tag = nullptr;
     bool ok = false;
     while (absl::GetCurrentTimeNanos() < deadline_ns &&
-           queue_.AsyncNext(&tag, &ok, deadline) == grpc::CompletionQueue::GOT_EVENT)
-      static_cast<ReplayedRank::Operation*>(tag)->Complete(ok, absl::GetCurrentTimeNanos());
+           queue_.AsyncNext(&tag, &ok, deadline) == grpc::CompletionQueue::GOT_EVENT) {
+      auto& operation = *static_cast<ReplayedRank::Operation*>(tag);
+      operation.Complete(ok, absl::GetCurrentTimeNanos());
+      NoteProgress(operation.rank);
+    }
     return absl::GetCurrentTimeNanos();
   }
 
@@ -97,6 +113,10 @@ class LoadGenerator {
   size_t warmed_up_ = 0;
   grpc::CompletionQueue queue_;
   std::deque<ReplayedRank> ranks_;
+  // Each tick looks at all ranks, which is much quicker in this copy than in the ranks themselves.
+  std::vector<Progress> progress_;
+  bool stopping_ = false;
+  absl::Status failure_;
 };
 
 }  // namespace

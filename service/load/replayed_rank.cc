@@ -9,7 +9,7 @@ namespace rankmem::load {
 
 void ReplayedRank::Operation::Complete(bool ok, int64_t now_ns) {
   pending = false;
-  if (!rank.done()) (rank.*handler)(ok, now_ns);
+  if (rank.state_ != State::kDone) (rank.*handler)(ok, now_ns);
 }
 
 ReplayedRank::ReplayedRank(const Plan& plan, const Script& script, v1::Hello hello,
@@ -24,6 +24,15 @@ ReplayedRank::ReplayedRank(const Plan& plan, const Script& script, v1::Hello hel
 void ReplayedRank::Tick(int64_t now_ns) {
   if (state_ == State::kDisconnected && now_ns >= next_try_ns_) Connect();
   SendWhatIsDue(now_ns);
+}
+
+ReplayedRank::Progress ReplayedRank::progress() const {
+  int64_t due_ns = INT64_MAX;
+  if (state_ == State::kDisconnected) due_ns = next_try_ns_;
+  if (state_ == State::kSending && !write_.pending)
+    due_ns = std::min(stream_.next_flush_ns(), written_ns_ + transport::kHeartbeatIntervalNs);
+  const bool done = state_ == State::kDone;
+  return {due_ns, done || steps_ >= kWarmUpSteps, caught_up_, done};
 }
 
 void ReplayedRank::Cancel() {
@@ -107,7 +116,7 @@ void ReplayedRank::NoteStored(const ReplayedStream::Stored& stored, int64_t now_
   if (!plan_.paced || !stored.oldest_flush_ns) return;
   const int64_t lag_ns = now_ns - *stored.oldest_flush_ns;
   totals_.longest_lag_ns = std::max(totals_.longest_lag_ns, lag_ns);
-  caught_up_ |= warmed_up() && lag_ns <= kCaughtUpNs;
+  caught_up_ |= steps_ >= kWarmUpSteps && lag_ns <= kCaughtUpNs;
 }
 
 void ReplayedRank::FinishBrokenCall() {

@@ -41,6 +41,14 @@ class ReplayedRank {
     bool paced = false;  // If not, the rank's clock runs as fast as its batches are accepted.
   };
 
+  // This changes only within Tick and Operation::Complete.
+  struct Progress {
+    int64_t due_ns = 0;  // Until then, Tick has nothing to do.
+    bool warmed_up = false;
+    bool caught_up = false;
+    bool done = false;
+  };
+
   struct Operation {
     ReplayedRank& rank;
     void (ReplayedRank::*handler)(bool ok, int64_t now_ns);
@@ -59,9 +67,8 @@ class ReplayedRank {
   void Stop(int64_t now_ns) { stream_.StopAt(plan_.paced ? now_ns : 0); }
   void Cancel();
 
-  bool warmed_up() const { return done() || steps_ >= kWarmUpSteps; }
-  bool caught_up() const { return caught_up_; }
-  bool done() const { return state_ == State::kDone; }
+  uint32_t number() const { return hello_.rank(); }
+  Progress progress() const;
   // Returns why the rank has given up, or OK.
   const absl::Status& failure() const { return failure_; }
 

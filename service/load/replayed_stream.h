@@ -42,6 +42,8 @@ class ReplayedStream {
   // Ends the stream before the first step that begins at `time_ns` or later.
   void StopAt(int64_t time_ns) { stop_ns_ = std::min(stop_ns_, time_ns); }
 
+  // Until this time, Fill has no batch that it does not have now.
+  int64_t next_flush_ns() const { return flush_ns_; }
   // Returns whether the stream's last batch is acknowledged.
   bool done() const { return ended_ && unacknowledged_.empty(); }
 

@@ -115,7 +115,9 @@ std::vector<v1::Batch> Script::MakeResync(uint64_t index, EncodedStep::Position 
   relay::AcknowledgedState state;
   for (uint64_t earlier = 0; earlier <= last; ++earlier) {
     const EncodedStep& step = At(earlier);
-    v1::Batch batch = step.MakeBatch({}, earlier < last ? step.end() : position, 0);
+    v1::Batch batch;
+    batch.ParseFromString(
+        step.MakeBatch({}, earlier < last ? step.end() : position, 0).SerializeAsString());
     batch.set_sequence(UINT32_MAX);  // which leaves room for the resync's own numbers
     state.Apply(batch);
   }

@@ -45,10 +45,18 @@ v1::IngestResponse Response(uint64_t acknowledged, uint32_t flush_interval_ms = 
   return response;
 }
 
+// Returns the next request as the aggregator receives it.
+v1::IngestRequest RequestBy(ReplayedStream& stream, int64_t now_ns) {
+  v1::IngestRequest request;
+  stream.Fill(request, now_ns);
+  EXPECT_TRUE(request.ParseFromString(request.SerializeAsString()));
+  return request;
+}
+
 std::vector<v1::Batch> BatchesBy(ReplayedStream& stream, int64_t now_ns) {
   std::vector<v1::Batch> batches;
-  for (v1::IngestRequest request;; request.Clear()) {
-    stream.Fill(request, now_ns);
+  while (true) {
+    const v1::IngestRequest request = RequestBy(stream, now_ns);
     if (request.batches().empty()) return batches;
     batches.insert(batches.end(), request.batches().begin(), request.batches().end());
   }
@@ -83,8 +91,7 @@ TEST(ReplayedStreamTest, KeepsBatchesAndRequestsWithinTheLimitsOfARelay) {
   ReplayedStream stream(script, {}, 0, kStartNs);
   std::vector<int> events;
   for (int count = 0; count < 3; ++count) {
-    v1::IngestRequest request;
-    stream.Fill(request, INT64_MAX);
+    const v1::IngestRequest request = RequestBy(stream, INT64_MAX);
     events.push_back(0);
     for (const v1::Batch& batch : request.batches()) events.back() += batch.events().kinds_size();
   }

@@ -106,6 +106,7 @@ absl::Status ReplayRecording(const ReplayFlags& flags) {
                            ReadRecordedRanks(flags.recording, script));
 
   AllowManyOpenFiles();
+  TuneMalloc();
   std::optional<ProgressLine> progress(std::in_place);
   RANKMEM_ASSIGN_OR_RETURN(const load::LoadResult result,
                            load::GenerateLoad(load, recorded, [&](double warmed_up) {

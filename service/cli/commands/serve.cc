@@ -1,7 +1,6 @@
 // `rankmem serve` runs an aggregator until it gets SIGINT or SIGTERM.
 
 #include <fmt/format.h>
-#include <malloc.h>
 #include <spdlog/spdlog.h>
 
 #include <csignal>
@@ -29,16 +28,6 @@ struct ServeFlags {
   std::optional<size_t> metrics_ranks;
   std::optional<size_t> threads;
 };
-
-// Each step takes and frees some megabytes. By default, glibc would fetch those from the kernel
-// anew, and tidy up its small blocks before each.
-void TuneMalloc() {
-#ifdef __GLIBC__
-  mallopt(M_MMAP_THRESHOLD, 4 << 20);
-  mallopt(M_TRIM_THRESHOLD, 32 << 20);
-  mallopt(M_MXFAST, 0);
-#endif
-}
 
 absl::Status Serve(const ServeFlags& flags) {
   // Before any thread starts, so that all inherit the mask and only sigwait sees the signals.

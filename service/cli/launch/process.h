@@ -1,7 +1,8 @@
-// These functions help a command to set the signal mask and the limit on open files of the rankmem
-// process itself. They keep no state. Commands call them from the main thread.
+// These functions help a command to set the signal mask, the limit on open files and the allocator
+// of the rankmem process itself. They keep no state. Commands call them from the main thread.
 #pragma once
 
+#include <malloc.h>
 #include <sys/resource.h>
 
 #include <csignal>
@@ -23,6 +24,16 @@ inline void AllowManyOpenFiles() {
   if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
   limit.rlim_cur = limit.rlim_max;
   setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+// Each step takes and frees some megabytes. By default, glibc would fetch those from the kernel
+// anew, and tidy up its small blocks before each.
+inline void TuneMalloc() {
+#ifdef __GLIBC__
+  mallopt(M_MMAP_THRESHOLD, 4 << 20);
+  mallopt(M_TRIM_THRESHOLD, 32 << 20);
+  mallopt(M_MXFAST, 0);
+#endif
 }
 
 }  // namespace rankmem::cli
