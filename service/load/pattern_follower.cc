@@ -6,7 +6,8 @@ namespace rankmem::load {
 
 bool PatternFollower::Follows(const EncodedStep& step, Position from, Position to) const {
   const bool only_events = from.definitions == to.definitions && !step.has_resync();
-  return pattern_ && follows_pattern_ && only_events && step.HasEventsOf(*pattern_, from, to);
+  return pattern_ != nullptr && follows_pattern_ && only_events &&
+         step.HasEventsOf(*pattern_, from, to);
 }
 
 v1::Batch PatternFollower::MakeBatch(const EncodedStep& step, Position from, Position to,
