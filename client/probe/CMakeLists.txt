@@ -29,7 +29,8 @@ if(TARGET rankmem_nccl_header)
 endif()
 
 rankmem_library(probe_torch
-  SOURCES torch/graph_watch.cc torch/probe.cc torch/scope_hooks.cc torch/tensor_memory.cc
+  SOURCES torch/annotation_hook.cc torch/autograd_node.cc torch/backward_pass.cc
+          torch/graph_watch.cc torch/operator_hook.cc torch/probe.cc torch/tensor_memory.cc
   LINK rankmem_probe_devices)
 
 rankmem_library(client SOURCES torch/client.cc LINK rankmem_probe_torch)

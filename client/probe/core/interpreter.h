@@ -11,6 +11,7 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace rankmem::probe {
@@ -19,6 +20,7 @@ class Interpreter {
  public:
   struct Summary {
     uint64_t hash = 0;  // of every frame's position and module; 0 without frames
+    uint64_t instruction = 0;  // the result of Instruction
     bool in_module = false;
     bool in_backward = false;
   };
@@ -42,6 +44,9 @@ class Interpreter {
   virtual std::vector<uint64_t> FrameIds() const = 0;
   // Returns the frames, outermost first. This is slow.
   virtual std::vector<Frame> Frames() const = 0;
+
+  // Returns the name of the class of a live object.
+  virtual std::string_view ClassName(const void* object) const = 0;
 
   // Has the main thread scan for roles (see scan_trigger.h) as soon as it runs Python code again.
   virtual void RequestScan() const = 0;

@@ -149,14 +149,6 @@ void Recorder::SetRole(const void* address, Role role, ring::SiteId tensor, bool
   Write(RoleRecordOf(live));
 }
 
-void Recorder::ClearRole(const void* address, Role role) {
-  Live* live = live_.Find(address);
-  if (!live || live->role != role) return;
-  live->role = Role::kNone;
-  live->tensor = 0;
-  Write(RoleRecordOf(*live));
-}
-
 std::pair<Role, ring::SiteId> Recorder::RoleOf(const void* address) const {
   const Live* live = live_.Find(address);
   if (!live) return {Role::kNone, 0};

@@ -66,7 +66,6 @@ class Recorder {
 
   // Does nothing if the memory is not counted, or has a role that outranks this one.
   void SetRole(const void* address, ring::Role role, ring::SiteId tensor, bool by_scan = false);
-  void ClearRole(const void* address, ring::Role role);
   // Returns the role of counted memory and the name of its tensor, or else kNone and 0.
   std::pair<ring::Role, ring::SiteId> RoleOf(const void* address) const;
 

@@ -33,45 +33,65 @@ std::string ThreadName() {
 
 }  // namespace
 
+void SiteFinder::EnterNode(ThreadScopes& thread, BackwardPosition position) const {
+  if (position.pass > thread.node.position.pass) thread.last_forward_site = newest_forward_site_;
+  thread.instruction.reset();
+  ThreadScopes::Node& node = thread.node = {.position = position, .followed = position.pass < 0};
+  if (!position.node) return;
+  node.facts = libtorch_.DescribeNode();
+  node.name_hash = interpreter_ && node.facts.python_object
+                       ? std::hash<std::string_view>()(interpreter_->ClassName(node.facts.python_object))
+                       : Mix(0, node.facts.type);
+  // The thread comes back to this node after a pass that is nested in it, and needs the same id.
+  node.call = static_cast<CallId>(Mix(Mix(0, position.node), position.pass)) | 1U;
+}
+
 SiteFinder::Found SiteFinder::Find(ThreadScopes& thread, uint64_t step) {
   const Interpreter::Summary stack =
       interpreter_ ? interpreter_->Summarize() : Interpreter::Summary{};
-  const bool in_backward = !thread.nodes.empty() || stack.in_backward || libtorch_.InGraphTask();
-  const bool recomputing = !thread.nodes.empty() && libtorch_.GradModeIsOn();
-  ring::SiteId root = 0;
-  if (in_backward) {
-    root = SiteOfNode(thread.nodes.empty() ? thread.last_node : thread.nodes.back());
-  }
+  const bool in_backward = thread.node.position.pass >= 0 || stack.in_backward;
+  const bool recomputing = thread.node.position.node && libtorch_.GradModeIsOn();
 
-  uint64_t hash = Mix(stack.hash, uint64_t{root} << 1U | (recomputing ? 1U : 0U));
+  uint64_t hash = stack.hash;
+  if (in_backward) {
+    const uint64_t forward_site = ForwardSiteOfNode(thread);
+    hash = Mix(Mix(hash, thread.node.name_hash), forward_site << 1U | (recomputing ? 1U : 0U));
+  }
   for (const auto& annotation : thread.annotations) hash = Mix(hash, annotation.name);
   if (!interpreter_ && !thread.operators.empty()) hash = Mix(~hash, thread.operators[0].name);
   if (stack.hash == 0) hash = Mix(hash, thread.index);
 
-  Found found{.in_model = stack.in_module || in_backward};
+  Found found{.call = CallAt(thread, stack.instruction), .in_model = stack.in_module || in_backward};
   if (const ring::SiteId* known = sites_by_hash_.Find(hash)) {
     found.site = *known;
     return found;
   }
   const size_t defined = dictionary_.definitions().size();
-  found.site = Build(thread, root, recomputing, step);
+  found.site = Build(thread, in_backward ? SiteOfNode(thread, step) : 0, recomputing, step);
   found.is_new = dictionary_.definitions().size() > defined;
   if (sites_by_hash_.size() >= MaxCachedHashes(dictionary_.sites())) sites_by_hash_.Clear();
   sites_by_hash_.Set(hash, found.site);
   return found;
 }
 
-void SiteFinder::RememberForwardSite(ThreadScopes& thread, ring::SiteId site) {
+void SiteFinder::NoteAllocation(ThreadScopes& thread, ring::SiteId site) {
+  if (thread.node.forward_site) thread.last_forward_site = *thread.node.forward_site;
   // An operator makes its node before it allocates its result.
   const uint64_t sequence = libtorch_.NextSequence();
-  if (std::exchange(thread.remembered_sequence, sequence) != sequence)
-    forward_sites_.Remember({libtorch_.ThreadId(), sequence - 1}, site);
+  if (std::exchange(thread.remembered_sequence, sequence) == sequence) return;
+  forward_sites_.Remember({libtorch_.ThreadId(), sequence - 1}, site);
+  newest_forward_site_ = site;
 }
 
-CallId SiteFinder::CurrentCall(ThreadScopes& thread) {
-  if (!thread.nodes.empty() && !libtorch_.GradModeIsOn()) return thread.nodes.back().call;
+CallId SiteFinder::CallAt(ThreadScopes& thread, uint64_t instruction) {
+  if (const void* node = thread.node.position.node) {
+    // Outside both, autograd may be freeing the node's results, which are no temporaries.
+    if (instruction == 0)
+      return libtorch_.InOperator() || libtorch_.IsRunning(node) ? thread.node.call : 0;
+    if (!libtorch_.GradModeIsOn() && (thread.node.facts.python_object || libtorch_.IsRunning(node)))
+      return thread.node.call;
+  }
   if (!interpreter_ && !thread.operators.empty()) return thread.operators[0].call;
-  const uint64_t instruction = interpreter_ ? interpreter_->Instruction() : 0;
   if (std::exchange(thread.instruction, instruction) != instruction) {
     thread.instruction_call = NewCall();
   }
@@ -79,7 +99,7 @@ CallId SiteFinder::CurrentCall(ThreadScopes& thread) {
 }
 
 uint64_t SiteFinder::Caller(const ThreadScopes& thread) const {
-  return Mix(interpreter_ ? interpreter_->Instruction() : 0, thread.nodes.size());
+  return Mix(interpreter_ ? interpreter_->Instruction() : 0, thread.node.position.node);
 }
 
 void SiteFinder::NameModules(FrameSites::ModuleNames names) {
@@ -92,16 +112,22 @@ void SiteFinder::KeepModuleAddresses(bool keep) {
   sites_by_hash_.Clear();
 }
 
-ring::SiteId SiteFinder::SiteOfNode(ThreadScopes::Node& node) {
-  if (!node.site) {
-    const ring::SiteId forward = forward_sites_.Find(node.number);
-    if (forward >= last_nodes_.size()) last_nodes_.resize(forward + 1);
-    auto& [name, site] = last_nodes_[forward];
-    if (std::exchange(name, node.name) != node.name || site == 0)
-      site = dictionary_.Site(forward, FrameKind::kBackward, node.name);
-    node.site = site;
+ring::SiteId SiteFinder::ForwardSiteOfNode(ThreadScopes& thread) const {
+  ThreadScopes::Node& node = thread.node;
+  if (!node.facts.number) return thread.last_forward_site;
+  if (!node.forward_site) node.forward_site = forward_sites_.Find(*node.facts.number);
+  return *node.forward_site;
+}
+
+ring::SiteId SiteFinder::SiteOfNode(ThreadScopes& thread, uint64_t step) {
+  std::string name = "end of backward";
+  if (const void* object = thread.node.facts.python_object) {
+    name = interpreter_ ? interpreter_->ClassName(object) : "PyNode";
+  } else if (thread.node.position.node) {
+    name = libtorch_.NodeName();
   }
-  return *node.site;
+  return dictionary_.Site(ForwardSiteOfNode(thread), FrameKind::kBackward,
+                          node_names_.Intern(name, step));
 }
 
 ring::SiteId SiteFinder::Build(ThreadScopes& thread, ring::SiteId root, bool recomputing,

@@ -12,6 +12,7 @@
 #include "client/probe/core/forward_sites.h"
 #include "client/probe/core/frame_sites.h"
 #include "client/probe/core/interpreter.h"
+#include "client/probe/core/name_limiter.h"
 #include "client/probe/core/thread_scopes.h"
 
 namespace rankmem::probe {
@@ -20,6 +21,7 @@ class SiteFinder {
  public:
   struct Found {
     ring::SiteId site = 0;
+    CallId call = 0;  // see CurrentCall
     bool is_new = false;
     bool in_model = false;  // a module or a backward pass is running
   };
@@ -31,13 +33,22 @@ class SiteFinder {
         interpreter_(interpreter),
         frame_sites_(dictionary) {}
 
+  // Brings `thread.node` up to date, which all other functions rely on.
+  void LocateNode(ThreadScopes& thread) const {
+    const BackwardPosition position = libtorch_.PositionInBackward();
+    if (position != thread.node.position) EnterNode(thread, position);
+  }
+
   Found Find(ThreadScopes& thread, uint64_t step);
-  // Remembers `site` for the autograd node that the thread made last, unless that has one.
-  void RememberForwardSite(ThreadScopes& thread, ring::SiteId site);
+  // Remembers the site of an allocation for the autograd node that the thread made last, unless
+  // that has one.
+  void NoteAllocation(ThreadScopes& thread, ring::SiteId site);
 
   // Returns the innermost call that is running. That is an autograd node unless it is recomputing,
   // else a Python instruction or, without Python, the outermost operator.
-  CallId CurrentCall(ThreadScopes& thread);
+  CallId CurrentCall(ThreadScopes& thread) {
+    return CallAt(thread, interpreter_ ? interpreter_->Instruction() : 0);
+  }
   CallId NewCall() { return ++last_call_ == 0 ? ++last_call_ : last_call_; }
   // Returns a hash of the Python instruction or the autograd node that is calling operators. An
   // operator and those that it calls itself get the same.
@@ -49,7 +60,10 @@ class SiteFinder {
   void KeepModuleAddresses(bool keep);
 
  private:
-  ring::SiteId SiteOfNode(ThreadScopes::Node& node);
+  void EnterNode(ThreadScopes& thread, BackwardPosition position) const;
+  CallId CallAt(ThreadScopes& thread, uint64_t instruction);
+  ring::SiteId ForwardSiteOfNode(ThreadScopes& thread) const;
+  ring::SiteId SiteOfNode(ThreadScopes& thread, uint64_t step);
   ring::SiteId Build(ThreadScopes& thread, ring::SiteId root, bool recomputing, uint64_t step);
 
   Dictionary& dictionary_;
@@ -58,9 +72,8 @@ class SiteFinder {
   FlatMap<uint64_t, ring::SiteId, AlreadyMixed> sites_by_hash_;
   FrameSites frame_sites_;
   ForwardSites forward_sites_;
-  // For each forward site, this caches the name and the site of its latest node. It is far smaller
-  // than the Dictionary, and so faster.
-  std::vector<std::pair<ring::TextId, ring::SiteId>> last_nodes_;
+  ring::SiteId newest_forward_site_ = 0;
+  NameLimiter node_names_{dictionary_};
   CallId last_call_ = 0;
 };
 

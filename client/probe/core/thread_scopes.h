@@ -1,5 +1,5 @@
 // ThreadScopes lists the scopes that one thread has entered and not yet left: `record_function`
-// annotations, autograd nodes and operators. Together with the thread's Python frames, they make up
+// annotations, an autograd node and operators. Together with the thread's Python frames, they make up
 // the site of an allocation.
 //
 // The Tracker owns one for each thread, and the probe's lock guards them all.
@@ -24,12 +24,14 @@ struct ThreadScopes {
     std::vector<uint64_t> frame_ids{};  // the Python stack when it began
   };
 
+  // This is where the thread was in backward when it was last seen.
   struct Node {
-    ScopeHandle handle = nullptr;
-    ring::TextId name = 0;
-    NodeNumber number{};
+    BackwardPosition position{};
+    NodeFacts facts{};
+    uint64_t name_hash = 0;
     CallId call = 0;
-    std::optional<ring::SiteId> site{};  // found when it is first needed
+    bool followed = true;  // see Libtorch::FollowPass
+    std::optional<ring::SiteId> forward_site{};  // found when it is first needed
   };
 
   struct Operator {
@@ -46,10 +48,11 @@ struct ThreadScopes {
   uint16_t index = 0;
 
   std::vector<Annotation> annotations{};
-  std::vector<Node> nodes{};
   std::vector<Operator> operators{};
-  // The engine adds up gradients and runs hooks after a node has returned, on its behalf.
-  Node last_node{};
+  Node node{};
+  // This is the forward site of the node that allocated last. It stands in where there is none: for
+  // the nodes that store gradients, and for the callbacks that end a pass.
+  ring::SiteId last_forward_site = 0;
 
   // These are the Python instruction that last allocated or freed, and that execution of it.
   std::optional<uint64_t> instruction{};
@@ -61,9 +64,6 @@ struct ThreadScopes {
   uint64_t remembered_sequence = 0;
   uint64_t first_sequence_of_step = 0;  // known for the thread that ends the steps
   bool collecting_garbage = false;
-  // This memory became a `.grad` in the last node. If a hook replaces it at once, it was only the
-  // source of a copy, and no gradient.
-  const void* new_gradient = nullptr;
 };
 
 }  // namespace rankmem::probe

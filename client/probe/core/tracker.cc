@@ -56,6 +56,7 @@ void Tracker::RemoveThread(ThreadScopes& thread) {
 }
 
 Origin Tracker::OriginOf(ThreadScopes& thread) {
+  FollowBackward(thread);
   const SiteFinder::Found found = sites_.Find(thread, recorder_.step());
   if (found.is_new && !tracing()) {
     policy_.NoteNewSite();
@@ -63,22 +64,19 @@ Origin Tracker::OriginOf(ThreadScopes& thread) {
     UpdateOperatorDetail();
   }
   if (found.in_model && std::exchange(scan_wanted_, false)) interpreter_->RequestScan();
-  return {found.site, sites_.CurrentCall(thread), thread.index};
+  return {found.site, found.call, thread.index};
 }
 
 void Tracker::Allocate(ThreadScopes& thread, const Block& block) {
   const Origin origin = OriginOf(thread);
-  sites_.RememberForwardSite(thread, origin.site);
+  sites_.NoteAllocation(thread, origin.site);
   recorder_.Allocate(block, origin);
   for (auto& [number, capture] : captures_)
     capture.Allocate(block, origin.site, InnermostTracedOperator(thread));
 }
 
 void Tracker::Free(ThreadScopes& thread, const void* address) {
-  if (address == thread.new_gradient) {
-    thread.new_gradient = nullptr;
-    if (libtorch_.InGraphTask()) recorder_.ClearRole(address, ring::Role::kGradient);
-  }
+  FollowBackward(thread);
   recorder_.Free(address, sites_.CurrentCall(thread), thread.collecting_garbage);
   for (auto& [number, capture] : captures_) capture.Free(address);
 }
@@ -89,6 +87,7 @@ void Tracker::Fail(ThreadScopes& thread, const Block& block) {
 }
 
 void Tracker::BeginAnnotation(ThreadScopes& thread, ScopeHandle handle, std::string_view name) {
+  FollowBackward(thread);
   const ring::TextId text = annotation_names_.Intern(name, recorder_.step());
   auto& open = thread.annotations;
   // An annotation that is opened in every step and never closed must not nest ever deeper.
@@ -104,37 +103,19 @@ void Tracker::EndAnnotation(ScopeHandle handle) {
   }
 }
 
-void Tracker::BeginNode(ThreadScopes& thread, ScopeHandle handle, std::string_view name,
-                        std::optional<NodeNumber> number) {
-  ++nodes_run_;
-  thread.partly_traced_caller.reset();
-  thread.new_gradient = nullptr;
-  thread.nodes.push_back({.handle = handle,
-                          .name = operator_names_.Intern(name, recorder_.step()),
-                          .number = number.value_or(thread.last_node.number),
-                          .call = sites_.NewCall()});
-}
-
-void Tracker::EndNode(ThreadScopes& thread, ScopeHandle handle) {
-  if (thread.nodes.empty() || thread.nodes.back().handle != handle) return;
-  thread.last_node = thread.nodes.back();
-  thread.nodes.pop_back();
-  thread.instruction.reset();
-}
-
-void Tracker::NoteGradient(ThreadScopes& thread, const void* leaf, const void* gradient) {
+void Tracker::NoteGradient(const void* leaf, const void* gradient, bool in_nested_pass) {
   const auto [role, tensor] = recorder_.RoleOf(leaf);
   if (role != ring::Role::kParameter) {
     // Reentrant checkpointing hands gradients on through the `.grad` of its detached inputs.
-    if (thread.nodes.size() > 1) return;
+    if (in_nested_pass) return;
     recorder_.SetRole(leaf, ring::Role::kLeaf, 0);
   }
-  if (recorder_.RoleOf(gradient).first != ring::Role::kGradient) thread.new_gradient = gradient;
   recorder_.SetRole(gradient, ring::Role::kGradient, tensor);
 }
 
 void Tracker::BeginOperator(ThreadScopes& thread, ScopeHandle handle, std::string_view name,
                             std::span<const Operand> operands) {
+  sites_.LocateNode(thread);
   ThreadScopes::Operator opened{.handle = handle,
                                 .name = operator_names_.Intern(name, recorder_.step()),
                                 .caller = sites_.Caller(thread),

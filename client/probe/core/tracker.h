@@ -67,13 +67,17 @@ class Tracker {
   // Annotations may end in any order and on any thread, or never.
   void EndAnnotation(ScopeHandle handle);
 
-  // `number` is absent for a node that no operator made, which then takes the last node's.
-  void BeginNode(ThreadScopes& thread, ScopeHandle handle, std::string_view name,
-                 std::optional<NodeNumber> number);
-  static void EndNode(ThreadScopes& thread, ScopeHandle handle);
-  // The running node has just given the leaf at `leaf` the `.grad` at `gradient`.
-  void NoteGradient(ThreadScopes& thread, const void* leaf, const void* gradient);
-  uint64_t nodes_run() const { return nodes_run_; }
+  // Catches up with the thread's backward pass, if it is in one. Allocations, frees and annotations
+  // do this. Operators do not, so that a traced step finds out just what any other does.
+  void FollowBackward(ThreadScopes& thread) {
+    sites_.LocateNode(thread);
+    if (!std::exchange(thread.node.followed, true)) libtorch_.FollowPass(*this);
+  }
+  void NotePass() { ++passes_seen_; }
+  // The leaf at `leaf` has the `.grad` at `gradient`.
+  void NoteGradient(const void* leaf, const void* gradient, bool in_nested_pass);
+  uint64_t passes_seen() const { return passes_seen_; }
+  bool in_node() const { return libtorch_.PositionInBackward().node != nullptr; }
 
   void BeginOperator(ThreadScopes& thread, ScopeHandle handle, std::string_view name,
                      std::span<const Operand> operands);
@@ -112,13 +116,13 @@ class Tracker {
   Recorder recorder_;
   SiteFinder sites_;
   NameLimiter annotation_names_{dictionary_};
-  NameLimiter operator_names_{dictionary_};  // and those of autograd's nodes
+  NameLimiter operator_names_{dictionary_};
   // A model may have any number of numbered parts, and may gain some now and then.
   NameLimiter paths_{dictionary_, {.steps = 32}};
   TracePolicy policy_;
   std::deque<ThreadScopes> threads_;
   std::vector<ThreadScopes*> unused_threads_;
-  uint64_t nodes_run_ = 0;
+  uint64_t passes_seen_ = 0;
   bool scan_wanted_ = false;
   bool cuda_attached_ = false;
   bool modules_overflowed_ = false;

@@ -5,7 +5,6 @@
 #include <cstdint>
 
 #include "client/probe/cpython/python_interpreter.h"
-#include "client/probe/devices/cuda_hook.h"
 #include "client/probe/devices/nccl_memory.h"
 #include "client/probe/torch/probe.h"
 #include "client/probe/torch/tensor_memory.h"
@@ -32,7 +31,7 @@ void rankmem_end_step() { EndStep(); }
 
 void rankmem_end() { End(); }
 
-void rankmem_attach_cuda() { AttachCuda(); }
+void rankmem_attach_cuda() { AttachInitializedCuda(); }
 
 void rankmem_report_nccl(const NcclCommunicator* communicators, size_t count) {
   ReportNccl({communicators, count});
@@ -76,12 +75,12 @@ void rankmem_trace_set_up() {
   WithTracker([](Tracker& tracker, ThreadScopes&) { tracker.TraceSetUp(); });
 }
 
-uint64_t rankmem_nodes_run() {
-  return AskTracker([](Tracker& tracker, ThreadScopes&) { return tracker.nodes_run(); });
+uint64_t rankmem_passes_seen() {
+  return AskTracker([](Tracker& tracker, ThreadScopes&) { return tracker.passes_seen(); });
 }
 
 bool rankmem_in_node() {
-  return AskTracker([](Tracker&, ThreadScopes& thread) { return !thread.nodes.empty(); });
+  return AskTracker([](Tracker& tracker, ThreadScopes&) { return tracker.in_node(); });
 }
 
 void rankmem_begin_capture(uint64_t number) {

@@ -82,14 +82,12 @@ class CPython final : public Interpreter {
   CPython(void* module_call, void* run_backward, void* scan)
       : module_call_(module_call), run_backward_(run_backward), scan_(scan) {}
 
-  uint64_t Instruction() const override {
-    const RawFrame* frame = TopFrame();
-    return frame ? Mix(Mix(0, frame), InstructionOf(*frame)) : 0;
-  }
+  uint64_t Instruction() const override { return InstructionIn(TopFrame()); }
 
   Summary Summarize() const override {
-    Summary summary;
-    summary.in_backward = Walk([&](const RawFrame& frame) {
+    const RawFrame* top = TopFrame();
+    Summary summary{.instruction = InstructionIn(top)};
+    summary.in_backward = Walk(top, [&](const RawFrame& frame) {
       // A new code object can take a dead one's address, but hardly also its file and line table.
       const PyCodeObject& code = *CodeOf(frame);
       const uint64_t identity = reinterpret_cast<uintptr_t>(code.co_filename) * 31 +
@@ -106,14 +104,14 @@ class CPython final : public Interpreter {
 
   std::vector<uint64_t> FrameIds() const override {
     std::vector<uint64_t> frame_ids;
-    Walk([&](const RawFrame& frame) { frame_ids.push_back(IdOf(frame)); });
+    Walk(TopFrame(), [&](const RawFrame& frame) { frame_ids.push_back(IdOf(frame)); });
     std::ranges::reverse(frame_ids);
     return frame_ids;
   }
 
   std::vector<Frame> Frames() const override {
     std::vector<Frame> frames;
-    Walk([&](const RawFrame& frame) {
+    Walk(TopFrame(), [&](const RawFrame& frame) {
       PyCodeObject* code = CodeOf(frame);
       const auto offset = static_cast<const char*>(InstructionOf(frame)) - code->co_code_adaptive;
       int line = 0;
@@ -133,6 +131,10 @@ class CPython final : public Interpreter {
     return frames;
   }
 
+  std::string_view ClassName(const void* object) const override {
+    return static_cast<const PyObject*>(object)->ob_type->tp_name;
+  }
+
   void RequestScan() const override {
     // Passing an error on keeps a Ctrl-C that arrives during the scan.
     const auto call = [](void* scan) {
@@ -144,11 +146,16 @@ class CPython final : public Interpreter {
   }
 
  private:
-  // Visits the frames from the innermost on. Returns whether it stopped at `backward()`.
+  uint64_t InstructionIn(const RawFrame* frame) const {
+    if (!frame || CodeOf(*frame) == run_backward_) return 0;
+    return Mix(Mix(0, frame), InstructionOf(*frame));
+  }
+
+  // Visits the frames from `top` outwards. Returns whether it stopped at `backward()`.
   template <typename Visit>
-  bool Walk(Visit visit) const {
+  bool Walk(const RawFrame* top, Visit visit) const {
     int budget = kMaxFrames;
-    for (const RawFrame* frame = TopFrame(); frame && budget > 0; frame = frame->previous) {
+    for (const RawFrame* frame = top; frame && budget > 0; frame = frame->previous) {
       if (IsEntryMarker(*frame)) continue;
       if (CodeOf(*frame) == run_backward_) return true;
       visit(*frame);

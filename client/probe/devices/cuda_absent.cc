@@ -5,6 +5,7 @@
 namespace rankmem::probe {
 
 void AttachCuda() {}
+bool SeesCudaAllocations() { return false; }
 void SampleCuda() {}
 
 }  // namespace rankmem::probe

@@ -121,6 +121,8 @@ void AttachCuda() {
   });
 }
 
+bool SeesCudaAllocations() { return cuda_mode == CudaMode::kTrace; }
+
 void SampleCuda() {
   if (cuda_mode == CudaMode::kDetached || cuda_mode == CudaMode::kNothing || !IsRecording()) return;
   ReportCudaContexts();

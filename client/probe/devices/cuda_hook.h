@@ -11,6 +11,8 @@ namespace rankmem::probe {
 // Starts to follow the allocator, from what it holds now. Does nothing before the program has
 // initialised CUDA, or if this session follows it already.
 void AttachCuda();
+// Returns whether it is followed allocation by allocation.
+bool SeesCudaAllocations();
 
 // Records the allocator's own totals for each device in use, and which devices have a context.
 void SampleCuda();

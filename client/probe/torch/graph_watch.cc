@@ -1,14 +1,13 @@
 #include "client/probe/torch/graph_watch.h"
 
 #include <c10/util/intrusive_ptr.h>
-#include <torch/csrc/autograd/function.h>
-#include <torch/csrc/autograd/graph_task.h>
 
 #include <algorithm>
-#include <atomic>
+#include <array>
 #include <memory>
 #include <vector>
 
+#include "client/probe/torch/autograd_node.h"
 #include "client/sync/mutex.h"
 
 namespace rankmem::probe {
@@ -16,85 +15,69 @@ namespace {
 
 using torch::autograd::Node;
 
-// Which pointer owns a node depends on the version of torch.
-using NodeOwner = decltype(torch::autograd::get_current_node());
 template <typename Owned>
 std::weak_ptr<Owned> WeakFormOf(const std::shared_ptr<Owned>&);
 template <typename Owned>
 c10::weak_intrusive_ptr<Owned> WeakFormOf(const c10::intrusive_ptr<Owned>&);
-
-// Beyond this many, the nodes of further passes count for the last.
-constexpr size_t kMaxPasses = 4096;
-// A pass may begin with a scaling or division of the loss, which is gone while the rest is kept.
-constexpr int kFirstNodes = 6;
-
 using WeakNode = decltype(WeakFormOf(NodeOwner()));
 
-struct Pass {
-  std::vector<WeakNode> first_nodes;
+// Beyond this many, the nodes of further graphs count for the last.
+constexpr size_t kMaxGraphs = 4096;
+// A graph may end with a scaling or division of the loss, which is gone while the rest is kept.
+constexpr size_t kWatchedNodes = 6;
+
+struct Graph {
+  std::vector<WeakNode> newest_nodes;
   uint64_t nodes = 0;
 };
 
-std::atomic<int> last_task = -1;
-std::atomic<int> nodes_to_watch = 0;
-std::atomic<uint64_t> uncounted_nodes = 0;  // of the last pass
 // Nobody waits for this mutex, so a child that was forked while it was held does not hang.
-sync::Mutex passes_mutex;
-// A node that is older than the previous pass belongs to both passes, and so says nothing of
-// whether either is kept.
-uint64_t first_new_sequence RANKMEM_GUARDED_BY(passes_mutex) = 0;
-uint64_t next_sequence RANKMEM_GUARDED_BY(passes_mutex) = 0;
+sync::Mutex graphs_mutex;
+int last_pass RANKMEM_GUARDED_BY(graphs_mutex) = -1;
+// A node that is older than the previous graph's newest belongs to both graphs, and so says nothing
+// of whether either is kept.
+uint64_t first_new_sequence RANKMEM_GUARDED_BY(graphs_mutex) = 0;
 
-std::vector<Pass>& Passes() RANKMEM_REQUIRES(passes_mutex) {
-  static auto& passes = *new std::vector<Pass>;  // nodes run until the process is gone
-  return passes;
-}
-
-std::vector<Pass>& LivePasses() RANKMEM_REQUIRES(passes_mutex) {
-  const uint64_t nodes = uncounted_nodes.exchange(0);
-  if (!Passes().empty()) Passes().back().nodes += nodes;
-  std::erase_if(Passes(), [](const Pass& pass) {
-    return std::ranges::all_of(pass.first_nodes,
+std::vector<Graph>& LiveGraphs() RANKMEM_REQUIRES(graphs_mutex) {
+  static auto& graphs = *new std::vector<Graph>;  // passes run until the process is gone
+  std::erase_if(graphs, [](const Graph& graph) {
+    return std::ranges::all_of(graph.newest_nodes,
                                [](const WeakNode& node) { return node.expired(); });
   });
-  nodes_to_watch = 0;
-  return Passes();
+  return graphs;
 }
 
-void WatchCurrentNode(int task) {
-  if (!passes_mutex.try_lock()) return;
-  const sync::ScopedLock lock(std::adopt_lock, passes_mutex);
-  if (task > last_task) {
-    last_task = task;
-    first_new_sequence = next_sequence;
-    if (LivePasses().size() == kMaxPasses) return;
-    Passes().emplace_back();
-    nodes_to_watch = kFirstNodes;
-  }
-  if (nodes_to_watch-- <= 0) return;
-  const NodeOwner node = torch::autograd::get_current_node();
-  // Only torch's own nodes: the last reference to one that is written in Python takes the GIL.
-  if (!dynamic_cast<const torch::autograd::TraceableFunction*>(node.get()) ||
-      node->sequence_nr() < first_new_sequence)
-    return;
-  Passes().back().first_nodes.emplace_back(node);
-  next_sequence = std::max(next_sequence, node->sequence_nr() + 1);
-}
+// The nodes that store gradients have the highest number there is, which this turns into 0.
+uint64_t Recency(const Node* node) { return node->sequence_nr() + 1; }
 
 }  // namespace
 
-void NoteRunningNode() {
-  // Tasks are numbered as they begin, so one that goes on after a nested one is no new pass.
-  const int task = torch::autograd::get_current_graph_task_id();
-  if (task > last_task || nodes_to_watch > 0) WatchCurrentNode(task);
-  uncounted_nodes.fetch_add(1, std::memory_order_relaxed);
+void WatchGraph(int pass, const std::unordered_set<Node*>& nodes) {
+  if (!graphs_mutex.try_lock()) return;
+  const sync::ScopedLock lock(std::adopt_lock, graphs_mutex);
+  if (std::exchange(last_pass, pass) == pass) return;
+  std::vector<Graph>& graphs = LiveGraphs();
+  const bool has_room = graphs.size() < kMaxGraphs;
+  Graph& graph = has_room ? graphs.emplace_back() : graphs.back();
+  graph.nodes += nodes.size() + 1;
+  if (!has_room) return;
+
+  std::array<Node*, kWatchedNodes> newest{};
+  std::ranges::partial_sort_copy(nodes, newest, std::greater(), Recency, Recency);
+  for (Node* node : newest) {
+    if (!node || Recency(node) <= first_new_sequence) break;
+    // Only torch's own nodes: the last reference to one that is written in Python takes the GIL.
+    if (dynamic_cast<const torch::autograd::TraceableFunction*>(node))
+      graph.newest_nodes.emplace_back(node->getptr());
+  }
+  if (newest[0]) first_new_sequence = std::max(first_new_sequence, Recency(newest[0]));
 }
 
 uint64_t CountKeptNodes() {
-  if (!passes_mutex.try_lock()) return 0;
-  const sync::ScopedLock lock(std::adopt_lock, passes_mutex);
+  if (!graphs_mutex.try_lock()) return 0;
+  const sync::ScopedLock lock(std::adopt_lock, graphs_mutex);
   uint64_t nodes = 0;
-  for (const Pass& pass : LivePasses()) nodes += pass.nodes;
+  for (const Graph& graph : LiveGraphs()) nodes += graph.nodes;
   return nodes;
 }
 

@@ -11,6 +11,10 @@ namespace rankmem::probe {
 // without Python. Returns false if there is a session already, or after a warning.
 bool Begin(const Interpreter* interpreter) RANKMEM_EXCLUDES(probe_lock);
 
+// Call this once the program has initialised CUDA. Backward passes are noticed by their
+// allocations, so if those on a GPU cannot be seen, autograd has to report each node from now on.
+void AttachInitializedCuda() RANKMEM_EXCLUDES(probe_lock);
+
 // Records the CUDA allocator's totals and the size of the kept autograd graphs, and ends the step.
 void EndStep() RANKMEM_EXCLUDES(probe_lock);
 

@@ -53,8 +53,7 @@ ring::SiteId TensorName(std::string_view name) {
 }
 
 void SetRoles(ring::Role role, std::span<const TensorRole> tensors) {
-  WithTracker([&](Tracker& tracker, ThreadScopes& thread) {
-    thread.new_gradient = nullptr;  // what a scan finds in a `.grad` is a gradient for good
+  WithTracker([&](Tracker& tracker, ThreadScopes&) {
     for (const auto& [tensor, wide_name] : tensors) {
       const auto name = static_cast<ring::SiteId>(wide_name);
       SetRole(tracker.recorder(), *tensor, role, name);

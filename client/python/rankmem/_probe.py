@@ -80,7 +80,7 @@ class Probe:
         self.trace_set_up: Callable[[], None] = bind(quick, "trace_set_up", None)
         self.needs_scan: Callable[[], bool] = bind(quick, "needs_scan", c_bool)
         self.end_scan: Callable[[], None] = bind(quick, "end_scan", None)
-        self.nodes_run: Callable[[], int] = bind(quick, "nodes_run", c_uint64)
+        self.passes_seen: Callable[[], int] = bind(quick, "passes_seen", c_uint64)
         self.in_node: Callable[[], bool] = bind(quick, "in_node", c_bool)
 
     def begin(self, scan: Callable[[], None]) -> bool:

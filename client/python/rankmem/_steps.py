@@ -27,12 +27,12 @@ class StepFinder:
     def __init__(self, probe: Probe, end_step: Callable[[], None]) -> None:
         self._probe = probe
         self._end_step = end_step
-        self._nodes_at_last_end: int | None = None
+        self._passes_at_last_end: int | None = None
         self._stepped: set[int] = set()  # the optimizers that ran since the last backward
         self._awaited_task: int | None = None
 
     def no_backward_since_end(self) -> bool:
-        return self._probe.nodes_run() == self._nodes_at_last_end
+        return self._probe.passes_seen() == self._passes_at_last_end
 
     def after_optimizer(self, optimizer: Optimizer) -> None:
         if _running_optimizers() > 1:
@@ -56,7 +56,7 @@ class StepFinder:
             self._finish_step()
 
     def _finish_step(self) -> None:
-        self._nodes_at_last_end = self._probe.nodes_run()
+        self._passes_at_last_end = self._probe.passes_seen()
         self._stepped.clear()
         self._end_step()
 

@@ -15,13 +15,22 @@ using ring::Kind;
 using testing::ElementsAre;
 
 struct FakeLibtorch final : Libtorch {
-  bool InGraphTask() const override { return in_backward; }
-  bool GradModeIsOn() const override { return !in_backward; }
+  BackwardPosition PositionInBackward() const override {
+    return node ? BackwardPosition{.pass = 0, .node = this} : BackwardPosition{};
+  }
+  NodeFacts DescribeNode() const override { return {.number = node}; }
+  std::string NodeName() const override { return "MulBackward0"; }
+  bool IsRunning(const void* /*node*/) const override { return node_is_running; }
+  void FollowPass(Tracker& /*tracker*/) override { ++times_followed; }
+  bool InOperator() const override { return false; }
+  bool GradModeIsOn() const override { return !node; }
   uint64_t ThreadId() const override { return 1; }
   uint64_t NextSequence() const override { return nodes_made; }
   void SetOperatorDetail(OperatorDetail wanted) override { detail = wanted; }
 
-  bool in_backward = false;
+  std::optional<NodeNumber> node;
+  bool node_is_running = true;
+  int times_followed = 0;
   uint64_t nodes_made = 0;
   OperatorDetail detail = OperatorDetail::kNone;
 };
@@ -29,12 +38,13 @@ struct FakeLibtorch final : Libtorch {
 // The stack is one frame of `train` in train.py, or is empty while `line` is 0.
 struct FakeInterpreter final : Interpreter {
   uint64_t Instruction() const override { return line; }
-  Summary Summarize() const override { return {.hash = line}; }
+  Summary Summarize() const override { return {.hash = line, .instruction = line}; }
   std::vector<uint64_t> FrameIds() const override { return {}; }
   std::vector<Frame> Frames() const override {
     if (line == 0) return {};
     return {{.function = "train", .file = "train.py", .line = line}};
   }
+  std::string_view ClassName(const void* /*object*/) const override { return ""; }
   void RequestScan() const override {}
 
   uint32_t line = 1;
@@ -76,8 +86,7 @@ TEST_F(TrackerTest, AnAllocationInBackwardHasTheLineOfItsForwardCall) {
     Allocate(libtorch_.nodes_made, 8);
   }
   python_.line = 0;
-  libtorch_.in_backward = true;
-  tracker_.BeginNode(thread_, this, "MulBackward0", NodeNumber{.thread = 1, .sequence = 0});
+  libtorch_.node = {.thread = 1, .sequence = 0};
   Allocate(0, 8);
   const ring::SiteId node =
       dictionary_.Site(SiteOfLine(10), FrameKind::kBackward, dictionary_.Text("MulBackward0"));
@@ -92,6 +101,19 @@ TEST_F(TrackerTest, OnlyAFreeWithinTheAllocatingCallIsMarkedAsSuch) {
   Free(1);
   EXPECT_EQ(SitesOf(Kind::kFreeInCall).size(), 1);
   EXPECT_EQ(SitesOf(Kind::kFree).size(), 1);
+}
+
+TEST_F(TrackerTest, AResultThatIsFreedOnceItsNodeHasReturnedIsNoTemporary) {
+  python_.line = 0;
+  libtorch_.node = NodeNumber{};
+  Allocate(0, 8);
+  Allocate(1, 8);
+  Free(0);
+  libtorch_.node_is_running = false;
+  Free(1);
+  EXPECT_EQ(SitesOf(Kind::kFreeInCall).size(), 1);
+  EXPECT_EQ(SitesOf(Kind::kFree).size(), 1);
+  EXPECT_EQ(libtorch_.times_followed, 1);
 }
 
 TEST_F(TrackerTest, OverlappingCapturesEachSeeOnlyTheirOwnAllocations) {
