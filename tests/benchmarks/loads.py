@@ -6,6 +6,8 @@ cost for each allocation shows most.
 
 import torch
 from torch import nn
+from torch.distributed.fsdp import fully_shard
+from transformers import BertForMaskedLM, LlamaForCausalLM, ResNetForImageClassification
 
 WIDTH, LAYERS, TOKENS, VOCABULARY = 16, 6, 8, 128
 
@@ -18,10 +20,7 @@ def transformer(device, width=WIDTH, tokens=TOKENS, layers=LAYERS):
     return model, lambda: model(torch.randn(2, tokens, width, device=device)).square().mean()
 
 
-def language_model(architecture, device):
-    import transformers
-
-    kind = getattr(transformers, architecture)
+def language_model(kind, device):
     config = kind.config_class(
         vocab_size=VOCABULARY,
         hidden_size=WIDTH,
@@ -40,20 +39,18 @@ def language_model(architecture, device):
 
 
 def llama(device):
-    return language_model("LlamaForCausalLM", device)
+    return language_model(LlamaForCausalLM, device)
 
 
 def bert(device):
-    return language_model("BertForMaskedLM", device)
+    return language_model(BertForMaskedLM, device)
 
 
 def resnet(device):
-    import transformers
-
-    config = transformers.ResNetConfig(
+    config = ResNetForImageClassification.config_class(
         embedding_size=8, hidden_sizes=[8] * 4, depths=[2] * 4, layer_type="basic", num_labels=10
     )
-    model = transformers.ResNetForImageClassification(config).to(device)
+    model = ResNetForImageClassification(config).to(device)
 
     def loss():
         labels = torch.randint(10, (2,), device=device)
@@ -63,8 +60,6 @@ def resnet(device):
 
 
 def fsdp2(device):
-    from torch.distributed.fsdp import fully_shard
-
     backend = "gloo" if device == "cpu" else "nccl"
     store = torch.distributed.HashStore()
     torch.distributed.init_process_group(backend, store=store, rank=0, world_size=1)

@@ -236,7 +236,7 @@ def test_the_probe_refuses_to_be_built_with_another_layout_than_torchs(workspace
         "-o",
         os.devnull,
         f"-I{ROOT}",
-        ROOT / "client/probe/torch/scope_hooks.cc",
+        ROOT / "client/probe/torch/annotation_hook.cc",
     ]
     command += [f"-I{folder}" for folder in flags.includes] + [
         f"-D{name}" for name in flags.definitions

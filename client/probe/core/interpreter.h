@@ -16,6 +16,10 @@
 
 namespace rankmem::probe {
 
+// ScanExtent is how much a scan for roles looks at (see scan_trigger.h). rankmem/_probe.py has the
+// same numbers.
+enum class ScanExtent : uint8_t { kNothing, kNewTensors, kEverything };
+
 class Interpreter {
  public:
   struct Summary {
@@ -48,8 +52,8 @@ class Interpreter {
   // Returns the name of the class of a live object.
   virtual std::string_view ClassName(const void* object) const = 0;
 
-  // Has the main thread scan for roles (see scan_trigger.h) as soon as it runs Python code again.
-  virtual void RequestScan() const = 0;
+  // Has the main thread scan for roles as soon as it runs Python code again.
+  virtual void RequestScan(ScanExtent extent) const = 0;
 };
 
 }  // namespace rankmem::probe

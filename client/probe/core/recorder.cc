@@ -36,9 +36,7 @@ void Recorder::Free(const void* address, CallId call, bool by_collector) {
          .time_ns = NowNs(),
          .allocation = live->id});
   if (live->scan_candidate) scan_trigger_.DropCandidate();
-  if (live->role == Role::kParameter || live->role == Role::kOptimizerState ||
-      live->role == Role::kBuffer)
-    scan_trigger_.NoteRoleFreed();
+  if (live->scan_when_freed) scan_trigger_.Request();
   if (live->foreign) foreign_.erase(address);
 }
 
@@ -60,7 +58,8 @@ void Recorder::Adopt(const Block& block, bool foreign, ring::SiteId site) {
   if (known && !known->foreign) return;
   if (!known) {
     if (foreign && (!HasRoomFor(block) || foreign_.size() == kMaxForeignAllocations)) {
-      MarkIncomplete(block.device);  // as each scan will that finds it
+      MarkIncomplete(block.device);
+      left_foreign_out_ = true;
       return;
     }
     // The block may be one of those that were left out, which must not be counted twice.
@@ -83,9 +82,12 @@ void Recorder::EndScan() {
   }
   for (const void* address : gone) Free(address, 0);
   live_.ForEachValue([&](Live& live) {
-    if (std::exchange(live.scan_candidate, false)) scan_trigger_.NoteNoRoleFromScan(live.site);
+    if (live.scan_candidate) scan_trigger_.NoteNoRoleFromScan(live.site);
+    live.scan_candidate = false;
   });
   scan_trigger_.EndScan();
+  // The next step is incomplete too if that memory is still there, which only a scan can tell.
+  if (std::exchange(left_foreign_out_, false)) scan_trigger_.Request();
 }
 
 int64_t Recorder::NowNs() { return clock_.At(ReadTicks(), ring::NowNs); }
@@ -134,16 +136,20 @@ void Recorder::Insert(const Block& block, Kind kind, ring::SiteId site, CallId c
          .bytes = live.bytes});
 }
 
-void Recorder::SetRole(const void* address, Role role, ring::SiteId tensor, bool by_scan) {
+void Recorder::SetRole(const void* address, Role role, ring::SiteId tensor, RoleSource source) {
   Live* found = live_.Find(address);
   if (!found) return;
   Live& live = *found;
   const bool outranks = live.role == Role::kNone || role < live.role;
   const bool names = role == live.role && live.tensor == 0 && tensor != 0;
   if (!outranks && !names) return;
-  if (by_scan && outranks) scan_trigger_.NoteRoleFromScan(live.site);
-  if (role != Role::kLeaf && std::exchange(live.scan_candidate, false))
+  if (outranks && source != RoleSource::kAutograd) scan_trigger_.NoteRoleFromScan(live.site);
+  // By then another tensor has probably taken the role over, and its memory may be old.
+  if (outranks) live.scan_when_freed = source == RoleSource::kScan && role != Role::kGradient;
+  if (role != Role::kLeaf && live.scan_candidate) {
+    live.scan_candidate = false;
     scan_trigger_.DropCandidate();
+  }
   live.role = role;
   live.tensor = tensor;
   Write(RoleRecordOf(live));

@@ -40,6 +40,13 @@ struct Origin {
   uint16_t thread = 0;
 };
 
+// RoleSource says how a role has become known.
+enum class RoleSource : uint8_t {
+  kAutograd,
+  kScan,
+  kRegistration,  // torch's hook, which will also tell of the tensor that replaces this one
+};
+
 class Recorder {
  public:
   static constexpr size_t kMaxLiveAllocations = 1'000'000;
@@ -61,11 +68,11 @@ class Recorder {
   // until a scan (see scan_trigger.h) no longer finds it.
   void Adopt(const Block& block, bool foreign, ring::SiteId site = 0);
   void EndScan();
-  // Only a scan can tell that foreign memory is gone, so one is needed while there is any.
-  bool needs_scan() const { return scan_trigger_.any() || !foreign_.empty(); }
+  bool needs_scan() const { return scan_trigger_.any(); }
 
   // Does nothing if the memory is not counted, or has a role that outranks this one.
-  void SetRole(const void* address, ring::Role role, ring::SiteId tensor, bool by_scan = false);
+  void SetRole(const void* address, ring::Role role, ring::SiteId tensor,
+               RoleSource source = RoleSource::kAutograd);
   // Returns the role of counted memory and the name of its tensor, or else kNone and 0.
   std::pair<ring::Role, ring::SiteId> RoleOf(const void* address) const;
 
@@ -97,8 +104,9 @@ class Recorder {
     CallId call = 0;
     ring::Role role = ring::Role::kNone;
     ring::Device device = ring::kCpu;
-    bool foreign = false;
-    bool scan_candidate = false;  // see ScanTrigger
+    bool foreign : 1 = false;
+    bool scan_candidate : 1 = false;  // see ScanTrigger
+    bool scan_when_freed : 1 = false;
   };
 
   // This sums up the live allocations that are not in the table. A free that matches nothing may
@@ -133,6 +141,7 @@ class Recorder {
   std::set<ring::Device> marked_devices_;  // as incomplete, in this step
   bool overflowed_ = false;
   std::map<const void*, bool> foreign_;  // true: adopted in this scan
+  bool left_foreign_out_ = false;        // in this scan
   ScanTrigger scan_trigger_;
   std::map<ring::Device, uint64_t> reserved_bytes_;
   uint64_t next_id_ = 0;

@@ -2,7 +2,7 @@
 // modules and optimizers, and tells the probe each tensor's role, such as parameter or optimizer
 // state. That is slow, so a step that can have no new roles should go without one.
 //
-// A scan is needed if memory with a role has been freed, or if there is a candidate: a live
+// A scan is needed if memory that got its role from a scan has been freed, or if there is a candidate: a live
 // allocation that has no role and has not been scanned yet. If scans have seen allocations from a
 // site and never found a role there, as with activations, that site's later allocations are not
 // candidates.
@@ -19,7 +19,7 @@ namespace rankmem::probe {
 
 class ScanTrigger {
  public:
-  bool any() const { return candidates_ > 0 || role_was_freed_; }
+  bool any() const { return candidates_ > 0 || requested_; }
 
   // Returns whether the allocation is a candidate.
   bool NoteAllocation(ring::SiteId site) {
@@ -28,8 +28,7 @@ class ScanTrigger {
     return scan_candidate;
   }
   void DropCandidate() { --candidates_; }
-  // Another tensor has probably taken the role over, and its memory may be old.
-  void NoteRoleFreed() { role_was_freed_ = true; }
+  void Request() { requested_ = true; }
 
   void NoteRoleFromScan(ring::SiteId site) { At(site) = Site::kWithRoles; }
   void NoteNoRoleFromScan(ring::SiteId site) {
@@ -37,7 +36,7 @@ class ScanTrigger {
   }
   void EndScan() {
     candidates_ = 0;
-    role_was_freed_ = false;
+    requested_ = false;
   }
 
  private:
@@ -50,7 +49,7 @@ class ScanTrigger {
 
   std::vector<Site> sites_;
   uint64_t candidates_ = 0;
-  bool role_was_freed_ = false;
+  bool requested_ = false;
 };
 
 }  // namespace rankmem::probe

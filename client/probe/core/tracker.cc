@@ -63,7 +63,8 @@ Origin Tracker::OriginOf(ThreadScopes& thread) {
     if (tracing()) thread.partly_traced_caller = sites_.Caller(thread);
     UpdateOperatorDetail();
   }
-  if (found.in_model && std::exchange(scan_wanted_, false)) interpreter_->RequestScan();
+  if (wanted_scan_ != ScanExtent::kNothing && found.in_model && interpreter_)
+    interpreter_->RequestScan(std::exchange(wanted_scan_, ScanExtent::kNothing));
   return {found.site, found.call, thread.index};
 }
 
@@ -83,7 +84,8 @@ void Tracker::Free(ThreadScopes& thread, const void* address) {
 
 void Tracker::Fail(ThreadScopes& thread, const Block& block) {
   recorder_.Fail(block, OriginOf(thread));
-  if (interpreter_) interpreter_->RequestScan();  // the memory in use is about to be of interest
+  // The memory in use is about to be of interest.
+  if (interpreter_) interpreter_->RequestScan(ScanExtent::kEverything);
 }
 
 void Tracker::BeginAnnotation(ThreadScopes& thread, ScopeHandle handle, std::string_view name) {

@@ -8,6 +8,7 @@
 // the probe's lock.
 #pragma once
 
+#include <algorithm>
 #include <deque>
 #include <map>
 #include <span>
@@ -90,7 +91,7 @@ class Tracker {
   void EndStep(ThreadScopes& thread);
 
   // Asks the interpreter for a scan when a model next allocates.
-  void WantScan() { scan_wanted_ = interpreter_ != nullptr; }
+  void WantScan(ScanExtent extent) { wanted_scan_ = std::max(wanted_scan_, extent); }
 
   // Returns whether the step that is ending needs a scan: one could find new roles, or the step is
   // traced.
@@ -123,7 +124,7 @@ class Tracker {
   std::deque<ThreadScopes> threads_;
   std::vector<ThreadScopes*> unused_threads_;
   uint64_t passes_seen_ = 0;
-  bool scan_wanted_ = false;
+  ScanExtent wanted_scan_ = ScanExtent::kNothing;
   bool cuda_attached_ = false;
   bool modules_overflowed_ = false;
   bool warned_of_overflow_ = false;

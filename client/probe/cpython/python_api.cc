@@ -55,8 +55,9 @@ void* rankmem_instances_among(void* objects, void* types) { return InstancesAmon
 
 uint32_t rankmem_tensor_name(const char* name) { return TensorName(name); }
 
-void rankmem_set_roles(uint8_t role, const TensorRole* tensors, size_t count) {
-  SetRoles(static_cast<ring::Role>(role), {tensors, count});
+void rankmem_set_roles(uint8_t role, const TensorRole* tensors, size_t count, bool just_registered) {
+  SetRoles(static_cast<ring::Role>(role), {tensors, count},
+           just_registered ? RoleSource::kRegistration : RoleSource::kScan);
 }
 
 void rankmem_end_scan() {
@@ -64,11 +65,12 @@ void rankmem_end_scan() {
 }
 
 bool rankmem_needs_scan() {
-  return AskTracker([](Tracker& tracker, ThreadScopes&) { return tracker.needs_scan(); });
+  return ForeignMemoryWasReleased() ||
+         AskTracker([](Tracker& tracker, ThreadScopes&) { return tracker.needs_scan(); });
 }
 
-void rankmem_want_scan() {
-  WithTracker([](Tracker& tracker, ThreadScopes&) { tracker.WantScan(); });
+void rankmem_want_scan(ScanExtent extent) {
+  WithTracker([&](Tracker& tracker, ThreadScopes&) { tracker.WantScan(extent); });
 }
 
 void rankmem_trace_set_up() {

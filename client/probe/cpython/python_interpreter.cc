@@ -77,6 +77,14 @@ std::string Utf8Of(PyObject* text) {
   return utf8;
 }
 
+// Passing an error on keeps a Ctrl-C that arrives during the scan.
+template <ScanExtent kExtent>
+int CallScan(void* scan) {
+  PyObject* result = PyObject_CallFunction(static_cast<PyObject*>(scan), "i", static_cast<int>(kExtent));
+  Py_XDECREF(result);
+  return result ? 0 : -1;
+}
+
 class CPython final : public Interpreter {
  public:
   CPython(void* module_call, void* run_backward, void* scan)
@@ -135,14 +143,10 @@ class CPython final : public Interpreter {
     return static_cast<const PyObject*>(object)->ob_type->tp_name;
   }
 
-  void RequestScan() const override {
-    // Passing an error on keeps a Ctrl-C that arrives during the scan.
-    const auto call = [](void* scan) {
-      PyObject* result = PyObject_CallNoArgs(static_cast<PyObject*>(scan));
-      Py_XDECREF(result);
-      return result ? 0 : -1;
-    };
-    Py_AddPendingCall(call, scan_);
+  void RequestScan(ScanExtent extent) const override {
+    Py_AddPendingCall(extent == ScanExtent::kEverything ? CallScan<ScanExtent::kEverything>
+                                                        : CallScan<ScanExtent::kNewTensors>,
+                      scan_);
   }
 
  private:

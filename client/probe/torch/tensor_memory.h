@@ -1,5 +1,5 @@
 // These functions find the memory behind a tensor, and record its role, such as parameter or
-// gradient. They keep no reference to the tensor and do not change it: a copy-on-write storage
+// gradient. They keep no reference to the tensor itself and do not change it: a copy-on-write storage
 // stays shared, and no Python code of a subclass runs.
 //
 // Any thread may call them outside the probe's lock, while the caller keeps the tensors alive.
@@ -32,6 +32,11 @@ ring::SiteId TensorName(std::string_view name);
 // States the role of each tensor, and for a parameter also that of its `.grad`. Memory that is not
 // yet counted is counted from now on. With Role::kNone that is all that happens, and only to memory
 // whose free a hook will see.
-void SetRoles(ring::Role role, std::span<const TensorRole> tensors);
+void SetRoles(ring::Role role, std::span<const TensorRole> tensors,
+              RoleSource source = RoleSource::kScan);
+
+// Returns whether memory whose free no hook sees, and which has had a role, has been released since
+// the last call.
+bool ForeignMemoryWasReleased();
 
 }  // namespace rankmem::probe

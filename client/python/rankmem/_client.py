@@ -23,7 +23,7 @@ from rankmem._build import BuildError
 from rankmem._errors import OwnErrors
 from rankmem._gauges import Gauges
 from rankmem._hooks import entry_point
-from rankmem._probe import Capture, Probe
+from rankmem._probe import Capture, Probe, ScanExtent
 from rankmem._registry import Registry
 from rankmem._relay import Options, chosen_schedule, relay_command
 from rankmem._roles import RoleScanner
@@ -137,13 +137,12 @@ class Client:
         if self._options is None and not (session and session.captures):
             self.stop()
 
-    def on_module(self, module: Module, child: Module | None = None) -> None:
-        is_new = self._registry.modules.add(module)
-        if self._session:
-            self._session.roles.note_registration()
-        if self._session and (is_new or child is not None):
-            self._session.roles.note_new_module()
-            self._want_scan(self._session)
+    def on_module(self, module: Module, has_child: bool = False, has_tensor: bool = True) -> None:
+        """`module` has been copied, or is registering a child, a tensor or None."""
+        changes_paths = self._registry.modules.add(module) or has_child
+        if session := self._session:
+            extent = session.roles.note_registration(module, changes_paths, has_tensor)
+            self._want_scan(session, extent)
 
     def before_torch_load(self) -> None:
         # The `idle_memory` finding needs a trace to see that a loaded checkpoint has been used.
@@ -153,10 +152,10 @@ class Client:
     def on_optimizer(self, optimizer: Optimizer) -> None:
         self._registry.optimizers.add(optimizer)
         if session := self._session:
-            session.roles.note_registration()
-            self._want_scan(session)
+            session.roles.request_scan()
+            self._want_scan(session, ScanExtent.EVERYTHING)
             if session.early_scans < _MAX_EARLY_SCANS_PER_STEP:
-                self._scan_early()
+                self._scan_early(ScanExtent.EVERYTHING)
 
     def on_optimizer_step(self, optimizer: Optimizer) -> None:
         self._registry.optimizers.add(optimizer)
@@ -226,7 +225,7 @@ class Client:
                 "tensors made before rankmem started may be missing from its figures, because "
                 f"the search for them failed: {caught.error!r}"
             )
-        probe.want_scan()
+        probe.want_scan(ScanExtent.EVERYTHING)
         return session
 
     def _become_rank(self) -> _Session | None:
@@ -254,16 +253,19 @@ class Client:
                 "allocated them, and may miss some. Call rankmem.start() before making any tensor"
             )
 
-    def _want_scan(self, session: _Session) -> None:
-        if session.early_scans < _MAX_EARLY_SCANS_PER_STEP:
-            session.probe.want_scan()
+    def _want_scan(self, session: _Session, extent: ScanExtent) -> None:
+        if extent and session.early_scans < _MAX_EARLY_SCANS_PER_STEP:
+            session.probe.want_scan(extent)
 
-    def _scan_early(self) -> None:
+    def _scan_early(self, extent: int) -> None:
         """Scans for roles before the step ends, since it may run out of memory first."""
         if (session := self._session) is None or _process.is_loader_worker():
             return
         session.early_scans += 1
-        session.roles.scan()
+        if extent == ScanExtent.NEW_TENSORS:
+            session.roles.scan_new_tensors()
+        else:
+            session.roles.scan()
         if session.connected:
             return
         if self._started_by_hand or not _process.was_started_by_python():
@@ -277,7 +279,7 @@ class Client:
         if (session := self._session) is None:
             return
         try:
-            session.roles.scan_if_needed()
+            session.roles.end_step()
             session.gauges.read()
         finally:
             session.early_scans = 0

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any, ParamSpec, Protocol
 
 import torch
+from torch import Tensor
 from torch.nn import Module
 from torch.nn.modules import module as module_hooks
 from torch.optim import Optimizer
@@ -24,7 +25,7 @@ _latest_step_hook: object = None
 
 
 class Listener(Protocol):
-    def on_module(self, module: Module, child: Module | None = None) -> None: ...
+    def on_module(self, module: Module, has_child: bool = False, has_tensor: bool = True) -> None: ...
     def before_torch_load(self) -> None: ...
     def on_optimizer(self, optimizer: Optimizer) -> None: ...
     def on_optimizer_step(self, optimizer: Optimizer) -> None: ...
@@ -68,7 +69,7 @@ def install(listener: Listener) -> None:
     def on_registration(module: Module, _name: str, value: object) -> None:
         # A module that a compiled function makes exists only in the trace.
         if not torch.compiler.is_dynamo_compiling():
-            on_module(module, value if isinstance(value, Module) else None)
+            on_module(module, isinstance(value, Module), isinstance(value, Tensor))
 
     def after_step(optimizer: Optimizer, _args: object, _kwargs: object) -> None:
         # A repeated `install` leaves two of each hook, and this one must not run twice for one

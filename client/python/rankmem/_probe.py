@@ -27,6 +27,12 @@ class Role(enum.IntEnum):
     BUFFER = 4
 
 
+class ScanExtent(enum.IntEnum):
+    NOTHING = 0
+    NEW_TENSORS = 1
+    EVERYTHING = 2
+
+
 class Capture(NamedTuple):
     """What the probe saw during a `record()` block; see client/probe/core/capture.h."""
 
@@ -59,7 +65,7 @@ class Probe:
         self._connect = bind(slow, "connect", None, c_void_p, c_size_t, c_void_p, c_void_p)
         self._name_modules = bind(quick, "name_modules", None, c_void_p, c_size_t)
         self._tensor_name = bind(quick, "tensor_name", c_uint32, c_char_p)
-        self._set_roles = bind(quick, "set_roles", None, c_uint8, c_void_p, c_size_t)
+        self._set_roles = bind(quick, "set_roles", None, c_uint8, c_void_p, c_size_t, c_bool)
         self._end_capture = bind(quick, "end_capture", py_object, c_uint64)
         self._report_nccl = bind(quick, "report_nccl", None, c_void_p, c_size_t)
         self.report_pinned: Callable[[int], None] = bind(quick, "report_pinned", None, c_uint64)
@@ -76,15 +82,15 @@ class Probe:
         # These two take the CUDA allocator's lock, whose holder may be waiting for the GIL.
         self.end_step: Callable[[], None] = bind(slow, "end_step", None)
         self.attach_cuda: Callable[[], None] = bind(slow, "attach_cuda", None)
-        self.want_scan: Callable[[], None] = bind(quick, "want_scan", None)
+        self.want_scan: Callable[[ScanExtent], None] = bind(quick, "want_scan", None, c_uint8)
         self.trace_set_up: Callable[[], None] = bind(quick, "trace_set_up", None)
         self.needs_scan: Callable[[], bool] = bind(quick, "needs_scan", c_bool)
         self.end_scan: Callable[[], None] = bind(quick, "end_scan", None)
         self.passes_seen: Callable[[], int] = bind(quick, "passes_seen", c_uint64)
         self.in_node: Callable[[], bool] = bind(quick, "in_node", c_bool)
 
-    def begin(self, scan: Callable[[], None]) -> bool:
-        """`scan` is called after `want_scan`. It must be the same each time, and live for good."""
+    def begin(self, scan: Callable[[int], None]) -> bool:
+        """`scan` gets the extent from `want_scan`. It must stay the same, and live for good."""
         module_call = torch.nn.Module._wrapped_call_impl.__code__
         run_backward = torch.autograd.graph._engine_run_backward.__code__
         return bool(self._begin(module_call, run_backward, scan))
@@ -103,10 +109,10 @@ class Probe:
     def tensor_name(self, name: str) -> int:
         return int(self._tensor_name(_encode(name)))
 
-    def set_roles(self, role: Role, tensors: list[int]) -> None:
+    def set_roles(self, role: Role, tensors: list[int], just_registered: bool) -> None:
         """`tensors` alternates between the `_cdata` of a live tensor and its `tensor_name`."""
         packed = array("Q", tensors)
-        self._set_roles(role, packed.buffer_info()[0], len(tensors) // 2)
+        self._set_roles(role, packed.buffer_info()[0], len(tensors) // 2, just_registered)
 
     def report_nccl(self, communicators: Sequence[tuple[int, int]]) -> None:
         """Each item is an `ncclComm_t` to measure, and the one whose buffers it shares or 0."""

@@ -43,6 +43,9 @@ class IdentitySet(Generic[T]):
         self._dead.clear()
         self._members = {key: ref for key, ref in self._members.copy().items() if ref() is not None}
 
+    def __bool__(self) -> bool:
+        return bool(self._members)
+
     def __iter__(self) -> Iterator[T]:
         members = [ref() for ref in list(self._members.values())]
         return (member for member in members if member is not None)

@@ -2,6 +2,10 @@
 
 A scan walks all modules and optimizers in the Registry. The Client's session owns the scanner. It
 scans when a new model first runs, and on the thread that ends a step if a role may have changed.
+
+Many models make a module in every step, such as a loss or a slice of a ModuleList, or assign a
+buffer. So if modules of a class have also registered something in the step before, only their own
+tensors are looked at, and their paths wait for the next scan.
 """
 
 import gc
@@ -15,12 +19,14 @@ from torch.nn import Module, Parameter
 from torch.optim import Optimizer
 
 from rankmem import frameworks
-from rankmem._probe import Probe, Role
-from rankmem._registry import Registry
+from rankmem._probe import Probe, Role, ScanExtent
+from rankmem._registry import IdentitySet, Registry
 
 _MAX_NESTING = 4
 # A tensor can get a role with no allocation and no hook, as by `optimizer.state[p] = old`.
-_MAX_STEPS_WITHOUT_SCAN = 64
+_STEPS_BETWEEN_SCANS = 64
+# A larger model is scanned less often, so that this costs a step no more however large it is.
+_MAX_MODULES_SCANNED_PER_STEP = 16
 
 
 class _FoundTensors:
@@ -56,10 +62,10 @@ class _FoundTensors:
         if role is Role.PARAMETER and tensor.is_leaf:
             self.add(Role.GRADIENT, tensor.grad, name, depth + 1)
 
-    def send_to(self, probe: Probe) -> None:
+    def send_to(self, probe: Probe, just_registered: bool = False) -> None:
         for role, packed in self._packed.items():
             if packed:
-                probe.set_roles(role, packed)
+                probe.set_roles(role, packed, just_registered)
 
 
 class _NamedModule:
@@ -75,30 +81,43 @@ class RoleScanner:
     def __init__(self, probe: Probe, registry: Registry) -> None:
         self._probe = probe
         self._registry = registry
-        self._owners: list[_NamedModule] = []
+        self._owners: dict[int, _NamedModule] = {}  # by the module's id
         self._named_modules: list[tuple[int, int, str]] = []  # as the probe has them
         self._paths_are_stale = True
         self._steps_to_skip = 0
+        self._in_first_step = True
+        self._registering_classes: set[int] = set()  # by id, in this step
+        self._recurring_classes: set[int] = set()  # the same, in the step before
+        self._with_new_tensors: IdentitySet[Module] = IdentitySet()
 
     @property
     def paths(self) -> dict[int, str]:
         """The paths of the modules that have one, by id, as of the last scan."""
         return {module: path for module, _, path in self._named_modules}
 
-    def note_new_module(self) -> None:
-        self._paths_are_stale = True
+    def note_registration(self, module: Module, changes_paths: bool, has_tensor: bool) -> ScanExtent:
+        """Returns what should be scanned when a model next runs."""
+        self._paths_are_stale |= changes_paths
+        self._registering_classes.add(id(type(module)))
+        if id(type(module)) not in self._recurring_classes:
+            self.request_scan()
+            return ScanExtent.EVERYTHING if changes_paths else ScanExtent.NOTHING
+        if not has_tensor:
+            return ScanExtent.NOTHING
+        self._with_new_tensors.add(module)
+        return ScanExtent.NEW_TENSORS
 
-    def note_registration(self) -> None:
+    def request_scan(self) -> None:
         self._steps_to_skip = 0
 
-    def scan_if_needed(self) -> None:
-        """Scans if a role may have changed. Call this at the end of each step."""
+    def end_step(self) -> None:
+        """Scans if a role may have changed."""
+        self._recurring_classes = set() if self._in_first_step else self._registering_classes
+        self._registering_classes = set()
+        self._in_first_step = False
+        self.scan_new_tensors()
         self._steps_to_skip -= 1
-        if (
-            self._steps_to_skip < 0
-            or self._registry.modules.has_dead_members
-            or self._probe.needs_scan()
-        ):
+        if self._probe.needs_scan() or self._steps_to_skip < 0:
             self.scan()
 
     def scan(self) -> None:
@@ -106,17 +125,36 @@ class RoleScanner:
 
         Memory that torch did not allocate, such as NumPy's, is counted only while it has one.
         """
-        self._steps_to_skip = 0  # if this scan is interrupted, the step's end has another
+        self.request_scan()  # if this one is interrupted, the step's end has another
+        self.scan_new_tensors()
         if self._registry.modules.has_dead_members or self._paths_are_stale:
             self._name_modules()
         with torch._C.DisableTorchFunction():
             found = _FoundTensors()
-            names = self._add_modules(found)
+            names: dict[int, int] = {}
+            for owner in self._owners.values():
+                self._add_module(found, owner, names)
             for optimizer in self._registry.optimizers:
                 _add_optimizer(found, optimizer, names)
             found.send_to(self._probe)
         self._probe.end_scan()
-        self._steps_to_skip = _MAX_STEPS_WITHOUT_SCAN
+        self._steps_to_skip = max(
+            _STEPS_BETWEEN_SCANS, len(self._owners) // _MAX_MODULES_SCANNED_PER_STEP
+        )
+
+    def scan_new_tensors(self) -> None:
+        """States the roles in the modules that register a tensor in step after step."""
+        if not self._with_new_tensors:
+            return
+        modules, self._with_new_tensors = self._with_new_tensors, IdentitySet()
+        with torch._C.DisableTorchFunction():
+            found = _FoundTensors()
+            for module in modules:
+                owner = self._owners.get(id(module))
+                if owner is None or owner.module() is not module:
+                    owner = _NamedModule(module, type(module).__name__)
+                self._add_module(found, owner, {})
+            found.send_to(self._probe, just_registered=True)
 
     def scan_optimizer(self, optimizer: Optimizer) -> None:
         with torch._C.DisableTorchFunction():
@@ -150,7 +188,7 @@ class RoleScanner:
             self._paths_are_stale = False
             self._registry.modules.prune()
             named = self._registry.module_paths()
-            self._owners = [_NamedModule(module, path) for module, path in named]
+            self._owners = {id(module): _NamedModule(module, path) for module, path in named}
             # The probe knows each module's class. New paths cost it all the sites it has cached,
             # which a loss module that is made in every step must not.
             rows = [(id(m), id(type(m)), path) for m, path in named if path != type(m).__name__]
@@ -161,22 +199,19 @@ class RoleScanner:
             self._paths_are_stale = True
             raise
 
-    def _add_modules(self, found: _FoundTensors) -> dict[int, int]:
-        """Returns the parameters' names by the parameters' ids."""
-        parameter_names: dict[int, int] = {}
-        for owner in self._owners:
-            module = owner.module()
-            attributes = vars(module) if module is not None else {}
-            known, owner.names = owner.names, {}  # forgets the names of tensors that are gone
-            for role, field in ((Role.PARAMETER, "_parameters"), (Role.BUFFER, "_buffers")):
-                for key, tensor in _items(attributes.get(field)):
-                    name = known.get(key)
-                    if name is None:
-                        name = self._probe.tensor_name(f"{owner.path}.{key}")
-                    owner.names[key] = name
-                    found.add(role, tensor, name)
-                    parameter_names.setdefault(id(tensor), name)
-        return parameter_names
+    def _add_module(self, found: _FoundTensors, owner: _NamedModule, names: dict[int, int]) -> None:
+        """Adds the module's own tensors, and enters their names in `names` by their ids."""
+        module = owner.module()
+        attributes = vars(module) if module is not None else {}
+        known, owner.names = owner.names, {}  # forgets the names of tensors that are gone
+        for role, field in ((Role.PARAMETER, "_parameters"), (Role.BUFFER, "_buffers")):
+            for key, tensor in _items(attributes.get(field)):
+                name = known.get(key)
+                if name is None:
+                    name = self._probe.tensor_name(f"{owner.path}.{key}")
+                owner.names[key] = name
+                found.add(role, tensor, name)
+                names.setdefault(id(tensor), name)
 
 
 def _items(mapping: Any) -> Iterable[tuple[Any, Any]]:

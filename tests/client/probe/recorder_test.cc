@@ -69,7 +69,7 @@ TEST_F(RecorderTest, OnlyWhatCouldHaveARoleCallsForAScan) {
   recorder_.Allocate(block_, {.site = kLoss});
   recorder_.Allocate(other, {.site = kState});
   EXPECT_TRUE(recorder_.needs_scan());
-  recorder_.SetRole(other.address, Role::kOptimizerState, 0, /*by_scan=*/true);
+  recorder_.SetRole(other.address, Role::kOptimizerState, 0, RoleSource::kScan);
   recorder_.EndScan();
 
   recorder_.Free(block_.address, 0);

@@ -45,7 +45,7 @@ struct FakeInterpreter final : Interpreter {
     return {{.function = "train", .file = "train.py", .line = line}};
   }
   std::string_view ClassName(const void* /*object*/) const override { return ""; }
-  void RequestScan() const override {}
+  void RequestScan(ScanExtent /*extent*/) const override {}
 
   uint32_t line = 1;
 };
