@@ -34,14 +34,14 @@ class Capture {
     std::vector<ring::SiteRecord> sites;
   };
 
-  void Allocate(const Block& block, ring::SiteId site, ring::SiteId operator_site) {
+  RANKMEM_RARE void Allocate(const Block& block, ring::SiteId site, ring::SiteId operator_site) {
     Free(block.address);  // in case no hook saw that
     live_.Set(block.address, result_.allocations.size());
     result_.changes.push_back(result_.allocations.size());
     result_.allocations.push_back({block.bytes, block.device, site, operator_site});
   }
 
-  void Free(const void* address) {
+  RANKMEM_RARE void Free(const void* address) {
     const std::optional<size_t> index = live_.Take(address);
     if (!index) return;
     result_.allocations[*index].freed = true;

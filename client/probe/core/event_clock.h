@@ -1,13 +1,15 @@
 // EventClock gives each event its time, more cheaply than the system clock, which would be a
-// quarter of the probe's cost. For 20 microseconds after reading the system clock, it estimates the
-// time from the processor's tick counter instead. Even if that counter jumps, a time is at most 20
-// microseconds ahead of the system clock, and is never earlier than the time before it.
+// quarter of the probe's cost. For half a millisecond after reading the system clock, it estimates the
+// time from the processor's tick counter instead. Even if that counter jumps, a time is at most that
+// far ahead of the system clock, and is never earlier than the time before it.
 //
 // The Recorder owns it. Any thread may use it while holding the probe's lock.
 #pragma once
 
 #include <algorithm>
 #include <cstdint>
+
+#include "client/probe/core/inlining.h"
 
 namespace rankmem::probe {
 
@@ -26,7 +28,7 @@ inline uint64_t ReadTicks() {
 
 class EventClock {
  public:
-  static constexpr int64_t kMaxExtrapolationNs = 20'000;
+  static constexpr int64_t kMaxExtrapolationNs = 500'000;
   static constexpr int64_t kCalibrationNs = 100'000'000;
 
   // `ticks` is the counter's value now.
@@ -44,7 +46,7 @@ class EventClock {
     int64_t ns = 0;
   };
 
-  int64_t Calibrate(Reading reading) {
+  RANKMEM_RARE int64_t Calibrate(Reading reading) {
     // A counter that has jumped seems absurdly fast, and would hold the time still.
     constexpr double kLeastNsPerTick = 0.1;
     last_ = reading;

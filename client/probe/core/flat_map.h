@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "client/probe/core/hash.h"
+#include "client/probe/core/inlining.h"
 
 namespace rankmem::probe {
 
@@ -30,6 +31,9 @@ class FlatMap {
     return slot.tag == kEmpty ? nullptr : &slot.value;
   }
   Value* Find(const Key& key) { return const_cast<Value*>(std::as_const(*this).Find(key)); }
+
+  // Begins to load the slot of `key` into the processor's cache.
+  void Prefetch(const Key& key) const { __builtin_prefetch(&slots_[TagOf(key) & mask_]); }
 
   // Adds `key`, and returns its value for the caller to set. Returns null if `key` is present.
   Value* Add(const Key& key) {
@@ -97,7 +101,7 @@ class FlatMap {
     return i;
   }
 
-  void Grow() {
+  RANKMEM_RARE void Grow() {
     const std::vector<Slot> old = std::exchange(slots_, std::vector<Slot>(2 * slots_.size()));
     mask_ = slots_.size() - 1;
     for (const Slot& slot : old) {

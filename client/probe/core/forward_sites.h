@@ -17,14 +17,12 @@ namespace rankmem::probe {
 class ForwardSites {
  public:
   void Remember(NodeNumber node, ring::SiteId site) {
-    if (entries_.empty()) entries_.resize(kCapacity);
     const uint64_t key = KeyOf(node);
     entries_[key % kCapacity] = {CheckOf(key), site};
   }
 
   // A node that allocated nothing in forward, such as a view's, gets its nearest neighbour's site.
   ring::SiteId Find(NodeNumber node) const {
-    if (entries_.empty()) return 0;
     for (uint64_t distance = 0; distance <= kMaxDistance; ++distance) {
       for (const uint64_t key : {KeyOf(node) + distance, KeyOf(node) - distance}) {
         const Entry& entry = entries_[key % kCapacity];
@@ -46,7 +44,7 @@ class ForwardSites {
   static uint64_t KeyOf(NodeNumber node) { return Mix(0, node.thread) + node.sequence; }
   static uint32_t CheckOf(uint64_t key) { return key / kCapacity << 1U | 1U; }
 
-  std::vector<Entry> entries_;
+  std::vector<Entry> entries_ = std::vector<Entry>(kCapacity);
 };
 
 }  // namespace rankmem::probe

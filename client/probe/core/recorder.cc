@@ -37,8 +37,10 @@ void Recorder::Free(const void* address, CallId call, bool by_collector) {
          .allocation = live->id});
   if (live->scan_candidate) scan_trigger_.DropCandidate();
   if (live->scan_when_freed) scan_trigger_.Request();
-  if (live->foreign) foreign_.erase(address);
+  if (live->foreign) ForgetForeign(address);
 }
+
+void Recorder::FreeUnseen(const void* address) { Free(address, /*call=*/0); }
 
 void Recorder::Fail(const Block& block, const Origin& origin) {
   ResyncIfWanted();
@@ -80,7 +82,7 @@ void Recorder::EndScan() {
   for (auto& [address, adopted] : foreign_) {
     if (!std::exchange(adopted, false)) gone.push_back(address);
   }
-  for (const void* address : gone) Free(address, 0);
+  for (const void* address : gone) FreeUnseen(address);
   live_.ForEachValue([&](Live& live) {
     if (live.scan_candidate) scan_trigger_.NoteNoRoleFromScan(live.site);
     live.scan_candidate = false;
@@ -120,7 +122,7 @@ void Recorder::MarkIncomplete(ring::Device device) {
 void Recorder::Insert(const Block& block, Kind kind, ring::SiteId site, CallId call, bool foreign) {
   Live* added = live_.Add(block.address);
   // Foreign memory that went away since the last scan can come back at the same address.
-  for (; !added; added = live_.Add(block.address)) Free(block.address, 0);
+  for (; !added; added = live_.Add(block.address)) FreeUnseen(block.address);
   const Live& live = *added = {.id = next_id_++,
                                .bytes = block.bytes,
                                .site = site,
@@ -217,11 +219,14 @@ void Recorder::SwitchTo(uint16_t thread) {
 }
 
 void Recorder::Write(const ring::Record& event) {
-  const std::vector<ring::Record>& definitions = dictionary_.definitions();
-  while (definitions_written_ < definitions.size()) {
-    writer_.Write(definitions[definitions_written_++]);
-  }
+  if (definitions_written_ < dictionary_.definitions().size()) WriteDefinitions();
   writer_.Write(event);
+}
+
+void Recorder::WriteDefinitions() {
+  const std::vector<ring::Record>& definitions = dictionary_.definitions();
+  while (definitions_written_ < definitions.size())
+    writer_.Write(definitions[definitions_written_++]);
 }
 
 void Recorder::ResyncIfWanted() {

@@ -57,6 +57,8 @@ class Recorder {
 
   Recorder(ring::Ring& ring, Dictionary& dictionary);
 
+  // Call this a moment before Allocate or Free, which then need not wait for memory.
+  void Prepare(const void* address) const { live_.Prefetch(address); }
   void Allocate(const Block& block, const Origin& origin);
   void Free(const void* address, CallId call, bool by_collector = false);
   void Fail(const Block& block, const Origin& origin);
@@ -122,15 +124,18 @@ class Recorder {
   bool HasRoomFor(const Block& block) const {
     return live_.size() < (block.bytes < kSmallBytes ? kMaxSmallAllocations : kMaxLiveAllocations);
   }
-  void NoteUnrecorded(const Block& block);
-  void NoteUnmatchedFree(const void* address);
+  RANKMEM_RARE void NoteUnrecorded(const Block& block);
+  RANKMEM_RARE void NoteUnmatchedFree(const void* address);
   void MarkIncomplete(ring::Device device);
   void Insert(const Block& block, ring::Kind kind, ring::SiteId site, CallId call, bool foreign);
   static ring::Record RoleRecordOf(const Live& live);
+  RANKMEM_RARE void FreeUnseen(const void* address);
+  RANKMEM_RARE void ForgetForeign(const void* address) { foreign_.erase(address); }
+  RANKMEM_RARE void WriteDefinitions();
   void SwitchTo(uint16_t thread);
   void Write(const ring::Record& event);
   void ResyncIfWanted();
-  void Resync();
+  RANKMEM_RARE void Resync();
 
   RingWriter writer_;
   EventClock clock_;

@@ -10,6 +10,7 @@
 
 #include <deque>
 
+#include "client/probe/core/inlining.h"
 #include "client/ring/ring.h"
 
 namespace rankmem::probe {
@@ -40,7 +41,7 @@ class RingWriter {
  private:
   enum class State : uint8_t { kDirect, kBacklog, kGap };
 
-  void WriteSlowly(const ring::Record& record);
+  RANKMEM_RARE void WriteSlowly(const ring::Record& record);
   void Drop(const ring::Record& record);
 
   ring::Ring& ring_;

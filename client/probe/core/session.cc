@@ -57,24 +57,31 @@ void OnThreadExit(void* /*unused*/) {
   });
 }
 
-ThreadScopes& ScopesOfThisThread(Tracker& tracker) RANKMEM_REQUIRES(probe_lock) {
-  if (thread_slot.session_number != sessions_begun) {
-    // Unlike a thread_local's destructor, a key's runs again if the thread comes back here.
-    static const pthread_key_t exit_key = [] {
-      pthread_key_t key = 0;
-      pthread_key_create(&key, OnThreadExit);
-      return key;
-    }();
-    pthread_setspecific(exit_key, &thread_slot);
-    thread_slot = {&tracker.AddThread(), sessions_begun};
-  }
-  return *thread_slot.scopes;
+RANKMEM_RARE void AddThisThread(Tracker& tracker) RANKMEM_REQUIRES(probe_lock) {
+  // Unlike a thread_local's destructor, a key's runs again if the thread comes back here.
+  static const pthread_key_t exit_key = [] {
+    pthread_key_t key = 0;
+    pthread_key_create(&key, OnThreadExit);
+    return key;
+  }();
+  pthread_setspecific(exit_key, &thread_slot);
+  thread_slot = {&tracker.AddThread(), sessions_begun};
 }
 
 std::unique_ptr<Session> TakeSession() RANKMEM_REQUIRES(probe_lock) {
   if (current_session) current_session->libtorch->SetOperatorDetail(OperatorDetail::kNone);
   has_session = false;
   return std::unique_ptr<Session>(std::exchange(current_session, nullptr));
+}
+
+RANKMEM_RARE void EndAfterError(const std::exception& error) RANKMEM_REQUIRES(probe_lock) {
+  ++current_session->ring->mailbox().lost_events;
+  TakeSession();
+  // Warn would need a string, and the error may be that there is no memory for one.
+  std::fprintf(
+      stderr,
+      "rankmem: memory recording has stopped after an internal error, and training goes on: %s\n",
+      error.what());
 }
 
 // Calls `visit(Session&, ThreadScopes&)` as WithTracker describes.
@@ -84,15 +91,10 @@ void WithSession(Visit visit) noexcept RANKMEM_EXCLUDES(probe_lock) {
   const sync::ScopedLock lock(probe_lock);
   if (!current_session) return;
   try {
-    visit(*current_session, ScopesOfThisThread(*current_session->tracker));
+    if (thread_slot.session_number != sessions_begun) AddThisThread(*current_session->tracker);
+    visit(*current_session, *thread_slot.scopes);
   } catch (const std::exception& error) {
-    ++current_session->ring->mailbox().lost_events;
-    TakeSession();
-    // Warn would need a string, and the error may be that there is no memory for one.
-    std::fprintf(
-        stderr,
-        "rankmem: memory recording has stopped after an internal error, and training goes on: %s\n",
-        error.what());
+    EndAfterError(error);
   }
 }
 

@@ -66,6 +66,10 @@ SiteFinder::Found SiteFinder::Find(ThreadScopes& thread, uint64_t step) {
     found.site = *known;
     return found;
   }
+  return Define(found, hash, thread, in_backward, recomputing, step);
+}
+
+SiteFinder::Found SiteFinder::Define(Found found, uint64_t hash, ThreadScopes& thread, bool in_backward, bool recomputing, uint64_t step) {
   const size_t defined = dictionary_.definitions().size();
   found.site = Build(thread, in_backward ? SiteOfNode(thread, step) : 0, recomputing, step);
   found.is_new = dictionary_.definitions().size() > defined;
@@ -79,7 +83,7 @@ void SiteFinder::NoteAllocation(ThreadScopes& thread, ring::SiteId site) {
   // An operator makes its node before it allocates its result.
   const uint64_t sequence = libtorch_.NextSequence();
   if (std::exchange(thread.remembered_sequence, sequence) == sequence) return;
-  forward_sites_.Remember({libtorch_.ThreadId(), sequence - 1}, site);
+  forward_sites_.Remember({thread.autograd_id, sequence - 1}, site);
   newest_forward_site_ = site;
 }
 

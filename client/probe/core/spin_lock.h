@@ -7,6 +7,7 @@
 #include <chrono>
 #include <thread>
 
+#include "client/probe/core/inlining.h"
 #include "client/sync/mutex.h"
 
 namespace rankmem::probe {
@@ -14,19 +15,21 @@ namespace rankmem::probe {
 class RANKMEM_LOCKABLE SpinLock {
  public:
   void lock() RANKMEM_ACQUIRE() {
-    constexpr int kSpins = 1000;
-    for (int spins = 0; held_.exchange(true, std::memory_order_acquire);) {  // released by unlock
-      while (held_.load(std::memory_order_relaxed)) {
-        // The holder may be writing a resync, or waiting for this very core.
-        if (++spins > kSpins) std::this_thread::sleep_for(std::chrono::microseconds(20));
-      }
-    }
+    while (held_.exchange(true, std::memory_order_acquire)) WaitUntilFree();  // released by unlock
   }
   void unlock() RANKMEM_RELEASE() { held_.store(false, std::memory_order_release); }
   // Tells the analysis that a callback runs under the lock. It checks nothing at run time.
   void AssertHeld() const RANKMEM_ASSERT_HELD() {}
 
  private:
+  RANKMEM_RARE void WaitUntilFree() const {
+    constexpr int kSpins = 1000;
+    for (int spins = 0; held_.load(std::memory_order_relaxed);) {
+      // The holder may be writing a resync, or waiting for this very core.
+      if (++spins > kSpins) std::this_thread::sleep_for(std::chrono::microseconds(20));
+    }
+  }
+
   std::atomic<bool> held_ = false;
 };
 

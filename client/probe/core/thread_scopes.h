@@ -46,6 +46,7 @@ struct ThreadScopes {
   };
 
   uint16_t index = 0;
+  uint64_t autograd_id = 0;  // see NodeNumber
 
   std::vector<Annotation> annotations{};
   std::vector<Operator> operators{};

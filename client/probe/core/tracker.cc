@@ -16,6 +16,10 @@ ring::SiteId InnermostTracedOperator(const ThreadScopes& thread) {
   return site;
 }
 
+bool IsFromEarlierStep(NodeNumber node, const ThreadScopes& thread) {
+  return node.thread == thread.autograd_id && node.sequence < thread.first_sequence_of_step;
+}
+
 }  // namespace
 
 Tracker::Tracker(ring::Ring& ring, Libtorch& libtorch, const Interpreter* interpreter)
@@ -43,10 +47,12 @@ bool Tracker::ShouldWarnOfOverflow() {
 
 ThreadScopes& Tracker::AddThread() {
   if (unused_threads_.empty()) {
-    return threads_.emplace_back(ThreadScopes{.index = static_cast<uint16_t>(threads_.size())});
+    const auto index = static_cast<uint16_t>(threads_.size());
+    unused_threads_.push_back(&threads_.emplace_back(ThreadScopes{.index = index}));
   }
   ThreadScopes& thread = *unused_threads_.back();
   unused_threads_.pop_back();
+  thread.autograd_id = libtorch_.ThreadId();
   return thread;
 }
 
@@ -58,17 +64,20 @@ void Tracker::RemoveThread(ThreadScopes& thread) {
 Origin Tracker::OriginOf(ThreadScopes& thread) {
   FollowBackward(thread);
   const SiteFinder::Found found = sites_.Find(thread, recorder_.step());
-  if (found.is_new && !tracing()) {
-    policy_.NoteNewSite();
-    if (tracing()) thread.partly_traced_caller = sites_.Caller(thread);
-    UpdateOperatorDetail();
-  }
+  if (found.is_new && !tracing()) TraceNewSite(thread);
   if (wanted_scan_ != ScanExtent::kNothing && found.in_model && interpreter_)
     interpreter_->RequestScan(std::exchange(wanted_scan_, ScanExtent::kNothing));
   return {found.site, found.call, thread.index};
 }
 
+void Tracker::TraceNewSite(ThreadScopes& thread) {
+  policy_.NoteNewSite();
+  if (tracing()) thread.partly_traced_caller = sites_.Caller(thread);
+  UpdateOperatorDetail();
+}
+
 void Tracker::Allocate(ThreadScopes& thread, const Block& block) {
+  recorder_.Prepare(block.address);
   const Origin origin = OriginOf(thread);
   sites_.NoteAllocation(thread, origin.site);
   recorder_.Allocate(block, origin);
@@ -77,6 +86,7 @@ void Tracker::Allocate(ThreadScopes& thread, const Block& block) {
 }
 
 void Tracker::Free(ThreadScopes& thread, const void* address) {
+  recorder_.Prepare(address);
   FollowBackward(thread);
   recorder_.Free(address, sites_.CurrentCall(thread), thread.collecting_garbage);
   for (auto& [number, capture] : captures_) capture.Free(address);
@@ -190,10 +200,6 @@ Capture::Result Tracker::EndCapture(uint64_t number) {
     UpdateOperatorDetail();
   }
   return std::move(capture.mapped()).Finish(dictionary_);
-}
-
-bool Tracker::IsFromEarlierStep(NodeNumber node, const ThreadScopes& thread) const {
-  return node.thread == libtorch_.ThreadId() && node.sequence < thread.first_sequence_of_step;
 }
 
 void Tracker::UpdateOperatorDetail() {

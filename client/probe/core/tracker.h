@@ -57,12 +57,13 @@ class Tracker {
   // Returns true once, after one of the tables has run out of room.
   bool ShouldWarnOfOverflow();
 
+  // Call these on the thread itself.
   ThreadScopes& AddThread();
   void RemoveThread(ThreadScopes& thread);
 
-  void Allocate(ThreadScopes& thread, const Block& block);
-  void Free(ThreadScopes& thread, const void* address);
-  void Fail(ThreadScopes& thread, const Block& block);
+  RANKMEM_FOR_EACH_ALLOCATION void Allocate(ThreadScopes& thread, const Block& block);
+  RANKMEM_FOR_EACH_ALLOCATION void Free(ThreadScopes& thread, const void* address);
+  RANKMEM_RARE void Fail(ThreadScopes& thread, const Block& block);
 
   void BeginAnnotation(ThreadScopes& thread, ScopeHandle handle, std::string_view name);
   // Annotations may end in any order and on any thread, or never.
@@ -107,7 +108,7 @@ class Tracker {
  private:
   bool tracing() const { return !captures_.empty() || policy_.tracing(); }
   Origin OriginOf(ThreadScopes& thread);
-  bool IsFromEarlierStep(NodeNumber node, const ThreadScopes& thread) const;
+  RANKMEM_RARE void TraceNewSite(ThreadScopes& thread);
   void UpdateOperatorDetail();
 
   ring::Mailbox& mailbox_;

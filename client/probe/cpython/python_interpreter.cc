@@ -15,6 +15,9 @@
 #endif
 #undef Py_BUILD_CORE
 
+#include <pthread.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <span>
 
@@ -51,11 +54,6 @@ PyCodeObject* CodeOf(const RawFrame& frame) { return frame.f_code; }
 
 // From 3.12 on, the interpreter marks each entry from C with a frame that runs no code.
 bool IsEntryMarker(const RawFrame& frame) { return frame.owner > FRAME_OWNED_BY_FRAME_OBJECT; }
-
-const RawFrame* TopFrame() {
-  const PyThreadState* thread = PyGILState_GetThisThreadState();
-  return thread ? TopOf(*thread) : nullptr;
-}
 
 uint64_t IdOf(const RawFrame& frame) { return Mix(Mix(0, &frame), CodeOf(frame)); }
 
@@ -150,6 +148,12 @@ class CPython final : public Interpreter {
   }
 
  private:
+  const RawFrame* TopFrame() const {
+    const bool is_main = main_state_ && pthread_equal(pthread_self(), main_thread_) != 0;
+    const PyThreadState* thread = is_main ? main_state_ : PyGILState_GetThisThreadState();
+    return thread ? TopOf(*thread) : nullptr;
+  }
+
   uint64_t InstructionIn(const RawFrame* frame) const {
     if (!frame || CodeOf(*frame) == run_backward_) return 0;
     return Mix(Mix(0, frame), InstructionOf(*frame));
@@ -175,6 +179,9 @@ class CPython final : public Interpreter {
   const void* module_call_;
   const void* run_backward_;
   void* scan_;
+  // Asking Python for a thread's state is slow, and only the main thread's is sure to last.
+  pthread_t main_thread_ = pthread_self();
+  const PyThreadState* main_state_ = gettid() == getpid() ? PyThreadState_Get() : nullptr;
 };
 
 // `convert` returns a new reference for an item, or null after an error. So does this function.

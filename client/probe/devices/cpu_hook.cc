@@ -12,7 +12,7 @@ namespace {
 
 c10::DeleterFnPtr wrapped_deleter = nullptr;
 
-void ObserveAndDelete(void* address) {
+RANKMEM_FOR_EACH_ALLOCATION void ObserveAndDelete(void* address) {
   // Before the release, or another thread could be seen to allocate the address first.
   if (address) {
     WithTracker([&](Tracker& tracker, ThreadScopes& thread) { tracker.Free(thread, address); });
@@ -24,7 +24,7 @@ class ObservedAllocator final : public c10::Allocator {
  public:
   explicit ObservedAllocator(c10::Allocator& wrapped) : wrapped_(wrapped) {}
 
-  c10::DataPtr allocate(size_t bytes) override {
+  RANKMEM_FOR_EACH_ALLOCATION c10::DataPtr allocate(size_t bytes) override {
     c10::DataPtr data = AllocateOrReport(bytes);
     if (data && WatchCpuFree(data)) {
       WithTracker([&](Tracker& tracker, ThreadScopes& thread) {

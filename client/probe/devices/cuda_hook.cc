@@ -22,6 +22,7 @@ std::unordered_set<size_t>* freed_during_snapshot RANKMEM_GUARDED_BY(probe_lock)
 
 // Runs under the allocator's lock.
 void OnTraceEntry(const cuda_allocator::TraceEntry& entry) {
+  if (entry.action_ == cuda_allocator::TraceEntry::FREE_REQUESTED) return;  // it changes nothing
   WithTracker([&](Tracker& tracker, ThreadScopes& thread) {
     probe_lock.AssertHeld();
     if (freed_during_snapshot && entry.action_ == cuda_allocator::TraceEntry::FREE_COMPLETED) {

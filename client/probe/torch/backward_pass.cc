@@ -93,7 +93,7 @@ struct OpenPass {
 
 }  // namespace
 
-void FollowCurrentPass(Tracker& tracker) {
+[[gnu::noinline]] void FollowCurrentPass(Tracker& tracker) {
   thread_local std::vector<OpenPass> open;
   const int id = torch::autograd::get_current_graph_task_id();
   const NodeOwner node = torch::autograd::get_current_node();

@@ -164,14 +164,11 @@ def _make_writable(folder: Path) -> bool:
 
 
 def _units(with_cuda: bool) -> list[list[Path]]:
-    """Groups the sources, so that the large headers of torch and Python are each read once."""
+    """Groups the sources, so that all that runs for an allocation can be inlined."""
     sources = [path for path in _sources("*.cc") if path.name != "client.cc"]
-    python = [path for path in sources if path.name == "python_interpreter.cc"]
     cuda = [path for path in sources if path.name.startswith("cuda_")]
-    torch_hooks = [path for path in sources if path.parent.name == "torch"]
-    rest = [path for path in sources if path not in python + cuda + torch_hooks]
-    cuda = [path for path in cuda if (path.name != "cuda_absent.cc") == with_cuda]
-    return [torch_hooks, rest, cuda, python]
+    rest = [path for path in sources if path not in cuda]
+    return [rest, [path for path in cuda if (path.name != "cuda_absent.cc") == with_cuda]]
 
 
 def _compile_command(flags: TorchFlags) -> list[str]:
