@@ -10,6 +10,7 @@ to meet. So another process traces every step, and counts for that share.
 
 import argparse
 import functools
+import gc
 import math
 import multiprocessing
 import random
@@ -101,6 +102,7 @@ def main():
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
+    gc.freeze()  # or a full collection would copy all inherited pages, in one process's turn
     tools = [tool for tool in TOOLS if tool != "history" or arguments.device != "cpu"]
     trials = [trial(tools, arguments) for _ in range(arguments.trials)]
     step_ms = 1000 * statistics.median(each["plain"] for each in trials)

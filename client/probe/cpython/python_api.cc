@@ -65,9 +65,10 @@ void rankmem_end_scan() {
 }
 
 bool rankmem_needs_scan() {
-  return ForeignMemoryWasReleased() ||
-         AskTracker([](Tracker& tracker, ThreadScopes&) { return tracker.needs_scan(); });
+  return AskTracker([](Tracker& tracker, ThreadScopes&) { return tracker.needs_scan(); });
 }
+
+bool rankmem_foreign_memory_was_released() { return ForeignMemoryWasReleased(); }
 
 void rankmem_want_scan(ScanExtent extent) {
   WithTracker([&](Tracker& tracker, ThreadScopes&) { tracker.WantScan(extent); });

@@ -85,6 +85,9 @@ class Probe:
         self.want_scan: Callable[[ScanExtent], None] = bind(quick, "want_scan", None, c_uint8)
         self.trace_set_up: Callable[[], None] = bind(quick, "trace_set_up", None)
         self.needs_scan: Callable[[], bool] = bind(quick, "needs_scan", c_bool)
+        self.foreign_memory_was_released: Callable[[], bool] = bind(
+            quick, "foreign_memory_was_released", c_bool
+        )
         self.end_scan: Callable[[], None] = bind(quick, "end_scan", None)
         self.passes_seen: Callable[[], int] = bind(quick, "passes_seen", c_uint64)
         self.in_node: Callable[[], bool] = bind(quick, "in_node", c_bool)

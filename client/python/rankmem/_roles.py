@@ -117,8 +117,12 @@ class RoleScanner:
         self._in_first_step = False
         self.scan_new_tensors()
         self._steps_to_skip -= 1
-        if self._probe.needs_scan() or self._steps_to_skip < 0:
+        if self._steps_to_skip < 0 or self._probe.foreign_memory_was_released():
             self.scan()
+        elif self._probe.needs_scan():
+            self._scan_gradients()
+            if self._probe.needs_scan():
+                self.scan()
 
     def scan(self) -> None:
         """States every tensor's role.
@@ -182,6 +186,19 @@ class RoleScanner:
             found.send_to(self._probe)
         self.scan()
         return bool(tensors)
+
+    def _scan_gradients(self) -> None:
+        """Autograd does not store all gradients. FSDP, for one, assigns new ones in every step."""
+        with torch._C.DisableTorchFunction():
+            found = _FoundTensors()
+            for owner in self._owners.values():
+                module = owner.module() if owner.names else None
+                if module is None:
+                    continue
+                for key, tensor in _items(vars(module).get("_parameters")):
+                    if isinstance(tensor, Tensor) and tensor.is_leaf:
+                        found.add(Role.GRADIENT, tensor.grad, owner.names.get(key, 0))
+            found.send_to(self._probe)
 
     def _name_modules(self) -> None:
         try:
