@@ -28,7 +28,7 @@ std::unique_ptr<Ring> Ring::Create(size_t capacity) {
     close(fd);
     return nullptr;
   }
-  std::unique_ptr<Ring> ring = Map(fd, capacity);
+  std::unique_ptr<Ring> ring = Map(fd, capacity, /*flags=*/0);
   if (ring) new (ring->header_) Header;
   return ring;
 }
@@ -41,12 +41,14 @@ std::unique_ptr<Ring> Ring::Open(int fd) {
     close(fd);
     return nullptr;
   }
-  std::unique_ptr<Ring> ring = Map(fd, capacity);
+  // The reader has the kernel provide the pages, so that training need not wait for each of them.
+  std::unique_ptr<Ring> ring = Map(fd, capacity, MAP_POPULATE);
   return ring && ring->header_->version == kRingVersion ? std::move(ring) : nullptr;
 }
 
-std::unique_ptr<Ring> Ring::Map(int fd, size_t capacity) {
-  void* memory = mmap(nullptr, BytesFor(capacity), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+std::unique_ptr<Ring> Ring::Map(int fd, size_t capacity, int flags) {
+  void* memory =
+      mmap(nullptr, BytesFor(capacity), PROT_READ | PROT_WRITE, MAP_SHARED | flags, fd, 0);
   if (memory == MAP_FAILED) {
     close(fd);
     return nullptr;

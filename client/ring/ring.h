@@ -84,7 +84,7 @@ class Ring {
   };
 
   Ring(int fd, void* memory, size_t capacity);
-  static std::unique_ptr<Ring> Map(int fd, size_t capacity);
+  static std::unique_ptr<Ring> Map(int fd, size_t capacity, int flags);
   static size_t BytesFor(size_t capacity) { return sizeof(Header) + capacity * sizeof(Record); }
 
   int fd_;
