@@ -1,7 +1,7 @@
 // EventClock gives each event its time, more cheaply than the system clock, which would be a
-// quarter of the probe's cost. For half a millisecond after reading the system clock, it estimates the
-// time from the processor's tick counter instead. Even if that counter jumps, a time is at most that
-// far ahead of the system clock, and is never earlier than the time before it.
+// quarter of the probe's cost. For half a millisecond after reading the system clock, it estimates
+// the time from the processor's tick counter instead. Even if that counter jumps, a time is at most
+// that far ahead of the system clock, and is never earlier than the time before it.
 //
 // The Recorder owns it. Any thread may use it while holding the probe's lock.
 #pragma once

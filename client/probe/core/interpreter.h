@@ -23,7 +23,7 @@ enum class ScanExtent : uint8_t { kNothing, kNewTensors, kEverything };
 class Interpreter {
  public:
   struct Summary {
-    uint64_t hash = 0;  // of every frame's position and module; 0 without frames
+    uint64_t hash = 0;         // of every frame's position and module; 0 without frames
     uint64_t instruction = 0;  // the result of Instruction
     bool in_module = false;
     bool in_backward = false;

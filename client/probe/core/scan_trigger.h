@@ -2,10 +2,10 @@
 // modules and optimizers, and tells the probe each tensor's role, such as parameter or optimizer
 // state. That is slow, so a step that can have no new roles should go without one.
 //
-// A scan is needed if memory that got its role from a scan has been freed, or if there is a candidate: a live
-// allocation that has no role and has not been scanned yet. If scans have seen allocations from a
-// site and never found a role there, as with activations, that site's later allocations are not
-// candidates.
+// A scan is needed if memory that got its role from a scan has been freed, or if there is a
+// candidate: a live allocation that has no role and has not been scanned yet. If scans have seen
+// allocations from a site and never found a role there, as with activations, that site's later
+// allocations are not candidates.
 //
 // The Recorder owns the trigger. Any thread may use it while holding the probe's lock.
 #pragma once

@@ -39,9 +39,10 @@ void SiteFinder::EnterNode(ThreadScopes& thread, BackwardPosition position) cons
   ThreadScopes::Node& node = thread.node = {.position = position, .followed = position.pass < 0};
   if (!position.node) return;
   node.facts = libtorch_.DescribeNode();
-  node.name_hash = interpreter_ && node.facts.python_object
-                       ? std::hash<std::string_view>()(interpreter_->ClassName(node.facts.python_object))
-                       : Mix(0, node.facts.type);
+  node.name_hash =
+      interpreter_ && node.facts.python_object
+          ? std::hash<std::string_view>()(interpreter_->ClassName(node.facts.python_object))
+          : Mix(0, node.facts.type);
   // The thread comes back to this node after a pass that is nested in it, and needs the same id.
   node.call = static_cast<CallId>(Mix(Mix(0, position.node), position.pass)) | 1U;
 }
@@ -61,7 +62,8 @@ SiteFinder::Found SiteFinder::Find(ThreadScopes& thread, uint64_t step) {
   if (!interpreter_ && !thread.operators.empty()) hash = Mix(~hash, thread.operators[0].name);
   if (stack.hash == 0) hash = Mix(hash, thread.index);
 
-  Found found{.call = CallAt(thread, stack.instruction), .in_model = stack.in_module || in_backward};
+  Found found{.call = CallAt(thread, stack.instruction),
+              .in_model = stack.in_module || in_backward};
   if (const ring::SiteId* known = sites_by_hash_.Find(hash)) {
     found.site = *known;
     return found;
@@ -69,7 +71,8 @@ SiteFinder::Found SiteFinder::Find(ThreadScopes& thread, uint64_t step) {
   return Define(found, hash, thread, in_backward, recomputing, step);
 }
 
-SiteFinder::Found SiteFinder::Define(Found found, uint64_t hash, ThreadScopes& thread, bool in_backward, bool recomputing, uint64_t step) {
+SiteFinder::Found SiteFinder::Define(Found found, uint64_t hash, ThreadScopes& thread,
+                                     bool in_backward, bool recomputing, uint64_t step) {
   const size_t defined = dictionary_.definitions().size();
   found.site = Build(thread, in_backward ? SiteOfNode(thread, step) : 0, recomputing, step);
   found.is_new = dictionary_.definitions().size() > defined;

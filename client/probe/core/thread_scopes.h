@@ -1,6 +1,6 @@
 // ThreadScopes lists the scopes that one thread has entered and not yet left: `record_function`
-// annotations, an autograd node and operators. Together with the thread's Python frames, they make up
-// the site of an allocation.
+// annotations, an autograd node and operators. Together with the thread's Python frames, they make
+// up the site of an allocation.
 //
 // The Tracker owns one for each thread, and the probe's lock guards them all.
 #pragma once
@@ -30,7 +30,7 @@ struct ThreadScopes {
     NodeFacts facts{};
     uint64_t name_hash = 0;
     CallId call = 0;
-    bool followed = true;  // see Libtorch::FollowPass
+    bool followed = true;                        // see Libtorch::FollowPass
     std::optional<ring::SiteId> forward_site{};  // found when it is first needed
   };
 

@@ -55,7 +55,8 @@ void* rankmem_instances_among(void* objects, void* types) { return InstancesAmon
 
 uint32_t rankmem_tensor_name(const char* name) { return TensorName(name); }
 
-void rankmem_set_roles(uint8_t role, const TensorRole* tensors, size_t count, bool just_registered) {
+void rankmem_set_roles(uint8_t role, const TensorRole* tensors, size_t count,
+                       bool just_registered) {
   SetRoles(static_cast<ring::Role>(role), {tensors, count},
            just_registered ? RoleSource::kRegistration : RoleSource::kScan);
 }

@@ -78,7 +78,8 @@ std::string Utf8Of(PyObject* text) {
 // Passing an error on keeps a Ctrl-C that arrives during the scan.
 template <ScanExtent kExtent>
 int CallScan(void* scan) {
-  PyObject* result = PyObject_CallFunction(static_cast<PyObject*>(scan), "i", static_cast<int>(kExtent));
+  PyObject* result =
+      PyObject_CallFunction(static_cast<PyObject*>(scan), "i", static_cast<int>(kExtent));
   Py_XDECREF(result);
   return result ? 0 : -1;
 }

@@ -40,8 +40,8 @@ void BeginWithCallback(const c10::OperatorHandle& begin, c10::DispatchKeySet key
                        torch::jit::Stack* arguments) {
   const at::CallbackHandle callback = at::addThreadLocalCallback(AnnotationCallback());
   const auto remove = c10::make_scope_exit([&] { at::removeCallback(callback); });
-  begin.redispatchBoxed(keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kInterceptedKey),
-                        arguments);
+  begin.redispatchBoxed(
+      keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kInterceptedKey), arguments);
 }
 
 }  // namespace

@@ -21,11 +21,12 @@ WeakStorages& ForeignStorages() RANKMEM_REQUIRES(probe_lock) {
 void WatchForeign(c10::StorageImpl* storage) {
   probe_lock.AssertHeld();
   if (ForeignStorages().size() == Recorder::kMaxForeignAllocations) return;
-  ForeignStorages().try_emplace(storage, c10::intrusive_ptr<c10::StorageImpl>::reclaim_copy(storage));
+  ForeignStorages().try_emplace(storage,
+                                c10::intrusive_ptr<c10::StorageImpl>::reclaim_copy(storage));
 }
 
-void SetRole(Recorder& recorder, const c10::TensorImpl& tensor, ring::Role role,
-             ring::SiteId name, RoleSource source) {
+void SetRole(Recorder& recorder, const c10::TensorImpl& tensor, ring::Role role, ring::SiteId name,
+             RoleSource source) {
   for (c10::StorageImpl* storage : StoragesOf(tensor)) {
     c10::DataPtr& data = storage->_mutable_data_ptr_no_checks();
     // The CUDA hook knows all of its allocator's memory, from a snapshot if need be.
@@ -76,7 +77,8 @@ void SetRoles(ring::Role role, std::span<const TensorRole> tensors, RoleSource s
       SetRole(tracker.recorder(), *tensor, role, name, source);
       if (role != ring::Role::kParameter || !tensor->autograd_meta()) continue;
       if (const at::Tensor& gradient = tensor->autograd_meta()->grad(); gradient.defined()) {
-        SetRole(tracker.recorder(), *gradient.unsafeGetTensorImpl(), ring::Role::kGradient, name, source);
+        SetRole(tracker.recorder(), *gradient.unsafeGetTensorImpl(), ring::Role::kGradient, name,
+                source);
       }
     }
   });

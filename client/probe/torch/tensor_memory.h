@@ -1,6 +1,6 @@
 // These functions find the memory behind a tensor, and record its role, such as parameter or
-// gradient. They keep no reference to the tensor itself and do not change it: a copy-on-write storage
-// stays shared, and no Python code of a subclass runs.
+// gradient. They keep no reference to the tensor itself and do not change it: a copy-on-write
+// storage stays shared, and no Python code of a subclass runs.
 //
 // Any thread may call them outside the probe's lock, while the caller keeps the tensors alive.
 #pragma once

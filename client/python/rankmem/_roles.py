@@ -95,7 +95,9 @@ class RoleScanner:
         """The paths of the modules that have one, by id, as of the last scan."""
         return {module: path for module, _, path in self._named_modules}
 
-    def note_registration(self, module: Module, changes_paths: bool, has_tensor: bool) -> ScanExtent:
+    def note_registration(
+        self, module: Module, changes_paths: bool, has_tensor: bool
+    ) -> ScanExtent:
         """Returns what should be scanned when a model next runs."""
         self._paths_are_stale |= changes_paths
         self._registering_classes.add(id(type(module)))
