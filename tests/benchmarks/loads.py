@@ -1,15 +1,16 @@
 """The training loops that the benchmarks time. Each is a model, a loss and AdamW.
 
-All but the last are so narrow that Python and torch's dispatcher set the pace, which is where a
+All but `compute_bound` are so narrow that Python and torch's dispatcher set the pace, which is where a
 cost for each allocation shows most.
 """
+
+import contextlib
 
 import torch
 from torch import nn
 from torch.distributed.fsdp import fully_shard
-from transformers import BertForMaskedLM, LlamaForCausalLM, ResNetForImageClassification
 
-WIDTH, LAYERS, TOKENS, VOCABULARY = 16, 6, 8, 128
+WIDTH, LAYERS, TOKENS = 16, 6, 8
 
 
 def transformer(device, width=WIDTH, tokens=TOKENS, layers=LAYERS):
@@ -18,45 +19,6 @@ def transformer(device, width=WIDTH, tokens=TOKENS, layers=LAYERS):
     )
     model = nn.Sequential(*blocks).to(device)
     return model, lambda: model(torch.randn(2, tokens, width, device=device)).square().mean()
-
-
-def language_model(kind, device):
-    config = kind.config_class(
-        vocab_size=VOCABULARY,
-        hidden_size=WIDTH,
-        intermediate_size=4 * WIDTH,
-        num_hidden_layers=LAYERS,
-        num_attention_heads=2,
-        use_cache=False,
-    )
-    model = kind(config).to(device)
-
-    def loss():
-        tokens = torch.randint(VOCABULARY, (2, TOKENS), device=device)
-        return model(input_ids=tokens, labels=tokens).loss
-
-    return model, loss
-
-
-def llama(device):
-    return language_model(LlamaForCausalLM, device)
-
-
-def bert(device):
-    return language_model(BertForMaskedLM, device)
-
-
-def resnet(device):
-    config = ResNetForImageClassification.config_class(
-        embedding_size=8, hidden_sizes=[8] * 4, depths=[2] * 4, layer_type="basic", num_labels=10
-    )
-    model = ResNetForImageClassification(config).to(device)
-
-    def loss():
-        labels = torch.randint(10, (2,), device=device)
-        return model(torch.randn(2, 3, 32, 32, device=device), labels=labels).loss
-
-    return model, loss
 
 
 def fsdp2(device):
@@ -72,7 +34,10 @@ def fsdp2(device):
 
 def many_modules(device):
     """Has 20,000 modules, which all run in every step."""
-    blocks = (nn.Sequential(nn.Linear(WIDTH, WIDTH), nn.LayerNorm(WIDTH), nn.Tanh()) for _ in range(5000))
+    blocks = (
+        nn.Sequential(nn.LayerNorm(WIDTH, bias=False), nn.Identity(), nn.Identity())
+        for _ in range(5000)
+    )
     model = nn.Sequential(*blocks).to(device)
     return model, lambda: model(torch.randn(2, WIDTH, device=device)).square().mean()
 
@@ -95,18 +60,12 @@ def compute_bound(device):
 
 
 LOADS = {
-    load.__name__: load
-    for load in (
-        transformer,
-        llama,
-        bert,
-        resnet,
-        fsdp2,
-        many_modules,
-        makes_modules,
-        compute_bound,
-    )
+    load.__name__: load for load in (transformer, fsdp2, many_modules, makes_modules, compute_bound)
 }
+with contextlib.suppress(ImportError):  # the GPU bundle's host may lack transformers
+    from benchmarks.stock_loads import bert, llama, resnet
+
+    LOADS |= {load.__name__: load for load in (llama, bert, resnet)}
 
 
 class Trainer:

@@ -1,7 +1,8 @@
 """Measures what rankmem and its peers cost a training process, on this machine.
 
-Each tool has a process of its own. They take short turns, in a new random order each round, and a
-second plain process is the control that shows the noise. rankmem sends to a live aggregator.
+rankmem sends to a live aggregator. The part `step_time` runs step_time.py, on the CPU and on a
+simulated GPU unless --device names a real one. In the other parts each tool has a process of its
+own, and they take short turns in random order. A second plain process shows the noise.
 """
 
 import argparse
@@ -18,8 +19,7 @@ from benchmarks.processes import cpu_seconds, megabytes
 from harness import EXECUTABLE, TESTS, Workspace, processes_with, python, reserve_address, wait_for
 
 WORKLOAD = TESTS / "benchmarks/workload.py"
-# The steps in a turn, and the rounds. The first has two of the traces that come each 1,000 steps.
-TURNS = {"dispatch-bound": (5, 420), "compute-bound": (1, 100)}
+TURNS = {"transformer": (5, 100), "compute_bound": (1, 25)}  # the steps in a turn, and the rounds
 PEERS = os.environ.get("RANKMEM_PEERS")  # the folder that TraceML and stormlog are installed in
 SLOW_ROUNDS = 4
 START_UP = """
@@ -31,9 +31,9 @@ START_UP = """
 
 
 class Worker:
-    def __init__(self, workspace, shape, tool, device="cpu"):
+    def __init__(self, workspace, load, tool, device="cpu"):
         self.run = f"{workspace.folder.name}-{time.monotonic_ns()}"
-        command = python(WORKLOAD, shape, tool, device)
+        command = python(WORKLOAD, load, tool, device)
         if tool == "rankmem":
             command = [
                 EXECUTABLE,
@@ -50,8 +50,11 @@ class Worker:
                 f"--{name}-port={reserve_address().split(':')[1]}"
                 for name in ("aggregator", "master")
             )
-            command = ["traceml", "run", *ports, WORKLOAD, "--args", shape, tool, device]
-        variables = {"PYTHONPATH": PEERS} if tool in ("TraceML", "stormlog") else {}
+            command = ["traceml", "run", *ports, WORKLOAD, "--args", load, tool, device]
+        path = [str(TESTS), workspace.environment["PYTHONPATH"]]
+        if tool in ("TraceML", "stormlog"):
+            path.append(PEERS)
+        variables = {"PYTHONPATH": os.pathsep.join(path)}
         self.process = workspace.start(*command, env=variables, stderr=subprocess.DEVNULL)
 
     def take_turn(self, count):
@@ -83,8 +86,8 @@ def take_turns(workers, count, rounds):
 
 
 @contextlib.contextmanager
-def workers_for(workspace, shape, tools, device="cpu"):
-    workers = {tool: Worker(workspace, shape, tool, device) for tool in ["plain", *tools]}
+def workers_for(workspace, load, tools, device="cpu"):
+    workers = {tool: Worker(workspace, load, tool, device) for tool in ["plain", *tools]}
     yield workers
     for worker in workers.values():
         worker.process.communicate()
@@ -97,13 +100,13 @@ def check_nothing_was_lost(workspace):
     )
 
 
-def compare(workspace, shape, tools, rounds, device):
-    steps = TURNS[shape][0]
-    with workers_for(workspace, shape, tools, device) as workers:
+def compare(workspace, load, tools, rounds, device):
+    steps = TURNS[load][0]
+    with workers_for(workspace, load, tools, device) as workers:
         seconds = take_turns(workers, steps, rounds)
     plain = seconds.pop("plain")
     print(
-        f"{shape}, {1000 * statistics.median(plain) / steps:.1f} ms a step: "
+        f"{load}, {1000 * statistics.median(plain) / steps:.1f} ms a step: "
         "in all; in the median round"
     )
     for tool, own in seconds.items():
@@ -112,19 +115,27 @@ def compare(workspace, shape, tools, rounds, device):
 
 
 def step_time(workspace, device):
-    for shape, (_, rounds) in TURNS.items():
-        compare(workspace, shape, ["control", "rankmem"], rounds, device)
+    path = os.pathsep.join([str(TESTS), workspace.environment["PYTHONPATH"]])
+    # Replacing PYTHONPATH leaves it to each process whether it is recorded.
+    command = ["env", f"PYTHONPATH={path}", *python("-m", "benchmarks.step_time"), "--device"]
+    places = {f"On {device}": ["--", *command, device]}
+    if device == "cpu":
+        places["On a simulated GPU"] = ["--simulate-gpus", "1", "--", *command, "cuda"]
+    for place, flags in places.items():
+        print(f"{place}: a plain step, and the extra time with its standard error", flush=True)
+        run = [EXECUTABLE, "run", "--aggregator", workspace.aggregator.address, *flags]
+        process = workspace.start(*run, stdout=None)
+        errors = process.communicate()[1]
+        assert process.returncode == 0, errors
 
 
 def peers(workspace, device):
-    light = ["_record_memory_history"] if device != "cpu" else []
-    if PEERS:
-        light += ["TraceML", "stormlog"]
-    for shape, (_, rounds) in TURNS.items():
-        compare(workspace, shape, ["control", *light], rounds // 4, device)
+    for load, (_, rounds) in TURNS.items():
+        if PEERS:
+            compare(workspace, load, ["control", "TraceML", "stormlog"], rounds, device)
         compare(
             workspace,
-            shape,
+            load,
             ["torch.profiler", "torch.profiler, categories", "MemTracker"],
             SLOW_ROUNDS,
             device,
@@ -149,7 +160,7 @@ def probe_time(workspace, _device):
 
 
 def footprint(workspace, _device):
-    with workers_for(workspace, "dispatch-bound", ["rankmem"]) as workers:
+    with workers_for(workspace, "transformer", ["rankmem"]) as workers:
         recorded = workers["rankmem"]
         take_turns(workers, 100, 3)  # enough to have used the whole ring
         wait_for(lambda: workspace.steps(recorded.run)[400:])

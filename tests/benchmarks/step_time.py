@@ -1,4 +1,4 @@
-"""Measures how much longer a training step takes under rankmem, and prints a row of a table.
+"""Measures how much longer a training step takes under rankmem, and prints a row for each load.
 
 Equal processes differ in speed by more than rankmem costs, mostly through the addresses that they
 happen to get. So each trial forks one process for each tool from this one, and they take short
@@ -9,10 +9,10 @@ to meet. So another process traces every step, and counts for that share.
 """
 
 import argparse
-import functools
 import gc
 import math
 import multiprocessing
+import os
 import random
 import statistics
 import time
@@ -24,23 +24,24 @@ import rankmem
 from benchmarks.loads import LOADS, Trainer
 
 TRACED_SHARE = 2 / 1000
-WARM_UP_STEPS = 8
+WARM_UP_STEPS = 5
+WARM_UP_SECONDS = 0.5
 SECONDS_PER_TURN = 0.04
 TRACED_EVERY = 8  # rounds
 TOOLS = {
     "plain": lambda: None,
     "control": lambda: None,
-    "rankmem": rankmem.start,
-    "traced": functools.partial(rankmem.start, schedule=rankmem.Schedule()),
-    "history": functools.partial(torch.cuda.memory._record_memory_history, max_entries=100_000),
+    "rankmem": lambda: rankmem.start(run=f"untraced-{os.getpid()}"),
+    "traced": lambda: rankmem.start(run=f"traced-{os.getpid()}", schedule=rankmem.Schedule()),
+    "history": lambda: torch.cuda.memory._record_memory_history(max_entries=100_000),
 }
 
 
-def serve(driver, tool, arguments):
+def serve(driver, tool, load, arguments):
     """Answers each number of steps with the seconds that one of them took."""
     clock = time.process_time if arguments.cpu_time else time.perf_counter
     TOOLS[tool]()
-    trainer = Trainer(arguments.load, arguments.device)
+    trainer = Trainer(load, arguments.device)
     while steps := driver.recv():
         start = clock()
         for _ in range(steps):
@@ -51,13 +52,14 @@ def serve(driver, tool, arguments):
 
 
 class Worker:
-    def __init__(self, tool, arguments):
+    def __init__(self, *task):
         self._pipe, other_end = multiprocessing.Pipe()
         fork = multiprocessing.get_context("fork")
-        self._process = fork.Process(target=serve, args=(other_end, tool, arguments), daemon=True)
+        self._process = fork.Process(target=serve, args=(other_end, *task), daemon=True)
         self._process.start()
         other_end.close()
         self.take_turn(WARM_UP_STEPS)
+        self.take_turn(math.ceil(WARM_UP_SECONDS / self.take_turn(1)))
 
     def take_turn(self, steps):
         self._pipe.send(steps)
@@ -68,9 +70,9 @@ class Worker:
         self._process.join()
 
 
-def trial(tools, arguments):
+def trial(tools, load, arguments):
     """Returns the mean seconds of a step under each tool."""
-    workers = {tool: Worker(tool, arguments) for tool in random.sample(tools, len(tools))}
+    workers = {tool: Worker(tool, load, arguments) for tool in random.sample(tools, len(tools))}
     steps = math.ceil(SECONDS_PER_TURN / workers["plain"].take_turn(1))
     seconds = {tool: [] for tool in tools}
     end = time.monotonic() + arguments.seconds
@@ -94,7 +96,7 @@ def extra_time(trials, tool):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("load", choices=LOADS)
+    parser.add_argument("--load", action="append", choices=LOADS)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--trials", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=8, help="of a trial")
@@ -104,10 +106,11 @@ def main():
     torch.set_num_threads(1)
     gc.freeze()  # or a full collection would copy all inherited pages, in one process's turn
     tools = [tool for tool in TOOLS if tool != "history" or arguments.device != "cpu"]
-    trials = [trial(tools, arguments) for _ in range(arguments.trials)]
-    step_ms = 1000 * statistics.median(each["plain"] for each in trials)
-    extras = (f"{extra_time(trials, tool):<28}" for tool in tools[1:])
-    print(f"{arguments.load:<14}{step_ms:>7.1f} ms   ", *extras)
+    for load in arguments.load or LOADS:
+        trials = [trial(tools, load, arguments) for _ in range(arguments.trials)]
+        step_ms = 1000 * statistics.median(each["plain"] for each in trials)
+        extras = (f"{extra_time(trials, tool):<28}" for tool in tools[1:])
+        print(f"{load:<14}{step_ms:>7.1f} ms   ", *extras, flush=True)
 
 
 if __name__ == "__main__":

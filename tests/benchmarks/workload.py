@@ -8,7 +8,7 @@ import warnings
 
 import torch
 
-SHAPES = {"dispatch-bound": (16, 8), "compute-bound": (256, 320)}  # width and tokens
+from benchmarks.loads import LOADS, Trainer
 
 
 def profiler(categorize):
@@ -49,27 +49,17 @@ def start(tool):
         from stormlog.cpu_profiler import CPUMemoryTracker
 
         CPUMemoryTracker().start_tracking()
-    if tool == "_record_memory_history":
-        torch.cuda.memory._record_memory_history(max_entries=100_000)
     return lambda *_: contextlib.nullcontext()
 
 
-def trainer(shape, device, tool):
-    width, tokens = SHAPES[shape]
-    layers = (
-        torch.nn.TransformerEncoderLayer(width, 2, 4 * width, batch_first=True) for _ in range(6)
-    )
-    model = torch.nn.Sequential(*layers).to(device)
-    optimizer = torch.optim.AdamW(model.parameters())
+def training(load, device, tool):
+    trainer = Trainer(load, device)
     around_step = start(tool)
 
     def train(steps):
         for _ in range(steps):
-            with around_step(model, optimizer):
-                optimizer.zero_grad()
-                loss = model(torch.randn(2, tokens, width, device=device)).square().mean()
-                loss.backward()
-                optimizer.step()
+            with around_step(trainer.model, trainer.optimizer):
+                loss = trainer.step()
         loss.item()
 
     return train
@@ -85,7 +75,7 @@ def allocator(count, frames=17):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("shape", choices=[*SHAPES, "allocations"])
+    parser.add_argument("load", choices=[*LOADS, "allocations"])
     parser.add_argument("tool")
     parser.add_argument("device")
     arguments = parser.parse_args()
@@ -93,14 +83,14 @@ def main():
     torch.set_num_threads(1)
     work = (
         allocator
-        if arguments.shape == "allocations"
-        else trainer(arguments.shape, arguments.device, arguments.tool)
+        if arguments.load == "allocations"
+        else training(arguments.load, arguments.device, arguments.tool)
     )
     for line in sys.stdin:
         start_time = time.perf_counter()
         work(int(line))
         print("seconds", time.perf_counter() - start_time, flush=True)
-        if arguments.shape == "allocations" and arguments.tool == "rankmem":
+        if arguments.load == "allocations" and arguments.tool == "rankmem":
             sys.modules["rankmem"].step()
 
 
