@@ -1,15 +1,9 @@
 """Measures what jobs that leak cost the aggregator, and how long one run can delay another."""
 
-import argparse
-import contextlib
-import sys
-import tempfile
 import time
-from pathlib import Path
 
 from benchmarks.processes import cpu_seconds, megabytes
-from benchmarks.scale import finish, record, replay
-from harness import Workspace, python
+from benchmarks.replays import finish, new_aggregator, record, record_once, replay
 
 LEAK = """
     import sys, torch, rankmem
@@ -22,96 +16,71 @@ LEAK = """
         rankmem.step()
 """
 RING_KIB = 2**17  # so that these jobs, which do nothing but allocate, lose no event
+STEPS = 6000
 
 
 def record_leak(workspace, piled_up, steps, leaked):
-    folder = workspace.folder / f"leak-{piled_up}-{steps}-{leaked}"
-    job = python(workspace.script(LEAK, "leak.py"), *map(str, (piled_up, steps, leaked)))
-    workspace.rankmem(
-        "run", "--record", folder, "--", *job, env={"RANKMEM_RING_KIB": str(RING_KIB)}
+    arguments = [str(number) for number in (piled_up, steps, leaked)]
+    return record_once(
+        workspace,
+        "-".join(["leak", *arguments]),
+        workspace.script(LEAK, "leak.py"),
+        *arguments,
+        env={"RANKMEM_RING_KIB": str(RING_KIB)},
     )
-    return folder
 
 
 def cost_of(workspace, recording):
     """What storing it adds to an idle aggregator: CPU seconds, and MB of memory and of disk."""
-    data = workspace.folder / f"data-{time.monotonic_ns()}"
-    aggregator = workspace.serve("--data-dir", data)
-    pid = aggregator.process.pid
-    idle = cpu_seconds(pid), megabytes(pid, "VmHWM")
-    workspace.rankmem("import", recording, "--run=leak", "--aggregator", aggregator.address)
-    seconds, memory = cpu_seconds(pid) - idle[0], megabytes(pid, "VmHWM") - idle[1]
-    aggregator.process.terminate()
-    aggregator.process.wait()
-    return seconds, memory, sum(file.stat().st_size for file in data.iterdir()) / 1e6
+    with new_aggregator(workspace) as aggregator:
+        pid = aggregator.process.pid
+        idle = cpu_seconds(pid), megabytes(pid, "VmHWM")
+        finish(replay(workspace, aggregator, recording, "--ranks=1"))
+        seconds, memory = cpu_seconds(pid) - idle[0], megabytes(pid, "VmHWM") - idle[1]
+        aggregator.process.terminate()  # which empties SQLite's log into the store
+        aggregator.process.wait()
+        return seconds, memory, sum(file.stat().st_size for file in workspace.data.iterdir()) / 1e6
 
 
-def growth(workspace, arguments):
+def leaks(workspace, _arguments):
     """A job that leaks 12 small tensors a step, and the same job for ten times the steps."""
     costs = []
-    for steps in (arguments.steps, 10 * arguments.steps):
-        costs.append(cost_of(workspace, record_leak(workspace, 0, steps, 12)))
+    for steps in (STEPS, 10 * STEPS):
+        seconds, memory, disk = cost = cost_of(workspace, record_leak(workspace, 0, steps, 12))
+        costs.append(cost)
         print(
-            "{:>7} steps: {:.2f} CPU seconds, {:.1f} MB of memory, {:.1f} MB of disk".format(
-                steps, *costs[-1]
-            )
+            f"{steps:>6} steps: {seconds:.2f} CPU seconds, {memory:.1f} MB of memory, "
+            f"{disk:.1f} MB of disk"
         )
-    ratios = (long / short for short, long in zip(*costs, strict=True))
-    print(
-        "That is {:.1f} times the CPU, {:.1f} times the memory and {:.1f} times the disk.".format(
-            *ratios
-        )
-    )
+    cpu, memory, disk = (long / short for short, long in zip(*costs, strict=True))
+    print(f"That is {cpu:.1f} times the CPU, {memory:.1f} the memory and {disk:.1f} the disk.")
 
 
-def piled_up(workspace, arguments):
+def live_tensors(workspace, _arguments):
     """A step of one allocation, beside few and beside many live tensors."""
+    steps = 5 * STEPS
     for live in (0, 200_000):
         before, after = (
-            cost_of(workspace, record_leak(workspace, live, steps, 1))[0]
-            for steps in (10, 10 + arguments.steps)
+            cost_of(workspace, record_leak(workspace, live, count, 1))[0]
+            for count in (10, 10 + steps)
         )
-        microseconds = 1e6 * (after - before) / arguments.steps
+        microseconds = 1e6 * (after - before) / steps
         print(f"With {live} live tensors, a step of one allocation takes {microseconds:.0f} µs.")
 
 
 def fairness(workspace, _arguments):
-    """The lag of a small live run, alone and while other runs send all that they can."""
+    """The lag of a small live run, alone and while another run sends all that it can."""
     small, large = record(workspace, layers=1), record(workspace)
     leak = record_leak(workspace, 850_000, 1000, 12)
-    loads = {
-        "Alone": lambda aggregator: None,
-        "Beside a backlog of 850,000 live tensors": lambda aggregator: workspace.rankmem(
-            "import", leak, "--run=leak", "--aggregator", aggregator.address
-        ),
-        "Beside a backlog on 128 ranks": lambda aggregator: finish(
-            replay(workspace, aggregator, large, "--ranks=128", "--steps=22", "--vary")
-        ),
-    }
-    for name, load in loads.items():
-        aggregator = workspace.serve("--data-dir", f"data-{time.monotonic_ns()}")
-        flags = ["--ranks=2", "--pace=20", "--duration=15s"]
-        live = replay(workspace, aggregator, small, *flags, run="live")
-        time.sleep(2)
-        load(aggregator)
-        print(f"{name}: {finish(live).splitlines()[1]}", flush=True)
-        aggregator.process.terminate()
-
-
-def main():
-    parts = {part.__name__: part for part in (growth, piled_up, fairness)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", action="append", choices=parts)
-    parser.add_argument("--steps", type=int, default=6000, help="of the shorter leaking job")
-    arguments = parser.parse_args()
-    for name in arguments.only or parts:
-        with (
-            tempfile.TemporaryDirectory() as folder,
-            contextlib.closing(Workspace(Path(folder))) as workspace,
-        ):
-            parts[name](workspace, arguments)
-            sys.stdout.flush()
-
-
-if __name__ == "__main__":
-    main()
+    for name, backlog in [
+        ("Alone", None),
+        ("Beside 8 ranks with 850,000 live tensors each", [leak, "--ranks=8"]),
+        ("Beside a backlog on 1,024 ranks", [large, "--ranks=1024", "--steps=22", "--vary"]),
+    ]:
+        with new_aggregator(workspace) as aggregator:
+            flags = ["--ranks=2", "--pace=20", "--duration=20s"]
+            live = replay(workspace, aggregator, small, *flags, run="live")
+            time.sleep(2)
+            if backlog:
+                finish(replay(workspace, aggregator, *backlog))
+            print(f"{name}: {finish(live).splitlines()[1]}")

@@ -4,6 +4,7 @@ import contextlib
 import math
 import os
 import re
+import time
 from pathlib import Path
 
 
@@ -16,17 +17,14 @@ def megabytes(pid, figure="VmRSS"):
 
 
 def cpu_seconds(pid):
-    return seconds_in(Path(f"/proc/{pid}/stat"))
+    # This is the clock that clock_getcpuclockid gives. /proc counts only whole ticks of 10 ms.
+    return time.clock_gettime(~pid << 3 | 2)
 
 
 def cpu_seconds_of_thread(pid, name):
     for thread in Path(f"/proc/{pid}/task").iterdir():
         with contextlib.suppress(OSError):  # Another thread may have ended meanwhile.
             if (thread / "comm").read_text().strip() == name:
-                return seconds_in(thread / "stat")
+                fields = (thread / "stat").read_text().rpartition(")")[2].split()
+                return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
     return math.nan
-
-
-def seconds_in(stat_file):
-    fields = stat_file.read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")

@@ -14,6 +14,7 @@ from benchmarks.replays import (
     number_in,
     record,
     record_experts,
+    record_fine_tune,
     replay,
     timed,
 )
@@ -58,12 +59,13 @@ def cost_of(workspace, recording, *flags):
 
 
 def throughput(workspace, _arguments):
-    """Eight ranks, with a transformer's 10,000 events a step and with a mixture of experts."""
-    transformer, experts = record(workspace), record_experts(workspace)
+    """Eight ranks, with a transformer's 10,000 events a step and with two jobs that vary."""
+    transformer = record(workspace)
     for name, recording, flags in [
         ("Steps that vary", transformer, ["--steps=1000", "--vary"]),
         ("Steps that repeat", transformer, ["--steps=5000"]),
-        ("A mixture of experts", experts, ["--steps=1000"]),
+        ("A mixture of experts", record_experts(workspace), ["--steps=1000"]),
+        ("A fine-tune on texts of varying length", record_fine_tune(workspace), ["--steps=1000"]),
     ]:
         print(f"{name}: {cost_of(workspace, recording, '--ranks=8', *flags)}")
 

@@ -24,11 +24,31 @@ TRANSFORMER = """
 """
 LAYERS = 21  # which makes 10,000 events a step
 
+FINE_TUNE = """
+    import torch, transformers
 
-def record_once(workspace, name, *program):
+    torch.manual_seed(0)
+    config = transformers.LlamaConfig(
+        vocab_size=128, hidden_size=16, intermediate_size=64, num_hidden_layers=16,
+        num_attention_heads=2, use_cache=False,
+    )
+    model = transformers.LlamaForCausalLM(config)
+    optimizer = torch.optim.AdamW(model.parameters())
+    for _ in range(60):
+        texts = [torch.randint(1, 128, (length,)) for length in torch.randint(4, 96, (2,))]
+        tokens = torch.nn.utils.rnn.pad_sequence(texts, batch_first=True)
+        labels = tokens.masked_fill(tokens == 0, -100)
+        model(input_ids=tokens, attention_mask=tokens > 0, labels=labels).loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
+        optimizer.step()
+        optimizer.zero_grad()
+"""
+
+
+def record_once(workspace, name, *program, env=None):
     folder = workspace.folder / f"recording-{name}"
     if not folder.exists():
-        workspace.rankmem("run", "--record", folder, "--", *python(*program))
+        workspace.rankmem("run", "--record", folder, "--", *python(*program), env=env)
     return folder
 
 
@@ -39,6 +59,11 @@ def record(workspace, layers=LAYERS):
 def record_experts(workspace):
     """Sixty steps of a mixture of experts with eight layers, of which no two are equal."""
     return record_once(workspace, "experts", TESTS / "programs/experts.py", "60", "8")
+
+
+def record_fine_tune(workspace):
+    """Sixty steps of a Hugging Face Llama, whose batches are padded to their longest text."""
+    return record_once(workspace, "fine-tune", workspace.script(FINE_TUNE))
 
 
 def replay(workspace, aggregator, recording, *flags, run="load"):

@@ -6,13 +6,25 @@ import sys
 import tempfile
 from pathlib import Path
 
+from benchmarks.leaks import fairness, leaks, live_tensors
 from benchmarks.live_jobs import deletion, many_ranks
 from benchmarks.paged_queries import paged_queries
 from benchmarks.rates import cores, growth, short_run, throughput
 from benchmarks.replays import LAYERS
 from harness import Workspace
 
-PARTS = (throughput, short_run, cores, growth, paged_queries, deletion, many_ranks)
+PARTS = (
+    throughput,
+    short_run,
+    cores,
+    growth,
+    leaks,
+    live_tensors,
+    fairness,
+    paged_queries,
+    deletion,
+    many_ranks,
+)
 
 
 def main():
