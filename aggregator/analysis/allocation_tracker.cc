@@ -43,7 +43,10 @@ absl::Status AllocationTracker::Apply(const v1::Batch& batch, Sink sink) {
     open_.readings = batch.readings();
   }
   RANKMEM_RETURN_IF_ERROR(Apply(batch.events(), sink));
-  if (!batch.events().kinds().empty()) at_step_start_ = wire::EndsStep(batch.events());
+  if (!batch.events().kinds().empty()) {
+    at_step_start_ = wire::EndsStep(batch.events());
+    if (at_step_start_) Shrink();
+  }
   if (batch.lost_events() > 0) open_.complete = at_step_start_ = false;
   return absl::OkStatus();
 }
@@ -76,7 +79,8 @@ void AllocationTracker::Skip(const store::v1::SkippedSteps& skipped) {
 }
 
 void AllocationTracker::Shrink() {
-  open_.allocations.shrink_to_fit();
+  if (open_.allocations.size() < open_.allocations.capacity() / 2)
+    open_.allocations.shrink_to_fit();
   open_.events.shrink_to_fit();
 }
 
@@ -144,6 +148,10 @@ absl::Status AllocationTracker::Apply(const v1::EventColumns& events, Sink sink)
     return absl::InvalidArgumentError(
         fmt::format("a batch exceeds the limit of {} steps", kMaxStepsInABatch));
   }
+  if (open_.events.empty() && !events.kinds().empty()) {
+    open_.allocations.reserve(expected_allocations_);
+    open_.events.reserve(expected_events_);
+  }
   // Where the kind is a constant, the compiler leaves out all that is for the other kinds.
   for (wire::EventReader reader(events, next_allocation_); !reader.done();) {
     const v1::EventKind kind = reader.next_kind();
@@ -161,8 +169,9 @@ absl::Status AllocationTracker::Apply(const v1::EventColumns& events, Sink sink)
 }
 
 absl::Status AllocationTracker::Apply(const wire::Event& event, Sink sink) {
-  const std::optional<SiteId> site = sites_.Find(event.site);
-  if (!site) return Malformed(event.kind, "refers to a site that is not defined");
+  if (!sites_.IsDefined(event.site))
+    return Malformed(event.kind, "refers to a site that is not defined");
+  const SiteId site = sites_[event.site];
   if (event.device > kLastDevice) return Malformed(event.kind, "is on an unknown device");
   if (event.time_ns > kMaxNumber) return Malformed(event.kind, "has a time that is out of range");
   const auto device = static_cast<Device>(event.device);
@@ -172,7 +181,7 @@ absl::Status AllocationTracker::Apply(const wire::Event& event, Sink sink) {
     case v1::EVENT_KIND_ALLOCATE:
     case v1::EVENT_KIND_ADOPT:
     case v1::EVENT_KIND_RESTORE:
-      RANKMEM_RETURN_IF_ERROR(Add(event, *site));
+      RANKMEM_RETURN_IF_ERROR(Add(event, site));
       break;
     case v1::EVENT_KIND_END_STEP:
       return Close(/*ends_step=*/true, sink);
@@ -184,19 +193,19 @@ absl::Status AllocationTracker::Apply(const wire::Event& event, Sink sink) {
       [[fallthrough]];
     case v1::EVENT_KIND_END_OPERATOR:
     case v1::EVENT_KIND_EXTEND_GRAPH:
-      Log(event.kind, *site);
+      Log(event.kind, site);
       break;
     case v1::EVENT_KIND_FAIL:
     case v1::EVENT_KIND_DEVICE_FREE:
     case v1::EVENT_KIND_RESERVED:
     case v1::EVENT_KIND_ALLOCATED:
-      NoteDeviceFact(event, *site, open_.devices[device]);
+      NoteDeviceFact(event, site, open_.devices[device]);
       break;
     case v1::EVENT_KIND_UNMATCHED_FREE:
       ++counts_.unmatched_frees;
       break;
     default:
-      RANKMEM_RETURN_IF_ERROR(ApplyToLiveAllocation(event, *site));
+      RANKMEM_RETURN_IF_ERROR(ApplyToLiveAllocation(event, site));
   }
   return open_.events.size() < kMaxChunkEvents ? absl::OkStatus()
                                                : Close(/*ends_step=*/false, sink);
@@ -248,11 +257,10 @@ absl::Status AllocationTracker::Add(const wire::Event& event, SiteId site) {
 }
 
 absl::Status AllocationTracker::ApplyToLiveAllocation(const wire::Event& event, SiteId site) {
-  const std::optional<uint32_t> subject = FindSubject(event.allocation);
-  Allocation* allocation = subject ? &AllocationOf(*subject) : nullptr;
+  const uint32_t index = FindSubject(event.allocation);
+  Allocation* allocation = index == kNoSubject ? nullptr : &AllocationOf(index);
   if (!allocation || allocation->freed)
     return Malformed(event.kind, "refers to an allocation that is not live");
-  const uint32_t index = *subject;
   if (event.kind == v1::EVENT_KIND_ROLE) {
     if (event.value > v1::Role_MAX) return Malformed(event.kind, "states an unknown role");
     allocation->role = static_cast<v1::Role>(event.value);
@@ -286,6 +294,8 @@ absl::Status AllocationTracker::Close(bool ends_step, Sink sink) {
   grouper_.Complete(open_);
   RANKMEM_RETURN_IF_ERROR(sink(open_));
 
+  expected_allocations_ = open_.allocations.size() + open_.allocations.size() / 8;
+  expected_events_ = open_.events.size() + open_.events.size() / 8;
   const auto is_freed = [](const Allocation& allocation) { return allocation.freed; };
   const size_t old =
       open_.carried -
@@ -305,7 +315,7 @@ absl::Status AllocationTracker::Close(bool ends_step, Sink sink) {
   return absl::OkStatus();
 }
 
-std::optional<uint32_t> AllocationTracker::FindSubject(uint64_t id) {
+uint32_t AllocationTracker::FindSubject(uint64_t id) {
   // The ids allocated in this chunk are consecutive, and those carried into it are sorted.
   const uint64_t age = next_allocation_ - id;
   const size_t count = open_.allocations.size();
@@ -313,13 +323,14 @@ std::optional<uint32_t> AllocationTracker::FindSubject(uint64_t id) {
   return FindCarriedSubject(id);
 }
 
-std::optional<uint32_t> AllocationTracker::FindCarriedSubject(uint64_t id) {
-  if (const std::optional<uint32_t> subject = grouper_.TakeOut(id, open_)) return subject;
-  const std::vector<Allocation>& all = open_.allocations;
-  const auto born = all.begin() + open_.carried;
-  const auto found = std::ranges::lower_bound(all.begin(), born, id, {}, &Allocation::id);
-  return found != born && found->id == id ? std::optional<uint32_t>(found - all.begin())
-                                          : std::nullopt;
+uint32_t AllocationTracker::FindCarriedSubject(uint64_t id) {
+  const std::span carried = std::span(open_.allocations).first(open_.carried);
+  // This binary search has no branch that depends on the ids, which could not be predicted.
+  size_t index = 0;
+  for (size_t count = carried.size(); count > 1; count -= count / 2)
+    index += carried[index + count / 2].id <= id ? count / 2 : 0;
+  if (index < carried.size() && carried[index].id == id && !carried[index].is_group()) return index;
+  return grouper_.TakeOut(id, open_).value_or(kNoSubject);
 }
 
 }  // namespace rankmem

@@ -42,8 +42,6 @@ class AllocationTracker {
   // Skips whole steps that leave the live allocations as they were, except for their ids.
   // Precondition: the last event has ended a step.
   void Skip(const store::v1::SkippedSteps& skipped);
-  // Gives back the memory that the last step's events took.
-  void Shrink();
   // Returns whether an event of this kind is listed in Chunk::events.
   static bool IsLogged(int kind);
 
@@ -73,12 +71,18 @@ class AllocationTracker {
   void Restore(TrackerState state);
 
  private:
+  // An empty std::optional would say the same, but GCC passes one through memory, which stalls.
+  static constexpr uint32_t kNoSubject = UINT32_MAX;
+
+  // Gives back the memory that the last step's events took. The worker's next rank then gets that
+  // memory while it is still in the cache.
+  void Shrink();
   Chunk CopyWithoutGroups() const;
   absl::Status Resync(const v1::Checkpoint& resync, Sink sink);
   absl::Status Apply(const v1::EventColumns& events, Sink sink);
   void NoteDeviceFact(wire::Event event, SiteId site, DeviceFacts& facts);
   absl::Status Close(bool ends_step, Sink sink);
-  std::optional<uint32_t> FindCarriedSubject(uint64_t id);
+  uint32_t FindCarriedSubject(uint64_t id);
 
   // Every event takes these, so they are part of the loop over a batch.
   [[gnu::always_inline]] inline absl::Status Apply(const wire::Event& event, Sink sink);
@@ -87,7 +91,7 @@ class AllocationTracker {
                                                                    SiteId site);
   [[gnu::always_inline]] inline void Log(v1::EventKind kind, uint32_t subject);
   // Returns the subject under which events refer to an allocation, which may have been freed.
-  [[gnu::always_inline]] inline std::optional<uint32_t> FindSubject(uint64_t id);
+  [[gnu::always_inline]] inline uint32_t FindSubject(uint64_t id);
   Allocation& AllocationOf(uint32_t subject) {
     return subject < kFirstAddedSubject ? open_.allocations[subject] : grouper_[subject];
   }
@@ -97,6 +101,9 @@ class AllocationTracker {
   Chunk open_;
   Grouper grouper_;
   size_t carried_allocations_ = 0;  // counts each member of a group
+  // A chunk begins with room for a little more than the one before had.
+  size_t expected_allocations_ = 0;
+  size_t expected_events_ = 0;
   uint64_t next_allocation_ = 0;
   uint16_t thread_ = 0;
   bool at_step_start_ = false;  // the last event has ended a step

@@ -67,13 +67,14 @@ void Categorizer::Categorize(const SiteTraitsTable& traits, Chunk& chunk) {
 }
 
 void Categorizer::Apply(const SiteTraitsTable& traits, Chunk& chunk) const {
+  const std::span traits_of = traits.view();
   const Allocation* const first_born = chunk.allocations.data() + chunk.carried;
   for (Allocation& allocation : chunk.allocations) {
     const LearnedSite learned = learned_.Find(allocation.site);
     const Category flow =
         allocation.proven == Category::kUnknown ? learned.category : allocation.proven;
     allocation.category =
-        Decide(allocation, &allocation < first_born, traits[allocation.site], flow);
+        Decide(allocation, &allocation < first_born, traits_of[allocation.site], flow);
     if (allocation.op == 0) allocation.op = learned.op;
   }
 }

@@ -110,7 +110,6 @@ void Grouper::FormGroups(Chunk& chunk, size_t old) {
   }
   fewest_old_ = old - std::erase_if(all, [](const Allocation& a) { return a.freed; });
   std::ranges::sort(std::span(all).first(fewest_old_), {}, &Allocation::id);
-  if (all.size() < all.capacity() / 8) all.shrink_to_fit();
 }
 
 }  // namespace rankmem

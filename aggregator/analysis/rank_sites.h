@@ -34,9 +34,9 @@ class RankSites {
   void Reset(Definitions definitions);
   const Definitions& definitions() const { return defined_; }
 
-  std::optional<SiteId> Find(uint32_t site) const {
-    return site < defined_.sites.size() ? std::optional(defined_.sites[site]) : std::nullopt;
-  }
+  bool IsDefined(uint32_t site) const { return site < defined_.sites.size(); }
+  // Returns the run's number for one of the rank's. Precondition: the site is defined.
+  SiteId operator[](uint32_t site) const { return defined_.sites[site]; }
 
  private:
   void Enter(const v1::SiteColumns& rows, SiteTable& table);

@@ -210,7 +210,6 @@ absl::Status RepeatDetector::AnalyseAndCompare(const v1::Timing& timing, ChunkSi
     if (!AllocationTracker::IsLogged(events.kinds(position)))
       original.unlogged_events.push_back(position);
   }
-  tracker_.Shrink();
   return absl::OkStatus();
 }
 

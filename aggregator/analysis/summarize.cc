@@ -21,7 +21,7 @@ struct Level {
   bool exact = true;
 };
 
-Level FollowLevel(const Chunk& chunk, const SiteTraitsTable& traits, Device device,
+Level FollowLevel(const Chunk& chunk, std::span<const SiteTraits> traits, Device device,
                   const DeviceFacts& facts) {
   uint64_t bytes = 0;
   for (const Allocation& allocation : std::span(chunk.allocations).first(chunk.carried))
@@ -98,7 +98,7 @@ void SummarizeDevice(const Chunk& chunk, const SiteTraitsTable& traits, Device d
                      int64_t clock_offset_ns, DeviceSummary& summary) {
   const auto found = chunk.devices.find(device);
   const DeviceFacts facts = found == chunk.devices.end() ? DeviceFacts{} : found->second;
-  const Level level = FollowLevel(chunk, traits, device, facts);
+  const Level level = FollowLevel(chunk, traits.view(), device, facts);
   summary.events_to_peak = level.events_to_peak;
   summary.parts = PartsAfter(chunk, level.events_to_peak, device);
   const int64_t peak_ns =

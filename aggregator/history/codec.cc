@@ -37,13 +37,55 @@ bool HasSoundRows(const Message& message, SiteId site_count) {
          Fits(message.categories(), rows, kCategories.size());
 }
 
-template <typename Message, typename Item>
-void AppendRows(std::string& bytes, const std::vector<Item>& items) {
-  AppendColumn(bytes, Message::kSizesFieldNumber, items, &Item::bytes);
-  AppendColumn(bytes, Message::kSitesFieldNumber, items, &Item::site);
-  AppendColumn(bytes, Message::kTensorsFieldNumber, items, &Item::tensor);
-  AppendColumn(bytes, Message::kOperatorsFieldNumber, items, &Item::op);
-  AppendColumn(bytes, Message::kCategoriesFieldNumber, items, &Item::category);
+// Appends the columns that both messages have, and calls `visit` for each item on the way.
+template <typename Message, typename Item, typename Visit>
+[[gnu::always_inline]] inline void AppendRows(std::string& bytes, const std::vector<Item>& items,
+                                              Visit visit) {
+  PackedColumn sizes(items.size());
+  PackedColumn sites(items.size());
+  PackedColumn tensors(items.size());
+  PackedColumn operators(items.size());
+  PackedColumn categories(items.size());
+  for (const Item& item : items) {
+    sizes.Add(item.bytes);
+    sites.Add(item.site);
+    tensors.AddSmall(item.tensor);
+    operators.Add(item.op);
+    categories.AddSmall(static_cast<uint8_t>(item.category));
+    visit(item);
+  }
+  sizes.AppendTo(bytes, Message::kSizesFieldNumber);
+  sites.AppendTo(bytes, Message::kSitesFieldNumber);
+  tensors.AppendTo(bytes, Message::kTensorsFieldNumber);
+  operators.AppendTo(bytes, Message::kOperatorsFieldNumber);
+  categories.AppendTo(bytes, Message::kCategoriesFieldNumber);
+}
+
+// Appends the columns of the events. If a time is not a whole number of units after the chunk's
+// start, it appends nothing and returns false.
+template <uint32_t kTimeUnitNs>
+bool AppendEvents(std::string& bytes, const Chunk& chunk) {
+  using Detail = store::v1::SegmentDetail;
+  PackedColumn kinds(chunk.events.size());
+  PackedColumn threads(chunk.events.size());
+  PackedColumn time_deltas(chunk.events.size());
+  PackedColumn subject_deltas(chunk.events.size());
+  SubjectsByKind subjects{};
+  int64_t time_ns = chunk.start_ns;
+  for (const Event event : chunk.events) {
+    const uint64_t delta_ns = event.time_ns - std::exchange(time_ns, event.time_ns);
+    if (delta_ns / kTimeUnitNs * kTimeUnitNs != delta_ns) return false;
+    const uint32_t delta = event.subject - std::exchange(subjects[event.kind], event.subject);
+    kinds.AddSmall(event.kind);
+    threads.AddSmall(event.thread);
+    time_deltas.AddSmall(delta_ns / kTimeUnitNs);
+    subject_deltas.AddSmall((delta << 1U) ^ (0 - (delta >> 31U)));  // a sint32
+  }
+  kinds.AppendTo(bytes, Detail::kKindsFieldNumber);
+  threads.AppendTo(bytes, Detail::kThreadsFieldNumber);
+  time_deltas.AppendTo(bytes, Detail::kTimeDeltasFieldNumber);
+  subject_deltas.AppendTo(bytes, Detail::kSubjectDeltasByKindFieldNumber);
+  return true;
 }
 
 template <typename Item, typename Message>
@@ -133,8 +175,11 @@ bool Decompress(std::string_view packed, google::protobuf::MessageLite& message)
 
 std::string EncodeParts(const std::vector<PeakPart>& parts) {
   std::string bytes;
-  AppendRows<store::v1::PeakParts>(bytes, parts);
-  AppendColumn(bytes, store::v1::PeakParts::kCountsFieldNumber, parts, &PeakPart::count);
+  bytes.reserve(12 * parts.size());
+  PackedColumn counts(parts.size());
+  AppendRows<store::v1::PeakParts>(bytes, parts,
+                                   [&](const PeakPart& part) { counts.AddSmall(part.count); });
+  counts.AppendTo(bytes, store::v1::PeakParts::kCountsFieldNumber);
   return Pack(bytes);
 }
 
@@ -153,41 +198,31 @@ absl::StatusOr<std::vector<PeakPart>> DecodeParts(std::string_view bytes, SiteId
 
 std::string EncodeChunk(const Chunk& chunk) {
   using Detail = store::v1::SegmentDetail;
-  const bool in_microseconds = std::ranges::all_of(chunk.events, [&](const Event& event) {
-    return (event.time_ns - chunk.start_ns) % 1000 == 0;
-  });
-  Detail head;
-  head.set_start_ns(chunk.start_ns);
-  head.set_end_ns(chunk.end_ns);
-  head.set_carried(chunk.carried);
-  head.set_time_unit_ns(in_microseconds ? 1000 : 1);
-  const bool has_groups = HasGroups(chunk);
-  if (has_groups) head.set_traces(chunk.traces);
-  std::string bytes = head.SerializeAsString();
+  std::string bytes;
   bytes.reserve(12 * chunk.allocations.size() + 6 * chunk.events.size());
+  PackedColumn devices(chunk.allocations.size());
+  PackedColumn marks(chunk.allocations.size());
+  AppendRows<Detail>(bytes, chunk.allocations, [&](const Allocation& allocation) {
+    devices.AddSmall(allocation.device);
+    marks.AddSmall(MarksOf(allocation));
+  });
+  devices.AppendTo(bytes, Detail::kDevicesFieldNumber);
+  marks.AppendTo(bytes, Detail::kMarksFieldNumber);
 
-  AppendRows<Detail>(bytes, chunk.allocations);
-  AppendColumn(bytes, Detail::kDevicesFieldNumber, chunk.allocations, &Allocation::device);
-  AppendColumn(bytes, Detail::kMarksFieldNumber, chunk.allocations,
-               [](const Allocation& a) { return MarksOf(a); });
-  if (has_groups) {
+  Detail rest;
+  if (HasGroups(chunk)) {
     const auto carried = std::span(chunk.allocations).first(chunk.carried);
     AppendColumn(bytes, Detail::kIdDeltasFieldNumber, carried, DeltasOf(&Allocation::id));
     AppendColumn(bytes, Detail::kMembersFieldNumber, carried, &Allocation::members);
+    rest.set_traces(chunk.traces);
   }
-  AppendColumn(bytes, Detail::kKindsFieldNumber, chunk.events, &Event::kind);
-  AppendColumn(bytes, Detail::kThreadsFieldNumber, chunk.events, &Event::thread);
-  AppendColumn(bytes, Detail::kTimeDeltasFieldNumber, chunk.events,
-               [in_microseconds, time_ns = chunk.start_ns](const Event& event) mutable {
-                 const uint64_t delta_ns = event.time_ns - std::exchange(time_ns, event.time_ns);
-                 return in_microseconds ? delta_ns / 1000 : delta_ns;
-               });
-  SubjectsByKind subjects{};
-  AppendColumn(
-      bytes, Detail::kSubjectDeltasByKindFieldNumber, chunk.events, [&](const Event& event) {
-        const uint32_t delta = event.subject - std::exchange(subjects[event.kind], event.subject);
-        return (delta << 1U) ^ (0 - (delta >> 31U));  // a sint32
-      });
+  const bool in_microseconds = AppendEvents<1000>(bytes, chunk);
+  if (!in_microseconds) AppendEvents<1>(bytes, chunk);
+  rest.set_start_ns(chunk.start_ns);
+  rest.set_end_ns(chunk.end_ns);
+  rest.set_carried(chunk.carried);
+  rest.set_time_unit_ns(in_microseconds ? 1000 : 1);
+  rest.AppendToString(&bytes);
   return Pack(bytes);
 }
 

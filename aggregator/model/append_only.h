@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cstddef>
+#include <span>
 #include <vector>
 
 namespace rankmem {
@@ -33,6 +34,11 @@ class AppendOnly {
 
   const Item& operator[](size_t index) const {
     return std::atomic_ref(items_).load(std::memory_order_acquire)[index];
+  }
+  // Returns the items that are there now. A loop reads them faster from this.
+  std::span<const Item> view() const {
+    const size_t count = size();  // first, so that the copy that is read has that many
+    return {&(*this)[0], count};
   }
   size_t size() const { return std::atomic_ref(size_).load(std::memory_order_acquire); }
 

@@ -1,37 +1,39 @@
 #include "aggregator/model/parts.h"
 
-#include <absl/container/flat_hash_map.h>
 #include <absl/hash/hash.h>
 
 #include <algorithm>
-#include <array>
+#include <bit>
 #include <span>
 
 namespace rankmem {
 
 namespace {
 
-constexpr size_t kUsualParts = 4096;
-
-// Sites have 21 bits, so one number holds the three of a part, and takes one round of hashing.
-struct KeyHash {
-  size_t operator()(const std::array<uint32_t, 4>& key) const {
-    return absl::Hash<uint64_t>()((uint64_t{key[2]} << 42U) + (uint64_t{key[1]} << 21U) + key[0]);
-  }
-};
-
-// This is a template so that `chosen` is inlined, since every step's peak comes through here.
+// This is a template so that `chosen` is inlined, since every step's peak comes through here. For
+// the same reason it has a hash table of its own, which never grows and holds only row numbers.
 template <typename Chosen>
 std::vector<PeakPart> AddUp(const Chunk& chunk, Device device, Chosen chosen) {
+  constexpr size_t kUsualParts = 4096;
+  constexpr uint32_t kNoRow = UINT32_MAX;
+  const std::span allocations(chunk.allocations);
   std::vector<PeakPart> parts;
-  parts.reserve(std::min<size_t>(chunk.allocations.size() / 2, kUsualParts));
-  absl::flat_hash_map<std::array<uint32_t, 4>, uint32_t, KeyHash> rows(parts.capacity());
-  for (uint32_t index = 0; index < chunk.allocations.size(); ++index) {
-    const Allocation& a = chunk.allocations[index];
-    if (a.device != device || !chosen(index)) continue;
-    const auto [row, is_new] =
-        rows.try_emplace({a.site, a.tensor, a.op, static_cast<uint32_t>(a.category)}, parts.size());
-    PeakPart& part = is_new ? parts.emplace_back() : parts[row->second];
+  parts.reserve(std::min(allocations.size(), kUsualParts));
+  std::vector<uint32_t> rows(std::bit_ceil(2 * allocations.size()), kNoRow);
+  const size_t mask = rows.size() - 1;
+  for (uint32_t index = 0; index < allocations.size(); ++index) {
+    const Allocation& a = allocations[index];
+    if (!chosen(index) || a.device != device) continue;
+    const auto is_its_part = [&](const PeakPart& part) {
+      return part.site == a.site && part.tensor == a.tensor && part.op == a.op &&
+             part.category == a.category;
+    };
+    // Sites have 21 bits, so one number holds the three of a part, and takes one round of hashing.
+    const uint64_t key = (uint64_t{a.op} << 42U) + (uint64_t{a.tensor} << 21U) + a.site;
+    size_t slot = absl::Hash<uint64_t>()(key) & mask;
+    while (rows[slot] != kNoRow && !is_its_part(parts[rows[slot]])) slot = (slot + 1) & mask;
+    if (rows[slot] == kNoRow) rows[slot] = parts.size();
+    PeakPart& part = rows[slot] == parts.size() ? parts.emplace_back() : parts[rows[slot]];
     part = {a.site, a.tensor, a.op, a.category, part.bytes + a.bytes, part.count + a.count()};
   }
   return parts;

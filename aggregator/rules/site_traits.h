@@ -45,6 +45,7 @@ class SiteTraitsTable {
   SiteId size() const { return traits_.size(); }
   const SiteTable& sites() const { return sites_; }
   const SiteTraits& operator[](SiteId site) const { return traits_[site]; }
+  std::span<const SiteTraits> view() const { return traits_.view(); }
 
  private:
   const SiteTable& sites_;

@@ -11,6 +11,23 @@ namespace {
 constexpr size_t kRowWeight = 48;
 constexpr size_t kMaxBatchWeight = kMaxBatchRows * kRowWeight;  // about 2 MiB
 
+// One number holds a count for each of these columns, so that an event takes one addition.
+constexpr std::array kCountedColumns = {
+    std::pair(&Layout::allocation, &Rows::allocations), std::pair(&Layout::size, &Rows::sizes),
+    std::pair(&Layout::site, &Rows::sites), std::pair(&Layout::device, &Rows::devices),
+    std::pair(&Layout::value, &Rows::values)};
+constexpr size_t kCountBits = 64 / kCountedColumns.size();
+constexpr uint64_t kMaxCount = (uint64_t{1} << kCountBits) - 1;
+constexpr auto kCountsOfKind = [] {
+  std::array<uint64_t, kLayouts.size()> counts{};
+  for (size_t kind = 0; kind < counts.size(); ++kind) {
+    for (size_t i = 0; i < kCountedColumns.size(); ++i) {
+      if (kLayouts[kind].*kCountedColumns[i].first) counts[kind] |= uint64_t{1} << (i * kCountBits);
+    }
+  }
+  return counts;
+}();
+
 bool HaveEqualLengths(const v1::SiteColumns& sites) {
   const int rows = sites.parents_size();
   return sites.kinds_size() == rows && sites.names_size() == rows && sites.files_size() == rows &&
@@ -95,21 +112,16 @@ Rows RowsIn(const v1::EventColumns& columns) {
 }
 
 Rows RowsOfFirst(const v1::EventColumns& columns, int events) {
-  std::array<int, v1::EventKind_ARRAYSIZE> counts{};
-  for (const int kind : std::span(columns.kinds().data(), events)) ++counts[kind];
-  const auto rows = [&](bool Layout::* column) {
-    int total = 0;
-    for (size_t kind = 0; kind < counts.size(); ++kind) {
-      if (kLayouts[kind].*column) total += counts[kind];
-    }
-    return total;
-  };
-  return {events,
-          rows(&Layout::allocation),
-          rows(&Layout::size),
-          rows(&Layout::site),
-          rows(&Layout::device),
-          rows(&Layout::value)};
+  Rows rows{.events = events};
+  for (std::span kinds(columns.kinds().data(), events); !kinds.empty();) {
+    const std::span some = kinds.first(std::min<size_t>(kinds.size(), kMaxCount));
+    uint64_t counts = 0;
+    for (const int kind : some) counts += kCountsOfKind[kind];
+    for (size_t i = 0; i < kCountedColumns.size(); ++i)
+      rows.*kCountedColumns[i].second += static_cast<int>(counts >> (i * kCountBits) & kMaxCount);
+    kinds = kinds.subspan(some.size());
+  }
+  return rows;
 }
 
 size_t CountEvents(const v1::Batch& batch) {

@@ -3,7 +3,11 @@
 #include <absl/functional/function_ref.h>
 #include <google/protobuf/io/coded_stream.h>
 
+#include <algorithm>
+#include <array>
+#include <bit>
 #include <cstdint>
+#include <cstring>
 #include <string>
 
 namespace rankmem::wire {
@@ -32,6 +36,15 @@ bool SplitFields(std::string_view message, std::string& rest,
   return true;
 }
 
+using Block = std::array<uint8_t, 16>;
+
+// Fills `block`, and returns whether each of its bytes is a whole varint.
+bool ReadSingleBytes(const uint8_t* from, Block& block) {
+  std::memcpy(block.data(), from, block.size());
+  const auto [low, high] = std::bit_cast<std::array<uint64_t, 2>>(block);
+  return ((low | high) & 0x8080'8080'8080'8080U) == 0;
+}
+
 // Appends the varints of a packed field. If one is malformed, it appends none and returns false.
 template <typename Number>
 bool AppendPacked(std::string_view packed, google::protobuf::RepeatedField<Number>& column) {
@@ -42,17 +55,28 @@ bool AppendPacked(std::string_view packed, google::protobuf::RepeatedField<Numbe
   column.Reserve(before + static_cast<int>(packed.size()));
   Number* last = column.AddNAlreadyReserved(static_cast<int>(packed.size()));
   while (next < end) {
-    uint64_t byte = *next++;
-    uint64_t number = byte & 0x7FU;
-    for (unsigned shift = 7; byte >= 0x80; shift += 7) {
-      if (shift > 63) {
-        column.Truncate(before);
-        return false;
-      }
-      byte = *next++;
-      number |= (byte & 0x7FU) << shift;
+    // In many columns nearly every number has one byte. The compiler copies a block of those with
+    // vector instructions.
+    const size_t left = end - next;
+    if (Block block; left >= block.size() && ReadSingleBytes(next, block)) {
+      for (size_t i = 0; i < block.size(); ++i) last[i] = block[i];
+      last += block.size();
+      next += block.size();
+      continue;
     }
-    *last++ = static_cast<Number>(number);
+    for (const uint8_t* const stop = next + std::min(left, 2 * sizeof(Block)); next < stop;) {
+      uint64_t byte = *next++;
+      uint64_t number = byte & 0x7FU;
+      for (unsigned shift = 7; byte >= 0x80; shift += 7) {
+        if (shift > 63) {
+          column.Truncate(before);
+          return false;
+        }
+        byte = *next++;
+        number |= (byte & 0x7FU) << shift;
+      }
+      *last++ = static_cast<Number>(number);
+    }
   }
   column.Truncate(static_cast<int>(last - column.data()));
   return true;

@@ -12,8 +12,10 @@ namespace {
 std::string RandomBatch(std::mt19937_64& random) {
   BatchWriter writer;
   writer.AddText("train.py");
-  for (int count = 0; count < 20; ++count) {
-    const auto number = [&] { return random() >> (random() % 64); };
+  // Long stretches of numbers that take one byte each are parsed in another way than the rest.
+  const uint64_t one_in = random() % 2 == 0 ? 1 : 20;
+  const auto number = [&] { return random() >> (random() % one_in == 0 ? random() % 64 : 57); };
+  for (int count = 0; count < 100; ++count) {
     writer.AddEvent({static_cast<v1::EventKind>(1 + random() % v1::EventKind_MAX),
                      int64_t{1000} * count, number(), number(), static_cast<uint32_t>(number()),
                      static_cast<uint32_t>(number()), static_cast<uint32_t>(number())});
