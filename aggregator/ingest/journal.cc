@@ -6,6 +6,15 @@
 #include "aggregator/model/status_macros.h"
 
 namespace rankmem {
+namespace {
+
+// The allocations of a leak compress to almost nothing, but each takes time to save. So each counts
+// as one more byte, and a rank that has many is saved that much less often.
+size_t BytesToCount(const RankState& state, size_t encoded_bytes) {
+  return encoded_bytes + state.tracker.open.allocations.size();
+}
+
+}  // namespace
 
 using Kind = JournalUpdate::Kind;
 
@@ -16,8 +25,9 @@ absl::Status Journal::Resume(history::SavedStream saved, RankAnalyzer& analyzer)
   };
   if (std::ranges::adjacent_find(saved.journal, has_gap) != saved.journal.end())
     return absl::DataLossError("an entry of the journal is missing");
+  const size_t state_bytes = BytesToCount(saved.state, saved.state_bytes);
   RANKMEM_RETURN_IF_ERROR(analyzer.Restore(std::move(saved.state), saved.journal));
-  state_bytes_ = saved.state_bytes;
+  state_bytes_ = state_bytes;
   bytes_ = saved.journal_bytes;
   return absl::OkStatus();
 }
@@ -38,8 +48,9 @@ void Journal::Record(const v1::Batch& batch, const std::string& bytes, RankAnaly
 }
 
 void Journal::SaveState(RankAnalyzer& analyzer) {
-  std::string state = history::EncodeState(analyzer.Save());
-  state_bytes_ = state.size();
+  const RankState saved = analyzer.Save();
+  std::string state = history::EncodeState(saved);
+  state_bytes_ = BytesToCount(saved, state.size());
   bytes_ = permanent_bytes_ = permanent_sequence_ = 0;
   writes_.Add([this, state = std::move(state)](history::Writer& history) {
     return history.WriteState(attempt_, hello_, state);

@@ -166,6 +166,29 @@ TEST_F(GroupsTest, AStepIsAnalysedAndStoredWithFewEntriesHoweverManyTensorsAreLi
   EXPECT_EQ(parts[0].count, kPiledUp + size_t{11} * 999 + 12);
 }
 
+// The steps take 5 MB of journal. The 200,000 allocations are worth saving after 3.2 MB.
+TEST_F(GroupsTest, AStateWithManyAllocationsIsSavedSeldomHoweverWellItCompresses) {
+  ScriptedRank rank;
+  for (int i = 0; i < 200'000; ++i) rank.Allocate(8);
+  rank.EndStep();
+  const size_t first_steps_batches = rank.batches().size();
+  for (int step = 0; step < 100; ++step) {
+    for (int i = 0; i < 5000; ++i) rank.Free(rank.Allocate(8));
+    rank.EndStep();
+  }
+
+  Ingestor::Connection connection;
+  ASSERT_TRUE(Greet(connection, rank.hello).ok());
+  int saves = 0;
+  for (const v1::Batch& batch : rank.batches()) {
+    ASSERT_TRUE(Send(connection, batch).ok());
+    const bool has_saved = Count("SELECT count(*) FROM journal") == 1;
+    if (has_saved && batch.sequence() > first_steps_batches) ++saves;
+  }
+  EXPECT_GE(saves, 1);
+  EXPECT_LE(saves, 2);
+}
+
 TEST_F(GroupsTest, RetentionKeepsOnlyTheListsOfMembersThatTheRemainingStepsNeed) {
   PlayLeak(1000, 3000, /*freed=*/12);
   ASSERT_GE(Count("SELECT count(*) FROM member_changes WHERE afresh"), 5);
