@@ -282,7 +282,7 @@ absl::StatusOr<Ingestor::RankPointer> Ingestor::OpenStream(const v1::Hello& hell
   std::shared_ptr<ClockOffset> clock = known_clock.lock();
   if (!clock) known_clock = clock = std::make_shared<ClockOffset>(hello.clock_offset_ns());
 
-  const auto rank = std::make_shared<ConnectedRank>(
+  auto rank = std::make_shared<ConnectedRank>(
       ConnectedRank{.stream = std::make_unique<RankStream>(live_, std::move(registration), hello,
                                                            std::move(run), std::move(clock)),
                     .id = hello.stream_id(),

@@ -49,10 +49,11 @@ void WorkerPool::Work() {
 
 std::optional<WorkerPool::Job> WorkerPool::Take() {
   MutexLock lock(mutex_);
-  const auto is_below_its_limit = [&, &busy_threads = busy_threads_](const std::string& run) {
-    const auto busy = busy_threads.find(run);
-    return busy == busy_threads.end() || busy->second < threads_per_run_;
-  };
+  const auto is_below_its_limit =
+      [&](const std::string& run) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+        const auto busy = busy_threads_.find(run);
+        return busy == busy_threads_.end() || busy->second < threads_per_run_;
+      };
   std::optional<Job> job;
   while (!(job = jobs_.Pop(is_below_its_limit)) && !stopping_) news_.wait(lock);
   if (job) ++busy_threads_[job->run];
