@@ -44,7 +44,9 @@ class FollowedPass {
     add_leaves_of(first_seen);  // which may be the root, and is then not among the rest
     for (const Node* node : *torch::autograd::get_current_graph_task_nodes_in_graph())
       add_leaves_of(*node);
-    std::ranges::sort(ahead_, {}, &Leaf::source_sequence);
+    // The graph's nodes come in the order of their addresses, which differs from step to step. No
+    // event may take its place from that order, or equal steps would not have equal events.
+    std::ranges::stable_sort(ahead_, {}, &Leaf::source_sequence);
     remaining_ = ahead_.size();
   }
 
@@ -58,6 +60,8 @@ class FollowedPass {
   void End() const {
     const auto& nodes = *torch::autograd::get_current_graph_task_nodes_in_graph();
     WithTracker([&](Tracker& tracker, ThreadScopes&) {
+      for (const Leaf& leaf : ahead_) NoteGradientOf(*leaf.tensor, tracker);
+      // This adds only the leaves of other devices, and those that are roots.
       for (const Node* node : nodes) {
         if (const c10::TensorImpl* leaf = LeafOf(node)) NoteGradientOf(*leaf, tracker);
       }
