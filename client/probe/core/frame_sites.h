@@ -35,6 +35,14 @@ class FrameSites {
 
   ring::SiteId SiteOf(ring::SiteId caller, const Interpreter::Frame& frame, uint64_t step);
 
+  // Returns a key that is equal for two modules only if their sites are. A module that is made in
+  // every step has a new address each time, but keeps its key.
+  const void* KeyOf(const void* module, const void* module_class) const {
+    const ModuleName* named = module_names_.Find(module);
+    const bool has_path = named != nullptr && named->module_class == module_class;
+    return has_path || keeps_addresses_ ? module : module_class;
+  }
+
   // Replaces the paths of all modules.
   void set_module_names(ModuleNames names) { module_names_ = std::move(names); }
   // While this is set, a limited number of sites of modules without a path have the module's

@@ -20,10 +20,12 @@ namespace rankmem::probe {
 // same numbers.
 enum class ScanExtent : uint8_t { kNothing, kNewTensors, kEverything };
 
+class FrameSites;
+
 class Interpreter {
  public:
   struct Summary {
-    uint64_t hash = 0;         // of every frame's position and module; 0 without frames
+    uint64_t hash = 0;         // of every frame's position and module's key; 0 without frames
     uint64_t instruction = 0;  // the result of Instruction
     bool in_module = false;
     bool in_backward = false;
@@ -43,7 +45,7 @@ class Interpreter {
 
   // Returns a hash of the instruction that is running and its frame, or 0 if there is no frame.
   virtual uint64_t Instruction() const = 0;
-  virtual Summary Summarize() const = 0;
+  virtual Summary Summarize(const FrameSites& sites) const = 0;
   // Returns the `id` of each frame, outermost first.
   virtual std::vector<uint64_t> FrameIds() const = 0;
   // Returns the frames, outermost first. This is slow.

@@ -13,8 +13,8 @@ namespace {
 
 using ring::FrameKind;
 
-// Each short-lived module or piece of code has hashes of its own, though it has no sites of its
-// own. So the cache is emptied when it has far more entries than there are sites.
+// Each short-lived piece of code has hashes of its own, though it has no sites of its own. So the
+// cache is emptied when it has far more entries than there are sites.
 size_t MaxCachedHashes(size_t sites) { return std::min(30'000 + 4 * sites, Dictionary::kMaxSites); }
 
 // Returns how many of `frames` were on the stack already when `annotation` began.
@@ -49,7 +49,7 @@ void SiteFinder::EnterNode(ThreadScopes& thread, BackwardPosition position) cons
 
 SiteFinder::Found SiteFinder::Find(ThreadScopes& thread, uint64_t step) {
   const Interpreter::Summary stack =
-      interpreter_ ? interpreter_->Summarize() : Interpreter::Summary{};
+      interpreter_ ? interpreter_->Summarize(frame_sites_) : Interpreter::Summary{};
   const bool in_backward = thread.node.position.pass >= 0 || stack.in_backward;
   const bool recomputing = thread.node.position.node && libtorch_.GradModeIsOn();
 

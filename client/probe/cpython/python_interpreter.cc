@@ -21,6 +21,7 @@
 #include <algorithm>
 #include <span>
 
+#include "client/probe/core/frame_sites.h"
 #include "client/probe/core/hash.h"
 #include "client/probe/cpython/python_interpreter.h"
 
@@ -91,7 +92,7 @@ class CPython final : public Interpreter {
 
   uint64_t Instruction() const override { return InstructionIn(TopFrame()); }
 
-  Summary Summarize() const override {
+  Summary Summarize(const FrameSites& sites) const override {
     const RawFrame* top = TopFrame();
     Summary summary{.instruction = InstructionIn(top)};
     summary.in_backward = Walk(top, [&](const RawFrame& frame) {
@@ -101,8 +102,8 @@ class CPython final : public Interpreter {
                                 reinterpret_cast<uintptr_t>(code.co_linetable) +
                                 code.co_firstlineno;
       summary.hash = Mix(summary.hash ^ identity << 16U, InstructionOf(frame));
-      if (const void* module = ModuleOf(frame)) {
-        summary.hash = Mix(summary.hash, module);
+      if (const PyObject* module = ModuleOf(frame)) {
+        summary.hash = Mix(summary.hash, sites.KeyOf(module, module->ob_type));
         summary.in_module = true;
       }
     });
