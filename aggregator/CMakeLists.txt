@@ -1,8 +1,8 @@
 # One library for each module, from the bottom up. None of them links gRPC or libtorch.
 
 rankmem_library(model
-  SOURCES model/category.cc model/device.cc model/groups.cc model/notices.cc model/parts.cc
-          model/site_table.cc model/usage_parts.cc model/words.cc
+  SOURCES model/category.cc model/device.cc model/groups.cc model/layout.cc model/notices.cc
+          model/parts.cc model/site_table.cc model/usage_parts.cc model/words.cc
   LINK rankmem_wire absl::btree absl::flat_hash_map absl::node_hash_set)
 
 rankmem_library(rules
@@ -11,6 +11,7 @@ rankmem_library(rules
 
 rankmem_library(analysis
   SOURCES analysis/allocation_tracker.cc analysis/categorizer.cc analysis/data_flow.cc
+          analysis/failures.cc
           analysis/grouper.cc analysis/operator_calls.cc analysis/rank_analyzer.cc
           analysis/rank_sites.cc analysis/repeat_detector.cc analysis/run_tables.cc
           analysis/summarize.cc analysis/usage.cc
@@ -41,6 +42,7 @@ rankmem_library(ingest
 rankmem_library(query
   SOURCES query/aligned_step.cc query/attribution.cc query/compare_ranks.cc query/compare_runs.cc
           query/explain_peak.cc query/get_heat_map.cc query/get_timeline.cc query/get_tree.cc
+          query/get_layout.cc query/layouts.cc
           query/kept_answers.cc query/lists.cc query/merged_timeline.cc query/outliers.cc
           query/pager.cc query/selection.cc
   LINK rankmem_analysis rankmem_history)
@@ -48,6 +50,10 @@ rankmem_library(query
 rankmem_library(diagnose
   SOURCES diagnose/diagnose.cc diagnose/evidence.cc diagnose/findings.cc diagnose/growth.cc
           diagnose/growing_tensors.cc diagnose/thresholds.cc diagnose/what_if.cc
+          diagnose/failures/capacity.cc diagnose/failures/expandable_segments.cc
+          diagnose/failures/failed_request.cc diagnose/failures/failed_step.cc
+          diagnose/failures/holdings.cc diagnose/failures/outside_failure.cc
+          diagnose/failures/rest_of_step.cc
           diagnose/problems/foreign_device.cc diagnose/problems/fragmentation.cc
           diagnose/problems/host_growth.cc diagnose/problems/kept_graphs.cc
           diagnose/problems/kept_tensors.cc diagnose/problems/killed.cc
@@ -61,10 +67,12 @@ rankmem_library(diagnose
 rankmem_library(import
   SOURCES formats/import/parsed_file.cc formats/import/chrome_trace.cc formats/import/file.cc
           formats/import/import.cc formats/import/inference.cc formats/import/pickle.cc
-          formats/import/snapshot.cc formats/import/span_stacks.cc formats/import/timeline.cc
+          formats/import/snapshot.cc formats/import/snapshot_segments.cc
+          formats/import/span_stacks.cc formats/import/timeline.cc
   LINK rankmem_analysis simdjson::simdjson ZLIB::ZLIB)
 
 rankmem_library(export
   SOURCES formats/export/changes.cc formats/export/csv.cc formats/export/export.cc
           formats/export/perfetto.cc formats/export/snapshot.cc formats/export/timeline.cc
+          formats/export/true_layout.cc
   LINK rankmem_query)

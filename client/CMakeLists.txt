@@ -1,5 +1,6 @@
 rankmem_library(ring SOURCES ring/ring.cc)
-set_target_properties(rankmem_ring PROPERTIES POSITION_INDEPENDENT_CODE ON)
+rankmem_library(nvml SOURCES nvml/nvml.cc LINK ${CMAKE_DL_LIBS})
+set_target_properties(rankmem_nvml rankmem_ring PROPERTIES POSITION_INDEPENDENT_CODE ON)
 
 # The part of the transport that needs no gRPC.
 rankmem_library(transport
@@ -16,12 +17,12 @@ rankmem_library(send_queue
   LINK rankmem_wire Threads::Threads)
 
 rankmem_library(sampler
-  SOURCES relay/exit_watch.cc relay/host_memory.cc relay/nvml.cc relay/sampler.cc
-  LINK rankmem_wire Threads::Threads ${CMAKE_DL_LIBS})
+  SOURCES relay/exit_watch.cc relay/host_memory.cc relay/sampler.cc
+  LINK rankmem_nvml rankmem_wire Threads::Threads)
 
 rankmem_library(relay
-  SOURCES relay/batcher.cc relay/connection.cc relay/destination.cc relay/handover.cc
-          relay/identity.cc relay/relay.cc relay/unsent.cc relay/uplink.cc
+  SOURCES relay/batcher.cc relay/connection.cc relay/destination.cc relay/detail_reader.cc
+          relay/handover.cc relay/identity.cc relay/relay.cc relay/unsent.cc relay/uplink.cc
   LINK rankmem_channel rankmem_ring rankmem_sampler rankmem_send_queue absl::random_random
        absl::synchronization absl::time)
 

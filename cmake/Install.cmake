@@ -13,7 +13,7 @@ if(NOT RANKMEM_PLOTLY_JS)
 endif()
 
 set(share ${PROJECT_BINARY_DIR}/share/rankmem)
-set(report_files charts.js page.html page.js style.css words.js)
+set(report_files charts.js page.html page.js segments.js style.css words.js)
 list(TRANSFORM report_files PREPEND ${PROJECT_SOURCE_DIR}/service/report/)
 file(MAKE_DIRECTORY ${share}/report)
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/client ${share}/client SYMBOLIC)
@@ -26,15 +26,15 @@ endforeach()
 set_target_properties(rankmem PROPERTIES INSTALL_RPATH "$ORIGIN/../lib" INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS rankmem DESTINATION bin)
 install(FILES ${report_files} ${share}/report/plotly.min.js DESTINATION share/rankmem/report)
-install(DIRECTORY client/probe client/python client/ring client/sync DESTINATION share/rankmem/client
-        PATTERN __pycache__ EXCLUDE PATTERN CMakeLists.txt EXCLUDE)
+install(DIRECTORY client/nvml client/probe client/python client/ring client/sync
+        DESTINATION share/rankmem/client PATTERN __pycache__ EXCLUDE PATTERN CMakeLists.txt EXCLUDE)
 
 if(NOT RANKMEM_CLIENT)
   return()
 endif()
 
 # The C++ client, for find_package(rankmem). It is bound to the torch that it was compiled against.
-set(archives client probe_torch probe_devices probe_core ring)
+set(archives client probe_torch probe_devices probe_core nvml ring)
 list(TRANSFORM archives PREPEND rankmem_)
 install(TARGETS ${archives} DESTINATION lib)
 install(DIRECTORY client/probe/include/ DESTINATION include)

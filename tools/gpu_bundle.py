@@ -13,6 +13,7 @@ from libraries import libraries_of
 ROOT = Path(__file__).resolve().parents[1]
 MAX_BYTES = 50_000_000
 SOURCES = [
+    "client/nvml",
     "client/probe",
     "client/python",
     "client/ring",

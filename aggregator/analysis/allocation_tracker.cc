@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "aggregator/analysis/failures.h"
 #include "aggregator/model/status_macros.h"
 
 namespace rankmem {
@@ -43,6 +44,8 @@ absl::Status AllocationTracker::Apply(const v1::Batch& batch, Sink sink) {
     open_.readings = batch.readings();
   }
   RANKMEM_RETURN_IF_ERROR(Apply(batch.events(), sink));
+  if (batch.has_layout() || batch.has_failure())
+    RANKMEM_RETURN_IF_ERROR(NoteFailureDetail(batch, open_));
   if (!batch.events().kinds().empty()) {
     at_step_start_ = wire::EndsStep(batch.events());
     if (at_step_start_) Shrink();
@@ -214,6 +217,7 @@ absl::Status AllocationTracker::Apply(const wire::Event& event, Sink sink) {
 void AllocationTracker::NoteDeviceFact(wire::Event event, SiteId site, DeviceFacts& facts) {
   if (event.kind == v1::EVENT_KIND_FAIL) {
     facts.failure = {event.bytes, site, open_.events.size(), facts.reserved_bytes};
+    open_.layouts.erase(event.device);
     Log(event.kind, site);
   } else if (event.kind == v1::EVENT_KIND_RESERVED) {
     facts.reserved_bytes = event.bytes;
@@ -302,6 +306,7 @@ absl::Status AllocationTracker::Close(bool ends_step, Sink sink) {
       std::ranges::count_if(std::span(open_.allocations).first(open_.carried), is_freed);
   std::erase_if(open_.allocations, is_freed);
   open_.events.clear();
+  open_.layouts.clear();
   grouper_.BeginChunk(open_, old);
   open_.carried = open_.allocations.size();
   carried_allocations_ = open_.carried + grouper_.unlisted();

@@ -15,7 +15,8 @@ absl::Status CheckRepetition(const v1::Batch& batch, const wire::Pattern* patter
   const size_t events = repetition.timing().deltas().size();
   const bool alone = batch.texts().empty() && batch.sites().parents().empty() &&
                      !batch.has_checkpoint() && !batch.has_events() &&
-                     batch.ending() == v1::ENDING_UNSPECIFIED && batch.lost_events() == 0;
+                     batch.ending() == v1::ENDING_UNSPECIFIED && batch.lost_events() == 0 &&
+                     !batch.has_layout() && !batch.has_failure();
   if (alone && pattern && events > 0 && repetition.first() + events <= pattern->events())
     return absl::OkStatus();
   return absl::InvalidArgumentError(

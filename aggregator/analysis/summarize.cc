@@ -4,6 +4,7 @@
 #include <array>
 #include <span>
 
+#include "aggregator/analysis/failures.h"
 #include "aggregator/analysis/phases.h"
 #include "aggregator/analysis/usage.h"
 #include "aggregator/model/parts.h"
@@ -64,19 +65,6 @@ v1::PhaseBytes ToProto(const std::array<uint64_t, kPhaseCount>& peaks) {
   return message;
 }
 
-v1::FailedAllocation Describe(const Failure& failure, uint64_t live_bytes, const SiteTable& sites) {
-  const Location location = Locate(sites, failure.site);
-  v1::FailedAllocation message;
-  message.set_bytes(failure.bytes);
-  message.set_live_bytes(live_bytes);
-  message.set_module(std::string(location.module));
-  message.set_file(std::string(location.frame.file));
-  message.set_line(location.frame.line);
-  if (failure.reserved_bytes) message.set_reserved_bytes(*failure.reserved_bytes);
-  if (failure.device_free_bytes) message.set_device_free_bytes(*failure.device_free_bytes);
-  return message;
-}
-
 void DescribeEnd(const Chunk& chunk, Device device, v1::Step& step) {
   Breakdown at_end;
   uint64_t allocations = 0;
@@ -122,17 +110,13 @@ void SummarizeDevice(const Chunk& chunk, const SiteTraitsTable& traits, Device d
   step.set_allocations(level.allocations);
   if (facts.reserved_bytes) step.set_reserved_bytes(facts.peak_reserved_bytes);
   if (facts.allocated_bytes) step.set_allocated_bytes(*facts.allocated_bytes);
-  if (facts.failure) {
-    *step.mutable_failed_allocation() =
-        Describe(*facts.failure, level.bytes_at_failure, traits.sites());
-    step.mutable_failed_allocation()->set_step(chunk.step);
-    step.mutable_failed_allocation()->set_device(step.device());
-  }
+  DescribeFailure(chunk, traits, device, level.bytes_at_failure, step);
 }
 
 void ExtendDevice(DeviceSummary& summary, const DeviceSummary& next) {
   const v1::Step before = std::exchange(summary.step, next.step);
   v1::Step& step = summary.step;
+  CarryFailure(before, step);
   if (before.peak_bytes() >= step.peak_bytes()) {
     step.set_peak_bytes(before.peak_bytes());
     step.set_peak_time_ns(before.peak_time_ns());
@@ -153,9 +137,6 @@ void ExtendDevice(DeviceSummary& summary, const DeviceSummary& next) {
   step.set_collected_bytes(before.collected_bytes() + step.collected_bytes());
   if (before.reserved_bytes() > step.reserved_bytes())
     step.set_reserved_bytes(before.reserved_bytes());
-  if (before.has_failed_allocation() && !step.has_failed_allocation()) {
-    *step.mutable_failed_allocation() = before.failed_allocation();
-  }
 }
 
 }  // namespace

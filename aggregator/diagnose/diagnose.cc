@@ -12,9 +12,10 @@
 namespace rankmem::diagnose {
 namespace {
 
+// Leaks come first, because one may be the cause of a failure.
 constexpr std::array kProblemChecks = {
-    FindOutOfMemory, FindKilled,        FindReferenceCycles, FindKeptTensors,   FindKeptGraphs,
-    FindHostGrowth,  FindFragmentation, FindForeignDevices,  FindRankImbalance, FindSpikes};
+    FindReferenceCycles, FindKeptTensors,   FindKeptGraphs,     FindOutOfMemory,   FindKilled,
+    FindHostGrowth,      FindFragmentation, FindForeignDevices, FindRankImbalance, FindSpikes};
 constexpr std::array kSavingChecks = {ViewGradientsInBuckets, FuseOptimizer, ShardOptimizerState,
                                       CheckpointActivations, DropIdleMemory};
 
@@ -73,6 +74,9 @@ absl::StatusOr<v1::DiagnoseResponse> Diagnose(history::Reader& history,
   for (const auto check : kProblemChecks) check(evidence, found);
   const std::vector<v1::Finding> savings = FindSavings(evidence, found);
   std::vector<v1::Finding> problems = found.Take();
+  std::ranges::stable_sort(problems, {}, [](const v1::Finding& problem) {
+    return std::pair(problem.recovered(), std::ranges::find(kProblemKinds, problem.kind()));
+  });
   AddStepsLeft(evidence, problems);
   RANKMEM_RETURN_IF_ERROR(evidence.status());
 

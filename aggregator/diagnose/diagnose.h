@@ -16,7 +16,7 @@
 
 namespace rankmem::diagnose {
 
-// These are all the values that v1::Finding::kind can have.
+// These are all the values that v1::Finding::kind can have. The most serious problem is first.
 inline constexpr auto kProblemKinds =
     std::to_array<std::string_view>({"out_of_memory", "killed", "leak", "host_growth",
                                      "fragmentation", "foreign_device", "rank_imbalance", "spike"});

@@ -10,31 +10,19 @@
 #include "aggregator/model/usage_parts.h"
 #include "aggregator/model/words.h"
 #include "aggregator/query/attribution.h"
+#include "aggregator/query/layouts.h"
 
 namespace rankmem::diagnose {
 namespace {
 
 constexpr size_t kMaxSites = 20;
 
-bool IsSameLine(const v1::Site& a, const v1::Site& b) {
-  return a.line() == b.line() && a.file() == b.file();
-}
-
-// Returns the innermost module that contains both, such as `h.3` for `h.3.mlp` and `h.3.attn`.
-std::string CommonModule(const std::string& a, const std::string& b) {
-  const std::string path = a + ".";
-  const std::string other = b + ".";
-  const std::string common(path.begin(), std::ranges::mismatch(path, other).in1);
-  const size_t dot = common.rfind('.');
-  return dot == std::string::npos ? "" : common.substr(0, dot);
-}
-
 bool IsSame(const v1::Finding& a, const v1::Finding& b) {
   const bool same_line = a.sites().empty() || b.sites().empty()
                              ? a.sites().empty() == b.sites().empty()
                              : IsSameLine(a.sites(0), b.sites(0));
-  return a.kind() == b.kind() && a.cause() == b.cause() && same_line &&
-         (a.device() == "cpu") == (b.device() == "cpu");
+  return a.kind() == b.kind() && a.cause() == b.cause() && a.recovered() == b.recovered() &&
+         same_line && (a.device() == "cpu") == (b.device() == "cpu");
 }
 
 const char* LimitOf(const v1::Step& step) {
@@ -54,22 +42,23 @@ v1::Finding NewFinding(std::string_view kind, uint32_t rank, Device device, uint
   return finding;
 }
 
-void SetSites(std::vector<v1::Site> sites, v1::Finding& finding) {
-  std::map<std::tuple<std::string, uint32_t, std::string>, v1::Site> by_line;
-  for (const v1::Site& site : sites) {
-    const auto [entry, is_new] =
-        by_line.try_emplace({site.file(), site.line(), site.category()}, site);
-    if (is_new) continue;
-    v1::Site& line = entry->second;
-    line.set_bytes(line.bytes() + site.bytes());
-    line.set_allocations(line.allocations() + site.allocations());
-    line.set_module(CommonModule(line.module(), site.module()));
-    if (site.op() != line.op()) line.set_several_ops(true);
+bool IsSameLine(const v1::Site& a, const v1::Site& b) {
+  return a.line() == b.line() && a.file() == b.file();
+}
+
+void SetSites(const std::vector<v1::Site>& sites, v1::Finding& finding) {
+  finding.clear_sites();
+  AddSites(sites, finding);
+}
+
+void AddSites(const std::vector<v1::Site>& sites, v1::Finding& finding) {
+  for (v1::Site& site : query::MergeByLine(sites)) {
+    if (std::cmp_greater_equal(finding.sites_size(), kMaxSites)) return;
+    const bool is_listed = std::ranges::any_of(finding.sites(), [&](const v1::Site& listed) {
+      return IsSameLine(listed, site) && listed.category() == site.category();
+    });
+    if (!is_listed) *finding.add_sites() = std::move(site);
   }
-  sites.clear();
-  for (auto& [key, line] : by_line) sites.push_back(std::move(line));
-  sites = Largest(std::move(sites), &v1::Site::bytes, kMaxSites);
-  finding.mutable_sites()->Assign(sites.begin(), sites.end());
 }
 
 v1::Site SiteOfLine(const SiteTable& sites, SiteId site, uint64_t bytes,

@@ -14,7 +14,10 @@ namespace rankmem::diagnose {
 v1::Finding NewFinding(std::string_view kind, uint32_t rank, Device device, uint64_t bytes);
 // Sets the finding's sites. Sites with the same line and category are merged, and only the largest
 // 20 are kept.
-void SetSites(std::vector<v1::Site> sites, v1::Finding& finding);
+void SetSites(const std::vector<v1::Site>& sites, v1::Finding& finding);
+// Does the same, but puts them after those that the finding has already.
+void AddSites(const std::vector<v1::Site>& sites, v1::Finding& finding);
+bool IsSameLine(const v1::Site& a, const v1::Site& b);
 // Describes the line of `site`, for memory that is no allocation, such as a failed request.
 v1::Site SiteOfLine(const SiteTable& sites, SiteId site, uint64_t bytes, std::string_view category);
 // Adds to each finding that has `bytes_per_step` the number of steps until memory is full, if the
@@ -28,6 +31,7 @@ class Findings {
   // Adds a finding, or merges it with one that has the same kind, cause and first line. The merged
   // finding has the ranks of both, and the figures and text of the larger.
   void Add(v1::Finding finding);
+  const std::vector<v1::Finding>& all() const { return findings_; }
   bool Has(std::string_view kind, uint32_t rank, Device device) const;
   // Returns how many bytes of `sites` are at lines that the rank's findings of `kind` already name.
   uint64_t BytesExplained(std::string_view kind, uint32_t rank,

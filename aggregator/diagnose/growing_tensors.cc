@@ -46,9 +46,10 @@ struct LineHistory {
   bool concatenates = false;
 };
 
-std::vector<LiveAtStepEnd> ReadLiveAtStepEnds(Evidence& evidence, const TimeSeries& series) {
+std::vector<LiveAtStepEnd> ReadLiveAtStepEnds(Evidence& evidence, const TimeSeries& series,
+                                              std::span<const Point> points) {
   std::vector<LiveAtStepEnd> all;
-  for (const Point& point : series.steady()) {
+  for (const Point& point : points) {
     if (auto parts = evidence.PartsAtEnd(series.rank, series.device, point.step))
       all.push_back({point.step, *std::move(parts)});
   }
@@ -84,15 +85,29 @@ std::optional<Growth> GrowthOf(const LineHistory& history, GrowthRule rule) {
                 more->per_step * static_cast<double>(bytes) / static_cast<double>(more->amount)};
 }
 
-}  // namespace
+// Returns the growth of a line that has gained tensors in each of the last three steps or, in a run
+// of three steps, in both of the last two.
+std::optional<Growth> GrowthAtEndOf(const LineHistory& history) {
+  const std::vector<Level>& levels = history.concatenates ? history.bytes : history.counts;
+  size_t first = levels.size() - 1;
+  while (first > 0 && levels[first - 1].value < levels[first].value) --first;
+  const Level& from = history.bytes[first];
+  const Level& to = history.bytes.back();
+  if (levels.size() - first < std::clamp<size_t>(levels.size(), 3, 4) || to.value <= from.value)
+    return std::nullopt;
+  return Growth{
+      levels[first + 1].step, to.value - from.value,
+      static_cast<double>(to.value - from.value) / static_cast<double>(to.step - from.step)};
+}
 
-GrowingTensors FindGrowingTensors(Evidence& evidence, const TimeSeries& series) {
-  std::vector<LiveAtStepEnd> all = ReadLiveAtStepEnds(evidence, series);
+GrowingTensors CollectGrowing(
+    const Evidence& evidence, std::vector<LiveAtStepEnd> all,
+    absl::FunctionRef<std::optional<Growth>(const LineHistory&)> growth_of) {
   LineIds lines(evidence.sites());
   GrowingTensors leaked;
   std::set<size_t> growing;
   for (const auto& [line, history] : HistoriesOf(all, evidence.sites(), lines)) {
-    const std::optional<Growth> growth = GrowthOf(history, {evidence.thresholds().growth_steps()});
+    const std::optional<Growth> growth = growth_of(history);
     if (!growth) continue;
     growing.insert(line);
     leaked.bytes += growth->amount;
@@ -111,6 +126,22 @@ GrowingTensors FindGrowingTensors(Evidence& evidence, const TimeSeries& series) 
     return evidence.traits()[part.site].in_model && part.count >= 3;
   });
   return leaked;
+}
+
+}  // namespace
+
+GrowingTensors FindGrowingTensors(Evidence& evidence, const TimeSeries& series) {
+  return CollectGrowing(evidence, ReadLiveAtStepEnds(evidence, series, series.steady()),
+                        [&](const LineHistory& history) {
+                          return GrowthOf(history, {evidence.thresholds().growth_steps()});
+                        });
+}
+
+GrowingTensors FindTensorsGrowingUntil(Evidence& evidence, const TimeSeries& series,
+                                       uint64_t step) {
+  const std::span<const Point> before(
+      series.points.begin(), std::ranges::lower_bound(series.points, step, {}, &Point::step));
+  return CollectGrowing(evidence, ReadLiveAtStepEnds(evidence, series, before), GrowthAtEndOf);
 }
 
 }  // namespace rankmem::diagnose

@@ -21,4 +21,8 @@ struct GrowingTensors {
 // each step in `series`.
 GrowingTensors FindGrowingTensors(Evidence& evidence, const TimeSeries& series);
 
+// Does the same for growth that a failure in `step` has ended. That may have been too soon to tell
+// a leak from warm-up, so all that grew in each of the last few steps counts.
+GrowingTensors FindTensorsGrowingUntil(Evidence& evidence, const TimeSeries& series, uint64_t step);
+
 }  // namespace rankmem::diagnose

@@ -222,6 +222,11 @@ std::string EncodeChunk(const Chunk& chunk) {
   rest.set_end_ns(chunk.end_ns);
   rest.set_carried(chunk.carried);
   rest.set_time_unit_ns(in_microseconds ? 1000 : 1);
+  for (const auto& [device, timed] : chunk.layouts) {
+    store::v1::LayoutInChunk& row = *rest.add_layouts();
+    row.set_events_before(timed.events_before);
+    *row.mutable_layout() = timed.layout;
+  }
   rest.AppendToString(&bytes);
   return Pack(bytes);
 }
@@ -250,6 +255,8 @@ absl::StatusOr<Chunk> DecodeChunk(std::string_view bytes, SiteId site_count) {
     allocation.device = message.devices(row);
     Mark(allocation, message.marks(row));
   }
+  for (const store::v1::LayoutInChunk& row : message.layouts())
+    chunk.layouts[row.layout().device()] = {row.events_before(), row.layout()};
   chunk.traces = message.traces();
   uint64_t id = 0;
   for (int row = 0; row < message.members_size(); ++row) {

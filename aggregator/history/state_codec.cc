@@ -26,6 +26,7 @@ store::v1::DeviceState Encode(const DeviceFacts& facts) {
   row.set_events_before_failure(failure.events_before);
   if (failure.reserved_bytes) row.set_reserved_bytes_at_failure(*failure.reserved_bytes);
   if (failure.device_free_bytes) row.set_device_free_bytes_at_failure(*failure.device_free_bytes);
+  if (failure.reading) *row.mutable_failure_reading() = *failure.reading;
   return row;
 }
 
@@ -39,6 +40,7 @@ DeviceFacts Decode(const store::v1::DeviceState& row) {
   if (row.has_reserved_bytes_at_failure()) failure.reserved_bytes = row.reserved_bytes_at_failure();
   if (row.has_device_free_bytes_at_failure())
     failure.device_free_bytes = row.device_free_bytes_at_failure();
+  if (row.has_failure_reading()) failure.reading = row.failure_reading();
   facts.failure = failure;
   return facts;
 }

@@ -20,6 +20,21 @@ v1::Step IdentityOf(const Attempt& attempt, const v1::Rank& description) {
   return identity;
 }
 
+// A step is reported several times, with a summary for each device. Within a step, a failure that
+// was not survived outranks those of other devices.
+void NoteFailure(const v1::FailedAllocation& failure, v1::Rank& rank) {
+  if (rank.has_failed_allocation()) {
+    const v1::FailedAllocation& last = rank.failed_allocation();
+    if (last.step() < failure.step()) {
+      *rank.mutable_earlier_failed_allocation() = last;
+      rank.mutable_earlier_failed_allocation()->set_recovered(true);
+    } else if (failure.recovered() && !last.recovered() && last.device() != failure.device()) {
+      return;
+    }
+  }
+  *rank.mutable_failed_allocation() = failure;
+}
+
 // Stores the steps from that of `placeholder` to the one before `up_to` as finished and incomplete.
 absl::Status WriteLostSteps(history::Writer& history, history::StepRecord placeholder,
                             uint64_t up_to) {
@@ -229,7 +244,11 @@ bool RankStream::UpdateRecord(const AnalysedStep& step) {
   bool notable = false;
   for (const auto& [device, summary] : step.summary) {
     if (summary.step.has_failed_allocation()) {
-      *record_.description.mutable_failed_allocation() = summary.step.failed_allocation();
+      NoteFailure(summary.step.failed_allocation(), record_.description);
+      notable = true;
+    }
+    if (summary.step.has_layout_reason()) {
+      record_.description.set_layout_step(step.number);
       notable = true;
     }
     uint64_t& peak_bytes = device == kCpu ? record_.cpu_peak_bytes : record_.gpu_peak_bytes;

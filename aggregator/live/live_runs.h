@@ -43,6 +43,7 @@ class LiveRuns {
     std::map<std::string, uint64_t> savings;       // likewise
     std::map<std::string, uint64_t> saving_bytes;  // the largest of each kind
     std::optional<uint64_t> steps_left;            // the fewest that any leak leaves
+    uint64_t recovered_failures = 0;               // which `problems` leaves out
   };
   struct RunView {
     uint32_t attempt = 0;

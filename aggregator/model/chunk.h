@@ -76,6 +76,7 @@ struct Failure {
   size_t events_before = 0;
   std::optional<uint64_t> reserved_bytes{};
   std::optional<uint64_t> device_free_bytes{};
+  std::optional<v1::FailureReading> reading{};
 };
 
 // DeviceFacts has the totals that an allocator has reported for one device.
@@ -84,6 +85,12 @@ struct DeviceFacts {
   uint64_t peak_reserved_bytes = 0;
   std::optional<uint64_t> allocated_bytes;
   std::optional<Failure> failure;  // the latest one
+};
+
+// A TimedLayout is the CUDA allocator's layout at one moment of a chunk; see layout.h.
+struct TimedLayout {
+  size_t events_before = 0;
+  v1::Layout layout;
 };
 
 struct Chunk {
@@ -101,7 +108,8 @@ struct Chunk {
   uint32_t carried = 0;
   std::vector<Event> events;
   std::map<Device, DeviceFacts> devices;
-  v1::Readings readings;  // the latest measurements of the host and the GPUs
+  std::map<Device, TimedLayout> layouts;  // that of the last failure, or else the last
+  v1::Readings readings;                  // the latest measurements of the host and the GPUs
 };
 
 }  // namespace rankmem

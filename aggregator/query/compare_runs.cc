@@ -26,7 +26,7 @@ absl::StatusOr<Peak> FindPeak(history::Reader& history, const Selector& selector
   RANKMEM_ASSIGN_OR_RETURN(const SiteTable sites, history.ReadSites(selection.attempt.run));
   RANKMEM_ASSIGN_OR_RETURN(const auto parts, PartsOf(history, selection.peak, sites));
   const auto has_failed = [](const history::RankRecord& rank) {
-    return rank.description.has_failed_allocation();
+    return RanOutOfMemory(rank.description);
   };
   return Peak{selection.peak.summary, GroupBySite(parts, sites),
               std::ranges::any_of(selection.ranks, has_failed), selection.notices};

@@ -38,6 +38,9 @@ absl::StatusOr<v1::ExplainPeakResponse> ExplainPeak(history::Reader& history,
 absl::StatusOr<v1::GetTreeResponse> GetTree(history::Reader& history,
                                             const v1::GetTreeRequest& request);
 
+absl::StatusOr<v1::GetLayoutResponse> GetLayout(history::Reader& history,
+                                                const v1::GetLayoutRequest& request);
+
 absl::StatusOr<v1::CompareRunsResponse> CompareRuns(history::Reader& history,
                                                     const v1::CompareRunsRequest& request);
 

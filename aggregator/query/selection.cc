@@ -41,6 +41,16 @@ absl::Status NotFoundWithNotices(std::string message, const v1::Notices& found) 
   return absl::NotFoundError(message);
 }
 
+// A step's own events may not show that the rank went on after a failure, and an older release has
+// not recorded it. A later step shows it. The last step of an imported file always counts as
+// finished.
+void NoteRecovery(history::RankRecord& row) {
+  v1::Rank& rank = row.description;
+  if (rank.has_failed_allocation() &&
+      row.steps > rank.failed_allocation().step() + (rank.has_provenance() ? 1 : 0))
+    rank.mutable_failed_allocation()->set_recovered(true);
+}
+
 }  // namespace
 
 absl::StatusOr<Selection> Select(history::Reader& history, const Selector& selector) {
@@ -48,6 +58,7 @@ absl::StatusOr<Selection> Select(history::Reader& history, const Selector& selec
   RANKMEM_ASSIGN_OR_RETURN(const auto attempt, history.FindAttempt(selector.run, selector.attempt));
   if (!attempt) return NoSuchAttempt(history, selector);
   RANKMEM_ASSIGN_OR_RETURN(std::vector<history::RankRecord> ranks, history.ReadRanks(attempt->id));
+  std::ranges::for_each(ranks, NoteRecovery);
   RANKMEM_ASSIGN_OR_RETURN(v1::Notices found, FindNotices(history, *attempt, ranks));
 
   const auto is_selected = [&](const history::RankRecord& row) {

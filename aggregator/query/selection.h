@@ -46,6 +46,11 @@ struct Selection {
 // Looks up the run and the attempt, and checks the rank and the device.
 absl::StatusOr<Selection> Select(history::Reader& history, const Selector& selector);
 
+// Returns whether a rank of a Selection has failed to allocate, and has not trained on afterwards.
+inline bool RanOutOfMemory(const v1::Rank& rank) {
+  return rank.has_failed_allocation() && !rank.failed_allocation().recovered();
+}
+
 struct PeakSelection : Selection {
   history::StepRecord peak;
 };

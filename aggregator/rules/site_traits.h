@@ -32,6 +32,7 @@ struct SiteTraits {
   // One of torch's own optimizers is running, so any call out of torch is a call of the closure.
   bool in_builtin_optimizer = false;
 
+  bool in_training() const { return in_model || in_backward || in_optimizer; }
   bool in_forward() const { return !in_backward && !in_optimizer; }
 };
 

@@ -2,9 +2,9 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
 # The core has neither torch's nor Python's headers on its include path.
 rankmem_library(probe_core
-  SOURCES core/dictionary.cc core/frame_sites.cc core/name_limiter.cc core/recorder.cc
-          core/relay_process.cc core/ring_writer.cc core/session.cc core/site_finder.cc
-          core/trace_policy.cc core/tracker.cc
+  SOURCES core/dictionary.cc core/frame_sites.cc core/layout_recorder.cc core/name_limiter.cc
+          core/recorder.cc core/relay_process.cc core/ring_writer.cc core/session.cc
+          core/site_finder.cc core/trace_policy.cc core/tracker.cc
   LINK rankmem_ring Threads::Threads)
 
 if(NOT RANKMEM_CLIENT)
@@ -19,8 +19,9 @@ rankmem_library(probe_devices
   LINK rankmem_probe_core rankmem_torch ${CMAKE_DL_LIBS})
 if(TARGET rankmem_torch_cuda)
   target_sources(rankmem_probe_devices
-    PRIVATE devices/cuda_contexts.cc devices/cuda_hook.cc devices/cuda_translation.cc)
-  target_link_libraries(rankmem_probe_devices PUBLIC rankmem_torch_cuda)
+    PRIVATE devices/cuda_contexts.cc devices/cuda_failures.cc devices/cuda_hook.cc
+            devices/cuda_translation.cc)
+  target_link_libraries(rankmem_probe_devices PUBLIC rankmem_nvml rankmem_torch_cuda)
 else()
   target_sources(rankmem_probe_devices PRIVATE devices/cuda_absent.cc)
 endif()

@@ -22,6 +22,9 @@ void Batcher::Add(const ring::Record& record) {
     BeginResync(std::bit_cast<ring::ResyncRecord>(record));
   } else if (record.kind == Kind::kReading) {
     sampler_.Note(std::bit_cast<ring::ReadingRecord>(record));
+  } else if (record.kind == Kind::kDetail) {
+    if (auto message = details_.Add(std::bit_cast<ring::DetailRecord>(record)))
+      std::visit([&](auto& whole) { writer_.EndWith(std::move(whole)); }, *message);
   } else if (v1::EventKind_IsValid(static_cast<int>(record.kind))) {
     AddEvent(record);
   }
@@ -83,6 +86,7 @@ void Batcher::AddSite(const ring::SiteRecord& site) {
 void Batcher::BeginResync(const ring::ResyncRecord& record) {
   Flush();
   text_.clear();
+  details_ = {};
   v1::Checkpoint resync;
   resync.set_step(record.step);
   resync.set_lost_events(record.lost_events);

@@ -10,6 +10,7 @@
 #include <string>
 #include <utility>
 
+#include "client/relay/detail_reader.h"
 #include "client/relay/sampler.h"
 #include "client/ring/record.h"
 #include "proto/wire/batch.h"
@@ -44,6 +45,7 @@ class Batcher {
   Sampler& sampler_;
   Sink sink_;
   wire::BatchWriter writer_;
+  DetailReader details_;
   std::string text_;  // the pieces so far
   uint64_t steps_ = 0;
   int64_t readings_due_ns_ = 0;

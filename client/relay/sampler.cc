@@ -1,17 +1,13 @@
 #include "client/relay/sampler.h"
 
-#include <fmt/format.h>
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <chrono>
 #include <condition_variable>
 #include <ctime>
 #include <map>
-#include <span>
 #include <thread>
 
-#include "client/relay/nvml.h"
+#include "client/nvml/nvml.h"
 #include "client/sync/mutex.h"
 
 namespace rankmem::relay {
@@ -32,20 +28,13 @@ std::chrono::nanoseconds CpuTimeOfThread() {
   return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
 }
 
-std::string UuidText(std::span<const uint8_t> bytes) {
-  const auto group = [&](size_t first, size_t count) {
-    return fmt::format("{:02x}", fmt::join(bytes.subspan(first, count), ""));
-  };
-  return fmt::format("{}-{}-{}-{}-{}", group(0, 4), group(4, 2), group(6, 2), group(8, 2),
-                     group(10, 6));
-}
-
-void NoteMemory(const GpuMemory& memory, uint64_t reserved_bytes, v1::GpuReading& reading) {
+void NoteMemory(const nvml::GpuMemory& memory, pid_t rank, uint64_t reserved_bytes,
+                v1::GpuReading& reading) {
   if (memory.used_bytes < reserved_bytes) return;  // the allocator has just given some back
   reading.set_capacity_bytes(memory.capacity_bytes);
   reading.set_outside_allocator_bytes(memory.used_bytes - reserved_bytes);
   // A size below the allocator's is that of another process, which has our number on the host.
-  const uint64_t own_bytes = memory.process_bytes.value_or(0);
+  const uint64_t own_bytes = memory.BytesOf(rank).value_or(0);
   if (own_bytes > reserved_bytes && own_bytes <= memory.used_bytes) {
     reading.set_other_processes_bytes(memory.used_bytes - own_bytes);
   } else {
@@ -89,10 +78,10 @@ struct Sampler::Shared {
 
     for (const auto& [device, gpu] : known) {
       if (gpu.reading.uuid().empty()) continue;
-      const std::optional<GpuMemory> memory = ReadGpuMemory(gpu.reading.uuid(), rank);
+      const std::optional<nvml::GpuMemory> memory = nvml::ReadGpuMemory(gpu.reading.uuid());
       const sync::ScopedLock lock(mutex);
       if (memory && gpus[device].reserved_bytes == gpu.reserved_bytes)
-        NoteMemory(*memory, gpu.reserved_bytes, gpus[device].reading);
+        NoteMemory(*memory, rank, gpu.reserved_bytes, gpus[device].reading);
     }
   }
 
@@ -146,7 +135,7 @@ void Sampler::Note(const ring::ReadingRecord& record) {
 
   const sync::ScopedLock lock(shared_->mutex);
   v1::GpuReading& gpu = shared_->GpuAt(record.device).reading;
-  if (record.gauge == Gauge::kUuid) gpu.set_uuid(UuidText(record.uuid));
+  if (record.gauge == Gauge::kUuid) gpu.set_uuid(nvml::UuidText(record.uuid));
   if (record.gauge == Gauge::kActiveBytes) gpu.set_active_bytes(record.value);
   if (record.gauge == Gauge::kLargestFreeBlockBytes) gpu.set_largest_free_block_bytes(record.value);
   if (record.gauge == Gauge::kAllocatorRetries) gpu.set_allocator_retries(record.value);

@@ -42,6 +42,7 @@ enum class Kind : uint8_t {
   kSite = 129,
   kResync = 130,
   kReading = 131,
+  kDetail = 132,
 };
 
 // A Gauge says what a ReadingRecord measures. rankmem/v1/readings.proto has the same names.
@@ -138,7 +139,42 @@ struct ReadingRecord {
   std::array<uint8_t, 16> uuid{};
 };
 
+enum class LayoutReason : uint8_t { kFailure = 1, kRetry = 2 };
+
+// A Detail says what the values of a DetailRecord are. rankmem/v1/allocator.proto explains them.
+enum class Detail : uint8_t {
+  kSegment = 1,            // its address, size and stream
+  kExpandableSegment = 2,  // the same
+  kPool = 3,               // the two numbers of the last segment's pool
+  kAddresses = 4,          // `count` of them
+  kEndOfLayout = 5,        // a LayoutReason
+  kLibrary = 6,            // `count` characters
+  kCapacityBytes = 7,
+  kLimitBytes = 8,
+  kActiveBytes = 9,
+  kProcessBytes = 10,
+  kOtherProcess = 11,  // its id and size
+  kEndOfFailure = 12,  // whether the allocator has expandable segments
+};
+
+// A DetailRecord is a piece of the allocator's layout, or of what was measured at a failure. No
+// event comes between the pieces, and only the last one names the device.
+struct DetailRecord {
+  static constexpr size_t kValues = 3;
+  // With these limits, the pieces fit into one batch.
+  static constexpr size_t kMaxSegments = 16'384;
+  static constexpr size_t kMaxAddresses = 100'000;
+  static constexpr size_t kMaxProcesses = 8;
+
+  Kind kind = Kind::kDetail;
+  Device device = kCpu;
+  Detail detail;
+  uint8_t count = 0;
+  uint32_t unused = 0;
+  std::array<uint64_t, kValues> values{};
+};
+
 static_assert(sizeof(Record) == 32 && sizeof(ReadingRecord) == 32 && sizeof(TextRecord) == 32 &&
-              sizeof(SiteRecord) == 32 && sizeof(ResyncRecord) == 32);
+              sizeof(SiteRecord) == 32 && sizeof(ResyncRecord) == 32 && sizeof(DetailRecord) == 32);
 
 }  // namespace rankmem::ring

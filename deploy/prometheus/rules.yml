@@ -17,6 +17,18 @@ groups:
       - record: run:rankmem_lost_events:real
         expr: rankmem_run_lost_events_total unless on (run) rankmem_run_info{simulated="true"}
 
+      # The run has ended by now, so this lasts as long as its series do. Failures that a run has
+      # survived are not among its problems.
+      - alert: RankmemOutOfMemory
+        expr: |
+          sum by (run) (rankmem_problems{kind="out_of_memory"}) > 0
+            unless on (run) rankmem_run_info{simulated="true"}
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Run {{ $labels.run }} has run out of memory.
+          runbook: docs/alerts.md#rankmemoutofmemory
+
       - alert: RankmemOutOfMemorySoon
         expr: run:rankmem_seconds_left:min < 3600 and run:rankmem_connected_ranks:real
         for: 1m

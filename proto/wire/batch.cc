@@ -82,6 +82,16 @@ void BatchWriter::AddEvent(const Event& event) {
   step_ended_ = event.kind == v1::EVENT_KIND_END_STEP;
 }
 
+void BatchWriter::EndWith(v1::Layout layout) {
+  *batch_.mutable_layout() = std::move(layout);
+  weight_ += kMaxBatchWeight;
+}
+
+void BatchWriter::EndWith(v1::FailureDetail failure) {
+  *batch_.mutable_failure() = std::move(failure);
+  weight_ += kMaxBatchWeight;
+}
+
 bool BatchWriter::full() const { return step_ended_ || weight_ >= kMaxBatchWeight; }
 
 v1::Batch BatchWriter::Take() {
@@ -136,7 +146,7 @@ bool EndsStep(const v1::EventColumns& columns) {
 bool HasOnlyEvents(const v1::Batch& batch) {
   return !batch.events().kinds().empty() && !batch.has_checkpoint() && batch.texts().empty() &&
          batch.sites().parents().empty() && batch.ending() == v1::ENDING_UNSPECIFIED &&
-         batch.lost_events() == 0;
+         batch.lost_events() == 0 && !batch.has_layout() && !batch.has_failure();
 }
 
 absl::Status CheckColumns(const v1::Batch& batch) {

@@ -42,6 +42,9 @@ struct SiteRow {
 
 // A batch is full with this many events, and with fewer if it also has texts or sites.
 inline constexpr int kMaxBatchRows = 43'691;
+// A layout within these limits fits into a batch that is full already.
+inline constexpr size_t kMaxLayoutSegments = 16'384;
+inline constexpr size_t kMaxLayoutAddresses = 100'000;
 
 // A BatchWriter builds the numbered batches of one stream.
 class BatchWriter {
@@ -56,6 +59,9 @@ class BatchWriter {
   void AddSite(const SiteRow& site);
   // Times must not decrease. A new allocation takes the next id, whatever `event` says.
   void AddEvent(const Event& event);
+  // Each of these describes the moment after the last event, and so makes the batch full.
+  void EndWith(v1::Layout layout);
+  void EndWith(v1::FailureDetail failure);
 
   bool empty() const { return weight_ == 0; }
   // Returns whether the batch has reached the end of a step, or a size that is still well within

@@ -20,7 +20,7 @@ LiveRuns::Findings CountsOf(const v1::DiagnoseResponse& diagnosis) {
   for (const std::string_view kind : diagnose::kProblemKinds) counts.problems[std::string(kind)];
   for (const std::string_view kind : diagnose::kSavingKinds) counts.savings[std::string(kind)];
   for (const v1::Finding& problem : diagnosis.problems()) {
-    ++counts.problems[problem.kind()];
+    ++(problem.recovered() ? counts.recovered_failures : counts.problems[problem.kind()]);
     if (problem.has_steps_left())
       counts.steps_left = std::min(counts.steps_left.value_or(UINT64_MAX), problem.steps_left());
   }

@@ -38,6 +38,9 @@ constexpr Metric kSpread{"rankmem_step_peak_spread_bytes",
 constexpr Metric kDiagnosisFailing{"rankmem_diagnosis_failing",
                                    "1 if the last diagnosis of the run failed, else 0."};
 constexpr Metric kProblems{"rankmem_problems", "How many problems of each kind the run has."};
+constexpr Metric kRecoveredFailures{
+    "rankmem_recovered_failures",
+    "How many findings are failed allocations that the run survived."};
 constexpr Metric kSavings{"rankmem_savings", "How many savings of each kind the run has."};
 constexpr Metric kSavingBytes{"rankmem_saving_bytes",
                               "By how much the best saving of a kind would lower the peak."};
@@ -131,6 +134,7 @@ void AddUsage(Scrape& scrape, const Labels& labels, const v1::Step& step) {
 void AddFindings(Scrape& scrape, const Labels& labels, const LiveRuns::Findings& findings) {
   for (const auto& [kind, count] : findings.problems)
     scrape.Add(kProblems, With(labels, "kind", kind), count);
+  scrape.Add(kRecoveredFailures, labels, findings.recovered_failures);
   for (const auto& [kind, count] : findings.savings)
     scrape.Add(kSavings, With(labels, "kind", kind), count);
   for (const auto& [kind, bytes] : findings.saving_bytes)

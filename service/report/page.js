@@ -80,13 +80,16 @@ function sitesTable(sites) {
     element("td.number", bytes(site.bytes)),
     element("td", site.category && categoryLabel(site.category)),
     element("td", sourceLineLabel(site)),
-    element("td.note", [site.module, site.op].filter(Boolean).join(" · ")))));
+    element("td.note", [site.split_free_bytes && `splits ${bytes(site.split_free_bytes)} of free memory`,
+      site.module, site.op].filter(Boolean).join(" · ")))));
 }
 
 async function findingCard(finding, sort) {
   const title = element("h3",
     element("span.kind", finding.kind),
+    finding.recovered && element("span.kind", "survived"),
     element("span.note", `${ranks(finding.ranks)} · ${finding.device}`),
+    finding.failed_allocation && element("span.note", `cause: ${finding.cause || "not certain"}`),
     element("span.size", finding.bytes > 0 && (sort === "saving" ? "saves " : "") + bytes(finding.bytes)));
   const summary = element("p", finding.summary);
   const sites = sitesTable(finding.sites);
@@ -99,7 +102,7 @@ async function findingCard(finding, sort) {
   const link = known ? element("button", `Open ${nameOf(peak)}`) : null;
   link?.addEventListener("click", () => openAndScroll(peak));
   const advice = element("p", element("b", "Advice: "), finding.advice);
-  return element("article.card.finding.problem", title, summary, advice, sites, link);
+  return element(`article.card.finding.problem${finding.recovered ? ".survived" : ""}`, title, summary, advice, sites, link);
 }
 
 async function showFindings() {
@@ -128,7 +131,7 @@ function showStep(peak, timeline) {
   const remarks = ["The figures are those at the peak. "];
   const { failed_allocation: failure, provenance } = peak;
   if (!peak.complete) remarks.push("Events were lost, so they are not exact. ");
-  if (failure) remarks.push(`A request for ${bytes(failure.bytes)} failed at ${sourceLine(failure)}. `);
+  if (failure) remarks.push(`${failedRequest(failure)} at ${sourceLine(failure)}${survival(failure)}. `);
   if (provenance?.not_known.length) remarks.push(`The imported file lacks: ${provenance.not_known.join(", ")}. `);
   $("timeline").hidden = !timeline?.points.length;
   $("step-note").replaceChildren(...remarks, ...($("timeline").hidden ? noteOnOmitted("the timeline", peak) : []));
@@ -223,6 +226,7 @@ async function openAndScroll(peak) {
 
 showHeader();
 await showFindings();
+showLayout((await unpack("allocator"))?.layout);
 const shared = map.ranks_per_row * map.steps_per_column > 1;
 $("map-note").textContent = `Click a cell to open its step.${
   shared ? ` Each is the highest of ${count(map.ranks_per_row, "rank")} and ${count(map.steps_per_column, "step")}.` : ""}`;

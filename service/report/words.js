@@ -1,8 +1,8 @@
 // These functions format sizes, counts, ranks and source lines in the same way as the command line.
 //
-// `rankmem report` joins words.js, charts.js and page.js, in that order, into one module of the
-// page. Each file can therefore use the names of the others without importing them. These functions
-// keep no state, and run on the browser's main thread.
+// `rankmem report` joins words.js, charts.js, segments.js and page.js, in that order, into one module
+// of the page. Each file can therefore use the names of the others without importing them. These
+// functions keep no state, and run on the browser's main thread.
 
 const KIB = 1024;
 
@@ -40,6 +40,14 @@ function ranks(numbers) {
 // A site's line, with the last two parts of its path.
 function sourceLine(site) {
   return site.file ? `${site.file.split("/").slice(-2).join("/")}:${site.line}` : "(not known)";
+}
+
+function failedRequest({ bytes: size, reading }) {
+  return reading?.library ? `${reading.library} ran out of memory` : `A request for ${bytes(size)} failed`;
+}
+
+function survival(failure) {
+  return failure.recovered ? ", which the rank survived" : "";
 }
 
 function colour(name) {

@@ -68,6 +68,12 @@ grpc::Status QueryService::GetTree(grpc::ServerContext* context, const v1::GetTr
   return AnswerWithPage(*context, *request, *response);
 }
 
+grpc::Status QueryService::GetLayout(grpc::ServerContext* context,
+                                     const v1::GetLayoutRequest* request,
+                                     v1::GetLayoutResponse* response) {
+  return Answer(query::GetLayout, *context, *request, *response);
+}
+
 grpc::Status QueryService::CompareRuns(grpc::ServerContext* context,
                                        const v1::CompareRunsRequest* request,
                                        v1::CompareRunsResponse* response) {

@@ -36,6 +36,8 @@ class QueryService final : public v1::QueryService::Service {
                            v1::ExplainPeakResponse* response) override;
   grpc::Status GetTree(grpc::ServerContext* context, const v1::GetTreeRequest* request,
                        v1::GetTreeResponse* response) override;
+  grpc::Status GetLayout(grpc::ServerContext* context, const v1::GetLayoutRequest* request,
+                         v1::GetLayoutResponse* response) override;
   grpc::Status CompareRuns(grpc::ServerContext* context, const v1::CompareRunsRequest* request,
                            v1::CompareRunsResponse* response) override;
   grpc::Status Diagnose(grpc::ServerContext* context, const v1::DiagnoseRequest* request,

@@ -10,6 +10,7 @@ from harness import ROOT
 FORBIDDEN = {
     "proto": r"aggregator/|client/|service/",
     "client": r"aggregator/|service/",
+    "client/nvml": r"absl/|fmt/|google/|grpc|rankmem/v1/",
     "client/probe": r"absl/|google/|grpc|rankmem/v1/",
     "client/probe/core": r"torch/|c10/|ATen/|Python\.h",
     "client/simulator": r"client/(?!simulator/)|proto/",

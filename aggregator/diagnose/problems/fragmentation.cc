@@ -4,12 +4,14 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <set>
 
 #include "aggregator/diagnose/checks.h"
-#include "aggregator/diagnose/problems/fragmentation.h"
+#include "aggregator/diagnose/failures/causes.h"
 #include "aggregator/model/largest.h"
 #include "aggregator/model/words.h"
 #include "aggregator/query/attribution.h"
+#include "aggregator/query/layouts.h"
 
 namespace rankmem::diagnose {
 namespace {
@@ -56,80 +58,69 @@ std::vector<v1::Site> LargestRequests(Evidence& evidence, const TimeSeries& seri
                             evidence.sites());
 }
 
+// Returns the sites of the blocks that split the free memory at the rank's latest recorded retry.
+std::vector<v1::Site> SplittingSitesAtRetry(Evidence& evidence, const TimeSeries& series) {
+  for (const history::RankRecord& row : evidence.ranks()) {
+    if (row.description.rank() != series.rank || !row.description.has_layout_step()) continue;
+    const std::vector<Chunk> chunks = evidence.Chunks(series.rank, row.description.layout_step());
+    if (const auto found = query::FindLayout(chunks, series.device))
+      return SplittingSites(chunks[found->chunk], found->layout, evidence.sites());
+  }
+  return {};
+}
+
 v1::Finding DescribeFragmentedSteps(Evidence& evidence, const TimeSeries& series) {
   const std::vector<Point> fragmented =
       FragmentedSteps(series, evidence.thresholds().fragmentation());
   const Point& last = fragmented.back();
   v1::Finding finding = NewFinding("fragmentation", series.rank, series.device, UnusedBytes(last));
   finding.set_step(last.step);
-  SetSites(LargestRequests(evidence, series, last.step), finding);
+  SetSites(SplittingSitesAtRetry(evidence, series), finding);
+  AddSites(LargestRequests(evidence, series, last.step), finding);
   finding.set_summary(
       fmt::format("In {}, the CUDA caching allocator of rank {} reserved more memory or emptied "
                   "its cache, although it had already reserved more than the step needed. In step "
                   "{} it reserved {} for a peak of {} in tensors.",
                   Count(fragmented.size(), "step"), series.rank, last.step,
                   Bytes(last.reserved_bytes), Bytes(last.peak_bytes)));
-  finding.set_advice(AdviceOnFragmentation(evidence, series.rank, series.device));
+  finding.set_advice(
+      series.latest.gpu_usage().expandable_segments()
+          ? "Pad the batches to a few fixed lengths, and use fewer CUDA streams, since each stream "
+            "has its own cache. The allocator already uses expandable segments."
+          : kAdviceOnExpandableSegments);
   return finding;
 }
 
-v1::Finding DescribeFailure(const Evidence& evidence, uint32_t rank,
-                            const v1::FailedAllocation& failure) {
-  const Device device = ParseDevices(failure.device()).value_or(DeviceRange{}).first;
-  v1::Finding finding =
-      NewFinding("fragmentation", rank, device, failure.reserved_bytes() - failure.live_bytes());
-  finding.set_step(failure.step());
-  v1::Site& site = *finding.add_sites();
-  site.set_bytes(failure.bytes());
-  site.set_category("failed_request");
-  site.set_module(failure.module());
-  site.set_file(failure.file());
-  site.set_line(failure.line());
+// Returns the finding that goes with one of `out_of_memory` whose cause is fragmentation.
+v1::Finding DescribeFailure(v1::Finding finding) {
+  const v1::FailedAllocation failure = finding.failed_allocation();
+  finding.set_kind("fragmentation");
+  finding.clear_cause();
+  finding.clear_failed_allocation();
+  finding.set_bytes(failure.reserved_bytes() -
+                    std::min(failure.reserved_bytes(), failure.live_bytes()));
   finding.set_summary(
-      fmt::format("Rank {} failed to allocate {}, although its CUDA caching allocator had reserved "
-                  "{} that no tensor was using.",
-                  rank, Bytes(failure.bytes()), Bytes(finding.bytes())));
-  finding.set_advice(AdviceOnFragmentation(evidence, rank, device));
+      fmt::format("A request for {} failed, although the CUDA caching allocator had reserved {} "
+                  "that no tensor was using.",
+                  Bytes(failure.bytes()), Bytes(finding.bytes())));
   return finding;
 }
 
 }  // namespace
 
-bool FailedForFragmentation(const v1::FailedAllocation& failure) {
-  if (failure.reserved_bytes() <= failure.live_bytes()) return false;
-  // If the device itself had room, a limit on the process has kept the allocator from taking it.
-  const uint64_t device_bytes =
-      failure.device_free_bytes() < failure.bytes() ? failure.device_free_bytes() : 0;
-  return failure.bytes() <= failure.reserved_bytes() - failure.live_bytes() + device_bytes;
-}
-
-std::string AdviceOnFragmentation(const Evidence& evidence, uint32_t rank, Device device) {
-  const bool expandable = std::ranges::any_of(evidence.all_series(), [&](const TimeSeries& series) {
-    return series.rank == rank && series.device == device &&
-           series.latest.gpu_usage().expandable_segments();
-  });
-  if (!expandable) {
-    return "Set the environment variable PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, which "
-           "lets the allocator join free blocks.";
-  }
-  return "Pad the batches to a few fixed lengths, and use fewer CUDA streams, since each stream "
-         "has its own cache. The allocator already uses expandable segments.";
-}
-
 void FindFragmentation(Evidence& evidence, Findings& problems) {
-  std::vector<uint32_t> failed;
-  for (const history::RankRecord& row : evidence.ranks()) {
-    const v1::Rank& rank = row.description;
-    if (!FailedForFragmentation(rank.failed_allocation())) continue;
-    failed.push_back(rank.rank());
-    problems.Add(DescribeFailure(evidence, rank.rank(), rank.failed_allocation()));
+  // On its way to a failure, an allocator empties its cache whatever the cause is.
+  std::set<uint32_t> explained;
+  for (const v1::Finding& problem : std::vector(problems.all())) {
+    if (problem.kind() != "out_of_memory" || problem.recovered()) continue;
+    if (problem.device() != "cpu") explained.insert(problem.ranks().begin(), problem.ranks().end());
+    if (problem.cause() == "fragmentation") problems.Add(DescribeFailure(problem));
   }
   std::vector<Candidate> candidates;
   for (const TimeSeries& series : evidence.all_series()) {
     const std::vector<Point> fragmented =
         FragmentedSteps(series, evidence.thresholds().fragmentation());
-    if (fragmented.size() >= kMinFragmentedSteps &&
-        !std::ranges::binary_search(failed, series.rank))
+    if (fragmented.size() >= kMinFragmentedSteps && !explained.contains(series.rank))
       candidates.push_back({&series, UnusedBytes(fragmented.back())});
   }
   ExamineLargest(

@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "aggregator/diagnose/checks.h"
-#include "aggregator/diagnose/growing_tensors.h"
+#include "aggregator/diagnose/problems/kept_tensors.h"
 #include "aggregator/model/words.h"
 
 namespace rankmem::diagnose {
@@ -29,15 +29,21 @@ uint64_t ScaleOf(const Evidence& evidence, const TimeSeries& series) {
 
 std::optional<v1::Finding> ExamineKeptTensors(Evidence& evidence, const TimeSeries& series,
                                               const Findings& earlier) {
-  GrowingTensors leaked = FindGrowingTensors(evidence, series);
+  const GrowingTensors leaked = FindGrowingTensors(evidence, series);
   if (leaked.bytes < Significant(evidence.thresholds().leak(), ScaleOf(evidence, series)) ||
       earlier.BytesExplained("leak", series.rank, leaked.sites) > leaked.bytes / 2) {
     return std::nullopt;
   }
+  return DescribeKeptTensors(series, leaked);
+}
+
+}  // namespace
+
+v1::Finding DescribeKeptTensors(const TimeSeries& series, const GrowingTensors& leaked) {
   v1::Finding finding = NewFinding("leak", series.rank, series.device, leaked.bytes);
   finding.set_step(leaked.first_step);
   finding.set_bytes_per_step(std::llround(leaked.bytes_per_step));
-  SetSites(std::move(leaked.sites), finding);
+  SetSites(leaked.sites, finding);
   finding.set_summary(
       fmt::format("Rank {} allocates tensors that it does not free. They have grown by {} per step "
                   "since step {} or earlier.",
@@ -59,8 +65,6 @@ std::optional<v1::Finding> ExamineKeptTensors(Evidence& evidence, const TimeSeri
   }
   return finding;
 }
-
-}  // namespace
 
 void FindKeptTensors(Evidence& evidence, Findings& problems) {
   std::vector<Candidate> candidates;

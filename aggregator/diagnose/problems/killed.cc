@@ -56,8 +56,7 @@ bool FollowsFrom(const v1::Rank& rank, const history::RankRecord& row) {
   const v1::Rank& other = row.description;
   if (other.ending() == v1::ENDING_UNSPECIFIED || other.end_time_ns() >= rank.end_time_ns())
     return false;
-  const bool ran_out =
-      other.has_failed_allocation() && other.failed_allocation().step() == row.steps;
+  const bool ran_out = query::RanOutOfMemory(other);
   // NCCL's watchdog aborts a rank whose peers have gone.
   if (!rank.has_signal() || rank.signal() == SIGABRT || ran_out) return true;
   const int64_t later_ns = rank.end_time_ns() - other.end_time_ns();

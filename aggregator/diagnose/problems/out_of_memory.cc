@@ -1,38 +1,18 @@
 // This check reports an allocation that failed. It says what held the memory at that moment, and
-// whether the cause was fragmentation or too little memory.
+// what the cause was. The files in ../failures find that.
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <array>
-#include <map>
 
 #include "aggregator/diagnose/checks.h"
-#include "aggregator/diagnose/problems/fragmentation.h"
+#include "aggregator/diagnose/failures/causes.h"
 #include "aggregator/model/parts.h"
 #include "aggregator/model/words.h"
 #include "aggregator/query/attribution.h"
 
 namespace rankmem::diagnose {
 namespace {
-
-struct MemoryAtFailure {
-  std::vector<PeakPart> held;
-  std::optional<SiteId> request{};
-};
-
-// Falls back to the step's peak if the step's events are no longer stored.
-MemoryAtFailure ReadMemoryAtFailure(Evidence& evidence, uint32_t rank, Device device,
-                                    uint64_t step) {
-  const std::vector<Chunk> chunks = evidence.Chunks(rank, step);
-  for (size_t s = chunks.size(); s-- > 0;) {
-    const std::vector<Event>& events = chunks[s].events;
-    for (size_t i = events.size(); i-- > 0;) {
-      if (events[i].kind == v1::EVENT_KIND_FAIL)
-        return {PartsAfter(chunks[s], i, device), events[i].subject};
-    }
-  }
-  return {evidence.PeakParts(rank, device, step)};
-}
 
 const char* DescribeCategory(Category category) {
   constexpr std::array<const char*, kCategories.size()> kWords = {
@@ -49,86 +29,101 @@ const char* DescribeCategory(Category category) {
   return kWords[static_cast<size_t>(category)];
 }
 
-const char* AdviceOnCapacity(Category largest, const v1::FailedAllocation& failure) {
-  if (failure.bytes() > failure.live_bytes()) {
-    return "Check the shape of the tensor that could not be allocated, or compute it in smaller "
-           "pieces. It is larger than all other tensors together.";
+std::string DescribeRequest(const FailedStep& failed) {
+  const v1::FailedAllocation& failure = failed.failure;
+  const v1::FailureReading& reading = failure.reading();
+  std::string what = "failed to allocate " + Bytes(failure.bytes());
+  if (reading.has_process_bytes() && reading.process_bytes() == 0) {
+    what = "ran out of memory while making a CUDA context";
+  } else if (reading.has_library()) {
+    what = fmt::format("ran out of memory in {}, outside torch's allocator,", reading.library());
   }
-  switch (largest) {
-    case Category::kActivation:
-    case Category::kInput:
-    case Category::kAutogradDetail:
-    case Category::kTemporary:
-      return "Lower the batch size and make up for it with gradient accumulation, or use "
-             "activation checkpointing.";
-    case Category::kOptimizerState:
-      return "Shard the optimizer state across ranks with ZeroRedundancyOptimizer or FSDP.";
-    case Category::kUnknown:
-      return "Check whether the step needs the tensors from the first listed lines, and delete "
-             "those that it does not need.";
-    default:
-      return "Shard the model across ranks with FSDP, or train it in a smaller data type such as "
-             "bfloat16.";
-  }
+  std::string text = fmt::format("Rank {} {} in step {}", failed.rank.rank(), what, failure.step());
+  if (failure.live_bytes() == 0) return text + ".";
+  text += fmt::format(", while it held {} of tensors.", Bytes(failure.live_bytes()));
+  const Breakdown held = BreakdownOf(failed.held);
+  const Category largest = std::ranges::max(kCategories, {}, [&](Category c) { return held[c]; });
+  if (held[largest] == 0) return text;
+  return text + fmt::format(" The largest share, {}, was {}.", Share(held[largest], held.total()),
+                            DescribeCategory(largest));
 }
 
-void ExplainFailure(Evidence& evidence, const history::RankRecord& rank, Device device,
-                    v1::Finding& finding) {
-  const v1::FailedAllocation& failure = finding.failed_allocation();
-  const MemoryAtFailure memory =
-      ReadMemoryAtFailure(evidence, rank.description.rank(), device, failure.step());
-  std::vector<v1::Site> sites = query::GroupBySite(memory.held, evidence.sites());
-  if (memory.request)
+v1::Finding ExplainFailure(Evidence& evidence, const Findings& problems, const v1::Rank& rank,
+                           const v1::FailedAllocation& failure) {
+  const FailedStep failed = ReadFailedStep(evidence, rank, failure);
+  const Holdings holdings = HoldingsAt(failed);
+  const auto find_cause =
+      failure.reading().has_library() ? CauseOfOutsideFailure : CauseOfFailedRequest;
+  const Cause cause = find_cause(evidence, failed, holdings, LeakAt(evidence, failed, problems));
+
+  v1::Finding finding = NewFinding("out_of_memory", rank.rank(), failed.device, failure.bytes());
+  finding.set_step(failure.step());
+  *finding.mutable_failed_allocation() = failure;
+  finding.set_recovered(failure.recovered());
+  finding.set_cause(cause.name);
+  std::vector<v1::Site> sites = query::GroupBySite(failed.held, evidence.sites());
+  if (failed.request)
     sites.push_back(
-        SiteOfLine(evidence.sites(), *memory.request, failure.bytes(), "failed_request"));
-  SetSites(std::move(sites), finding);
+        SiteOfLine(evidence.sites(), *failed.request, failure.bytes(), "failed_request"));
+  SetSites(cause.sites, finding);
+  AddSites(sites, finding);
 
-  const Breakdown held = BreakdownOf(memory.held);
-  const Category largest = std::ranges::max(kCategories, {}, [&](Category c) { return held[c]; });
-  std::string summary = fmt::format(
-      "Rank {} failed to allocate {} in step {}, while it held {} of tensors.",
-      rank.description.rank(), Bytes(failure.bytes()), failure.step(), Bytes(failure.live_bytes()));
-  if (held[largest] > 0) {
-    summary += fmt::format(" The largest share, {}, was {}.", Share(held[largest], held.total()),
-                           DescribeCategory(largest));
-  }
+  std::string summary = DescribeRequest(failed);
+  if (failure.recovered())
+    summary += " The rank survived: the error was caught, and training went on.";
+  summary += DescribeHoldings(failed, holdings);
+  finding.set_summary(cause.reasons.empty() ? summary : summary + " " + cause.reasons);
+  finding.set_advice(failure.recovered()
+                         ? "Nothing needs to change if the failure was expected, as when cuDNN or "
+                           "a search for the batch size tries what fits. To avoid it: " +
+                               cause.advice
+                         : cause.advice);
+  return finding;
+}
 
-  if (FailedForFragmentation(failure)) {
-    finding.set_cause("fragmentation");
-    summary +=
-        fmt::format(" The CUDA caching allocator had {} free, but no free block was large enough.",
-                    Bytes(failure.reserved_bytes() - failure.live_bytes()));
-    finding.set_advice(AdviceOnFragmentation(evidence, rank.description.rank(), device));
-  } else {
-    finding.set_cause("capacity");
-    summary += " Too little memory was available, so fragmentation was not the cause.";
-    finding.set_advice(AdviceOnCapacity(largest, failure));
-  }
-  if (rank.steps > failure.step()) summary += " The program caught the error and went on.";
-  finding.set_summary(summary);
+bool AreAtSameLine(const v1::FailedAllocation& a, const v1::FailedAllocation& b) {
+  return a.file() == b.file() && a.line() == b.line() && a.recovered() == b.recovered();
+}
+
+// Ranks that fail at the same line may do so for different reasons, as when only one shares its
+// GPU.
+bool HaveSameFigures(const v1::FailedAllocation& a, const v1::FailedAllocation& b) {
+  const auto is_close = [&](uint64_t one, uint64_t other) {
+    return std::max(one, other) - std::min(one, other) <= std::max(a.live_bytes(), a.bytes()) / 20;
+  };
+  return is_close(a.live_bytes(), b.live_bytes()) &&
+         is_close(a.reserved_bytes(), b.reserved_bytes());
 }
 
 }  // namespace
 
 void FindOutOfMemory(Evidence& evidence, Findings& problems) {
-  // Ranks that failed at the same line share a finding, which describes the first of them.
-  std::map<std::pair<std::string, uint32_t>, v1::Finding> by_line;
-  for (const history::RankRecord& rank : evidence.ranks()) {
-    if (!rank.description.has_failed_allocation()) continue;
-    const v1::FailedAllocation& failure = rank.description.failed_allocation();
-    const std::pair line(failure.file(), failure.line());
-    if (const auto known = by_line.find(line); known != by_line.end()) {
-      known->second.add_ranks(rank.description.rank());
-    } else if (by_line.size() < Findings::kMaxOfAKind) {
-      const Device device = ParseDevices(failure.device()).value_or(DeviceRange{}).first;
-      v1::Finding& finding = by_line[line] =
-          NewFinding("out_of_memory", rank.description.rank(), device, failure.bytes());
-      finding.set_step(failure.step());
-      *finding.mutable_failed_allocation() = failure;
-      ExplainFailure(evidence, rank, device, finding);
+  std::vector<std::pair<const v1::Rank*, const v1::FailedAllocation*>> failures;
+  for (const history::RankRecord& row : evidence.ranks()) {
+    const v1::Rank& rank = row.description;
+    if (rank.has_failed_allocation()) failures.emplace_back(&rank, &rank.failed_allocation());
+    if (rank.has_earlier_failed_allocation())
+      failures.emplace_back(&rank, &rank.earlier_failed_allocation());
+  }
+  std::ranges::stable_sort(failures, {},
+                           [](const auto& entry) { return entry.second->recovered(); });
+
+  // Ranks that failed alike share a finding, which describes the first of them.
+  std::vector<v1::Finding> findings;
+  for (const auto& entry : failures) {
+    const v1::FailedAllocation& failure = *entry.second;
+    const bool is_full = findings.size() == Findings::kMaxOfAKind;
+    const auto alike = std::ranges::find_if(findings, [&](const v1::Finding& finding) {
+      const v1::FailedAllocation& known = finding.failed_allocation();
+      return AreAtSameLine(known, failure) && (is_full || HaveSameFigures(known, failure));
+    });
+    if (alike != findings.end()) {
+      alike->add_ranks(entry.first->rank());
+    } else if (!is_full) {
+      findings.push_back(ExplainFailure(evidence, problems, *entry.first, failure));
     }
   }
-  for (auto& [line, finding] : by_line) problems.Add(std::move(finding));
+  for (v1::Finding& finding : findings) problems.Add(std::move(finding));
 }
 
 }  // namespace rankmem::diagnose

@@ -110,7 +110,7 @@ std::optional<v1::Finding> ExamineImbalance(Evidence& evidence, const TimeSeries
     return std::nullopt;
   finding.set_step(usual.step);
   AdviseOnImbalance(excess, finding);
-  SetSites(std::move(excess), finding);
+  SetSites(excess, finding);
   finding.set_summary(
       fmt::format("The peak of rank {} is usually {} ({}) higher than that of rank {}, which has "
                   "the median peak.",

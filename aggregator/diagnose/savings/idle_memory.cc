@@ -175,7 +175,7 @@ std::optional<v1::Finding> DropIdleMemory(const SavingInput& given) {
   uint64_t bytes = 0;
   for (const v1::Site& site : sites) bytes += site.bytes();
   v1::Finding finding = NewFinding("idle_memory", given.series.rank, given.series.device, bytes);
-  SetSites(std::move(sites), finding);
+  SetSites(sites, finding);
   finding.set_summary(
       fmt::format("A loaded checkpoint still takes {} after load_state_dict copied it into the "
                   "model. No operator has used these tensors in any traced step since then.",

@@ -1,5 +1,6 @@
 #include "aggregator/formats/export/changes.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "aggregator/model/status_macros.h"
@@ -71,13 +72,17 @@ void ChangeFollower::Follow(const Chunk& chunk, int64_t clock_offset_ns, Visit v
   std::erase_if(live_, [](const Live& live) { return live.allocation.freed; });
 }
 
-absl::Status ForEachChange(const ExportTask& task, ChangeFollower::Visit visit) {
+absl::Status ForEachChange(const ExportTask& task, ChangeFollower::Visit visit, Moment end) {
   ChangeFollower follower(task.steps.devices);
   history::StepFilter each_step_once = task.steps;
   each_step_once.devices = {kCpu, kCpu};
+  each_step_once.last_step = std::min(each_step_once.last_step, end.step);
   return ForEachRow(task, each_step_once, [&](const history::StepRecord& row) -> absl::Status {
-    RANKMEM_ASSIGN_OR_RETURN(const auto chunks,
-                             task.history.ReadChunks(row.key, task.sites.size()));
+    RANKMEM_ASSIGN_OR_RETURN(auto chunks, task.history.ReadChunks(row.key, task.sites.size()));
+    if (row.key.step == end.step && end.chunk < chunks.size()) {
+      chunks.resize(end.chunk + 1);
+      chunks.back().events.resize(std::min(end.events, chunks.back().events.size()));
+    }
     for (const Chunk& chunk : chunks) follower.Follow(chunk, row.clock_offset_ns, visit);
     return absl::OkStatus();
   });

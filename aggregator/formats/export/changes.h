@@ -66,7 +66,14 @@ class ChangeFollower {
   bool begun_ = false;
 };
 
-// Visits all changes in the task's steps. Precondition: the task names one rank.
-absl::Status ForEachChange(const ExportTask& task, ChangeFollower::Visit visit);
+// A Moment lies after the first `events` events of one chunk of a step.
+struct Moment {
+  uint64_t step = history::kLastStep;
+  size_t chunk = SIZE_MAX;
+  size_t events = 0;
+};
+
+// Visits the changes in the task's steps, up to `end`. Precondition: the task names one rank.
+absl::Status ForEachChange(const ExportTask& task, ChangeFollower::Visit visit, Moment end = {});
 
 }  // namespace rankmem::exporting

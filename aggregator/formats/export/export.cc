@@ -64,6 +64,9 @@ absl::StatusOr<v1::ExportRunResponse> Export(history::Reader& history,
     *last.mutable_content() += fmt::format(
         ", except for {} whose detail has been deleted or never arrived,", Count(missing, "step"));
   }
+  if (!output.remark.empty())
+    *last.mutable_content() +=
+        fmt::format("{} {},", last.content().ends_with(',') ? "" : ",", output.remark);
   notices::Attach(selection.notices, last);
   return last;
 }

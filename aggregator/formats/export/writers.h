@@ -36,6 +36,9 @@ class Output {
 
   bool wanted() const { return wanted_; }
 
+  // A writer may say here what else the user should know of the file, in a clause.
+  std::string remark;
+
  private:
   static constexpr size_t kPieceBytes = size_t{1} << 20U;
 

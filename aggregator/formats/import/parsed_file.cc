@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <utility>
 
 #include "aggregator/analysis/allocation_tracker.h"
 #include "aggregator/model/status_macros.h"
@@ -14,7 +15,8 @@ namespace {
 
 class Stream {
  public:
-  explicit Stream(const ParsedFile& parsed) : parsed_(parsed), ids_(parsed.blocks.size()) {}
+  explicit Stream(const ParsedFile& parsed)
+      : parsed_(parsed), ids_(parsed.blocks.size()), live_(parsed.blocks.size()) {}
 
   std::vector<v1::Batch> Write() {
     const std::vector<ParsedFile::Change>& changes = parsed_.changes;
@@ -54,17 +56,46 @@ class Stream {
       return;
     }
     const ParsedFile::Block& block = parsed_.blocks[change.block];
+    if (change.kind == ParsedFile::kLayout) {
+      AddLayout(block.device);
+      return;
+    }
     const bool is_new = change.kind == v1::EVENT_KIND_ALLOCATE ||
                         change.kind == v1::EVENT_KIND_ADOPT ||
                         change.kind == v1::EVENT_KIND_RESTORE;
     uint64_t& id = ids_[change.block];
     if (is_new) id = next_id_++;
+    if (is_new || change.frees()) live_[change.block] = is_new;
     Add(wire::Event{change.kind, change.time_ns, id, block.bytes, block.site, block.device});
     if (is_new) {
       Add(wire::Event{.kind = v1::EVENT_KIND_CATEGORY,
                       .allocation = id,
                       .value = static_cast<uint32_t>(block.category)});
     }
+  }
+
+  void AddLayout(Device device) {
+    v1::Layout layout = parsed_.layouts.at(device);
+    if (layout.reason() == v1::LAYOUT_REASON_FAILURE &&
+        std::ranges::any_of(layout.segments(), &v1::Segment::expandable)) {
+      v1::FailureDetail failure;
+      failure.set_device(device);
+      failure.mutable_reading()->set_expandable_segments(true);
+      writer_.EndWith(std::move(failure));
+      batches_.push_back(writer_.Take());
+    }
+    std::map<uint64_t, uint64_t> addresses;  // by id
+    for (size_t index = 0; index < live_.size(); ++index) {
+      const ParsedFile::Block& block = parsed_.blocks[index];
+      if (live_[index] && block.device == device) addresses[ids_[index]] = block.address;
+    }
+    if (layout.segments().empty() || addresses.size() > wire::kMaxLayoutAddresses ||
+        std::cmp_greater(layout.segments_size(), wire::kMaxLayoutSegments))
+      return;
+    layout.set_device(device);
+    for (const auto& [id, address] : addresses) layout.add_addresses(address);
+    writer_.EndWith(std::move(layout));
+    batches_.push_back(writer_.Take());
   }
 
   void Add(const wire::Event& event) {
@@ -77,6 +108,7 @@ class Stream {
   std::vector<v1::Batch> batches_;
   absl::flat_hash_map<std::string_view, uint32_t> texts_;
   std::vector<uint64_t> ids_;  // by block
+  std::vector<bool> live_;     // by block
   uint64_t next_id_ = 0;
 };
 

@@ -6,6 +6,7 @@
 #include <absl/status/statusor.h>
 
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -25,11 +26,15 @@ struct ParsedFile {
     SiteId site = 0;
     Device device = kCpu;
     Category category = Category::kUnknown;
-    bool old = false;  // was already live before the first change
+    bool old = false;      // was already live before the first change
+    uint64_t address = 0;  // only a snapshot has one
   };
 
-  // `kind` is ALLOCATE, ADOPT, FREE, FREE_IN_CALL, FAIL, RESERVED or END_STEP. For FAIL and
-  // RESERVED, the block only carries the figures.
+  // This kind of change is no event. It marks the moment of its block's device's layout.
+  static constexpr v1::EventKind kLayout = v1::EVENT_KIND_UNSPECIFIED;
+
+  // `kind` is ALLOCATE, ADOPT, FREE, FREE_IN_CALL, FAIL, DEVICE_FREE, RESERVED, END_STEP or
+  // kLayout. For FAIL, DEVICE_FREE and RESERVED, the block only carries the figures.
   struct Change {
     int64_t time_ns = 0;
     v1::EventKind kind = v1::EVENT_KIND_UNSPECIFIED;
@@ -59,7 +64,8 @@ struct ParsedFile {
   uint64_t first_step = 0;
   SiteTable sites;
   std::vector<Block> blocks;
-  std::vector<Change> changes;  // in the order of time; the last step needs no END_STEP
+  std::vector<Change> changes;           // in the order of time; the last step needs no END_STEP
+  std::map<Device, v1::Layout> layouts;  // without addresses, which the blocks have
 };
 
 // Returns the error that an aggregator would give for the batches, so that a bad file is refused

@@ -13,6 +13,7 @@
 
 #include "aggregator/formats/import/pickle.h"
 #include "aggregator/formats/import/readers.h"
+#include "aggregator/formats/import/snapshot_segments.h"
 
 namespace rankmem::import {
 namespace {
@@ -76,6 +77,7 @@ class SnapshotReader {
   void ReadOwnNotes(Value notes) {
     const auto devices = ParseDevices(std::string(pickle_.Text(pickle_.Field(notes, "device"))));
     if (devices.ok() && devices->first == devices->last) own_device_ = devices->first;
+    has_true_segments_ = !own_device_ || !pickle_.Text(pickle_.Field(notes, "layout")).empty();
     constexpr size_t kMaxGpuNameBytes = 64;
     parsed_.simulated_gpu =
         pickle_.Text(pickle_.Field(notes, "simulated_gpu")).substr(0, kMaxGpuNameBytes);
@@ -102,9 +104,12 @@ class SnapshotReader {
     uint64_t reserved = 0;
     for (const Value& segment : segments) reserved += Number(segment, "total_size");
     bool frees_complete = false;
+    std::optional<size_t> last_failure;
     time_ns_ = 0;
     for (const Value& entry : std::views::reverse(trace)) {
       CountRecord();
+      if (!last_failure && pickle_.Text(pickle_.Field(entry, "action")) == "oom")
+        last_failure = &entry - trace.data();
       reserved -= ReserveChange(entry);
       frees_complete |= pickle_.Text(pickle_.Field(entry, "action")) == "free_completed";
       time_ns_ = TimeOf(entry).value_or(time_ns_);
@@ -118,9 +123,19 @@ class SnapshotReader {
       if (const uint64_t change = ReserveChange(trace[i]); change != 0)
         NoteReserved(reserved += change);
       ReadEntry(trace[i], frees_complete ? "free_completed" : "free_requested");
+      if (i == last_failure) NoteLayout(v1::LAYOUT_REASON_FAILURE, segments, trace.subspan(i + 1));
       if (i % 65536 == 0) progress(static_cast<double>(i) / static_cast<double>(trace.size()));
     }
     for (const Value& segment : segments) ReadOldBlocks(segment);
+    if (!last_failure) NoteLayout(v1::LAYOUT_REASON_SNAPSHOT, segments, {});
+  }
+
+  void NoteLayout(v1::LayoutReason reason, std::span<const Value> segments,
+                  std::span<const Value> later) {
+    if (!has_true_segments_ || device_ == kCpu || parsed_.layouts.contains(device_)) return;
+    v1::Layout& layout = parsed_.layouts[device_] = SegmentsBefore(pickle_, segments, later);
+    layout.set_reason(reason);
+    parsed_.Add(time_ns_, ParsedFile::kLayout, {.device = device_});
   }
 
   std::optional<int64_t> TimeOf(Value entry) const {
@@ -145,18 +160,26 @@ class SnapshotReader {
 
   void ReadEntry(Value entry, std::string_view freeing_action) {
     const std::string_view action = pickle_.Text(pickle_.Field(entry, "action"));
-    if (action == "oom") parsed_.Add(time_ns_, v1::EVENT_KIND_FAIL, BlockOf(entry, "size"));
+    if (action == "oom") {
+      parsed_.Add(time_ns_, v1::EVENT_KIND_FAIL, BlockOf(entry, "size", 0));
+      if (Pickle::Integer(pickle_.Field(entry, "device_free")).value_or(-1) >= 0) {
+        parsed_.Add(time_ns_, v1::EVENT_KIND_DEVICE_FREE,
+                    {.bytes = Number(entry, "device_free"), .device = device_});
+      }
+    }
     if (action != "alloc" && action != freeing_action) return;
     const uint64_t address = Number(entry, "addr");
     const auto known = live_.extract(address);
     if (known || action != "alloc") {
       const uint32_t block =
           known ? known.mapped()
-                : parsed_.AddOld({.bytes = Number(entry, "size"), .device = device_});
+                : parsed_.AddOld(
+                      {.bytes = Number(entry, "size"), .device = device_, .address = address});
       parsed_.Free(time_ns_, block, SiteOf(pickle_.Field(entry, "frames")));
     }
     if (action == "alloc")
-      live_[address] = parsed_.Add(time_ns_, v1::EVENT_KIND_ALLOCATE, BlockOf(entry, "size"));
+      live_[address] =
+          parsed_.Add(time_ns_, v1::EVENT_KIND_ALLOCATE, BlockOf(entry, "size", address));
   }
 
   void ReadOldBlocks(Value segment) {
@@ -169,15 +192,16 @@ class SnapshotReader {
         const bool has_request =
             Pickle::Integer(pickle_.Field(block, "requested_size")).has_value();
         if (!has_request) parsed_.NoteNotKnown({"requested sizes"});
-        parsed_.AddOld(BlockOf(block, has_request ? "requested_size" : "size"));
+        parsed_.AddOld(BlockOf(block, has_request ? "requested_size" : "size", address));
       }
       address += Number(block, "size");
     }
   }
 
-  ParsedFile::Block BlockOf(Value record, std::string_view size_key) {
+  ParsedFile::Block BlockOf(Value record, std::string_view size_key, uint64_t address) {
     ParsedFile::Block block{Number(record, size_key), SiteOf(pickle_.Field(record, "frames")),
                             device_};
+    block.address = address;
     const std::string_view name = pickle_.Text(pickle_.Field(record, "category"));
     if (const auto* stated = std::ranges::find(kCategories, name, NameOf);
         stated != kCategories.end()) {
@@ -251,6 +275,7 @@ class SnapshotReader {
   absl::flat_hash_map<int64_t, SiteId> sites_by_list_;
   std::optional<Device> own_device_;
   size_t records_ = 0;
+  bool has_true_segments_ = true;
   bool has_times_ = false;
   bool has_lines_ = false;
   bool has_ops_ = false;

@@ -81,6 +81,13 @@ class FlatMap {
       if (slot.tag != kEmpty) visit(slot.value);
     }
   }
+  // Does the same with each key and its value.
+  template <typename Visit>
+  void ForEach(Visit visit) const {
+    for (const Slot& slot : slots_) {
+      if (slot.tag != kEmpty) visit(slot.key, slot.value);
+    }
+  }
 
  private:
   static constexpr uint32_t kEmpty = 0;

@@ -199,6 +199,22 @@ void Recorder::Report(const ring::ReadingRecord& reading) {
   writer_.Write(std::bit_cast<ring::Record>(reading));
 }
 
+void Recorder::Report(const ring::DetailRecord& detail) {
+  writer_.Write(std::bit_cast<ring::Record>(detail));
+}
+
+std::vector<uint64_t> Recorder::AddressesOn(ring::Device device) const {
+  std::vector<std::pair<uint64_t, uint64_t>> by_id;
+  live_.ForEach([&](const void* address, const Live& live) {
+    if (live.device == device) by_id.emplace_back(live.id, reinterpret_cast<uintptr_t>(address));
+  });
+  std::ranges::sort(by_id);
+  std::vector<uint64_t> addresses;
+  addresses.reserve(by_id.size());
+  for (const auto& [id, address] : by_id) addresses.push_back(address);
+  return addresses;
+}
+
 void Recorder::EndStep() {
   ResyncIfWanted();
   Write({.kind = Kind::kEndStep, .time_ns = NowNs()});

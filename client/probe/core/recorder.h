@@ -13,6 +13,7 @@
 #include <map>
 #include <set>
 #include <utility>
+#include <vector>
 
 #include "client/probe/core/dictionary.h"
 #include "client/probe/core/event_clock.h"
@@ -87,6 +88,12 @@ class Recorder {
   void SetReserved(ring::Device device, uint64_t bytes);
   void SetAllocated(ring::Device device, uint64_t bytes);
   void Report(const ring::ReadingRecord& reading);
+  void Report(const ring::DetailRecord& detail);
+
+  size_t live_allocations() const { return live_.size(); }
+  // Returns the addresses of the device's live allocations, oldest first.
+  std::vector<uint64_t> AddressesOn(ring::Device device) const;
+  size_t room_in_ring() { return writer_.room(); }
 
   void EndStep();
   uint64_t step() const { return step_; }

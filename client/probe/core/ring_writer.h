@@ -37,6 +37,8 @@ class RingWriter {
   bool Flush();
 
   bool over_half_full() { return ring_.size() > ring_.capacity() / 2; }
+  // Returns how many records can be written without a loss.
+  size_t room() { return state_ == State::kDirect ? ring_.capacity() - ring_.size() : 0; }
 
  private:
   enum class State : uint8_t { kDirect, kBacklog, kGap };

@@ -17,6 +17,7 @@
 #include <vector>
 
 #include "client/probe/core/capture.h"
+#include "client/probe/core/layout_recorder.h"
 #include "client/probe/core/name_limiter.h"
 #include "client/probe/core/recorder.h"
 #include "client/probe/core/site_finder.h"
@@ -47,6 +48,7 @@ class Tracker {
   Tracker& operator=(const Tracker&) = delete;
 
   Recorder& recorder() { return recorder_; }
+  LayoutRecorder& layouts() { return layouts_; }
   Dictionary& dictionary() { return dictionary_; }
   SiteFinder& sites() { return sites_; }
 
@@ -130,6 +132,7 @@ class Tracker {
   bool modules_overflowed_ = false;
   bool warned_of_overflow_ = false;
   std::map<uint64_t, Capture> captures_;
+  LayoutRecorder layouts_{recorder_};
 };
 
 }  // namespace rankmem::probe

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "client/probe/cpython/python_interpreter.h"
+#include "client/probe/devices/cuda_failures.h"
 #include "client/probe/devices/nccl_memory.h"
 #include "client/probe/torch/probe.h"
 #include "client/probe/torch/tensor_memory.h"
@@ -35,6 +36,11 @@ void rankmem_attach_cuda() { AttachInitializedCuda(); }
 
 void rankmem_report_nccl(const NcclCommunicator* communicators, size_t count) {
   ReportNccl({communicators, count});
+}
+
+void rankmem_report_outside_failure(const char* library, uint64_t bytes,
+                                    const TracebackFrame* traceback, size_t frames) {
+  ReportOutsideFailure(library, bytes, {traceback, frames});
 }
 
 void rankmem_report_pinned(uint64_t bytes) {

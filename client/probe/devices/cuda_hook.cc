@@ -9,6 +9,7 @@
 #include "client/probe/core/relay_process.h"
 #include "client/probe/core/session.h"
 #include "client/probe/devices/cuda_contexts.h"
+#include "client/probe/devices/cuda_failures.h"
 #include "client/probe/devices/cuda_translation.h"
 
 namespace rankmem::probe {
@@ -20,9 +21,39 @@ std::atomic<CudaMode> cuda_mode = CudaMode::kDetached;
 // This is set while a snapshot of the CUDA allocator is being taken.
 std::unordered_set<size_t>* freed_during_snapshot RANKMEM_GUARDED_BY(probe_lock) = nullptr;
 
+bool IsRecording() {
+  return AskTracker([](Tracker&, ThreadScopes&) { return true; });
+}
+
+// Takes an entry with which the allocator has asked the driver for memory, with or without success.
+RANKMEM_RARE void OnRequestToDriver(const cuda_allocator::TraceEntry& entry) {
+  if (!IsRecording()) return;
+  const bool failed = entry.action_ == cuda_allocator::TraceEntry::OOM;
+  bool retried = false;
+  std::vector<ring::DetailRecord> measured;
+  try {
+    retried = HasRetried(entry.device_);
+    if (failed) measured = MeasureFailure(entry.device_);
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): these figures are optional
+  }
+  const ring::Device device = ring::CudaDevice(entry.device_);
+  WithTracker([&](Tracker& tracker, ThreadScopes& thread) {
+    if (retried && !failed)
+      tracker.layouts().Write(device, ring::LayoutReason::kRetry, ring::NowNs());
+    TranslateCudaEntry(entry, tracker, thread);
+    if (failed) TranslateCudaFailure(device, measured, tracker);
+  });
+}
+
 // Runs under the allocator's lock.
 void OnTraceEntry(const cuda_allocator::TraceEntry& entry) {
   if (entry.action_ == cuda_allocator::TraceEntry::FREE_REQUESTED) return;  // it changes nothing
+  if (entry.action_ == cuda_allocator::TraceEntry::SEGMENT_ALLOC ||
+      entry.action_ == cuda_allocator::TraceEntry::SEGMENT_MAP ||
+      entry.action_ == cuda_allocator::TraceEntry::OOM) {
+    OnRequestToDriver(entry);
+    return;
+  }
   WithTracker([&](Tracker& tracker, ThreadScopes& thread) {
     probe_lock.AssertHeld();
     if (freed_during_snapshot && entry.action_ == cuda_allocator::TraceEntry::FREE_COMPLETED) {
@@ -54,7 +85,7 @@ void AdoptBlocksInUse() {
   const cuda_allocator::SnapshotInfo snapshot = cuda_allocator::snapshot();
   WithTracker([&](Tracker& tracker, ThreadScopes&) {
     probe_lock.AssertHeld();
-    TranslateCudaSnapshot(snapshot.segments, freed, tracker.recorder());
+    TranslateCudaSnapshot(snapshot.segments, freed, tracker);
     freed_during_snapshot = nullptr;
     freed.clear();
   });
@@ -91,10 +122,6 @@ void SampleDevice(c10::DeviceIndex index) {
       ReplaceTotal(tracker, device, stats.allocated_bytes[kAllPools].current);
     TranslateCudaStats(stats, device, tracker.recorder());
   });
-}
-
-bool IsRecording() {
-  return AskTracker([](Tracker&, ThreadScopes&) { return true; });
 }
 
 template <typename Work>

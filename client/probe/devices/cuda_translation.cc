@@ -26,10 +26,14 @@ void TranslateCudaEntry(const cuda_allocator::TraceEntry& entry, Tracker& tracke
           {.device = block.device, .gauge = ring::Gauge::kExpandableSegments, .value = 1});
       [[fallthrough]];
     case Entry::SEGMENT_ALLOC:
+      tracker.layouts().Add(block.device,
+                            {entry.addr_, entry.size_, reinterpret_cast<uintptr_t>(entry.stream_),
+                             entry.mempool_, entry.action_ == Entry::SEGMENT_MAP});
       recorder.SetReserved(block.device, recorder.reserved_bytes(block.device) + block.bytes);
       break;
     case Entry::SEGMENT_FREE:
     case Entry::SEGMENT_UNMAP: {
+      tracker.layouts().Remove(block.device, entry.addr_, entry.size_);
       const uint64_t reserved = recorder.reserved_bytes(block.device);
       recorder.SetReserved(block.device, reserved - std::min(reserved, block.bytes));
       break;
@@ -41,6 +45,16 @@ void TranslateCudaEntry(const cuda_allocator::TraceEntry& entry, Tracker& tracke
     default:
       break;
   }
+}
+
+void TranslateCudaFailure(ring::Device device, std::span<const ring::DetailRecord> measured,
+                          Tracker& tracker) {
+  for (const ring::DetailRecord& record : measured) tracker.recorder().Report(record);
+  tracker.recorder().Report(
+      ring::DetailRecord{.device = device,
+                         .detail = ring::Detail::kEndOfFailure,
+                         .values = {tracker.layouts().HasExpandableSegments(device) ? 1U : 0U}});
+  tracker.layouts().Write(device, ring::LayoutReason::kFailure, ring::NowNs());
 }
 
 void TranslateCudaStats(const c10::CachingDeviceAllocator::DeviceStats& stats, ring::Device device,
@@ -58,11 +72,15 @@ void TranslateCudaStats(const c10::CachingDeviceAllocator::DeviceStats& stats, r
 }
 
 void TranslateCudaSnapshot(const std::vector<cuda_allocator::SegmentInfo>& segments,
-                           const std::unordered_set<size_t>& freed, Recorder& recorder) {
+                           const std::unordered_set<size_t>& freed, Tracker& tracker) {
+  Recorder& recorder = tracker.recorder();
   std::map<ring::Device, uint64_t> reserved;
   for (const cuda_allocator::SegmentInfo& segment : segments) {
     const ring::Device device = ring::CudaDevice(segment.device);
     reserved[device] += segment.total_size;
+    tracker.layouts().Add(
+        device, {segment.address, segment.total_size, reinterpret_cast<uintptr_t>(segment.stream),
+                 segment.owner_private_pool_id, segment.is_expandable});
     size_t address = segment.address;
     for (const cuda_allocator::BlockInfo& block : segment.blocks) {
       if (block.active && !freed.contains(address)) {

@@ -27,7 +27,7 @@ from rankmem._python import why_unsupported
 from rankmem._toolchain import TorchFlags, torch_flags
 from rankmem._warnings import warn
 
-_FOLDERS = ("client/ring", "client/sync", "client/probe/*")
+_FOLDERS = ("client/nvml", "client/ring", "client/sync", "client/probe/*")
 
 NO_CUDA_HEADERS = (
     "CUDA's C headers were not found, so only CPU memory is recorded. To record GPU memory, set "

@@ -12,13 +12,14 @@ import dataclasses
 import functools
 import gc
 import os
+import sys
 from ctypes import c_bool
 
 import torch
 from torch.nn import Module
 from torch.optim import Optimizer
 
-from rankmem import _hooks, _process
+from rankmem import _hooks, _outside_failures, _process
 from rankmem._build import BuildError
 from rankmem._errors import OwnErrors
 from rankmem._gauges import Gauges
@@ -45,6 +46,7 @@ class _Session:
     group: tuple[int, int] | None = None  # the process group that the relay was told of
     helper: bool = False
     manual_steps: bool = False
+    has_reported_its_end: bool = False
     early_scans: int = 0
     captures: set[int] = dataclasses.field(default_factory=set)
 
@@ -93,6 +95,7 @@ class Client:
     @entry_point
     def stop(self) -> None:
         try:
+            self.before_exit()
             if self._session and self._session.connected:
                 self._session.roles.scan()
         finally:
@@ -148,6 +151,21 @@ class Client:
         # The `idle_memory` finding needs a trace to see that a loaded checkpoint has been used.
         if self._session:
             self._session.probe.trace_set_up()
+
+    def before_exit(self) -> None:
+        """Records the error that ends the program, if a library has run out of GPU memory.
+
+        That error is being handled, or else nothing has caught it and Python has printed it.
+        """
+        if (session := self._session) is None or session.has_reported_its_end:
+            return
+        failure = _outside_failures.find(sys.exception() or getattr(sys, "last_value", None))
+        if failure is None or _process.is_loader_worker():
+            return
+        session.has_reported_its_end = True
+        # The process may not have come far enough to show that it is a rank.
+        if self._become_rank():
+            session.probe.report_outside_failure(failure)
 
     def on_optimizer(self, optimizer: Optimizer) -> None:
         self._registry.optimizers.add(optimizer)

@@ -1,11 +1,12 @@
 """This module installs the Python hooks in torch that tell the Client what the program does.
 
-They report new modules, optimizers and process groups, calls of `torch.load`, and optimizer steps,
-each on the thread that causes it. They stay until the process ends. None is a forward hook, and
-none changes what torch.compile compiles.
+They report new modules, optimizers and process groups, calls of `torch.load` and `sys.exit`, and
+optimizer steps, each on the thread that causes it. They stay until the process ends. None is a
+forward hook, and none changes what torch.compile compiles.
 """
 
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any, ParamSpec, Protocol
 
@@ -29,6 +30,7 @@ class Listener(Protocol):
         self, module: Module, has_child: bool = False, has_tensor: bool = True
     ) -> None: ...
     def before_torch_load(self) -> None: ...
+    def before_exit(self) -> None: ...
     def on_optimizer(self, optimizer: Optimizer) -> None: ...
     def on_optimizer_step(self, optimizer: Optimizer) -> None: ...
     def on_process_group(self, rank: int, world_size: int) -> None: ...
@@ -93,6 +95,8 @@ def install(listener: Listener) -> None:
     _call_after(Module, "__setstate__", on_module)  # copies and unpickled modules
     if hasattr(torch.serialization, "_load"):
         _call_before(torch.serialization, "_load", entry_point(listener.before_torch_load))
+    if torch.version.cuda:  # `mp.spawn` and Hydra catch a rank's error, and then call this
+        _call_before(sys, "exit", entry_point(listener.before_exit))
     _call_after(Optimizer, "_patch_step_function", entry_point(listener.on_optimizer))
     if torch.distributed.is_available():
         c10d = torch.distributed.distributed_c10d

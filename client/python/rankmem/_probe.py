@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import torch
 
 from rankmem._build import probe_library
+from rankmem._outside_failures import OutsideFailure
 from rankmem._schedule import Schedule
 
 
@@ -46,6 +47,10 @@ class _ModulePath(ctypes.Structure):
     _fields_ = (("module", c_void_p), ("module_class", c_void_p), ("path", c_char_p))
 
 
+class _TracebackFrame(ctypes.Structure):
+    _fields_ = (("file", c_char_p), ("function", c_char_p), ("line", c_uint32))
+
+
 def _encode(text: str) -> bytes:
     return text.encode(errors="replace")
 
@@ -68,6 +73,9 @@ class Probe:
         self._set_roles = bind(quick, "set_roles", None, c_uint8, c_void_p, c_size_t, c_bool)
         self._end_capture = bind(quick, "end_capture", py_object, c_uint64)
         self._report_nccl = bind(quick, "report_nccl", None, c_void_p, c_size_t)
+        self._report_outside_failure = bind(
+            slow, "report_outside_failure", None, c_char_p, c_uint64, c_void_p, c_size_t
+        )
         self.report_pinned: Callable[[int], None] = bind(quick, "report_pinned", None, c_uint64)
         # The garbage collector calls this directly, since a Python function could run inside
         # torch.compile's tracing.
@@ -121,6 +129,13 @@ class Probe:
         """Each item is an `ncclComm_t` to measure, and the one whose buffers it shares or 0."""
         packed = array("Q", [handle for pair in communicators for handle in pair])
         self._report_nccl(packed.buffer_info()[0], len(communicators))
+
+    def report_outside_failure(self, failure: OutsideFailure) -> None:
+        rows = [
+            _TracebackFrame(_encode(file), _encode(name), n) for file, name, n in failure.frames
+        ]
+        frames = (_TracebackFrame * len(rows))(*rows)
+        self._report_outside_failure(_encode(failure.library), failure.bytes, frames, len(rows))
 
     def end_capture(self, number: int) -> Capture:
         """Returns empty lists for a capture that has not begun, or has ended already."""

@@ -4,7 +4,22 @@
 #include <cublasLt.h>
 #include <cublas_v2.h>
 
+#include "client/simulator/gpu/devices.h"
+#include "client/simulator/gpu/memory.h"
+#include "client/simulator/libraries/handles.h"
+
 extern "C" {
+
+// A handle cannot be made on a GPU that is full. How much it needs is a guess, so it keeps none.
+cublasStatus_t cublasCreate(cublasHandle_t* handle) {
+  namespace simulator = rankmem::simulator;
+  constexpr uint64_t kHandleBytes = uint64_t{8} << 20U;
+  if (!simulator::TakeMemory(simulator::CurrentDevice(), kHandleBytes))
+    return CUBLAS_STATUS_ALLOC_FAILED;
+  simulator::ReturnMemory(simulator::CurrentDevice(), kHandleBytes);
+  *handle = static_cast<cublasHandle_t>(simulator::NewHandle());
+  return CUBLAS_STATUS_SUCCESS;
+}
 
 // torch asks for these two modes only to put them back later.
 cublasStatus_t cublasGetMathMode(cublasHandle_t /*handle*/, cublasMath_t* mode) {

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstdio>
 #include <cstring>
 #include <random>
@@ -137,9 +138,17 @@ Buffer AtRoot(ncclComm_t comm, int root, Buffer buffer) {
 
 ncclResult_t Result(bool success) { return success ? ncclSuccess : ncclSystemError; }
 
+// torch quotes this in its error, and programs match the real library's words.
+std::atomic<const char*> last_nccl_error = "NCCL is simulated";
+
+ncclResult_t OutOfMemory() {
+  last_nccl_error = "Cuda failure 2 'out of memory'";
+  return ncclUnhandledCudaError;
+}
+
 ncclResult_t Join(ncclComm_t* comm, const std::string& id, int ranks, int rank, int device) {
   if (rank < 0 || rank >= ranks) return ncclInvalidArgument;
-  if (!TakeMemory(device, JobSettings().communicator_bytes)) return ncclUnhandledCudaError;
+  if (!TakeMemory(device, JobSettings().communicator_bytes)) return OutOfMemory();
   ncclGroupStart();
   *comm = unconnected.emplace_back(new ncclComm(id, ranks, rank, device));
   return ncclGroupEnd();
@@ -241,7 +250,7 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t /*comm*/, ncclResult_t* error) {
   return ncclSuccess;
 }
 
-const char* ncclGetLastError(ncclComm_t /*comm*/) { return "NCCL is simulated"; }
+const char* ncclGetLastError(ncclComm_t /*comm*/) { return last_nccl_error; }
 
 ncclResult_t ncclGroupStart() {
   ++group_depth;
@@ -264,7 +273,7 @@ ncclResult_t ncclCommMemStats(ncclComm_t /*comm*/, ncclCommMemStat_t statistic, 
 }
 
 ncclResult_t ncclMemAlloc(void** pointer, size_t bytes) {
-  return cudaMalloc(pointer, bytes) == cudaSuccess ? ncclSuccess : ncclUnhandledCudaError;
+  return cudaMalloc(pointer, bytes) == cudaSuccess ? ncclSuccess : OutOfMemory();
 }
 
 ncclResult_t ncclMemFree(void* pointer) {

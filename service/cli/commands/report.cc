@@ -129,6 +129,23 @@ absl::StatusOr<std::string> PackDetail(rpc::QueryClient& client, Query query, Ra
               {{"peak", &*peak}, {"timeline", &*timeline}});
 }
 
+// Returns the allocator's layout at the run's most serious failure, or else at a retry, if any is
+// stored. An aggregator of an older release has none.
+absl::StatusOr<std::string> PackLayout(rpc::QueryClient& client, const Query& query,
+                                       const v1::DiagnoseResponse& diagnosis) {
+  v1::GetLayoutRequest request;
+  request.set_run(diagnosis.run());
+  request.set_attempt(diagnosis.attempt());
+  request.set_device(query.device);
+  if (query.rank) request.set_rank(*query.rank);
+  const auto layout = client.Call(&Stub::GetLayout, request);
+  if (absl::IsNotFound(layout.status()) || absl::IsUnimplemented(layout.status()) ||
+      absl::IsResourceExhausted(layout.status()))
+    return "";
+  RANKMEM_RETURN_IF_ERROR(layout.status());
+  return Pack("allocator", {{"layout", &*layout}});
+}
+
 struct ReportData {
   std::string packed;
   v1::Notices notices;
@@ -155,6 +172,8 @@ absl::StatusOr<ReportData> PackData(Query query) {
                                                                {"comparison", &comparison},
                                                                {"diagnosis", &diagnosis},
                                                                {"map", &map}}));
+  RANKMEM_ASSIGN_OR_RETURN(const std::string layout, PackLayout(client, query, diagnosis));
+  data += layout;
   std::set<RankStep> tried;
   for (const RankStep& which : wanted) {
     if (!tried.insert(which).second) continue;
@@ -203,7 +222,7 @@ absl::Status Report(const ReportFlags& flags) {
   RANKMEM_ASSIGN_OR_RETURN(const std::string style, ReadAsset("style.css"));
   RANKMEM_ASSIGN_OR_RETURN(const std::string library, ReadAsset("plotly.min.js"));
   std::string code;
-  for (const char* name : {"words.js", "charts.js", "page.js"}) {
+  for (const char* name : {"words.js", "charts.js", "segments.js", "page.js"}) {
     RANKMEM_ASSIGN_OR_RETURN(const std::string part, ReadAsset(name));
     code += part;
   }

@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "aggregator/model/category.h"
 #include "client/transport/quoting.h"
@@ -14,9 +15,15 @@ namespace {
 
 constexpr size_t kSitesOfAProblem = 5;
 
-std::string FindingView(const v1::Finding& finding, const char* title, size_t top, Legend& legend) {
-  std::string text = "\n" + Paragraph(fmt::format("{}: {}", title, Headline(finding)), 0);
-  text += Paragraph(finding.summary(), 2) + Paragraph("Advice: " + finding.advice(), 2);
+std::string FindingView(const v1::Finding& finding, const char* title, size_t top, Legend& legend,
+                        const v1::Finding* before = nullptr) {
+  std::string text = "\n" + Paragraph(fmt::format("{}: {}", title, Headline(finding)), 0) +
+                     Paragraph(finding.summary(), 2);
+  // The cause of a failure is a finding too, with the same lines.
+  if (before && before->kind() == "out_of_memory" && before->cause() == finding.kind() &&
+      before->advice() == finding.advice())
+    return text + Paragraph("Advice: as above.", 2);
+  text += Paragraph("Advice: " + finding.advice(), 2);
   if (top == 0 || finding.sites().empty()) return text;
   return text + "\n" +
          SitesView(finding.sites(), Sum(finding.sites(), &v1::Site::bytes), top, legend);
@@ -35,7 +42,9 @@ std::string Heading(const std::string& run, uint32_t attempt, uint64_t step) {
 
 std::string Remarks(const v1::Step& step) {
   std::vector<std::string_view> remarks;
-  if (step.has_failed_allocation()) remarks.emplace_back("out of memory");
+  if (step.has_failed_allocation())
+    remarks.emplace_back(step.failed_allocation().recovered() ? "survived a failed allocation"
+                                                              : "out of memory");
   if (!step.complete()) remarks.emplace_back("incomplete");
   if (!step.finished()) remarks.emplace_back("unfinished");
   return fmt::format("{}", fmt::join(remarks, ", "));
@@ -61,7 +70,8 @@ void AddCategoryCells(const v1::CategoryBytes& categories, std::vector<std::stri
 
 std::string SitesView(const google::protobuf::RepeatedPtrField<v1::Site>& sites,
                       uint64_t total_bytes, size_t top, Legend& legend) {
-  Table table({{"size"},
+  Table table({{"free memory split"},
+               {"size"},
                {"share"},
                {"category", kLeft},
                {"line", kLeft},
@@ -70,15 +80,16 @@ std::string SitesView(const google::protobuf::RepeatedPtrField<v1::Site>& sites,
                {"scope", kLeft}});
   for (const v1::Site& site : First(sites, top)) {
     legend.AddByName(site.category());
-    table.AddRow({Bytes(site.bytes()), Share(site.bytes(), total_bytes), site.category(),
+    table.AddRow({site.has_split_free_bytes() ? Bytes(site.split_free_bytes()) : "",
+                  Bytes(site.bytes()), Share(site.bytes(), total_bytes), site.category(),
                   SourceLine(site.file(), site.line()), site.module(),
                   site.op() + (site.several_ops() ? " etc." : ""),
                   fmt::format("{}", fmt::join(site.scopes(), " > "))});
   }
   if (const size_t rows = sites.size(); rows > top) {
     const uint64_t rest_bytes = Sum(sites, &v1::Site::bytes, top);
-    table.AddRow(
-        {Bytes(rest_bytes), Share(rest_bytes, total_bytes), "", Count(rows - top, "more site")});
+    table.AddRow({"", Bytes(rest_bytes), Share(rest_bytes, total_bytes), "",
+                  Count(rows - top, "more site")});
   }
   return table.ToString(2);
 }
@@ -114,25 +125,36 @@ std::string_view NoProblemView(const v1::Notices& found) {
 }
 
 std::string FailureView(uint32_t rank, const v1::FailedAllocation& failure) {
-  if (failure.bytes() == 0) return "";
+  if (failure.bytes() == 0 && !failure.reading().has_library()) return "";
+  const std::string what = failure.reading().has_library()
+                               ? "ran out of memory in " + failure.reading().library()
+                               : "failed to allocate " + Bytes(failure.bytes());
   const std::string module = failure.module().empty() ? "" : " in " + failure.module();
   return transport::Printable(fmt::format(
-             "Rank {} failed to allocate {} on {} in step {}, at {}{}, with {} in use.", rank,
-             Bytes(failure.bytes()), failure.device(), failure.step(),
-             SourceLine(failure.file(), failure.line()), module, Bytes(failure.live_bytes()))) +
+             "Rank {} {} on {} in step {}, at {}{}, with {} in use.{}", rank, what,
+             failure.device(), failure.step(), SourceLine(failure.file(), failure.line()), module,
+             Bytes(failure.live_bytes()),
+             failure.recovered() ? " It survived, and trained on." : "")) +
          "\n";
 }
 
 std::string Headline(const v1::Finding& finding) {
-  return fmt::format("{} on {} ({}){}", finding.kind(), RankList(AsSpan(finding.ranks())),
-                     finding.device(), finding.bytes() == 0 ? "" : ", " + Bytes(finding.bytes()));
+  std::string text =
+      fmt::format("{} on {} ({}){}", finding.kind(), RankList(AsSpan(finding.ranks())),
+                  finding.device(), finding.bytes() == 0 ? "" : ", " + Bytes(finding.bytes()));
+  if (finding.recovered()) text += ", survived";
+  if (finding.has_failed_allocation())
+    text += "; cause: " + (finding.cause().empty() ? "not certain" : finding.cause());
+  return text;
 }
 
 std::string DiagnosisView(const v1::DiagnoseResponse& diagnosis, size_t sites_of_a_saving,
                           Legend& legend) {
   std::string text;
+  const v1::Finding* before = nullptr;
   for (const v1::Finding& problem : diagnosis.problems())
-    text += FindingView(problem, "Problem", kSitesOfAProblem, legend);
+    text +=
+        FindingView(problem, "Problem", kSitesOfAProblem, legend, std::exchange(before, &problem));
   if (text.empty()) {
     const bool short_run =
         static_cast<double>(diagnosis.steps()) < diagnosis.thresholds().growth_steps() + 4;

@@ -38,7 +38,7 @@ class Feeder {
         std::cin >> block.size >> block.requested_size >> block.active;
       } else if (word == "attach") {
         WithTracker([&](Tracker& tracker, ThreadScopes&) {
-          TranslateCudaSnapshot(segments_, {}, tracker.recorder());
+          TranslateCudaSnapshot(segments_, {}, tracker);
         });
         Step();
       } else if (word == "device") {

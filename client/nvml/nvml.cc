@@ -1,11 +1,11 @@
-#include "client/relay/nvml.h"
+#include "client/nvml/nvml.h"
 
 #include <dlfcn.h>
 
-#include <utility>
-#include <vector>
+#include <algorithm>
+#include <string_view>
 
-namespace rankmem::relay {
+namespace rankmem::nvml {
 namespace {
 
 // These are the parts of NVML's ABI that are used here. The tests compare them with NVIDIA's
@@ -26,7 +26,7 @@ struct ProcessInfo {
 
 class Nvml {
  public:
-  std::optional<GpuMemory> Read(const std::string& uuid, pid_t process) const {
+  std::optional<GpuMemory> Read(const std::string& uuid) const {
     void* device = nullptr;
     const auto find = [&](const char* prefix) {
       return find_device_((prefix + uuid).c_str(), &device) == kSuccess;
@@ -34,7 +34,7 @@ class Nvml {
     MemoryInfo memory{};
     if (!usable_ || !(find("GPU-") || find("MIG-")) || get_memory_(device, &memory) != kSuccess)
       return std::nullopt;
-    return GpuMemory{memory.total, memory.used, BytesOf(device, process)};
+    return GpuMemory{memory.total, memory.used, memory.free, ProcessesOn(device)};
   }
 
  private:
@@ -43,19 +43,18 @@ class Nvml {
     return library_ ? reinterpret_cast<Function*>(dlsym(library_, name)) : nullptr;
   }
 
-  // In a container the list may have the host's process ids, or sizes of 0.
-  std::optional<uint64_t> BytesOf(void* device, pid_t process) const {
+  std::vector<Process> ProcessesOn(void* device) const {
     constexpr unsigned kMaxProcesses = 1024;
-    std::vector<ProcessInfo> processes(kMaxProcesses);
+    std::vector<ProcessInfo> listed(kMaxProcesses);
     unsigned count = kMaxProcesses;
-    if (!get_processes_ || get_processes_(device, &count, processes.data()) != kSuccess)
-      return std::nullopt;
-    processes.resize(count);
-    for (const ProcessInfo& info : processes) {
-      if (std::cmp_equal(info.pid, process) && info.used != 0 && info.used != kNotAvailable)
-        return info.used;
+    if (!get_processes_ || get_processes_(device, &count, listed.data()) != kSuccess) return {};
+    listed.resize(count);
+    std::vector<Process> processes;
+    for (const ProcessInfo& info : listed) {
+      if (info.used != 0 && info.used != kNotAvailable)
+        processes.push_back({static_cast<pid_t>(info.pid), info.used});
     }
-    return std::nullopt;
+    return processes;
   }
 
   void* library_ = dlopen("libnvidia-ml.so.1", RTLD_LAZY);
@@ -70,9 +69,24 @@ class Nvml {
 
 }  // namespace
 
-std::optional<GpuMemory> ReadGpuMemory(const std::string& uuid, pid_t process) {
-  static const Nvml nvml;
-  return nvml.Read(uuid, process);
+std::optional<uint64_t> GpuMemory::BytesOf(pid_t process) const {
+  const auto found = std::ranges::find(processes, process, &Process::pid);
+  return found == processes.end() ? std::nullopt : std::optional(found->bytes);
 }
 
-}  // namespace rankmem::relay
+std::string UuidText(const Uuid& uuid) {
+  constexpr std::string_view kDigits = "0123456789abcdef";
+  std::string text;
+  for (size_t index = 0; index < uuid.size(); ++index) {
+    if (index >= 4 && index <= 10 && index % 2 == 0) text += '-';
+    text += {kDigits[uuid[index] >> 4U], kDigits[uuid[index] & 15U]};
+  }
+  return text;
+}
+
+std::optional<GpuMemory> ReadGpuMemory(const std::string& uuid) {
+  static const Nvml library;
+  return library.Read(uuid);
+}
+
+}  // namespace rankmem::nvml

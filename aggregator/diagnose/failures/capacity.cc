@@ -1,0 +1,64 @@
+// This file has the advice for a failure whose cause is that the tensors are too large.
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "aggregator/diagnose/failures/causes.h"
+#include "aggregator/model/parts.h"
+
+namespace rankmem::diagnose {
+namespace {
+
+constexpr uint64_t kMinTurnsOfALoop = 8;
+
+const char* AdviceOnCategory(Category largest) {
+  switch (largest) {
+    case Category::kActivation:
+    case Category::kInput:
+    case Category::kAutogradDetail:
+    case Category::kTemporary:
+      return "Lower the batch size and make up for it with gradient accumulation, or use "
+             "activation checkpointing.";
+    case Category::kOptimizerState:
+      return "Shard the optimizer state across ranks with ZeroRedundancyOptimizer or FSDP.";
+    case Category::kUnknown:
+      return "Check whether the step needs the tensors from the first listed lines, and delete "
+             "those that it does not need.";
+    default:
+      return "Shard the model across ranks with FSDP, or train it in a smaller data type such as "
+             "bfloat16.";
+  }
+}
+
+// A site has the path of its module, so many tensors from one site mean many calls of that module.
+// The stacks of an imported file have no such paths.
+bool HoldsManyForwardPasses(const Evidence& evidence, const FailedStep& failed) {
+  uint64_t bytes = 0;
+  for (const PeakPart& part : failed.held) {
+    if (part.category == Category::kActivation && part.count >= kMinTurnsOfALoop &&
+        evidence.traits()[part.site].in_model)
+      bytes += part.bytes;
+  }
+  return !failed.rank.has_provenance() && bytes > failed.failure.live_bytes() / 2;
+}
+
+}  // namespace
+
+std::string AdviceOnCapacity(const Evidence& evidence, const FailedStep& failed) {
+  if (failed.failure.bytes() > failed.failure.live_bytes() &&
+      !failed.failure.reading().has_library()) {
+    return "Check the shape of the tensor that could not be allocated, or compute it in smaller "
+           "pieces. It is larger than all other tensors together.";
+  }
+  const Breakdown held = BreakdownOf(failed.held);
+  const char* advice =
+      AdviceOnCategory(std::ranges::max(kCategories, {}, [&](Category c) { return held[c]; }));
+  if (!HoldsManyForwardPasses(evidence, failed)) return advice;
+  return fmt::format(
+      "Most activations are from many calls of the same modules. If a loop such as an evaluation "
+      "keeps its outputs, run it under torch.no_grad(), and store only their .item(). Otherwise: "
+      "{}",
+      advice);
+}
+
+}  // namespace rankmem::diagnose

@@ -1,0 +1,23 @@
+// A remedy that only lets the failed request succeed moves the failure a few lines on. PredictPeak
+// therefore says how much the whole step would have needed. It keeps no state, and runs on the
+// thread of the diagnosis.
+#pragma once
+
+#include <optional>
+
+#include "aggregator/diagnose/failures/failed_step.h"
+
+namespace rankmem::diagnose {
+
+// These bound the most that tensors would have held from the failed request to the step's end.
+struct PredictedPeak {
+  uint64_t low_bytes = 0;
+  uint64_t high_bytes = 0;
+};
+
+// Finds the failed request in an earlier step, and follows that step from there. The tensors that
+// depend on the batch are scaled by how much larger they are now. Returns nothing if no earlier
+// step of the trace has made the request.
+std::optional<PredictedPeak> PredictPeak(const FailedStep& failed, const SiteTraitsTable& traits);
+
+}  // namespace rankmem::diagnose
