@@ -1,8 +1,8 @@
 # One library for each module, from the bottom up. None of them links gRPC or libtorch.
 
 rankmem_library(model
-  SOURCES model/category.cc model/device.cc model/groups.cc model/layout.cc model/notices.cc
-          model/parts.cc model/site_table.cc model/usage_parts.cc model/words.cc
+  SOURCES model/category.cc model/device.cc model/endings.cc model/groups.cc model/layout.cc
+          model/notices.cc model/parts.cc model/site_table.cc model/usage_parts.cc model/words.cc
   LINK rankmem_wire absl::btree absl::flat_hash_map absl::node_hash_set)
 
 rankmem_library(rules
@@ -11,8 +11,8 @@ rankmem_library(rules
 
 rankmem_library(analysis
   SOURCES analysis/allocation_tracker.cc analysis/categorizer.cc analysis/data_flow.cc
-          analysis/failures.cc
-          analysis/grouper.cc analysis/operator_calls.cc analysis/rank_analyzer.cc
+          analysis/failures.cc analysis/grouper.cc analysis/operator_calls.cc
+          analysis/rank_analyzer.cc
           analysis/rank_sites.cc analysis/repeat_detector.cc analysis/run_tables.cc
           analysis/summarize.cc analysis/usage.cc
   LINK rankmem_rules absl::inlined_vector)

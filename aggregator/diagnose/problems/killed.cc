@@ -7,6 +7,7 @@
 #include <csignal>
 
 #include "aggregator/diagnose/checks.h"
+#include "aggregator/model/endings.h"
 #include "aggregator/model/parts.h"
 #include "aggregator/model/words.h"
 #include "aggregator/query/attribution.h"
@@ -20,10 +21,6 @@ constexpr int64_t kSilenceNs = 10'000'000'000;
 
 // torchrun, Slurm and Kubernetes wait this long between SIGTERM and SIGKILL.
 constexpr int64_t kGraceNs = 30'000'000'000;
-
-bool WasAskedToStop(const v1::Rank& rank) {
-  return rank.signal() == SIGTERM || rank.signal() == SIGINT || rank.signal() == SIGHUP;
-}
 
 // Returns the latest time at which the last rank to report is known to have been alive. That is
 // earlier than its last report if its steps waited in a spool, and were stored after the job had
@@ -64,25 +61,9 @@ bool FollowsFrom(const v1::Rank& rank, const history::RankRecord& row) {
   return after_grace || (WasAskedToStop(other) && later_ns > kSilenceNs);
 }
 
-std::string SignalName(uint32_t signal) {
-  switch (signal) {
-    case SIGKILL:
-      return "SIGKILL";
-    case SIGSEGV:
-      return "SIGSEGV";
-    case SIGABRT:
-      return "SIGABRT";
-    case SIGBUS:
-      return "SIGBUS";
-    default:
-      return fmt::format("signal {}", signal);
-  }
-}
-
 std::string HowItEnded(const v1::Rank& rank) {
-  if (rank.ending() == v1::ENDING_UNSPECIFIED) return "lost contact with the aggregator";
-  return "stopped without exiting normally" +
-         (rank.has_signal() ? " (" + SignalName(rank.signal()) + ")" : "");
+  return rank.ending() == v1::ENDING_UNSPECIFIED ? "lost contact with the aggregator"
+                                                 : HowItVanished(rank);
 }
 
 std::string LastHostUsage(const v1::HostUsage& host) {

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "aggregator/model/category.h"
+#include "aggregator/model/endings.h"
 #include "client/transport/quoting.h"
 #include "service/cli/render/text.h"
 #include "service/cli/render/views.h"
@@ -138,8 +139,7 @@ std::string WarningsView(const v1::CompareRanksResponse& comparison) {
   }
   for (const v1::Rank& rank : comparison.troubled_ranks()) {
     std::vector<std::string> warnings;
-    if (rank.ending() == v1::ENDING_VANISHED)
-      warnings.emplace_back("stopped without exiting normally (for example, by SIGKILL)");
+    if (rank.ending() == v1::ENDING_VANISHED) warnings.push_back(HowItVanished(rank));
     if (rank.ending() == v1::ENDING_REFUSED)
       warnings.emplace_back(
           "is recorded only in part, because its data was inconsistent or exceeded a limit");
