@@ -33,6 +33,10 @@ NO_CUDA_HEADERS = (
     "CUDA's C headers were not found, so only CPU memory is recorded. To record GPU memory, set "
     "CUDA_HOME to the folder of a CUDA toolkit"
 )
+NO_ROCM = (
+    "this torch is built for ROCm, and rankmem cannot record AMD GPUs, so only CPU memory is "
+    "recorded"
+)
 
 
 class BuildError(Exception):

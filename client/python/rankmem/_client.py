@@ -20,7 +20,7 @@ from torch.nn import Module
 from torch.optim import Optimizer
 
 from rankmem import _hooks, _outside_failures, _process
-from rankmem._build import BuildError
+from rankmem._build import NO_ROCM, BuildError
 from rankmem._errors import OwnErrors
 from rankmem._gauges import Gauges
 from rankmem._hooks import entry_point
@@ -49,6 +49,12 @@ class _Session:
     has_reported_its_end: bool = False
     early_scans: int = 0
     captures: set[int] = dataclasses.field(default_factory=set)
+
+
+def _warn_of_rocm() -> None:
+    """Such a job would look like one that trains on the CPU."""
+    if torch.version.hip:
+        warn(NO_ROCM)
 
 
 class Client:
@@ -115,6 +121,7 @@ class Client:
                 "rankmem cannot record in this process. Its warning on standard error says why, "
                 "and `rankmem doctor` checks the installation"
             )
+        _warn_of_rocm()
         session.captures.add(number)
         session.early_scans = 0
         session.roles.scan()  # names the modules
@@ -255,6 +262,7 @@ class Client:
         return self._session
 
     def _connect(self, session: _Session) -> None:
+        _warn_of_rocm()
         options = self._options or Options()
         session.group = _process.process_group()
         # What a rank starts inherits its variables, and must not pass for a restart of the job.

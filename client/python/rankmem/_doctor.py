@@ -98,9 +98,12 @@ def _probe(build: bool) -> Iterator[Check]:
 def _gpu() -> Iterator[Check]:
     import torch
 
-    from rankmem._build import NO_CUDA_HEADERS, cached_probe, lacks_cuda
+    from rankmem._build import NO_CUDA_HEADERS, NO_ROCM, cached_probe, lacks_cuda
     from rankmem._toolchain import torch_flags
 
+    if torch.version.hip:
+        yield "note", "CUDA", NO_ROCM
+        return
     if not torch.version.cuda:
         yield "note", "CUDA", "this torch is built without CUDA, so only CPU memory is recorded"
         return
