@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <memory>
+#include <ranges>
 #include <vector>
 
 #include "client/probe/torch/autograd_node.h"
@@ -35,8 +36,13 @@ struct Graph {
 sync::Mutex graphs_mutex;
 int last_pass RANKMEM_GUARDED_BY(graphs_mutex) = -1;
 // A node that is older than the previous graph's newest belongs to both graphs, and so says nothing
-// of whether either is kept.
-uint64_t first_new_sequence RANKMEM_GUARDED_BY(graphs_mutex) = 0;
+// of whether either is kept. Each thread numbers its nodes by itself, and one graph may come from
+// several, as under nn.DataParallel. So this has the newest of each thread that was seen last.
+struct NewestOfThread {
+  uint64_t thread = 0;
+  uint64_t recency = 0;
+};
+std::array<NewestOfThread, 16> newest_of_threads RANKMEM_GUARDED_BY(graphs_mutex);
 
 std::vector<Graph>& LiveGraphs() RANKMEM_REQUIRES(graphs_mutex) {
   static auto& graphs = *new std::vector<Graph>;  // passes run until the process is gone
@@ -49,6 +55,16 @@ std::vector<Graph>& LiveGraphs() RANKMEM_REQUIRES(graphs_mutex) {
 
 // The nodes that store gradients have the highest number there is, which this turns into 0.
 uint64_t Recency(const Node* node) { return node->sequence_nr() + 1; }
+
+// Returns the thread's entry, which comes first from now on. A new one replaces the last.
+uint64_t& NewestRecencyOf(uint64_t thread) RANKMEM_REQUIRES(graphs_mutex) {
+  auto* const first = newest_of_threads.begin();
+  auto* const entry =
+      std::ranges::find(first, newest_of_threads.end() - 1, thread, &NewestOfThread::thread);
+  if (entry->thread != thread) *entry = {thread, 0};
+  std::rotate(first, entry, entry + 1);
+  return first->recency;
+}
 
 }  // namespace
 
@@ -64,13 +80,16 @@ void WatchGraph(int pass, const std::unordered_set<Node*>& nodes) {
 
   std::array<Node*, kWatchedNodes> newest{};
   std::ranges::partial_sort_copy(nodes, newest, std::greater(), Recency, Recency);
-  for (Node* node : newest) {
-    if (!node || Recency(node) <= first_new_sequence) break;
+  // The oldest comes first, so that no node of this graph makes another look old.
+  for (Node* node : std::views::reverse(newest)) {
+    if (!node) continue;
+    uint64_t& known = NewestRecencyOf(node->thread_id());
+    if (Recency(node) <= known) continue;
+    known = Recency(node);
     // Only torch's own nodes: the last reference to one that is written in Python takes the GIL.
     if (dynamic_cast<const torch::autograd::TraceableFunction*>(node))
       graph.newest_nodes.emplace_back(node->getptr());
   }
-  if (newest[0]) first_new_sequence = std::max(first_new_sequence, Recency(newest[0]));
 }
 
 uint64_t CountKeptNodes() {
