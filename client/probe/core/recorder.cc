@@ -74,13 +74,24 @@ void Recorder::Adopt(const Block& block, bool foreign, ring::SiteId site) {
   if (!known || !foreign || known->bytes != block.bytes) {
     Insert(block, Kind::kAdopt, site, /*call=*/0, foreign);
   }
-  if (foreign) foreign_[block.address] = true;
+  if (foreign) foreign_[block.address].adopted = true;
+}
+
+void Recorder::NotePinned(const void* address) {
+  const auto foreign = foreign_.find(address);
+  if (foreign == foreign_.end() || foreign->second.pinned_bytes > 0) return;
+  foreign->second.pinned_bytes = live_.Find(address)->bytes;
+  pinned_bytes_ += foreign->second.pinned_bytes;
+}
+
+void Recorder::ForgetForeign(const void* address) {
+  if (const auto foreign = foreign_.extract(address)) pinned_bytes_ -= foreign.mapped().pinned_bytes;
 }
 
 void Recorder::EndScan() {
   std::vector<const void*> gone;
-  for (auto& [address, adopted] : foreign_) {
-    if (!std::exchange(adopted, false)) gone.push_back(address);
+  for (auto& [address, foreign] : foreign_) {
+    if (!std::exchange(foreign.adopted, false)) gone.push_back(address);
   }
   for (const void* address : gone) FreeUnseen(address);
   live_.ForEachValue([&](Live& live) {

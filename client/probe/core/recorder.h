@@ -70,6 +70,10 @@ class Recorder {
   // is `foreign` if no hook will see it freed either, as with `torch.from_numpy`. It then counts
   // until a scan (see scan_trigger.h) no longer finds it.
   void Adopt(const Block& block, bool foreign, ring::SiteId site = 0);
+  // Says that adopted foreign memory belongs to torch's allocator of pinned memory.
+  void NotePinned(const void* address);
+  // Returns how much of the counted memory does.
+  uint64_t pinned_bytes() const { return pinned_bytes_; }
   void EndScan();
   bool needs_scan() const { return scan_trigger_.any(); }
 
@@ -118,6 +122,11 @@ class Recorder {
     bool scan_when_freed : 1 = false;
   };
 
+  struct Foreign {
+    bool adopted = false;  // in this scan
+    uint64_t pinned_bytes = 0;
+  };
+
   // This sums up the live allocations that are not in the table. A free that matches nothing may
   // also be of memory from before the session, so they are all gone only when the count and the sum
   // are both 0.
@@ -137,7 +146,7 @@ class Recorder {
   void Insert(const Block& block, ring::Kind kind, ring::SiteId site, CallId call, bool foreign);
   static ring::Record RoleRecordOf(const Live& live);
   RANKMEM_RARE void FreeUnseen(const void* address);
-  RANKMEM_RARE void ForgetForeign(const void* address) { foreign_.erase(address); }
+  RANKMEM_RARE void ForgetForeign(const void* address);
   RANKMEM_RARE void WriteDefinitions();
   void SwitchTo(uint16_t thread);
   void Write(const ring::Record& event);
@@ -152,8 +161,9 @@ class Recorder {
   Unrecorded unrecorded_;
   std::set<ring::Device> marked_devices_;  // as incomplete, in this step
   bool overflowed_ = false;
-  std::map<const void*, bool> foreign_;  // true: adopted in this scan
-  bool left_foreign_out_ = false;        // in this scan
+  std::map<const void*, Foreign> foreign_;
+  uint64_t pinned_bytes_ = 0;
+  bool left_foreign_out_ = false;  // in this scan
   ScanTrigger scan_trigger_;
   std::map<ring::Device, uint64_t> reserved_bytes_;
   uint64_t next_id_ = 0;

@@ -43,9 +43,7 @@ void rankmem_report_outside_failure(const char* library, uint64_t bytes,
   ReportOutsideFailure(library, bytes, {traceback, frames});
 }
 
-void rankmem_report_pinned(uint64_t bytes) {
-  Report({.gauge = ring::Gauge::kPinnedBytes, .value = bytes});
-}
+void rankmem_report_pinned(uint64_t bytes) { ReportPinned(bytes); }
 
 // Python calls this as one of `gc.callbacks`.
 void rankmem_note_collection(const wchar_t* phase, void* /*details*/) {

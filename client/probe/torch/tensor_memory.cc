@@ -1,7 +1,9 @@
 #include "client/probe/torch/tensor_memory.h"
 
 #include <ATen/SparseTensorImpl.h>
+#include <ATen/core/CachingHostAllocator.h>
 
+#include <algorithm>
 #include <map>
 
 #include "client/probe/core/session.h"
@@ -25,6 +27,11 @@ void WatchForeign(c10::StorageImpl* storage) {
                                 c10::intrusive_ptr<c10::StorageImpl>::reclaim_copy(storage));
 }
 
+// Asking CUDA whether memory is pinned could create a context.
+bool IsFromPinnedAllocator(const c10::StorageImpl& storage) {
+  return storage.allocator() && storage.allocator() == at::getHostAllocator(c10::kCUDA);
+}
+
 void SetRole(Recorder& recorder, const c10::TensorImpl& tensor, ring::Role role, ring::SiteId name,
              RoleSource source) {
   for (c10::StorageImpl* storage : StoragesOf(tensor)) {
@@ -35,6 +42,7 @@ void SetRole(Recorder& recorder, const c10::TensorImpl& tensor, ring::Role role,
       if (foreign && role == ring::Role::kNone) continue;
       if (foreign) WatchForeign(storage);
       recorder.Adopt({data.get(), storage->nbytes()}, foreign);
+      if (foreign && IsFromPinnedAllocator(*storage)) recorder.NotePinned(data.get());
     }
     if (role != ring::Role::kNone) recorder.SetRole(data.get(), role, name, source);
   }
@@ -81,6 +89,14 @@ void SetRoles(ring::Role role, std::span<const TensorRole> tensors, RoleSource s
                 source);
       }
     }
+  });
+}
+
+void ReportPinned(uint64_t held_bytes) {
+  WithTracker([&](Tracker& tracker, ThreadScopes&) {
+    Recorder& recorder = tracker.recorder();
+    recorder.Report({.gauge = ring::Gauge::kPinnedBytes,
+                     .value = held_bytes - std::min(held_bytes, recorder.pinned_bytes())});
   });
 }
 

@@ -35,6 +35,10 @@ ring::SiteId TensorName(std::string_view name);
 void SetRoles(ring::Role role, std::span<const TensorRole> tensors,
               RoleSource source = RoleSource::kScan);
 
+// Reports what torch's allocator of pinned memory holds, without the parameters and other tensors
+// in it that are counted by themselves.
+void ReportPinned(uint64_t held_bytes);
+
 // Returns whether memory whose free no hook sees, and which has had a role, has been released since
 // the last call.
 bool ForeignMemoryWasReleased();
