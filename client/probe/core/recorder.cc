@@ -85,7 +85,8 @@ void Recorder::NotePinned(const void* address) {
 }
 
 void Recorder::ForgetForeign(const void* address) {
-  if (const auto foreign = foreign_.extract(address)) pinned_bytes_ -= foreign.mapped().pinned_bytes;
+  if (const auto foreign = foreign_.extract(address))
+    pinned_bytes_ -= foreign.mapped().pinned_bytes;
 }
 
 void Recorder::EndScan() {

@@ -19,7 +19,7 @@ import torch
 from torch.nn import Module
 from torch.optim import Optimizer
 
-from rankmem import _hooks, _outside_failures, _process
+from rankmem import _failures, _hooks, _process
 from rankmem._build import NO_ROCM, BuildError
 from rankmem._errors import OwnErrors
 from rankmem._gauges import Gauges
@@ -61,7 +61,7 @@ class Client:
     """The Client begins to record as early as possible, but sends nothing at first.
 
     It starts the relay once the process shows that it is a rank: by a process group, an optimizer,
-    a model that runs, or a call of `start` or `step`.
+    a model that runs, a call of `start` or `step`, or by dying for lack of GPU memory.
     """
 
     def __init__(self) -> None:
@@ -160,19 +160,20 @@ class Client:
             self._session.probe.trace_set_up()
 
     def before_exit(self) -> None:
-        """Records the error that ends the program, if a library has run out of GPU memory.
+        """Records the error that ends the program, if that is a lack of GPU memory.
 
         That error is being handled, or else nothing has caught it and Python has printed it.
         """
         if (session := self._session) is None or session.has_reported_its_end:
             return
-        failure = _outside_failures.find(sys.exception() or getattr(sys, "last_value", None))
-        if failure is None or _process.is_loader_worker():
+        error = sys.exception() or getattr(sys, "last_value", None)
+        outside = _failures.find_outside(error)
+        if not (outside or _failures.is_in_allocator(error)) or _process.is_loader_worker():
             return
         session.has_reported_its_end = True
-        # The process may not have come far enough to show that it is a rank.
-        if self._become_rank():
-            session.probe.report_outside_failure(failure)
+        # A process that dies in `model.cuda()` has not yet shown that it is a rank.
+        if self._become_rank() and outside:
+            session.probe.report_outside_failure(outside)
 
     def on_optimizer(self, optimizer: Optimizer) -> None:
         self._registry.optimizers.add(optimizer)

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import torch
 
 from rankmem._build import probe_library
-from rankmem._outside_failures import OutsideFailure
+from rankmem._failures import OutsideFailure
 from rankmem._schedule import Schedule
 
 

@@ -1,18 +1,21 @@
-"""This module recognises the errors with which NVIDIA's libraries run out of GPU memory.
+"""This module recognises the errors with which a program runs out of GPU memory.
 
-Such memory does not come from torch's allocator, so the probe sees no failure. All that there is to
-see is the exception, and the Client looks at the one that ends the process.
+The Client looks at the error that ends the process. NVIDIA's libraries do not get their memory from
+torch's allocator, so that error is all that there is to see of their failures.
 """
 
 import re
 import traceback
+from collections.abc import Iterator
 from typing import NamedTuple
+
+import torch
 
 # Each is matched at the start of a message, so the error of a launcher that quotes a rank's
 # traceback is none of them. torch's own "CUDA out of memory" is its allocator's.
 _MESSAGES = {
     "NCCL": (
-        r"NCCL error in: .*"
+        r"[^\n]*NCCL.*"
         r"(Cuda failure (\d+ )?'out of memory'|Failed to CUDA [cm]alloc (async )?(?P<bytes>\d+))"
     ),
     "cuBLAS": r"CUDA error: CUBLAS_STATUS_ALLOC_FAILED",
@@ -31,15 +34,21 @@ class OutsideFailure(NamedTuple):
     frames: list[tuple[str, str, int]]  # file, function and line, outermost first
 
 
-def find(error: BaseException | None) -> OutsideFailure | None:
-    """Looks at `error`, and at the errors that were being handled when it was raised."""
+def is_in_allocator(error: BaseException | None) -> bool:
+    return any(isinstance(each, torch.OutOfMemoryError) for each in _chain_of(error))
+
+
+def find_outside(error: BaseException | None) -> OutsideFailure | None:
+    return next(filter(None, map(_recognise, _chain_of(error))), None)
+
+
+def _chain_of(error: BaseException | None) -> Iterator[BaseException]:
+    """Yields `error`, and the errors that were being handled when it was raised."""
     for _ in range(_MAX_CHAINED_ERRORS):
         if error is None:
-            break
-        if failure := _recognise(error):
-            return failure
+            return
+        yield error
         error = error.__cause__ or error.__context__
-    return None
 
 
 def _recognise(error: BaseException) -> OutsideFailure | None:
