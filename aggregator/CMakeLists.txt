@@ -41,10 +41,9 @@ rankmem_library(ingest
 
 rankmem_library(query
   SOURCES query/aligned_step.cc query/attribution.cc query/compare_ranks.cc query/compare_runs.cc
-          query/explain_peak.cc query/get_heat_map.cc query/get_timeline.cc query/get_tree.cc
-          query/get_layout.cc query/layouts.cc
-          query/kept_answers.cc query/lists.cc query/merged_timeline.cc query/outliers.cc
-          query/pager.cc query/selection.cc
+          query/explain_peak.cc query/get_heat_map.cc query/get_layout.cc query/get_timeline.cc
+          query/get_tree.cc query/kept_answers.cc query/layouts.cc query/lists.cc
+          query/merged_timeline.cc query/outliers.cc query/pager.cc query/selection.cc
   LINK rankmem_analysis rankmem_history)
 
 rankmem_library(diagnose

@@ -69,9 +69,15 @@ v1::Site SiteOfLine(const SiteTable& sites, SiteId site, uint64_t bytes,
 }
 
 void AddStepsLeft(const Evidence& evidence, std::vector<v1::Finding>& findings) {
+  std::set<uint32_t> without_room;
+  for (const v1::Finding& finding : findings) {
+    if (finding.kind() == "out_of_memory" && !finding.recovered())
+      without_room.insert(finding.ranks().begin(), finding.ranks().end());
+  }
   const auto series_of = [&](const v1::Finding& finding) {
     std::vector<const TimeSeries*> affected;
     for (const TimeSeries& series : evidence.all_series()) {
+      if (without_room.contains(series.rank)) continue;
       const bool on_device =
           finding.device() == "cpu"
               ? series.device == kCpu

@@ -50,7 +50,13 @@ std::string AdviceOnCapacity(const Evidence& evidence, const FailedStep& failed)
     return "Check the shape of the tensor that could not be allocated, or compute it in smaller "
            "pieces. It is larger than all other tensors together.";
   }
-  const Breakdown held = BreakdownOf(failed.held);
+  // The weights of a model that was never finished have no role.
+  std::vector<PeakPart> parts = failed.held;
+  for (PeakPart& part : parts) {
+    if (part.category == Category::kUnknown && evidence.traits()[part.site].builds_model)
+      part.category = Category::kParameter;
+  }
+  const Breakdown held = BreakdownOf(parts);
   const char* advice =
       AdviceOnCategory(std::ranges::max(kCategories, {}, [&](Category c) { return held[c]; }));
   if (!HoldsManyForwardPasses(evidence, failed)) return advice;

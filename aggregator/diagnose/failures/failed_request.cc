@@ -19,6 +19,8 @@ constexpr double kMarginIfPredicted = 0.01;
 // A model's first step may need any multiple of what it has so far. Other processes are then the
 // cause only if they hold this share of the GPU.
 constexpr double kLargeShareOfGpu = 0.25;
+// From this factor on, a batch is clearly larger than one that has fitted.
+constexpr double kLargerBatch = 1.1;
 
 // Sizes are doubles here, so that no difference wraps around.
 class RequestJudge {
@@ -32,18 +34,23 @@ class RequestJudge {
         low_(static_cast<double>(holdings.active_bytes) +
              static_cast<double>(failed.failure.bytes())),
         high_(low_) {
+    const double rounding = static_cast<double>(holdings.active_bytes) -
+                            static_cast<double>(failed.failure.live_bytes());
     if (peak_) {
-      const double rounding = static_cast<double>(holdings.active_bytes) -
-                              static_cast<double>(failed.failure.live_bytes());
       low_ = std::max(low_, static_cast<double>(peak_->low_bytes) + rounding);
       high_ = std::max(low_, static_cast<double>(peak_->high_bytes) + rounding);
+    } else {
+      high_ += static_cast<double>(TrainingStillToCome(failed, evidence.traits()));
     }
     if (low_ <= Room() && !failed.failure.reading().expandable_segments()) {
       const ExpandableNeed need =
           ReplayWithExpandableSegments(failed.trace, failed.failure.bytes());
-      const auto peak = static_cast<double>(peak_ ? peak_->high_bytes : 0);
-      with_expandable_ = std::max({high_, static_cast<double>(need.reserved_bytes),
-                                   peak + static_cast<double>(need.overhead_bytes)});
+      // The trace ends with the request, and the rest of the step may need more.
+      const auto with_overhead = [&](double bytes) {
+        return std::max(static_cast<double>(need.reserved_bytes),
+                        bytes + std::max(static_cast<double>(need.overhead_bytes) - rounding, 0.0));
+      };
+      with_expandable_ = {with_overhead(low_), with_overhead(high_)};
     }
   }
 
@@ -52,19 +59,21 @@ class RequestJudge {
     const auto others = static_cast<double>(holdings_.others_bytes.value_or(0));
     const bool fragmented = IsFragmented();
     // Against a leak, joining the free blocks only puts the failure off, unless they are far
-    // larger.
-    if (leak && Fits(high_ - leaked, Room()) && (!fragmented || leaked >= Room() - high_))
+    // larger and something else has split them.
+    if (leak && Fits(high_ - leaked, Room()) &&
+        (!fragmented || leaked >= Room() - high_ || SplitsTheCache(*leak)))
       return CauseIsLeak(*leak);
     if (WouldHelp(others) && (!fragmented || others > cache_)) return OtherProcesses(others);
     if (fragmented) return Fragmentation();
-    if (WouldHelp(static_cast<double>(holdings_.unattributed_bytes()))) {
+    if (MayHelp(others)) return OtherProcessesOrCapacity();
+    if (MayHelp(static_cast<double>(holdings_.unattributed_bytes()))) {
       return {"",
               "The driver does not say which process held what, as is usual in a container. "
               "Another process may have taken the memory, or the job may need too much.",
               AdviceOnUnattributedMemory()};
     }
-    return Fits(low_, Room()) && ExpandableSegmentsMayHelp() ? FragmentationOrCapacity()
-                                                             : Capacity();
+    return MayFit(low_, Room()) && ExpandableSegmentsMayHelp() ? FragmentationOrCapacity()
+                                                               : Capacity();
   }
 
  private:
@@ -103,8 +112,19 @@ class RequestJudge {
     return need <= room * (1 - (peak_ ? kMarginIfPredicted : kMarginIfUnknown));
   }
 
-  bool WouldHelp(double more) const {
-    return Room(more) - Room() > kMarginIfPredicted * Room() && Fits(high_, Room(more));
+  bool MayFit(double need, double room) const {
+    return need <= room * (1 - (MayNeedFarMore() ? kMarginIfUnknown : kMarginIfPredicted));
+  }
+
+  bool AddsRoom(double more) const { return Room(more) - Room() > kMarginIfPredicted * Room(); }
+  bool WouldHelp(double more) const { return AddsRoom(more) && Fits(high_, Room(more)); }
+  bool MayHelp(double more) const { return AddsRoom(more) && MayFit(low_, Room(more)); }
+
+  bool SplitsTheCache(const v1::Finding& leak) const {
+    return !failed_.splitting_sites.empty() &&
+           std::ranges::any_of(leak.sites(), [&](const v1::Site& site) {
+             return IsSameLine(site, failed_.splitting_sites[0]);
+           });
   }
 
   // A forward pass goes on to allocate, and is followed by backward and the optimizer.
@@ -113,12 +133,11 @@ class RequestJudge {
   }
 
   bool ExpandableSegmentsSuffice() const {
-    return with_expandable_ && *with_expandable_ <= Room() * (1 - kMarginIfPredicted);
+    return with_expandable_ && with_expandable_->high <= Room() * (1 - kMarginIfPredicted);
   }
 
   bool ExpandableSegmentsMayHelp() const {
-    return with_expandable_ &&
-           *with_expandable_ - (high_ - low_) <= Room() * (1 - kMarginIfPredicted);
+    return with_expandable_ && with_expandable_->low <= Room() * (1 - kMarginIfPredicted);
   }
 
   bool IsFragmented() const {
@@ -128,12 +147,11 @@ class RequestJudge {
 
   std::string DescribeNeed() const {
     if (!peak_) {
-      return fmt::format("With this request the tensors needed {} of the {} that they could have.",
+      return fmt::format("With this request the tensors needed {}, and had room for {}.",
                          Text(low_), Text(Room()));
     }
     return fmt::format(
-        "Judging by an earlier step, the rest of this one needed {} for tensors, which could have "
-        "{}.",
+        "Judging by an earlier step, this one's tensors needed {}, and had room for {}.",
         high_ - low_ < kMarginIfPredicted * low_ ? "about " + Text(high_)
                                                  : fmt::format("{} to {}", Text(low_), Text(high_)),
         Text(Room()));
@@ -146,20 +164,36 @@ class RequestJudge {
                        Bytes(failed_.layout->largest_free_bytes));
   }
 
+  const char* DescribeDoubt() const {
+    return peak_ ? "So the step may or may not fit"
+                 : "No earlier step shows how much more the rest of this one needs, so it may not "
+                   "fit even";
+  }
+
+  std::string AdviceOnSize() const {
+    if (!peak_ || peak_->scale < kLargerBatch) return AdviceOnCapacity(evidence_, failed_);
+    return fmt::format(
+        "This step's activations were {:.1f} times those of an earlier one. Limit "
+        "the size of the largest batches, for example by their number of tokens, or use activation "
+        "checkpointing.",
+        peak_->scale);
+  }
+
   Cause OtherProcesses(double others) const {
-    const std::string advice = AdviceOnOtherProcesses(evidence_, failed_);
     if (MayNeedFarMore() &&
         others < kLargeShareOfGpu * static_cast<double>(holdings_.capacity_bytes.value_or(0))) {
-      return {"",
-              "Without the other processes this request would have succeeded, but no earlier step "
-              "shows whether the rest of the step would have.",
-              fmt::format("{} If it fails there too, the job itself needs too much. {}", advice,
-                          AdviceOnCapacity(evidence_, failed_))};
+      return OtherProcessesOrCapacity();
     }
     return {"other_process",
-            fmt::format("{} Without the other processes they could have had {}.", DescribeNeed(),
+            fmt::format("{} Without the other processes there was room for {}.", DescribeNeed(),
                         Text(Room(others))),
-            advice};
+            AdviceOnOtherProcesses(evidence_, failed_)};
+  }
+
+  Cause OtherProcessesOrCapacity() const {
+    return {"", fmt::format("{} {} without the other processes.", DescribeNeed(), DescribeDoubt()),
+            fmt::format("{} If it fails on a free GPU too, the job itself needs too much. {}",
+                        AdviceOnOtherProcesses(evidence_, failed_), AdviceOnSize())};
   }
 
   Cause Fragmentation() const {
@@ -179,32 +213,33 @@ class RequestJudge {
   Cause FragmentationOrCapacity() const {
     return {
         "",
-        fmt::format("{} {} {}", DescribeFreeBlocks(), DescribeNeed(),
-                    peak_ ? "So the step may or may not fit without fragmentation."
-                          : "No earlier step shows how much more the rest of the step needs, "
-                            "so it may not fit even without fragmentation."),
+        fmt::format("{} {} {} without fragmentation.", DescribeFreeBlocks(), DescribeNeed(),
+                    DescribeDoubt()),
         fmt::format("Run the job once with PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True. If "
                     "it fails again, the tensors are too large. {}",
-                    AdviceOnCapacity(evidence_, failed_)),
+                    AdviceOnSize()),
         failed_.splitting_sites};
   }
 
   Cause Capacity() const {
-    Cause cause{"capacity", DescribeNeed(), AdviceOnCapacity(evidence_, failed_)};
-    if (low_ <= Room()) cause.reasons += " That leaves too little to spare for any allocator.";
+    Cause cause{"capacity", DescribeNeed(), AdviceOnSize()};
+    if (low_ <= Room()) {
+      cause.reasons += MayNeedFarMore() ? " That leaves too little for the rest of the step."
+                                        : " That leaves too little to spare for any allocator.";
+    }
     if (PrivateFree() > 0) {
       cause.reasons += fmt::format(
-          " {} of the cache was in private pools, such as those of CUDA "
-          "graphs, which serve no other request.",
+          " {} of the cache was in private pools, such as those of CUDA graphs, which serve no "
+          "other request.",
           Text(PrivateFree()));
     }
     if (const std::optional<double> limit = Limit(); limit && *limit < RoomWithoutLimit()) {
       cause.reasons += " A limit on the process kept the allocator from using all of the GPU.";
       if (Fits(high_, RoomWithoutLimit() - PrivateFree())) {
-        cause.advice =
-            "Raise the limit that torch.cuda.set_per_process_memory_fraction has set, or "
-            "use less memory. " +
-            cause.advice;
+        cause.advice = fmt::format(
+            "Raise the limit that torch.cuda.set_per_process_memory_fraction has set, or use less "
+            "memory. {}",
+            cause.advice);
       }
     }
     return cause;
@@ -219,7 +254,11 @@ class RequestJudge {
   double low_;
   double high_;
   // It would reserve this with expandable segments. Absent if it has them, or cannot fit anyway.
-  std::optional<double> with_expandable_;
+  struct Bounds {
+    double low;
+    double high;
+  };
+  std::optional<Bounds> with_expandable_;
 };
 
 }  // namespace

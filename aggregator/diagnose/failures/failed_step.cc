@@ -1,5 +1,7 @@
 #include "aggregator/diagnose/failures/failed_step.h"
 
+#include <absl/functional/function_ref.h>
+
 #include <algorithm>
 #include <deque>
 #include <span>
@@ -36,8 +38,7 @@ std::optional<EventInStep> FindFailEvent(const std::vector<Chunk>& chunks, const
 // TraceBuilder joins consecutive chunks into a Trace.
 class TraceBuilder {
  public:
-  TraceBuilder(const SiteTraitsTable& traits, Device device, bool has_steps)
-      : traits_(traits), device_(device), has_steps_(has_steps) {}
+  explicit TraceBuilder(Device device) : device_(device) {}
 
   void Add(const Chunk& chunk, size_t events, bool begins_step) {
     std::vector<uint32_t> blocks = CarryInto(chunk);
@@ -52,9 +53,6 @@ class TraceBuilder {
         trace_.changes.push_back({blocks[event.subject], false});
         continue;
       }
-      // In a file without steps, one is taken to begin after each run of the optimizer.
-      const bool in_optimizer = traits_[allocation.site].in_optimizer;
-      if (std::exchange(in_optimizer_, in_optimizer) && !in_optimizer && !has_steps_) BeginStep();
       blocks[event.subject] = AddBlock(allocation);
     }
   }
@@ -92,12 +90,45 @@ class TraceBuilder {
     return blocks;
   }
 
-  const SiteTraitsTable& traits_;
   Device device_;
-  bool has_steps_;
-  bool in_optimizer_ = false;
   Trace trace_;
 };
+
+// Returns the changes that begin a step, if each step ends with allocations that are `last`.
+std::vector<size_t> StartsAfter(const Trace& trace, absl::FunctionRef<bool(SiteId)> last) {
+  std::vector<size_t> starts = {trace.step_starts.front()};
+  bool has_ended = false;
+  for (size_t index = starts[0]; index < trace.changes.size(); ++index) {
+    if (!trace.changes[index].adds) continue;
+    if (last(trace.blocks[trace.changes[index].block].site)) {
+      has_ended = true;
+    } else if (std::exchange(has_ended, false)) {
+      starts.push_back(index);
+    }
+  }
+  return starts;
+}
+
+// On one of autograd's threads, a Python stack begins with the function that backward has called.
+bool IsOnPythonThread(const SiteTable& sites, SiteId site) {
+  while (sites[site].parent != 0) site = sites[site].parent;
+  const std::string_view outermost = sites[site].name;
+  return outermost == "<module>" || outermost == "_run_module_as_main" || outermost == "_bootstrap";
+}
+
+// In a file without steps, one begins after each run of the optimizer. Some optimizers allocate
+// nothing after their first step, and then each forward pass is taken for a step.
+void InferSteps(const SiteTraitsTable& traits, Trace& trace) {
+  std::vector<size_t> starts =
+      StartsAfter(trace, [&](SiteId site) { return traits[site].in_optimizer; });
+  trace.steps_may_be_passes = starts.size() < 3;
+  if (trace.steps_may_be_passes) {
+    starts = StartsAfter(trace, [&](SiteId site) {
+      return !traits[site].in_forward() || !IsOnPythonThread(traits.sites(), site);
+    });
+  }
+  trace.step_starts = std::move(starts);
+}
 
 Trace ReadTrace(Evidence& evidence, const FailedStep& failed, const std::vector<Chunk>& own,
                 EventInStep end) {
@@ -110,15 +141,17 @@ Trace ReadTrace(Evidence& evidence, const FailedStep& failed, const std::vector<
     for (const Chunk& chunk : chunks) rows += chunk.events.size() + chunk.carried;
     earlier.push_front(std::move(chunks));
   }
-  const bool has_steps = std::ranges::count(failed.rank.provenance().not_known(), "steps") == 0;
-  TraceBuilder builder(evidence.traits(), failed.device, has_steps);
+  TraceBuilder builder(failed.device);
   for (const std::vector<Chunk>& chunks : earlier) {
     for (const Chunk& chunk : chunks)
       builder.Add(chunk, chunk.events.size(), &chunk == chunks.data());
   }
   for (size_t index = 0; index <= end.chunk; ++index)
     builder.Add(own[index], index == end.chunk ? end.event : own[index].events.size(), index == 0);
-  return builder.Take();
+  Trace trace = builder.Take();
+  trace.steps_are_inferred = std::ranges::count(failed.rank.provenance().not_known(), "steps") > 0;
+  if (trace.steps_are_inferred) InferSteps(evidence.traits(), trace);
+  return trace;
 }
 
 }  // namespace

@@ -29,6 +29,10 @@ struct Trace {
   std::vector<Change> changes;
   // Each step begins at one of these changes. The last step is the one that failed.
   std::vector<size_t> step_starts;
+  // An imported file may have no steps. If forward passes then stand in for them, each is only a
+  // part of a real step under gradient accumulation.
+  bool steps_are_inferred = false;
+  bool steps_may_be_passes = false;
 };
 
 struct FailedStep {

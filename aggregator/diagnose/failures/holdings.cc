@@ -4,6 +4,8 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
+#include <map>
 #include <ranges>
 #include <vector>
 
@@ -19,6 +21,43 @@ constexpr uint64_t kOwnOutsideBytes = uint64_t{3} << 29U;
 constexpr size_t kProcessesNamed = 3;
 
 uint64_t Less(uint64_t bytes, uint64_t part) { return bytes - std::min(bytes, part); }
+
+// In a file without steps, only the trace can show a leak: a site that has gained live tensors in
+// each of the last few steps.
+GrowingTensors TensorsGrowingIn(const Trace& trace, const SiteTable& sites) {
+  constexpr size_t kSteps = 3;
+  const std::vector<size_t>& starts = trace.step_starts;
+  if (starts.size() < kSteps + 2) return {};  // The first step warms up, and the last has failed.
+  struct Gain {
+    std::array<int64_t, kSteps> tensors{};
+    int64_t bytes = 0;
+  };
+  std::map<SiteId, Gain> gains;
+  for (size_t step = 0; step < kSteps; ++step) {
+    const size_t number = starts.size() - 1 - kSteps + step;
+    for (size_t index = starts[number]; index < starts[number + 1]; ++index) {
+      const Trace::Block& block = trace.blocks[trace.changes[index].block];
+      const int64_t sign = trace.changes[index].adds ? 1 : -1;
+      gains[block.site].tensors[step] += sign;
+      gains[block.site].bytes += sign * static_cast<int64_t>(block.bytes);
+    }
+  }
+  std::erase_if(gains, [](const auto& entry) {
+    return std::ranges::min(entry.second.tensors) <= 0 || entry.second.bytes <= 0;
+  });
+  GrowingTensors growing;
+  for (const auto& [site, gain] : gains)
+    growing.bytes_per_step += static_cast<double>(gain.bytes) / kSteps;
+  std::vector<PeakPart> parts;
+  for (const Trace::Block& block : trace.blocks) {
+    if (!block.live || !gains.contains(block.site)) continue;
+    parts.push_back(
+        {.site = block.site, .category = block.category, .bytes = block.bytes, .count = 1});
+    growing.bytes += block.bytes;
+  }
+  growing.sites = query::GroupBySite(parts, sites);
+  return growing;
+}
 
 }  // namespace
 
@@ -115,7 +154,10 @@ std::optional<v1::Finding> LeakAt(Evidence& evidence, const FailedStep& failed,
   }
   for (const TimeSeries& series : evidence.all_series()) {
     if (leak || series.rank != rank || series.device != failed.device) continue;
-    const GrowingTensors growing = FindTensorsGrowingUntil(evidence, series, failed.failure.step());
+    const GrowingTensors growing =
+        failed.trace.steps_are_inferred
+            ? TensorsGrowingIn(failed.trace, evidence.sites())
+            : FindTensorsGrowingUntil(evidence, series, failed.failure.step());
     if (growing.bytes >= Significant(evidence.thresholds().leak(), series.peak_bytes))
       leak = DescribeKeptTensors(series, growing);
   }

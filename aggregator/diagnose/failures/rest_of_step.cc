@@ -8,47 +8,73 @@ namespace {
 
 using Changes = std::span<const Trace::Change>;
 
+constexpr size_t kMaxPasses = 64;
+
+Changes StepAt(const Trace& trace, size_t number) {
+  const std::vector<size_t>& starts = trace.step_starts;
+  const size_t end = number + 1 < starts.size() ? starts[number + 1] : trace.changes.size();
+  return Changes(trace.changes).subspan(starts[number], end - starts[number]);
+}
+
+// Blocks are numbered in the order of their allocation.
+uint32_t FirstBlockOf(Changes step) {
+  const auto first = std::ranges::find_if(step, &Trace::Change::adds);
+  return first == step.end() ? UINT32_MAX : first->block;
+}
+
+// Such memory is made in the first steps, and is not made again.
+bool IsState(const Trace::Block& block) {
+  return block.category == Category::kParameter || block.category == Category::kBuffer ||
+         block.category == Category::kOptimizerState || block.category == Category::kCommunication;
+}
+
+struct TrainingBytes {
+  uint64_t at_peak = 0;
+  uint64_t at_end = 0;
+};
+
+// Counts what the model, backward and the optimizer allocate in the step, apart from their state.
+TrainingBytes TrainingBytesOf(const Trace& trace, Changes step, const SiteTraitsTable& traits) {
+  const uint32_t first_block = FirstBlockOf(step);
+  TrainingBytes bytes;
+  for (const Trace::Change change : step) {
+    const Trace::Block& block = trace.blocks[change.block];
+    if (change.block < first_block || IsState(block) || !traits[block.site].in_training()) continue;
+    bytes.at_end += change.adds ? block.bytes : -block.bytes;
+    bytes.at_peak = std::max(bytes.at_peak, bytes.at_end);
+  }
+  return bytes;
+}
+
 class Predictor {
  public:
   Predictor(const FailedStep& failed, SiteId request, const SiteTraitsTable& traits)
       : failure_(failed.failure), trace_(failed.trace), request_(request), traits_(traits) {}
 
   std::optional<PredictedPeak> Predict() const {
-    const Changes now = StepAt(trace_.step_starts.size() - 1);
+    const Changes now = StepAt(trace_, trace_.step_starts.size() - 1);
     const auto is_request = [&](Trace::Change change) {
       return change.adds && trace_.blocks[change.block].site == request_;
     };
     const auto made_before = std::ranges::count_if(now, is_request);
+    std::optional<PredictedPeak> peak;
     for (size_t number = trace_.step_starts.size() - 1; number-- > 0;) {
-      const Changes step = StepAt(number);
+      const Changes step = StepAt(trace_, number);
       auto to_skip = made_before;
       const auto same = std::ranges::find_if(
           step, [&](Trace::Change change) { return is_request(change) && to_skip-- == 0; });
-      if (same != step.end()) return Follow(step, same - step.begin() + 1, now);
+      if (same == step.end()) continue;
+      const PredictedPeak next = Follow(step, same - step.begin() + 1, now);
+      if (!peak) peak = next;
+      // Any of the last passes may be the one that this one resembles.
+      peak->low_bytes = std::min(peak->low_bytes, next.low_bytes);
+      peak->high_bytes = std::max(peak->high_bytes, next.high_bytes);
+      if (!trace_.steps_may_be_passes || number + kMaxPasses < trace_.step_starts.size()) break;
     }
-    return std::nullopt;
+    return peak;
   }
 
  private:
-  Changes StepAt(size_t number) const {
-    const std::vector<size_t>& starts = trace_.step_starts;
-    const size_t end = number + 1 < starts.size() ? starts[number + 1] : trace_.changes.size();
-    return Changes(trace_.changes).subspan(starts[number], end - starts[number]);
-  }
-
-  // Blocks are numbered in the order of their allocation.
-  static uint32_t FirstBlockOf(Changes step) {
-    const auto first = std::ranges::find_if(step, &Trace::Change::adds);
-    return first == step.end() ? UINT32_MAX : first->block;
-  }
-
-  // Such memory is made in the first steps, and is not made again.
-  static bool IsState(const Trace::Block& block) {
-    return block.category == Category::kParameter || block.category == Category::kBuffer ||
-           block.category == Category::kOptimizerState ||
-           block.category == Category::kCommunication;
-  }
-
   bool DependsOnBatch(const Trace::Block& block) const {
     return !IsState(block) && block.category != Category::kGradient &&
            !traits_[block.site].in_optimizer;
@@ -97,7 +123,7 @@ class Predictor {
         DependsOnBatch(same) ? ratio(request_bytes, static_cast<double>(same.bytes)) : of_all;
     const uint64_t one = PeakOfRest(step, done, of_all);
     const uint64_t other = PeakOfRest(step, done, of_request);
-    return {std::min(one, other), std::max(one, other)};
+    return {std::min(one, other), std::max(one, other), std::min(of_all, of_request)};
   }
 
   const v1::FailedAllocation& failure_;
@@ -111,6 +137,15 @@ class Predictor {
 std::optional<PredictedPeak> PredictPeak(const FailedStep& failed, const SiteTraitsTable& traits) {
   if (!failed.request || failed.trace.step_starts.empty()) return std::nullopt;
   return Predictor(failed, *failed.request, traits).Predict();
+}
+
+uint64_t TrainingStillToCome(const FailedStep& failed, const SiteTraitsTable& traits) {
+  const Trace& trace = failed.trace;
+  const size_t steps = trace.step_starts.size();
+  if (steps < 2) return 0;
+  const uint64_t before_bytes = TrainingBytesOf(trace, StepAt(trace, steps - 2), traits).at_peak;
+  const uint64_t now_bytes = TrainingBytesOf(trace, StepAt(trace, steps - 1), traits).at_end;
+  return before_bytes - std::min(before_bytes, now_bytes);
 }
 
 }  // namespace rankmem::diagnose

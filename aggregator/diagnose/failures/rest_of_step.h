@@ -13,11 +13,17 @@ namespace rankmem::diagnose {
 struct PredictedPeak {
   uint64_t low_bytes = 0;
   uint64_t high_bytes = 0;
+  // This is how many times larger the batch's tensors are than in the earlier step, at least.
+  double scale = 1;
 };
 
 // Finds the failed request in an earlier step, and follows that step from there. The tensors that
 // depend on the batch are scaled by how much larger they are now. Returns nothing if no earlier
 // step of the trace has made the request.
 std::optional<PredictedPeak> PredictPeak(const FailedStep& failed, const SiteTraitsTable& traits);
+
+// For a request that no earlier step has made, and after which the step may still have to train.
+// Returns how much more the training took at its peak in the step before than it holds now.
+uint64_t TrainingStillToCome(const FailedStep& failed, const SiteTraitsTable& traits);
 
 }  // namespace rankmem::diagnose

@@ -97,8 +97,8 @@ v1::Finding DescribeFailure(v1::Finding finding) {
   finding.set_kind("fragmentation");
   finding.clear_cause();
   finding.clear_failed_allocation();
-  finding.set_bytes(failure.reserved_bytes() -
-                    std::min(failure.reserved_bytes(), failure.live_bytes()));
+  const uint64_t active_bytes = std::max(failure.live_bytes(), failure.reading().active_bytes());
+  finding.set_bytes(failure.reserved_bytes() - std::min(failure.reserved_bytes(), active_bytes));
   finding.set_summary(
       fmt::format("A request for {} failed, although the CUDA caching allocator had reserved {} "
                   "that no tensor was using.",

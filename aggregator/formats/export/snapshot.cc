@@ -200,13 +200,14 @@ class SnapshotWriter {
     out_.Field("address", segment.address());
     out_.Field("stream", segment.stream());
     out_.Field("segment_type", placed.small ? "small" : "large");
-    out_.Field("is_expandable",
-               [&] { out_.Put(segment.expandable() ? pickle::kTrue : pickle::kFalse); });
-    out_.Field("segment_pool_id", [&] {
-      out_.Put(segment.pool().first());
-      out_.Put(segment.pool().second());
-      out_.Put(pickle::kTuple2);
-    });
+    if (segment.expandable()) out_.Field("is_expandable", [&] { out_.Put(pickle::kTrue); });
+    if (truth_) {
+      out_.Field("segment_pool_id", [&] {
+        out_.Put(segment.pool().first());
+        out_.Put(segment.pool().second());
+        out_.Put(pickle::kTuple2);
+      });
+    }
     out_.Field("total_size", segment.bytes());
     for (const char* key : {"allocated_size", "active_size"})
       out_.Field(key, segment.bytes() - placed.free_bytes);
