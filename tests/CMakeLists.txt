@@ -16,6 +16,7 @@ rankmem_test(aggregator_test
           aggregator/analysis/groups_test.cc
           aggregator/analysis/peaks_test.cc
           aggregator/analysis/repeats_test.cc
+          aggregator/diagnose/failures_test.cc
           aggregator/diagnose/growth_test.cc
           aggregator/diagnose/problems_test.cc
           aggregator/history/back_end_test.cc
@@ -64,7 +65,8 @@ foreach(name batch file)
 endforeach()
 
 rankmem_test(probe_test
-  SOURCES client/probe/event_clock_test.cc client/probe/flat_map_test.cc client/probe/limits_test.cc
+  SOURCES client/probe/event_clock_test.cc client/probe/flat_map_test.cc
+          client/probe/layout_recorder_test.cc client/probe/limits_test.cc
           client/probe/recorder_test.cc client/probe/tracker_test.cc
   LINK rankmem_probe_core)
 

@@ -5,6 +5,22 @@ evaluation_interval: 1m
 tests:
   - interval: 1m
     input_series:
+      - {series: 'rankmem_problems{run="dead",kind="out_of_memory"}', values: 1x5}
+      - {series: 'rankmem_problems{run="survivor",kind="out_of_memory"}', values: 0x5}
+      - {series: 'rankmem_recovered_failures{run="survivor"}', values: 1x5}
+      - {series: 'rankmem_problems{run="dry",kind="out_of_memory"}', values: 1x5}
+      - {series: 'rankmem_run_info{run="dry",simulated="true"}', values: 1x5}
+    alert_rule_test:
+      - alertname: RankmemOutOfMemory
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {run: dead, severity: critical}
+            exp_annotations:
+              summary: Run dead has run out of memory.
+              runbook: docs/alerts.md#rankmemoutofmemory
+
+  - interval: 1m
+    input_series:
       - {series: 'rankmem_connected_ranks{run="soon"}', values: 2x20}
       - {series: 'rankmem_steps_left{run="soon"}', values: 900x20}
       - {series: 'rankmem_step_duration_seconds{run="soon",rank="0"}', values: 2x20}

@@ -148,8 +148,11 @@ def test_a_context_on_another_ranks_gpu_is_found_by_its_uuid(workspace):
     ]
 
 
-@pytest.mark.parametrize(("request_mib", "cause"), [(65, "fragmentation"), (71, "capacity")])
-def test_a_failure_is_fragmentation_if_the_free_pieces_together_would_have_done(
+# There is room for 170 MiB. Expandable segments take pages of 20 MiB, so 100 and 65 would take 180.
+@pytest.mark.parametrize(
+    ("request_mib", "cause"), [(45, "fragmentation"), (65, "capacity"), (71, "capacity")]
+)
+def test_a_failure_is_fragmentation_if_expandable_segments_would_have_made_room(
     workspace, request_mib, cause
 ):
     rank = Rank(workspace, *TRAINING, f"oom {10 * MIB} {request_mib * MIB}")

@@ -265,3 +265,39 @@ def test_the_relay_holds_none_of_the_jobs_pipes_needs_no_dev_shm_and_ends_by_its
     assert "/dev/shm" not in "".join(held) + (relay / "maps").read_text()
     job.communicate("\n")
     wait_for(lambda: not processes_with(f"--run={name}"))
+
+
+def test_a_rank_that_torchrun_stops_is_not_described_as_killed(workspace):
+    summary = workspace.record_script(
+        """
+        import signal
+        import torch.distributed as dist
+
+        dist.init_process_group("gloo")
+        dist.barrier()
+        if dist.get_rank() == 0:
+            raise ValueError
+        signal.pause()
+        """,
+        ranks=2,
+        status=1,
+    ).stderr.partition("rankmem: run 'test'")[2]
+    (rank,) = workspace.query("compare", "test")["troubled_ranks"]
+    # Before Linux 6.15, the signal is lost if torchrun reaps the rank at once.
+    ending = "was stopped by SIGTERM" if "signal" in rank else "stopped without exiting normally"
+    assert f"Rank 1 {ending}." in summary
+    assert "kill" not in summary.lower()
+
+
+def test_a_job_on_rocm_is_told_in_one_line_that_its_gpus_are_not_recorded(workspace):
+    result = workspace.record_script("""
+        import rankmem, torch
+
+        torch.version.cuda, torch.version.hip = None, "7.0"
+        for _ in range(3):
+            with rankmem.record():
+                torch.ones(1)
+            rankmem.step()
+    """)
+    (line,) = (line for line in result.stderr.splitlines() if "ROCm" in line)
+    assert "only CPU memory is recorded" in line

@@ -1,12 +1,13 @@
 """The report in a real browser, held against the command line."""
 
+import pickle
 import re
 
 import pytest
 
 import forked
 from browser import CHROMIUM, chromium, opened
-from harness import TESTS, line_of, python, sample
+from harness import MIB, TESTS, line_of, python, sample
 
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="there is no Chromium")
 
@@ -205,3 +206,44 @@ def test_a_mistyped_run_leaves_no_file(recorded):
         in recorded.rankmem("report", "typo", "-o", "typo.html", status=1).stderr
     )
     assert not list(recorded.folder.glob("typo*"))
+
+
+def test_the_segments_at_a_failure_are_drawn_to_scale_with_the_line_that_splits_them(
+    workspace, browser
+):
+    frames = [{"filename": f"{MODULE}.py", "line": 7, "name": "main"}]
+    blocks = [
+        {"size": mib * MIB, "requested_size": mib * MIB, "state": state, "frames": frames}
+        for mib, state in ((300, "inactive"), (100, "active_allocated"), (400, "inactive"))
+    ]
+    failure = {"action": "oom", "size": 500 * MIB, "device_free": MIB, "frames": frames}
+    segment = {"device": 0, "address": 2**40, "total_size": 800 * MIB, "blocks": blocks}
+    snapshot = {"segments": [segment], "device_traces": [[failure]]}
+    (workspace.folder / "failure.pickle").write_bytes(pickle.dumps(snapshot))
+    workspace.rankmem("import", "failure.pickle", "--run", "test")
+
+    with report(workspace, browser, "test") as page:
+        assert "cause: fragmentation" in page.locator(".problem").first.inner_text()
+        assert "when a request for 500.0 MiB failed." in page.inner_text("#layout-note")
+        assert re.search(r"700.0 MiB\s+100.0 MiB", page.inner_text("#splitting"))
+        assert f"{MODULE}.py:7" in page.inner_text("#splitting")
+        assert page.locator("img").count() == 0
+        drawn = page.locator(".segment span").all()
+        assert [block.get_attribute("class") for block in drawn] == ["free", "live", "free"]
+        widths = [block.bounding_box()["width"] for block in drawn]
+        assert [width / widths[1] for width in widths] == pytest.approx([3, 1, 4], rel=0.02)
+
+
+def test_a_failure_that_was_survived_is_shown_as_such(workspace, browser):
+    workspace.record_script("""
+        import contextlib, rankmem, torch
+
+        with contextlib.suppress(RuntimeError):
+            torch.empty(2**48, dtype=torch.uint8)
+        torch.ones(1000)
+        rankmem.step()
+    """)
+    with report(workspace, browser, "test") as page:
+        assert "survived" in page.locator(".problem.survived h3").inner_text()
+        assert "which the rank survived" in page.inner_text("#step-note")
+        assert page.locator("#layout").is_hidden()

@@ -93,3 +93,69 @@ def test_a_context_on_the_first_gpu_is_found(workspace, gpus):
         "context",
         [1],
     )
+
+
+def test_pinned_parameters_count_once_in_the_hosts_breakdown(workspace):
+    workspace.record_script("""
+        import rankmem, torch
+
+        torch.cuda.init()
+        staging = torch.empty(2**24, dtype=torch.uint8, pin_memory=True)
+        model = torch.nn.Module()
+        model.weight = torch.nn.Parameter(torch.zeros(2**24, pin_memory=True))
+        rankmem.step()
+        del model.weight  # which leaves its block in the pinned allocator's cache
+        rankmem.step()
+    """)
+    parts = [
+        (step["host_usage"]["tensor_bytes"], step["host_usage"]["pinned_bytes"])
+        for step in workspace.steps()
+    ]
+    assert parts == [(64 * MIB, 16 * MIB), (0, 80 * MIB)]
+
+
+# Each thread numbers its autograd nodes by itself. The first ten steps keep no graph.
+GRAPHS = """
+    import sys
+    import torch
+    from torch import nn
+    from torch.utils.checkpoint import checkpoint
+
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.first = nn.Linear(8, 8)
+            self.block = nn.Sequential(*(nn.Tanh() for _ in range(50)))
+
+        def elsewhere(self, x):
+            return self.block(x.cpu()).to(x.device)
+
+        def forward(self, x):
+            x = self.first(x)
+            if sys.argv[1] == "reentrant":
+                return checkpoint(self.elsewhere, x, use_reentrant=True).square().mean()
+            return self.block(x).square().mean()
+
+    model = Model().cuda()
+    if sys.argv[1] == "data_parallel":
+        model = nn.DataParallel(model)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    total = 0
+    for step in range(24):
+        loss = model(torch.ones(16, 8, device="cuda")).mean()
+        loss.backward()
+        optimizer.step()
+        total += loss if step >= 10 else loss.detach()
+"""
+
+
+@pytest.mark.parametrize("how", ["reentrant", "data_parallel"])
+def test_kept_graphs_are_found_when_several_threads_build_them(workspace, gpus, how):
+    if how == "data_parallel" and gpus < 2:
+        pytest.skip("it takes two GPUs")
+    workspace.record(*python(workspace.script(GRAPHS), how))
+    nodes = [step["host_usage"]["graph_nodes"] for step in workspace.steps()]
+    one_graph = nodes[1]  # `loss` is still alive when a step ends
+    assert nodes[1:] == [one_graph] * 10 + [one_graph * kept for kept in range(2, 15)]
+    (problem,) = workspace.query("diagnose", "test")["problems"]
+    assert (problem["kind"], problem["cause"]) == ("leak", "kept_graphs")
