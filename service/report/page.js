@@ -102,7 +102,8 @@ async function findingCard(finding, sort) {
   const link = known ? element("button", `Open ${nameOf(peak)}`) : null;
   link?.addEventListener("click", () => openAndScroll(peak));
   const advice = element("p", element("b", "Advice: "), finding.advice);
-  return element(`article.card.finding.problem${finding.recovered ? ".survived" : ""}`, title, summary, advice, sites, link);
+  const classes = finding.recovered ? "problem.survived" : "problem";
+  return element(`article.card.finding.${classes}`, title, summary, advice, sites, link);
 }
 
 async function showFindings() {

@@ -35,10 +35,12 @@ function showLayout(layout) {
   $("layout").hidden = !layout;
   if (!layout) return;
   const { step, segments } = layout;
-  $("layout-note").textContent =
-    `Of ${nameOf(step)} on ${step.device}, ${describeMoment(step)}. ${bytes(layout.free_bytes)} of the ${
-      bytes(layout.reserved_bytes)} in ${count(layout.segment_count, "segment")} were free, and the largest free block had ${
-      bytes(layout.largest_free_block_bytes)}. Free blocks are hatched, and segments with the most free memory come first.`;
+  $("layout-note").textContent = [
+    `These are the segments of ${nameOf(step)} on ${step.device}, ${describeMoment(step)}.`,
+    `Of ${bytes(layout.reserved_bytes)} in ${count(layout.segment_count, "segment")}, ${bytes(layout.free_bytes)}`,
+    `were free, and the largest free block had ${bytes(layout.largest_free_block_bytes)}.`,
+    "Free blocks are hatched, and segments with the most free memory come first.",
+  ].join(" ");
 
   const splitting = layout.sites.filter((site) => site.split_free_bytes > 0).slice(0, 5);
   $("splitting").hidden = splitting.length === 0;
@@ -60,4 +62,3 @@ function showLayout(layout) {
   $("more-segments").onclick = () => list(segments);
   list(segments.slice(0, FIRST_SEGMENTS));
 }
-

@@ -1,4 +1,4 @@
-"""The errors that the client takes for a library's lack of GPU memory, and those that it does not."""
+"""Which errors the client takes for a library's lack of GPU memory."""
 
 import pytest
 import torch
