@@ -1,6 +1,7 @@
 #include "aggregator/analysis/failures.h"
 
 #include <algorithm>
+#include <optional>
 #include <span>
 #include <utility>
 
@@ -40,10 +41,10 @@ absl::Status NoteFailureDetail(const v1::Batch& batch, Chunk& open) {
     return absl::InvalidArgumentError(
         "the allocator's layout or the measurements at a failure are too large, or name no GPU");
   }
-  if (batch.has_failure()) {
-    const auto facts = open.devices.find(batch.failure().device());
-    if (facts != open.devices.end() && facts->second.failure)
-      facts->second.failure->reading = batch.failure().reading();
+  if (const auto facts = open.devices.find(batch.failure().device());
+      batch.has_failure() && facts != open.devices.end()) {
+    if (std::optional<Failure>& failure = facts->second.failure)
+      failure->reading = batch.failure().reading();
   }
   if (batch.has_layout()) {
     TimedLayout& kept = open.layouts[batch.layout().device()];
@@ -61,9 +62,11 @@ void DescribeFailure(const Chunk& chunk, const SiteTraitsTable& traits, Device d
   if (const auto timed = chunk.layouts.find(device); timed != chunk.layouts.end())
     step.set_layout_reason(timed->second.layout.reason());
   const auto facts = chunk.devices.find(device);
-  if (facts == chunk.devices.end() || !facts->second.failure) return;
+  if (facts == chunk.devices.end()) return;
+  const std::optional<Failure>& latest = facts->second.failure;
+  if (!latest) return;
 
-  const Failure& failure = *facts->second.failure;
+  const Failure& failure = *latest;
   const Location location = Locate(traits.sites(), failure.site);
   v1::FailedAllocation& message = *step.mutable_failed_allocation();
   message.set_bytes(failure.bytes);

@@ -31,6 +31,15 @@ const char* LimitOf(const v1::Step& step) {
                                           : "the host's memory will be full";
 }
 
+std::set<uint32_t> RanksOutOfMemory(const std::vector<v1::Finding>& findings) {
+  std::set<uint32_t> ranks;
+  for (const v1::Finding& finding : findings) {
+    if (finding.kind() == "out_of_memory" && !finding.recovered())
+      ranks.insert(finding.ranks().begin(), finding.ranks().end());
+  }
+  return ranks;
+}
+
 }  // namespace
 
 v1::Finding NewFinding(std::string_view kind, uint32_t rank, Device device, uint64_t bytes) {
@@ -69,20 +78,15 @@ v1::Site SiteOfLine(const SiteTable& sites, SiteId site, uint64_t bytes,
 }
 
 void AddStepsLeft(const Evidence& evidence, std::vector<v1::Finding>& findings) {
-  std::set<uint32_t> without_room;
-  for (const v1::Finding& finding : findings) {
-    if (finding.kind() == "out_of_memory" && !finding.recovered())
-      without_room.insert(finding.ranks().begin(), finding.ranks().end());
-  }
+  const std::set<uint32_t> without_room = RanksOutOfMemory(findings);
   const auto series_of = [&](const v1::Finding& finding) {
     std::vector<const TimeSeries*> affected;
     for (const TimeSeries& series : evidence.all_series()) {
-      if (without_room.contains(series.rank)) continue;
       const bool on_device =
           finding.device() == "cpu"
               ? series.device == kCpu
               : &series == &evidence.MainSeriesOf(series.rank) && series.device != kCpu;
-      if (finding.bytes_per_step() > 0 && on_device &&
+      if (finding.bytes_per_step() > 0 && on_device && !without_room.contains(series.rank) &&
           std::ranges::binary_search(finding.ranks(), series.rank))
         affected.push_back(&series);
     }

@@ -17,8 +17,8 @@ inline constexpr uint64_t kMaxSmallBlockBytes = uint64_t{1} << 20U;
 inline constexpr uint64_t kSmallSegmentBytes = uint64_t{2} << 20U;
 inline constexpr uint64_t kLargeSegmentBytes = uint64_t{20} << 20U;
 
-constexpr uint64_t RoundUpTo(uint64_t unit, uint64_t bytes) {
-  return (bytes + unit - 1) / unit * unit;
+constexpr uint64_t RoundUpTo(uint64_t unit_bytes, uint64_t size) {
+  return (size + unit_bytes - 1) / unit_bytes * unit_bytes;
 }
 
 struct PlacedBlock {

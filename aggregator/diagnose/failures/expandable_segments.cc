@@ -66,7 +66,9 @@ class ExpandableSegment {
     const uint64_t last = (address + bytes - 1) / page_bytes_;
     if (last > first) inner_pages_ += change * (last - first - 1);
     for (const uint64_t page : {first, last}) {
-      if ((edge_pages_[page] += change) == 0) edge_pages_.erase(page);
+      int64_t& blocks = edge_pages_[page];
+      blocks += change;
+      if (blocks == 0) edge_pages_.erase(page);
     }
   }
 

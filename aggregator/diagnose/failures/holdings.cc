@@ -136,7 +136,7 @@ std::string AdviceOnOtherProcesses(const Evidence& evidence, const FailedStep& f
   return fmt::format("{} On {}, {}.", advice, failed.rank.host(), fmt::join(names, ", "));
 }
 
-std::string AdviceOnUnattributedMemory() {
+const char* AdviceOnUnattributedMemory() {
   return "Run nvidia-smi on the host, outside any container, while the job runs. If it lists other "
          "processes on this GPU, use another GPU. If not, the job itself needs too much.";
 }

@@ -33,7 +33,7 @@ std::string DescribeHoldings(const FailedStep& failed, const Holdings& holdings)
 // Returns what to do about the other processes, and names them.
 std::string AdviceOnOtherProcesses(const Evidence& evidence, const FailedStep& failed);
 // Returns how to find out whether there are any.
-std::string AdviceOnUnattributedMemory();
+const char* AdviceOnUnattributedMemory();
 
 // Returns the finding of a leak on the device, whose `bytes` are what it held at the failure. That
 // is one of `problems`, or else growth that the failure has ended before it could be reported.

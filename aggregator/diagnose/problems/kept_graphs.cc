@@ -46,9 +46,9 @@ std::optional<v1::Finding> ExamineGraphs(Evidence& evidence, const TimeSeries& s
   finding.set_cause("kept_graphs");
   finding.set_step(growth->first_step);
   finding.set_bytes_per_step(std::llround(growth->per_step * kBytesPerNode));
-  std::vector<v1::Site> lines = LinesThatExtendGraphs(evidence, series, finding.bytes());
+  const std::vector<v1::Site> lines = LinesThatExtendGraphs(evidence, series, finding.bytes());
   SetSites(lines.empty() ? FindGrowingTensors(evidence, evidence.MainSeriesOf(series.rank)).sites
-                         : std::move(lines),
+                         : lines,
            finding);
   finding.set_summary(
       fmt::format("Rank {} keeps autograd graphs alive after their backward pass. The graphs grow "

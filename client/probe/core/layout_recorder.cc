@@ -52,7 +52,7 @@ void LayoutRecorder::Remove(ring::Device device, uint64_t address, uint64_t byte
     if (head.address < address) {
       head.bytes = address - head.address;
     } else {
-      all.erase(uint64_t{head.address});
+      all.erase(std::prev(all.upper_bound(head.address)));
     }
   }
 }

@@ -47,10 +47,11 @@ std::optional<GpuState> ReadGpuState(int index) {
   CUuuid uuid{};
   unsigned flags = 0;
   int active = 0;
-  const bool known =
-      get_device && get_total && get_uuid && get_state &&
-      get_device(&device, index) == CUDA_SUCCESS && get_total(&total, device) == CUDA_SUCCESS &&
-      get_uuid(&uuid, device) == CUDA_SUCCESS && get_state(device, &flags, &active) == CUDA_SUCCESS;
+  const bool known = get_device != nullptr && get_total != nullptr && get_uuid != nullptr &&
+                     get_state != nullptr && get_device(&device, index) == CUDA_SUCCESS &&
+                     get_total(&total, device) == CUDA_SUCCESS &&
+                     get_uuid(&uuid, device) == CUDA_SUCCESS &&
+                     get_state(device, &flags, &active) == CUDA_SUCCESS;
   if (!known) return std::nullopt;
   const std::string name = nvml::UuidText(std::bit_cast<nvml::Uuid>(uuid));
   return GpuState{index, total, active != 0, nvml::ReadGpuMemory(name)};
@@ -109,7 +110,7 @@ std::optional<GpuState> GpuThatRanOut() {
   c10::DeviceIndex current = 0;
   if (c10::cuda::GetDevice(&current) != cudaSuccess) current = 0;
   if (std::cmp_greater_equal(current, gpus.size())) return std::nullopt;
-  const GpuState usual = gpus[current];
+  GpuState usual = gpus[current];
   if (usual.free_bytes() < kNearlyFullBytes) return usual;
   if (std::ranges::any_of(gpus, &GpuState::has_context))
     std::erase_if(gpus, [](const GpuState& gpu) { return !gpu.has_context; });

@@ -29,7 +29,7 @@ void WatchForeign(c10::StorageImpl* storage) {
 
 // Asking CUDA whether memory is pinned could create a context.
 bool IsFromPinnedAllocator(const c10::StorageImpl& storage) {
-  return storage.allocator() && storage.allocator() == at::getHostAllocator(c10::kCUDA);
+  return storage.allocator() != nullptr && storage.allocator() == at::getHostAllocator(c10::kCUDA);
 }
 
 void SetRole(Recorder& recorder, const c10::TensorImpl& tensor, ring::Role role, ring::SiteId name,
