@@ -41,7 +41,12 @@ class Remaining {
 
 void DescribeOutside(const v1::GpuReading& gpu, uint64_t reserved_bytes, v1::GpuUsage& usage) {
   if (gpu.has_nccl_bytes()) usage.set_nccl_bytes(gpu.nccl_bytes());
-  if (!gpu.has_capacity_bytes() || gpu.capacity_bytes() < reserved_bytes) return;
+  if (!gpu.has_capacity_bytes()) return;
+  if (gpu.capacity_bytes() < reserved_bytes) {
+    usage.set_beyond_capacity_bytes(reserved_bytes - gpu.capacity_bytes());
+    return;
+  }
+  if (!gpu.has_outside_allocator_bytes()) return;
 
   Remaining device(gpu.capacity_bytes() - reserved_bytes);
   Remaining outside(device.Take(gpu.outside_allocator_bytes()));
@@ -62,14 +67,19 @@ void DescribeGpu(const v1::GpuReading& gpu, std::optional<uint64_t> reserved_byt
   usage.set_uuid(gpu.uuid());
   usage.set_allocator_retries(gpu.allocator_retries());
   usage.set_expandable_segments(gpu.expandable_segments());
-  if (gpu.has_largest_free_block_bytes())
+  usage.set_private_pool_bytes(gpu.private_pool_bytes());
+  // The allocator looks for its largest block in the private pools too.
+  if (gpu.has_largest_free_block_bytes() &&
+      (gpu.private_pool_bytes() == 0 || gpu.largest_free_block_bytes() > gpu.private_pool_bytes()))
     usage.set_largest_free_block_bytes(gpu.largest_free_block_bytes());
 
   const uint64_t held_bytes = std::max(reserved_bytes.value_or(0), tensor_bytes);
   if (reserved_bytes && gpu.has_active_bytes()) {
     const uint64_t active_bytes = std::clamp(gpu.active_bytes(), tensor_bytes, held_bytes);
     usage.set_rounding_bytes(active_bytes - tensor_bytes);
-    usage.set_free_cache_bytes(held_bytes - active_bytes);
+    Remaining unused(held_bytes - active_bytes);
+    usage.set_free_in_pools_bytes(unused.Take(gpu.free_in_pools_bytes()));
+    usage.set_free_cache_bytes(unused.bytes());
   } else if (held_bytes > tensor_bytes) {
     usage.set_free_cache_bytes(held_bytes - tensor_bytes);  // with the rounding
   }

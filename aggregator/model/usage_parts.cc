@@ -20,6 +20,8 @@ std::vector<UsagePart> PartsOf(const v1::GpuUsage& usage) {
       {"remainder", IfKnown(usage.has_remainder_bytes(), usage.remainder_bytes())},
       {"other_processes",
        IfKnown(usage.has_other_processes_bytes(), usage.other_processes_bytes())}};
+  if (usage.private_pool_bytes() > 0)
+    parts.insert(parts.begin() + 3, {"free_in_pools", usage.free_in_pools_bytes()});
   if (usage.has_device_wide_bytes()) parts.push_back({"device_wide", usage.device_wide_bytes()});
   parts.push_back({"free", IfKnown(usage.has_free_bytes(), usage.free_bytes())});
   return parts;
@@ -29,14 +31,19 @@ std::optional<uint64_t> HeadroomOf(const v1::Step& step) {
   const v1::HostUsage& host = step.host_usage();
   const v1::GpuUsage& gpu = step.gpu_usage();
   uint64_t unused_bytes = 0;
+  uint64_t above_end_bytes = step.peak_bytes() - step.end_bytes();
   if (gpu.has_capacity_bytes()) {
+    // What the free cache cannot have served was in the private pools, as far as they have room.
+    const uint64_t beyond_cache =
+        above_end_bytes - std::min(above_end_bytes, gpu.free_cache_bytes());
+    above_end_bytes -= std::min(beyond_cache, gpu.free_in_pools_bytes());
     unused_bytes = gpu.free_bytes() + gpu.free_cache_bytes();
   } else if (host.has_limit_bytes() && host.has_limit_used_bytes()) {
     unused_bytes = host.limit_bytes() - std::min(host.limit_bytes(), host.limit_used_bytes());
   } else {
     return std::nullopt;
   }
-  return unused_bytes - std::min(unused_bytes, step.peak_bytes() - step.end_bytes());
+  return unused_bytes - std::min(unused_bytes, above_end_bytes);
 }
 
 }  // namespace rankmem

@@ -3,8 +3,8 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 # The core has neither torch's nor Python's headers on its include path.
 rankmem_library(probe_core
   SOURCES core/dictionary.cc core/frame_sites.cc core/layout_recorder.cc core/name_limiter.cc
-          core/recorder.cc core/relay_process.cc core/ring_writer.cc core/session.cc
-          core/site_finder.cc core/trace_policy.cc core/tracker.cc
+          core/recorder.cc core/relay_process.cc core/replayed_graphs.cc core/ring_writer.cc
+          core/session.cc core/site_finder.cc core/trace_policy.cc core/tracker.cc
   LINK rankmem_ring Threads::Threads)
 
 if(NOT RANKMEM_CLIENT)

@@ -30,8 +30,8 @@ std::chrono::nanoseconds CpuTimeOfThread() {
 
 void NoteMemory(const nvml::GpuMemory& memory, pid_t rank, uint64_t reserved_bytes,
                 v1::GpuReading& reading) {
-  if (memory.used_bytes < reserved_bytes) return;  // the allocator has just given some back
   reading.set_capacity_bytes(memory.capacity_bytes);
+  if (memory.used_bytes < reserved_bytes) return;  // the allocator has just given some back
   reading.set_outside_allocator_bytes(memory.used_bytes - reserved_bytes);
   // A size below the allocator's is that of another process, which has our number on the host.
   const uint64_t own_bytes = memory.BytesOf(rank).value_or(0);
@@ -140,6 +140,8 @@ void Sampler::Note(const ring::ReadingRecord& record) {
   if (record.gauge == Gauge::kLargestFreeBlockBytes) gpu.set_largest_free_block_bytes(record.value);
   if (record.gauge == Gauge::kAllocatorRetries) gpu.set_allocator_retries(record.value);
   if (record.gauge == Gauge::kExpandableSegments) gpu.set_expandable_segments(true);
+  if (record.gauge == Gauge::kPrivatePoolBytes) gpu.set_private_pool_bytes(record.value);
+  if (record.gauge == Gauge::kFreeInPoolsBytes) gpu.set_free_in_pools_bytes(record.value);
   if (record.gauge == Gauge::kNcclBytes) gpu.set_nccl_bytes(record.value);
   if (gpu.nccl_bytes() == 0) gpu.clear_nccl_bytes();
 }

@@ -55,6 +55,8 @@ enum class Gauge : uint16_t {  // NOLINT(performance-enum-size): a record has no
   kAllocatorRetries = 6,
   kExpandableSegments = 7,
   kNcclBytes = 8,  // 0 if that is not known
+  kPrivatePoolBytes = 9,
+  kFreeInPoolsBytes = 10,
 };
 
 enum class Role : uint8_t {

@@ -34,7 +34,8 @@ std::vector<Point> FragmentedSteps(const TimeSeries& series, double ratio) {
     const Point& point = points[i];
     if (point.step != before.step + 1) continue;  // A step in between may have needed more.
     const uint64_t held_bytes = before.reserved_bytes;
-    const bool would_have_fitted = held_bytes >= point.peak_bytes + Significant(ratio, held_bytes);
+    const bool would_have_fitted =
+        held_bytes >= point.peak_bytes + gpu.free_in_pools_bytes() + Significant(ratio, held_bytes);
     // Reserving more memory does no harm on a GPU that is mostly empty.
     const bool grew = gpu.has_capacity_bytes() && point.reserved_bytes > held_bytes &&
                       2 * point.reserved_bytes > gpu.capacity_bytes();

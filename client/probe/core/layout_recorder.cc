@@ -7,8 +7,16 @@
 namespace rankmem::probe {
 namespace {
 
+bool IsPrivate(const Segment& segment) { return segment.pool != Segment().pool; }
+
 bool Continues(const Segment& first, const Segment& second) {
   return first.expandable && second.expandable && first.address + first.bytes == second.address;
+}
+
+// The allocator's trace has the size that was asked for, and no block is smaller than this.
+uint64_t RoundedSize(const Block& block) {
+  constexpr uint64_t kUnit = 512;
+  return (block.bytes + kUnit - 1) / kUnit * kUnit;
 }
 
 }  // namespace
@@ -24,6 +32,7 @@ bool LayoutRecorder::TokenBucket::Take(double tokens, int64_t now_ns) {
 void LayoutRecorder::Add(ring::Device device, Segment segment) {
   // A late start hears of a segment both from the allocator's trace and from its snapshot.
   Remove(device, segment.address, segment.bytes);
+  if (IsPrivate(segment)) active_in_pools_.try_emplace(device, 0);
   std::map<uint64_t, Segment>& all = segments_[device];
   auto next = all.lower_bound(segment.address);
   if (next != all.end() && Continues(segment, next->second)) {
@@ -60,6 +69,24 @@ void LayoutRecorder::Remove(ring::Device device, uint64_t address, uint64_t byte
 bool LayoutRecorder::HasExpandableSegments(ring::Device device) {
   return std::ranges::any_of(segments_[device],
                              [](const auto& entry) { return entry.second.expandable; });
+}
+
+void LayoutRecorder::NoteAllocationInPool(const Block& block) {
+  active_in_pools_[block.device] += RoundedSize(block);
+}
+
+void LayoutRecorder::NoteFreeInPool(const Block& block) {
+  uint64_t& active_bytes = active_in_pools_[block.device];
+  active_bytes -= std::min(active_bytes, RoundedSize(block));
+}
+
+std::optional<PrivatePools> LayoutRecorder::PrivatePoolsOf(ring::Device device) {
+  const auto active = active_in_pools_.find(device);
+  if (active == active_in_pools_.end()) return std::nullopt;
+  PrivatePools pools{.active_bytes = active->second};
+  for (const auto& [address, segment] : segments_[device])
+    pools.reserved_bytes += IsPrivate(segment) ? segment.bytes : 0;
+  return pools;
 }
 
 void LayoutRecorder::Write(ring::Device device, ring::LayoutReason reason, int64_t now_ns) {

@@ -10,6 +10,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <utility>
 
 #include "client/probe/core/recorder.h"
@@ -24,6 +25,11 @@ struct Segment {
   bool expandable = false;
 };
 
+struct PrivatePools {
+  uint64_t reserved_bytes = 0;
+  uint64_t active_bytes = 0;
+};
+
 class LayoutRecorder {
  public:
   explicit LayoutRecorder(Recorder& recorder) : recorder_(recorder) {}
@@ -32,6 +38,12 @@ class LayoutRecorder {
   void Add(ring::Device device, Segment segment);
   void Remove(ring::Device device, uint64_t address, uint64_t bytes);
   bool HasExpandableSegments(ring::Device device);
+
+  // These count the blocks that are in use in private pools, such as those of CUDA graphs.
+  void NoteAllocationInPool(const Block& block);
+  void NoteFreeInPool(const Block& block);
+  // The result is absent if no private pool of the device was ever used.
+  std::optional<PrivatePools> PrivatePoolsOf(ring::Device device);
 
   // Writes the device's layout, unless it is beyond the limits of ring::DetailRecord, the ring is
   // short of room, or too many have been written lately.
@@ -54,6 +66,7 @@ class LayoutRecorder {
 
   Recorder& recorder_;
   std::map<ring::Device, std::map<uint64_t, Segment>> segments_;  // by address
+  std::map<ring::Device, uint64_t> active_in_pools_;
   // Failures pay for each allocation that is looked at, so a small job has a layout of every one.
   TokenBucket failures_{2'000'000, 100'000};
   TokenBucket retries_{8, 0.1};

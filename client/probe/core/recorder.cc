@@ -175,6 +175,12 @@ std::pair<Role, ring::SiteId> Recorder::RoleOf(const void* address) const {
   return {live->role, live->tensor};
 }
 
+std::optional<Origin> Recorder::OriginOf(const Block& block) const {
+  const Live* live = live_.Find(block.address);
+  if (!live || live->bytes != block.bytes) return std::nullopt;
+  return Origin{.site = live->site, .call = live->call};
+}
+
 ring::Record Recorder::RoleRecordOf(const Live& live) {
   return {.kind = Kind::kRole,
           .value = static_cast<uint16_t>(live.role),

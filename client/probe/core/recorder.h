@@ -11,6 +11,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <set>
 #include <utility>
 #include <vector>
@@ -82,6 +83,10 @@ class Recorder {
                RoleSource source = RoleSource::kAutograd);
   // Returns the role of counted memory and the name of its tensor, or else kNone and 0.
   std::pair<ring::Role, ring::SiteId> RoleOf(const void* address) const;
+
+  bool IsLive(const void* address) const { return live_.Find(address) != nullptr; }
+  // Returns the site and the call that allocated the block, if it is live with that size.
+  std::optional<Origin> OriginOf(const Block& block) const;
 
   void BeginOperator(const Origin& origin);
   void Access(const void* address, ring::Kind read_or_write);

@@ -41,7 +41,8 @@ void Tracker::NameModules(std::span<const ModulePath> modules) {
 }
 
 bool Tracker::ShouldWarnOfOverflow() {
-  const bool overflowed = dictionary_.overflowed() || recorder_.overflowed() || modules_overflowed_;
+  const bool overflowed = dictionary_.overflowed() || recorder_.overflowed() ||
+                          graphs_.overflowed() || modules_overflowed_;
   return overflowed && !std::exchange(warned_of_overflow_, true);
 }
 
@@ -90,6 +91,19 @@ void Tracker::Free(ThreadScopes& thread, const void* address) {
   FollowBackward(thread);
   recorder_.Free(address, sites_.CurrentCall(thread), thread.collecting_garbage);
   for (auto& [number, capture] : captures_) capture.Free(address);
+}
+
+void Tracker::AllocateInPool(ThreadScopes& thread, const Block& block) {
+  layouts_.NoteAllocationInPool(block);
+  graphs_.NoteAllocation(block, OriginOf(thread));
+  Allocate(thread, block);
+}
+
+void Tracker::FreeInPool(ThreadScopes& thread, const Block& block) {
+  layouts_.NoteFreeInPool(block);
+  FollowBackward(thread);
+  graphs_.NoteFree(block, sites_.CurrentCall(thread));
+  Free(thread, block.address);
 }
 
 void Tracker::Fail(ThreadScopes& thread, const Block& block) {
@@ -179,6 +193,7 @@ void Tracker::TraceSetUp() {
 
 void Tracker::EndStep(ThreadScopes& thread) {
   recorder_.EndStep();
+  graphs_.BeginStep();
   thread.first_sequence_of_step = libtorch_.NextSequence();
   for (ThreadScopes& each : threads_) each.partly_traced_caller.reset();
   policy_.Request(mailbox_.steps_to_trace.exchange(0));

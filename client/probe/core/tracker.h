@@ -20,6 +20,7 @@
 #include "client/probe/core/layout_recorder.h"
 #include "client/probe/core/name_limiter.h"
 #include "client/probe/core/recorder.h"
+#include "client/probe/core/replayed_graphs.h"
 #include "client/probe/core/site_finder.h"
 #include "client/probe/core/trace_policy.h"
 
@@ -49,6 +50,7 @@ class Tracker {
 
   Recorder& recorder() { return recorder_; }
   LayoutRecorder& layouts() { return layouts_; }
+  ReplayedGraphs& graphs() { return graphs_; }
   Dictionary& dictionary() { return dictionary_; }
   SiteFinder& sites() { return sites_; }
 
@@ -65,6 +67,9 @@ class Tracker {
 
   RANKMEM_FOR_EACH_ALLOCATION void Allocate(ThreadScopes& thread, const Block& block);
   RANKMEM_FOR_EACH_ALLOCATION void Free(ThreadScopes& thread, const void* address);
+  // These take the place of the two above for a block of a private pool.
+  void AllocateInPool(ThreadScopes& thread, const Block& block);
+  void FreeInPool(ThreadScopes& thread, const Block& block);
   RANKMEM_RARE void Fail(ThreadScopes& thread, const Block& block);
 
   void BeginAnnotation(ThreadScopes& thread, ScopeHandle handle, std::string_view name);
@@ -133,6 +138,7 @@ class Tracker {
   bool warned_of_overflow_ = false;
   std::map<uint64_t, Capture> captures_;
   LayoutRecorder layouts_{recorder_};
+  ReplayedGraphs graphs_{recorder_};
 };
 
 }  // namespace rankmem::probe

@@ -91,6 +91,29 @@ bool rankmem_in_node() {
   return AskTracker([](Tracker& tracker, ThreadScopes&) { return tracker.in_node(); });
 }
 
+void rankmem_begin_graph(GraphId graph, int device) {
+  WithTracker([&](Tracker& tracker, ThreadScopes&) {
+    tracker.graphs().BeginCapture(graph, ring::CudaDevice(device));
+  });
+}
+
+void rankmem_end_graph(int device) {
+  WithTracker([&](Tracker& tracker, ThreadScopes&) {
+    tracker.graphs().EndCapture(ring::CudaDevice(device));
+  });
+}
+
+void rankmem_replay_graph(GraphId graph) {
+  WithTracker([&](Tracker& tracker, ThreadScopes& thread) {
+    tracker.FollowBackward(thread);
+    tracker.graphs().Replay(graph, thread.index);
+  });
+}
+
+void rankmem_forget_graph(GraphId graph) {
+  WithTracker([&](Tracker& tracker, ThreadScopes&) { tracker.graphs().Forget(graph); });
+}
+
 void rankmem_begin_capture(uint64_t number) {
   WithTracker([&](Tracker& tracker, ThreadScopes&) { tracker.BeginCapture(number); });
 }

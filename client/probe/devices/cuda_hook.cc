@@ -120,7 +120,7 @@ void SampleDevice(c10::DeviceIndex index) {
     probe_lock.AssertHeld();
     if (cuda_mode == CudaMode::kTotalsOnly)
       ReplaceTotal(tracker, device, stats.allocated_bytes[kAllPools].current);
-    TranslateCudaStats(stats, device, tracker.recorder());
+    TranslateCudaStats(stats, device, tracker);
   });
 }
 

@@ -5,6 +5,22 @@
 #include <map>
 
 namespace rankmem::probe {
+namespace {
+
+constexpr decltype(cuda_allocator::TraceEntry::mempool_) kDefaultPool{0, 0};
+
+void ReportPrivatePools(ring::Device device, uint64_t borrowed_bytes, Tracker& tracker) {
+  const std::optional<PrivatePools> pools = tracker.layouts().PrivatePoolsOf(device);
+  if (!pools) return;
+  const uint64_t used_bytes = std::min(pools->reserved_bytes, pools->active_bytes + borrowed_bytes);
+  tracker.recorder().Report(
+      {.device = device, .gauge = ring::Gauge::kPrivatePoolBytes, .value = pools->reserved_bytes});
+  tracker.recorder().Report({.device = device,
+                             .gauge = ring::Gauge::kFreeInPoolsBytes,
+                             .value = pools->reserved_bytes - used_bytes});
+}
+
+}  // namespace
 
 void TranslateCudaEntry(const cuda_allocator::TraceEntry& entry, Tracker& tracker,
                         ThreadScopes& thread) {
@@ -12,14 +28,15 @@ void TranslateCudaEntry(const cuda_allocator::TraceEntry& entry, Tracker& tracke
   const Block block{std::bit_cast<const void*>(entry.addr_), entry.size_,
                     ring::CudaDevice(entry.device_)};
   Recorder& recorder = tracker.recorder();
+  const bool in_pool = entry.mempool_ != kDefaultPool;
   switch (entry.action_) {
     case Entry::ALLOC:
-      tracker.Allocate(thread, block);
+      in_pool ? tracker.AllocateInPool(thread, block) : tracker.Allocate(thread, block);
       break;
     // FREE_REQUESTED would be too early: a block cannot be used again until other streams are done
     // with it.
     case Entry::FREE_COMPLETED:
-      tracker.Free(thread, block.address);
+      in_pool ? tracker.FreeInPool(thread, block) : tracker.Free(thread, block.address);
       break;
     case Entry::SEGMENT_MAP:
       recorder.Report(
@@ -58,14 +75,19 @@ void TranslateCudaFailure(ring::Device device, std::span<const ring::DetailRecor
 }
 
 void TranslateCudaStats(const c10::CachingDeviceAllocator::DeviceStats& stats, ring::Device device,
-                        Recorder& recorder) {
+                        Tracker& tracker) {
+  Recorder& recorder = tracker.recorder();
+  // The allocator takes what replayed graphs have borrowed for free memory.
+  const uint64_t borrowed_bytes = tracker.graphs().BorrowedBytes(device);
+  ReportPrivatePools(device, borrowed_bytes, tracker);
   const auto current = [](const c10::CachingAllocator::StatArray& pools) {
     return static_cast<uint64_t>(pools[kAllPools].current);
   };
   recorder.SetReserved(device, current(stats.reserved_bytes));
   recorder.SetAllocated(device, current(stats.allocated_bytes));
-  recorder.Report(
-      {.device = device, .gauge = ring::Gauge::kActiveBytes, .value = current(stats.active_bytes)});
+  recorder.Report({.device = device,
+                   .gauge = ring::Gauge::kActiveBytes,
+                   .value = current(stats.active_bytes) + borrowed_bytes});
   recorder.Report({.device = device,
                    .gauge = ring::Gauge::kAllocatorRetries,
                    .value = static_cast<uint64_t>(stats.num_alloc_retries)});
@@ -84,8 +106,10 @@ void TranslateCudaSnapshot(const std::vector<cuda_allocator::SegmentInfo>& segme
     size_t address = segment.address;
     for (const cuda_allocator::BlockInfo& block : segment.blocks) {
       if (block.active && !freed.contains(address)) {
-        recorder.Adopt({std::bit_cast<const void*>(address), block.requested_size, device},
-                       /*foreign=*/false);
+        const Block found{std::bit_cast<const void*>(address), block.requested_size, device};
+        if (segment.owner_private_pool_id != kDefaultPool && !recorder.IsLive(found.address))
+          tracker.layouts().NoteAllocationInPool(found);
+        recorder.Adopt(found, /*foreign=*/false);
       }
       address += block.size;
     }

@@ -24,7 +24,7 @@ void TranslateCudaFailure(ring::Device device, std::span<const ring::DetailRecor
 
 inline constexpr size_t kAllPools = 0;  // the index of the sum in an array of statistics
 void TranslateCudaStats(const c10::CachingDeviceAllocator::DeviceStats& stats, ring::Device device,
-                        Recorder& recorder);
+                        Tracker& tracker);
 
 // Adopts the blocks in use, but for those whose addresses were `freed` since the snapshot began.
 void TranslateCudaSnapshot(const std::vector<cuda_allocator::SegmentInfo>& segments,

@@ -16,6 +16,7 @@ import sys
 from ctypes import c_bool
 
 import torch
+from torch.cuda import CUDAGraph
 from torch.nn import Module
 from torch.optim import Optimizer
 
@@ -23,6 +24,7 @@ from rankmem import _failures, _hooks, _process
 from rankmem._build import NO_ROCM, BuildError
 from rankmem._errors import OwnErrors
 from rankmem._gauges import Gauges
+from rankmem._graphs import Graphs
 from rankmem._hooks import entry_point
 from rankmem._probe import Capture, Probe, ScanExtent
 from rankmem._registry import Registry
@@ -41,6 +43,7 @@ class _Session:
     roles: RoleScanner
     steps: StepFinder
     gauges: Gauges
+    graphs: Graphs
     late: bool = False
     connected: c_bool = dataclasses.field(default_factory=c_bool)
     group: tuple[int, int] | None = None  # the process group that the relay was told of
@@ -188,6 +191,7 @@ class Client:
         session = self._become_rank()
         if session is None:
             return
+        session.graphs.note_optimizer_step(optimizer)
         if session.manual_steps or in_backward():
             # The optimizer's gradients may be gone by the end of the step.
             session.roles.scan_optimizer(optimizer)
@@ -197,6 +201,19 @@ class Client:
             session.steps.after_optimizer_in_backward(self._on_backward_end)
         else:
             session.steps.after_optimizer(optimizer)
+
+    def after_graph_begins(self, graph: CUDAGraph) -> None:
+        if self._session:
+            self._session.graphs.begin_capture(graph)
+
+    def before_graph_ends(self) -> None:
+        if self._session:
+            self._session.graphs.end_capture()
+
+    def on_graph_replay(self, graph: CUDAGraph) -> None:
+        if self._session:
+            for optimizer in self._session.graphs.replay(graph):
+                self.on_optimizer_step(optimizer)
 
     def on_process_group(self, rank: int, world_size: int) -> None:
         session = self._become_rank()
@@ -239,7 +256,9 @@ class Client:
         if not probe.begin(self._on_model_run):
             return None
         roles = RoleScanner(probe, self._registry)
-        session = _Session(probe, roles, StepFinder(probe, self._end_step), Gauges(probe))
+        session = _Session(
+            probe, roles, StepFinder(probe, self._end_step), Gauges(probe), Graphs(probe)
+        )
         if probe.note_collection not in gc.callbacks:
             gc.callbacks.append(probe.note_collection)
         if torch.version.cuda:

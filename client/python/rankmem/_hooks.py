@@ -1,8 +1,8 @@
 """This module installs the Python hooks in torch that tell the Client what the program does.
 
-They report new modules, optimizers and process groups, calls of `torch.load` and `sys.exit`, and
-optimizer steps, each on the thread that causes it. They stay until the process ends. None is a
-forward hook, and none changes what torch.compile compiles.
+They report new modules, optimizers and process groups, calls of `torch.load` and `sys.exit`,
+optimizer steps and CUDA graphs, each on the thread that causes it. They stay until the process
+ends. None is a forward hook, and none changes what torch.compile compiles.
 """
 
 import functools
@@ -12,6 +12,7 @@ from typing import Any, ParamSpec, Protocol
 
 import torch
 from torch import Tensor
+from torch.cuda import CUDAGraph
 from torch.nn import Module
 from torch.nn.modules import module as module_hooks
 from torch.optim import Optimizer
@@ -33,6 +34,9 @@ class Listener(Protocol):
     def before_exit(self) -> None: ...
     def on_optimizer(self, optimizer: Optimizer) -> None: ...
     def on_optimizer_step(self, optimizer: Optimizer) -> None: ...
+    def after_graph_begins(self, graph: CUDAGraph) -> None: ...
+    def before_graph_ends(self) -> None: ...
+    def on_graph_replay(self, graph: CUDAGraph) -> None: ...
     def on_process_group(self, rank: int, world_size: int) -> None: ...
 
 
@@ -98,6 +102,10 @@ def install(listener: Listener) -> None:
     if torch.version.cuda:  # `mp.spawn` and Hydra catch a rank's error, and then call this
         _call_before(sys, "exit", entry_point(listener.before_exit))
     _call_after(Optimizer, "_patch_step_function", entry_point(listener.on_optimizer))
+    _call_after(CUDAGraph, "capture_begin", entry_point(listener.after_graph_begins))
+    for end in {"capture_end", "capture_end_pre"}.intersection(vars(CUDAGraph)):
+        _call_before(CUDAGraph, end, entry_point(listener.before_graph_ends))
+    _call_after(CUDAGraph, "replay", entry_point(listener.on_graph_replay))
     if torch.distributed.is_available():
         c10d = torch.distributed.distributed_c10d
         _call_after(c10d, "_update_default_pg", entry_point(on_default_group))

@@ -10,7 +10,17 @@ import enum
 import os
 from array import array
 from collections.abc import Callable, Sequence
-from ctypes import c_bool, c_char_p, c_size_t, c_uint8, c_uint32, c_uint64, c_void_p, py_object
+from ctypes import (
+    c_bool,
+    c_char_p,
+    c_int,
+    c_size_t,
+    c_uint8,
+    c_uint32,
+    c_uint64,
+    c_void_p,
+    py_object,
+)
 from typing import Any, NamedTuple
 
 import torch
@@ -86,6 +96,12 @@ class Probe:
             quick, "instances_among", py_object, py_object, py_object
         )
         self.begin_capture: Callable[[int], None] = bind(quick, "begin_capture", None, c_uint64)
+        self.begin_graph: Callable[[int, int], None] = bind(
+            quick, "begin_graph", None, c_uint64, c_int
+        )
+        self.end_graph: Callable[[int], None] = bind(quick, "end_graph", None, c_int)
+        self.replay_graph: Callable[[int], None] = bind(quick, "replay_graph", None, c_uint64)
+        self.forget_graph: Callable[[int], None] = bind(quick, "forget_graph", None, c_uint64)
         self.end: Callable[[], None] = bind(slow, "end", None)
         # These two take the CUDA allocator's lock, whose holder may be waiting for the GIL.
         self.end_step: Callable[[], None] = bind(slow, "end_step", None)

@@ -29,6 +29,9 @@ std::string NoteOn(std::string_view part, const v1::Step& step) {
                                 : "the CUDA context, libraries and any NCCL buffers";
   if (part == "device_wide")
     return "the two rows above together, because the driver reports only their sum";
+  if (part == "free_in_pools")
+    return fmt::format("kept for CUDA graphs or a MemPool, whose pools reserve {} in all",
+                       Bytes(gpu.private_pool_bytes()));
   if (part == "free_cache" && gpu.has_largest_free_block_bytes())
     return "cached by PyTorch for reuse; its largest block is " +
            Bytes(gpu.largest_free_block_bytes());
@@ -56,6 +59,15 @@ void AddTotals(const v1::Step& step, Table& table) {
                     : ""});
 }
 
+std::string BeyondCapacityView(const v1::GpuUsage& gpu) {
+  if (gpu.beyond_capacity_bytes() == 0) return "";
+  return fmt::format(
+      "\nThe allocator's reserve exceeds the GPU's capacity by {}, so some of these tensors are "
+      "not "
+      "in its memory.\nThat happens while vLLM sleeps, or with managed memory.\n",
+      Bytes(gpu.beyond_capacity_bytes()));
+}
+
 std::string DeviceView(const v1::Step& step, Legend& legend) {
   const std::string device = transport::Printable(step.device());
   if (!step.has_host_usage() && !step.has_gpu_usage())
@@ -74,7 +86,7 @@ std::string DeviceView(const v1::Step& step, Legend& legend) {
     }
   }
   AddTotals(step, table);
-  return "\n" + table.ToString(2);
+  return "\n" + table.ToString(2) + BeyondCapacityView(step.gpu_usage());
 }
 
 absl::Status Usage(const Query& query) {

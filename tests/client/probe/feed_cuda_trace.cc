@@ -90,7 +90,7 @@ class Feeder {
         stats.num_alloc_retries;
     stats.allocated_bytes = stats.active_bytes;
     WithTracker([&](Tracker& tracker, ThreadScopes&) {
-      TranslateCudaStats(stats, ring::CudaDevice(device_), tracker.recorder());
+      TranslateCudaStats(stats, ring::CudaDevice(device_), tracker);
     });
   }
 
