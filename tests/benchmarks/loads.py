@@ -1,7 +1,7 @@
 """The training loops that the benchmarks time. Each is a model, a loss and AdamW.
 
-All but `compute_bound` are so narrow that Python and torch's dispatcher set the pace, which is where a
-cost for each allocation shows most.
+All but `compute_bound` are so narrow that Python and torch's dispatcher set the pace, which is
+where a cost for each allocation shows most.
 """
 
 import contextlib

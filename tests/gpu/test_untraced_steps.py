@@ -85,7 +85,8 @@ def test_a_steady_step_has_no_scan_and_no_callback_in_torch(workspace, device):
     assert loads.keys() >= {"transformer", "makes_modules", "fsdp2"}
     for load, steps in loads.items():
         traced, steady = steps[1], steps[5:]
-        assert traced["RoleScanner.scan"] > 0 and traced["with a callback"] > 0, load
+        assert traced["RoleScanner.scan"] > 0, load
+        assert traced["with a callback"] > 0, load
         assert sum(step.get("RoleScanner.scan", 0) for step in steady) == 0, load
         assert sum(step["with a callback"] for step in steady) == 0, load
 
@@ -101,7 +102,8 @@ def test_a_failure_in_an_untraced_backward_pass_knows_the_gradients_so_far(works
         for step in range(7):
             optimizer.zero_grad()
             values = model[0](torch.ones(2, 512, device="{device}"))
-            values.register_hook(lambda gradient: gradient.new_empty(2**46 * (step // 6)).sum() + gradient)
+            size = 2**46 if step == 6 else 0
+            values.register_hook(lambda gradient: gradient.new_empty(size).sum() + gradient)
             model[1:](values).sum().backward()
             optimizer.step()
         """,
