@@ -59,6 +59,19 @@ TEST(FrameSitesTest, AModuleAtADeadOnesAddressDoesNotTakeItsPath) {
   EXPECT_EQ(site, dictionary.Site(0, ring::FrameKind::kModule, dictionary.Text("Loss")));
 }
 
+TEST(FrameSitesTest, ModulesWithoutAPathShareTheKeyOfTheirClass) {
+  Dictionary dictionary;
+  FrameSites sites(dictionary);
+  const void* loss = Address(9);
+  FrameSites::ModuleNames paths;
+  paths.Set(Address(0), {loss, dictionary.Text("head")});
+  sites.set_module_names(paths);
+  EXPECT_EQ(sites.KeyOf(Address(1), loss), sites.KeyOf(Address(2), loss));
+  EXPECT_NE(sites.KeyOf(Address(1), loss), sites.KeyOf(Address(0), loss));
+  sites.set_keeps_addresses(true);
+  EXPECT_NE(sites.KeyOf(Address(1), loss), sites.KeyOf(Address(2), loss));
+}
+
 TEST(DictionaryTest, SitesThatDifferOnlyInFileOrModuleTakeNoMoreRoomThanOthers) {
   const size_t before = HeapBytes();
   Dictionary dictionary;

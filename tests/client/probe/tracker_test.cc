@@ -38,7 +38,9 @@ struct FakeLibtorch final : Libtorch {
 // The stack is one frame of `train` in train.py, or is empty while `line` is 0.
 struct FakeInterpreter final : Interpreter {
   uint64_t Instruction() const override { return line; }
-  Summary Summarize() const override { return {.hash = line, .instruction = line}; }
+  Summary Summarize(const FrameSites& /*sites*/) const override {
+    return {.hash = line, .instruction = line};
+  }
   std::vector<uint64_t> FrameIds() const override { return {}; }
   std::vector<Frame> Frames() const override {
     if (line == 0) return {};
