@@ -28,7 +28,7 @@ std::unique_ptr<Ring> Ring::Create(size_t capacity) {
     close(fd);
     return nullptr;
   }
-  std::unique_ptr<Ring> ring = Map(fd, capacity, /*flags=*/0);
+  std::unique_ptr<Ring> ring = Map(fd, capacity, MAP_SHARED);
   if (ring) new (ring->header_) Header;
   return ring;
 }
@@ -42,13 +42,12 @@ std::unique_ptr<Ring> Ring::Open(int fd) {
     return nullptr;
   }
   // The reader has the kernel provide the pages, so that training need not wait for each of them.
-  std::unique_ptr<Ring> ring = Map(fd, capacity, MAP_POPULATE);
+  std::unique_ptr<Ring> ring = Map(fd, capacity, MAP_SHARED | MAP_POPULATE);
   return ring && ring->header_->version == kRingVersion ? std::move(ring) : nullptr;
 }
 
 std::unique_ptr<Ring> Ring::Map(int fd, size_t capacity, int flags) {
-  void* memory =
-      mmap(nullptr, BytesFor(capacity), PROT_READ | PROT_WRITE, MAP_SHARED | flags, fd, 0);
+  void* memory = mmap(nullptr, BytesFor(capacity), PROT_READ | PROT_WRITE, flags, fd, 0);
   if (memory == MAP_FAILED) {
     close(fd);
     return nullptr;

@@ -24,7 +24,7 @@ std::string RandomBatch(std::mt19937_64& random) {
 }
 
 TEST(ParseBatchTest, AgreesWithTheGeneratedCodeOnSoundJoinedCutAndDamagedBytes) {
-  std::mt19937_64 random(1);
+  std::mt19937_64 random(1);  // NOLINT(bugprone-random-generator-seed): a failure must recur
   for (int round = 0; round < 20'000; ++round) {
     std::string bytes = RandomBatch(random);
     if (round % 5 == 1) bytes += RandomBatch(random);

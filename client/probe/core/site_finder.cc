@@ -51,7 +51,7 @@ SiteFinder::Found SiteFinder::Find(ThreadScopes& thread, uint64_t step) {
   const Interpreter::Summary stack =
       interpreter_ ? interpreter_->Summarize(frame_sites_) : Interpreter::Summary{};
   const bool in_backward = thread.node.position.pass >= 0 || stack.in_backward;
-  const bool recomputing = thread.node.position.node && libtorch_.GradModeIsOn();
+  const bool recomputing = thread.node.position.node != nullptr && libtorch_.GradModeIsOn();
 
   uint64_t hash = stack.hash;
   if (in_backward) {

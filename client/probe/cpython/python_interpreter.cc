@@ -151,7 +151,7 @@ class CPython final : public Interpreter {
 
  private:
   const RawFrame* TopFrame() const {
-    const bool is_main = main_state_ && pthread_equal(pthread_self(), main_thread_) != 0;
+    const bool is_main = main_state_ != nullptr && pthread_equal(pthread_self(), main_thread_) != 0;
     const PyThreadState* thread = is_main ? main_state_ : PyGILState_GetThisThreadState();
     return thread ? TopOf(*thread) : nullptr;
   }
