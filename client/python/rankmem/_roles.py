@@ -10,7 +10,7 @@ tensors are looked at, and their paths wait for the next scan.
 
 import gc
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -71,8 +71,10 @@ class _FoundTensors:
 class _NamedModule:
     """A module, and the probe's numbers for the names of its tensors."""
 
-    def __init__(self, module: Module, path: str) -> None:
-        self.module = weakref.ref(module)
+    def __init__(
+        self, module: Module, path: str, on_death: Callable[[Any], None] | None = None
+    ) -> None:
+        self.module = weakref.ref(module, on_death)
         self.path = path
         self.names: dict[str, int] = {}
 
@@ -83,6 +85,7 @@ class RoleScanner:
         self._registry = registry
         self._owners: dict[int, _NamedModule] = {}  # by the module's id
         self._named_modules: list[tuple[int, int, str]] = []  # as the probe has them
+        self._dead_owners: list[object] = []
         self._paths_are_stale = True
         self._steps_to_skip = 0
         self._in_first_step = True
@@ -104,6 +107,8 @@ class RoleScanner:
         if id(type(module)) not in self._recurring_classes:
             self.request_scan()
             return ScanExtent.EVERYTHING if changes_paths else ScanExtent.NOTHING
+        if self._dead_owners:
+            self._forget_dead_modules()
         if not has_tensor:
             return ScanExtent.NOTHING
         self._with_new_tensors.add(module)
@@ -207,16 +212,28 @@ class RoleScanner:
             self._paths_are_stale = False
             self._registry.modules.prune()
             named = self._registry.module_paths()
-            self._owners = {id(module): _NamedModule(module, path) for module, path in named}
+            self._dead_owners.clear()
+            on_death = self._dead_owners.append  # a built-in function, as in IdentitySet
+            self._owners = {id(m): _NamedModule(m, path, on_death) for m, path in named}
             # The probe knows each module's class. New paths cost it all the sites it has cached,
             # which a loss module that is made in every step must not.
-            rows = [(id(m), id(type(m)), path) for m, path in named if path != type(m).__name__]
-            if rows != self._named_modules:
-                self._probe.name_modules(rows)
-                self._named_modules = rows
+            self._send_paths(
+                [(id(m), id(type(m)), path) for m, path in named if path != type(m).__name__]
+            )
         except BaseException:
             self._paths_are_stale = True
             raise
+
+    def _forget_dead_modules(self) -> None:
+        """A new module often has the address and the class of a dead one, but not its path."""
+        self._dead_owners.clear()
+        alive = {key for key, owner in self._owners.items() if owner.module() is not None}
+        self._send_paths([row for row in self._named_modules if row[0] in alive])
+
+    def _send_paths(self, rows: list[tuple[int, int, str]]) -> None:
+        if rows != self._named_modules:
+            self._probe.name_modules(rows)
+            self._named_modules = rows
 
     def _add_module(self, found: _FoundTensors, owner: _NamedModule, names: dict[int, int]) -> None:
         """Adds the module's own tensors, and enters their names in `names` by their ids."""
