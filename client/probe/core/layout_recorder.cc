@@ -109,8 +109,10 @@ void LayoutRecorder::Write(ring::Device device, ring::LayoutReason reason, int64
     recorder_.Report(
         Record{.detail = segment.expandable ? Detail::kExpandableSegment : Detail::kSegment,
                .values = {address, segment.bytes, segment.stream}});
-    if (const auto [first, second] = segment.pool; first != 0 || second != 0)
-      recorder_.Report(Record{.detail = Detail::kPool, .values = {first, second}});
+    if (IsPrivate(segment)) {
+      recorder_.Report(
+          Record{.detail = Detail::kPool, .values = {segment.pool.first, segment.pool.second}});
+    }
   }
   for (size_t first = 0; first < addresses.size(); first += Record::kValues) {
     Record record{.detail = Detail::kAddresses};
