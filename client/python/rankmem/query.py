@@ -153,7 +153,7 @@ class Finding:
     step: int | None
     bytes_per_step: int | None
     steps_left: int | None
-    recovered: bool
+    recovered: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
