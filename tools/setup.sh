@@ -55,21 +55,40 @@ set_up_toolchain() {
   exit 1
 }
 
+# Runs `uv pip` for .venv. uv is much faster than pip, but reads none of its settings.
+uv_pip() {
+  local index
+  index=${PIP_INDEX_URL:-$(.venv/bin/python -m pip config get global.index-url 2>/dev/null || true)}
+  .venv/bin/uv pip "$@" --quiet --system-certs --python .venv/bin/python ${index:+--default-index "$index"}
+}
+
 set_up_venv() {
   if ! cmp -s requirements.txt .venv/requirements.txt; then
     say "installing torch and the other Python packages into .venv"
     [[ -x .venv/bin/python ]] || "$(find_python)" -m venv .venv
-    # uv is much the faster, but reads none of pip's settings.
-    local index
-    index=${PIP_INDEX_URL:-$(.venv/bin/python -m pip config get global.index-url 2>/dev/null || true)}
     .venv/bin/python -m pip install --quiet --disable-pip-version-check uv
-    .venv/bin/uv pip install --quiet --system-certs --compile-bytecode --python .venv/bin/python \
-      ${index:+--default-index "$index"} --requirement requirements.txt
+    uv_pip install --compile-bytecode --requirement requirements.txt
     echo "$PWD/client/python" >"$(echo .venv/lib/python3*/site-packages | cut -d' ' -f1)/rankmem.pth"
     cp requirements.txt .venv/requirements.txt
     rm -f build/build.ninja  # torch may have changed
   fi
   export PATH=$PWD/.venv/bin:$PATH
+}
+
+# build/frameworks goes before .venv on Python's path. It holds only the packages that .venv lacks, or has
+# in a version that the frameworks refuse, so they run on the torch that the probe is tested with.
+set_up_frameworks() {
+  local folder=build/frameworks wanted
+  wanted=$(cat requirements.txt requirements-frameworks.txt)
+  [[ $(cat $folder/wanted.txt 2>/dev/null) == "$wanted" ]] && return
+  say "installing the frameworks into $folder"
+  rm -rf $folder && mkdir $folder
+  .venv/bin/uv pip freeze --quiet --python .venv/bin/python | tee $folder/present.txt >$folder/resolved.txt
+  # uv keeps the versions that its output file already has, where it can.
+  uv_pip compile requirements-frameworks.txt --no-header --no-annotate --output-file $folder/resolved.txt \
+    --constraints <(grep '^torch==' $folder/present.txt)
+  uv_pip install --no-deps --target $folder --requirement <(grep -vxFf $folder/present.txt $folder/resolved.txt)
+  echo "$wanted" >$folder/wanted.txt
 }
 
 configure() {
