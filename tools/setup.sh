@@ -75,8 +75,9 @@ set_up_venv() {
   export PATH=$PWD/.venv/bin:$PATH
 }
 
-# build/frameworks goes before .venv on Python's path. It holds only the packages that .venv lacks, or has
-# in a version that the frameworks refuse, so they run on the torch that the probe is tested with.
+# build/frameworks/site-packages goes before .venv on Python's path. It holds only the packages that .venv
+# lacks, or has in a version that the frameworks refuse, so they run on .venv's torch. By the folder's name,
+# rankmem knows that its files are not the user's own.
 set_up_frameworks() {
   local folder=build/frameworks wanted
   wanted=$(cat requirements.txt requirements-frameworks.txt)
@@ -87,7 +88,8 @@ set_up_frameworks() {
   # uv keeps the versions that its output file already has, where it can.
   uv_pip compile requirements-frameworks.txt --no-header --no-annotate --output-file $folder/resolved.txt \
     --constraints <(grep '^torch==' $folder/present.txt)
-  uv_pip install --no-deps --target $folder --requirement <(grep -vxFf $folder/present.txt $folder/resolved.txt)
+  uv_pip install --no-deps --target $folder/site-packages \
+    --requirement <(grep -vxFf $folder/present.txt $folder/resolved.txt)
   echo "$wanted" >$folder/wanted.txt
 }
 

@@ -7,7 +7,7 @@ import pytest
 
 from harness import ROOT
 
-PACKAGES = ROOT / "build/frameworks"
+PACKAGES = ROOT / "build/frameworks/site-packages"
 sys.path.insert(0, str(PACKAGES))
 
 
