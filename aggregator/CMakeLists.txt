@@ -2,7 +2,8 @@
 
 rankmem_library(model
   SOURCES model/category.cc model/device.cc model/endings.cc model/groups.cc model/layout.cc
-          model/notices.cc model/parts.cc model/site_table.cc model/usage_parts.cc model/words.cc
+          model/notices.cc model/parts.cc model/peer_groups.cc model/site_table.cc
+          model/usage_parts.cc model/words.cc
   LINK rankmem_wire absl::btree absl::flat_hash_map absl::node_hash_set)
 
 rankmem_library(rules
@@ -43,7 +44,8 @@ rankmem_library(query
   SOURCES query/aligned_step.cc query/attribution.cc query/compare_ranks.cc query/compare_runs.cc
           query/explain_peak.cc query/get_heat_map.cc query/get_layout.cc query/get_timeline.cc
           query/get_tree.cc query/kept_answers.cc query/layouts.cc query/lists.cc
-          query/merged_timeline.cc query/outliers.cc query/pager.cc query/selection.cc
+          query/merged_timeline.cc query/outliers.cc query/pager.cc query/routing.cc
+          query/selection.cc
   LINK rankmem_analysis rankmem_history)
 
 rankmem_library(diagnose

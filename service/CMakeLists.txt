@@ -21,8 +21,9 @@ rankmem_library(load
 
 rankmem_library(render
   SOURCES cli/render/comparison.cc cli/render/legend.cc cli/render/output.cc
-          cli/render/output_file.cc cli/render/progress.cc cli/render/quantities.cc
-          cli/render/screen.cc cli/render/table.cc cli/render/text.cc cli/render/views.cc
+          cli/render/output_file.cc cli/render/peer_groups.cc cli/render/progress.cc
+          cli/render/quantities.cc cli/render/screen.cc cli/render/table.cc cli/render/text.cc
+          cli/render/views.cc
   LINK rankmem_model rankmem_transport absl::time spdlog::spdlog ZLIB::ZLIB)
 
 rankmem_library(launch

@@ -30,6 +30,7 @@ rankmem_test(aggregator_test
           aggregator/query/merge_test.cc
           aggregator/query/notices_test.cc
           aggregator/query/pager_test.cc
+          aggregator/query/peer_groups_test.cc
           aggregator/query/queries_test.cc
   LINK rankmem_test_aggregator)
 

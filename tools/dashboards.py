@@ -126,6 +126,23 @@ def rank_map() -> Any:
     )
 
 
+def excess_over_peers() -> Any:
+    typed = f"rankmem_step_peak_bytes{{{RANKS}}}"
+    for kind in ("cpu", "cuda"):
+        typed = f'label_replace({typed}, "device_type", "{kind}", "device", "{kind}.*")'
+    grouped = (
+        f"{typed} * on (instance, run, rank) group_left (peer_group) rankmem_rank_info{{{RUN}}}"
+    )
+    median = f'rankmem_peer_group_step_peak_bytes{{{RUN}, statistic="median"}}'
+    excess = f"({grouped}) - on (instance, run, peer_group, device_type) group_left {median}"
+    return lines(
+        "Excess over peers",
+        "A rank's peak minus the median of the ranks that do the same work.",
+        "bytes",
+        {"rank {{rank}} {{device}} ({{peer_group}})": f"topk(8, clamp_min({excess}, 0))"},
+    )
+
+
 def variable(label: str, series: str, *, several: bool = True) -> dashboard.QueryVariable:
     choice = (
         dashboard.QueryVariable(label).datasource(SOURCE).query(f"label_values({series}, {label})")
@@ -214,7 +231,7 @@ def all_runs() -> dashboard.Dashboard:
             ),
             by_run(
                 "Spread",
-                "The highest rank's peak minus the lowest's.",
+                "The widest gap between the peaks of two ranks that are peers.",
                 "bytes",
                 f"rankmem_step_peak_spread_bytes{{{RUN}}}",
                 by_type,
@@ -283,6 +300,17 @@ def one_run() -> dashboard.Dashboard:
                 alarming=True,
             ),
             rank_map(),
+            lines(
+                "Peak of each peer group",
+                "Such as the stages of a pipeline. The highest one limits the job.",
+                "bytes",
+                {
+                    "{{peer_group}} ({{device_type}})": (
+                        f'rankmem_peer_group_step_peak_bytes{{{RUN}, statistic="max"}}'
+                    )
+                },
+            ),
+            excess_over_peers(),
             categories(),
             stack(
                 "The whole device",
@@ -301,6 +329,12 @@ def one_run() -> dashboard.Dashboard:
                 "The highest of the chosen ranks.",
                 "bytes",
                 {"{{phase}}": f"max by (phase) (rankmem_step_phase_peak_bytes{{{RANKS}}})"},
+            ),
+            lines(
+                "Peak of each activity",
+                "The highest of the chosen ranks, in the latest step that had the activity.",
+                "bytes",
+                {"{{activity}}": f"max by (activity) (rankmem_activity_peak_bytes{{{RANKS}}})"},
             ),
             lines(
                 "Problems by kind",

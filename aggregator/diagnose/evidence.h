@@ -63,6 +63,11 @@ class Evidence {
   const v1::Thresholds& thresholds() const { return thresholds_; }
   const Attempt& attempt() const { return selection_.attempt; }
   const std::vector<history::RankRecord>& ranks() const { return selection_.ranks; }
+  const PeerGroups& peers() const { return peers_; }
+  // Returns the rank's placement, which is empty if it has stated none.
+  const v1::Placement& PlacementOf(uint32_t rank) const {
+    return query::PlacementOf(selection_, rank);
+  }
   const SiteTable& sites() const { return sites_; }
   const SiteTraitsTable& traits() const { return traits_; }
   uint64_t steps() const { return steps_; }
@@ -97,6 +102,7 @@ class Evidence {
 
   history::Reader& history_;
   query::Selection selection_;
+  PeerGroups peers_ = query::PeersOf(selection_);
   SiteTable sites_;
   SiteTraitsTable traits_{sites_};
   v1::Thresholds thresholds_;

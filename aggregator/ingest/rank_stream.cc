@@ -6,6 +6,7 @@
 
 #include "aggregator/history/codec.h"
 #include "aggregator/history/state_codec.h"
+#include "aggregator/model/activities.h"
 #include "aggregator/model/status_macros.h"
 
 namespace rankmem {
@@ -73,6 +74,8 @@ RankStream::RankStream(LiveRuns& live, history::Registration registration, const
       has_steps_(record_.steps > 0) {
   if (imported()) return;
   live_.SetSimulated(attempt_, record_.description.has_simulated_gpu());
+  if (record_.description.has_placement())
+    live_.SetPlacement(attempt_, rank(), record_.description.placement());
   if (record_.sequence > 0) {
     live_.NoteOldPeak(attempt_, rank(), kCpu, record_.cpu_peak_bytes);
     live_.NoteOldPeak(attempt_, rank(), record_.gpu_of_peak, record_.gpu_peak_bytes);
@@ -128,6 +131,7 @@ absl::Status RankStream::Apply(const v1::Batch& batch, const std::string& bytes,
   absl::Status status = Analyse(batch, connection, now_ns);
   if (status.ok()) {
     record_.sequence = batch.sequence();
+    if (batch.has_placement()) NotePlacement(batch.placement());
     NoteEnding(batch, now_ns);
   } else {
     analyzer_->NoteMissingBatches();
@@ -165,6 +169,12 @@ absl::Status RankStream::Analyse(const v1::Batch& batch, ConnectionContext& conn
   live_.NoteBatch(attempt_, rank(), wire::CountEvents(batch), totals.lost_events(),
                   goes_on ? std::max<int64_t>(age_ns, 0) : 0);
   return absl::OkStatus();
+}
+
+void RankStream::NotePlacement(const v1::Placement& placement) {
+  if (placement.ByteSizeLong() > wire::kMaxPlacementBytes) return;
+  *record_.description.mutable_placement() = placement;
+  if (!imported()) live_.SetPlacement(attempt_, rank(), placement);
 }
 
 void RankStream::NoteEnding(const v1::Batch& batch, int64_t now_ns) {
@@ -250,6 +260,12 @@ bool RankStream::UpdateRecord(const AnalysedStep& step) {
     if (summary.step.has_layout_reason()) {
       record_.description.set_layout_step(step.number);
       notable = true;
+    }
+    if (summary.step.has_activity_peaks()) {
+      v1::Rank& rank = record_.description;
+      KeepHighest(summary.step.activity_peaks(), device == kCpu
+                                                     ? *rank.mutable_cpu_activity_peaks()
+                                                     : *rank.mutable_gpu_activity_peaks());
     }
     uint64_t& peak_bytes = device == kCpu ? record_.cpu_peak_bytes : record_.gpu_peak_bytes;
     if (summary.step.peak_bytes() > peak_bytes) {

@@ -84,6 +84,7 @@ class RankStream {
   std::unique_ptr<RankAnalyzer> NewAnalyzer() const;
   absl::Status RestoreState(const history::EncodedStream& encoded);
   absl::Status Analyse(const v1::Batch& batch, ConnectionContext& connection, int64_t now_ns);
+  void NotePlacement(const v1::Placement& placement);
   void NoteEnding(const v1::Batch& batch, int64_t now_ns);
   void StorePreview(int64_t now_ns);
   // Gives a step to the history and the live view.

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "aggregator/model/activities.h"
+
 namespace rankmem {
 
 bool LiveRuns::Run::Expired(int64_t now_ns) const {
@@ -45,6 +47,12 @@ void LiveRuns::SetConnected(const Attempt& attempt, uint32_t rank, bool connecte
   }
 }
 
+void LiveRuns::SetPlacement(const Attempt& attempt, uint32_t rank, const v1::Placement& placement) {
+  const MutexLock lock(mutex_);
+  if (Run* run = Find(attempt))
+    run->view.ranks[rank].placement = std::make_shared<v1::Placement>(placement);
+}
+
 void LiveRuns::NoteBatch(const Attempt& attempt, uint32_t rank, uint64_t events,
                          uint64_t lost_events, int64_t lag_ns) {
   const MutexLock lock(mutex_);
@@ -67,6 +75,14 @@ void LiveRuns::NoteStep(const Attempt& attempt, uint32_t rank, const AnalysedSte
     if (!is_preview) view.last_step = step.finished() ? step.summary.at(device).step : summary.step;
     view.live_bytes = summary.step.end_bytes();
     view.run_peak_bytes = std::max(view.run_peak_bytes, peak_bytes);
+    // A step that has not ended may not have reached its peaks. Merging skips the fields that are
+    // 0.
+    const v1::ActivityBytes& activities = step.summary.at(device).step.activity_peaks();
+    if (step.finished()) {
+      view.activity_peaks.MergeFrom(activities);
+    } else {
+      KeepHighest(activities, view.activity_peaks);
+    }
 
     std::deque<Peak>& peaks = run->recent_peaks[{rank, device}];
     while (!peaks.empty() && peaks.back().bytes <= peak_bytes) peaks.pop_back();

@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <deque>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 
@@ -28,6 +29,7 @@ class LiveRuns {
     uint64_t live_bytes = 0;
     uint64_t recent_peak_bytes = 0;
     uint64_t run_peak_bytes = 0;
+    v1::ActivityBytes activity_peaks{};  // each from the latest step that had the activity
   };
 
   struct RankView {
@@ -36,6 +38,7 @@ class LiveRuns {
     uint64_t lost_events = 0;
     int64_t lag_ns = 0;
     std::map<Device, DeviceView> devices;
+    std::shared_ptr<const v1::Placement> placement{};  // null until the rank has stated one
   };
 
   struct Findings {
@@ -58,6 +61,7 @@ class LiveRuns {
   // not count for each other.
   void SetSimulated(const Attempt& attempt, bool simulated);
   void SetConnected(const Attempt& attempt, uint32_t rank, bool connected, int64_t now_ns);
+  void SetPlacement(const Attempt& attempt, uint32_t rank, const v1::Placement& placement);
   void NoteBatch(const Attempt& attempt, uint32_t rank, uint64_t events, uint64_t lost_events,
                  int64_t lag_ns);
   // A preview is a look at a step that has not ended; see RankAnalyzer::Preview.

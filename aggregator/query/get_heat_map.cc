@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <map>
 #include <tuple>
 
 #include "aggregator/model/status_macros.h"
@@ -38,6 +39,22 @@ absl::Status AddCell(history::Reader& history, int64_t attempt, const history::P
     cell.set_complete(row.summary.complete());
   }
   return absl::OkStatus();
+}
+
+void CompareCellsWithPeers(const PeerGroups& peers, v1::GetHeatMapResponse& response) {
+  if (peers.all().size() < 2) return;
+  std::map<std::pair<uint64_t, size_t>, std::vector<v1::HeatMapCell*>> by_column_and_group;
+  for (v1::HeatMapCell& cell : *response.mutable_cells()) {
+    const uint64_t column = (cell.step() - response.first_step()) / response.steps_per_column();
+    by_column_and_group[{column, peers.IndexOf(cell.rank())}].push_back(&cell);
+  }
+  for (auto& [key, cells] : by_column_and_group) {
+    std::ranges::sort(cells, {}, &v1::HeatMapCell::peak_bytes);
+    for (v1::HeatMapCell* cell : cells) {
+      cell->set_peer_group(peers.all()[key.second].name);
+      cell->set_peer_median_bytes(cells[(cells.size() - 1) / 2]->peak_bytes());
+    }
+  }
 }
 
 }  // namespace
@@ -85,6 +102,7 @@ absl::StatusOr<v1::GetHeatMapResponse> GetHeatMap(history::Reader& history,
   for (const auto& cell : grid) {
     if (cell) RANKMEM_RETURN_IF_ERROR(AddCell(history, selection.attempt.id, *cell, response));
   }
+  CompareCellsWithPeers(PeersOf(selection), response);
   return response;
 }
 

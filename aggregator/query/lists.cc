@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "aggregator/model/activities.h"
 #include "aggregator/model/status_macros.h"
 #include "aggregator/query/paging.h"
 #include "aggregator/query/queries.h"
@@ -29,6 +30,12 @@ v1::Run Describe(const Attempt& attempt, const std::vector<history::RankRecord>&
     gpu_peak_bytes = std::max(gpu_peak_bytes, rank.gpu_peak_bytes);
   }
   run.set_peak_bytes(gpu_peak_bytes > 0 ? gpu_peak_bytes : cpu_peak_bytes);
+  for (const history::RankRecord& row : ranks) {
+    const v1::Rank& rank = row.description;
+    if (!rank.has_cpu_activity_peaks()) continue;
+    KeepHighest(gpu_peak_bytes > 0 ? rank.gpu_activity_peaks() : rank.cpu_activity_peaks(),
+                *run.mutable_activity_peaks());
+  }
   return run;
 }
 

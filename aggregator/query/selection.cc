@@ -79,6 +79,21 @@ absl::StatusOr<Selection> Select(history::Reader& history, const Selector& selec
   return Selection{*attempt, std::move(ranks), devices, std::move(found)};
 }
 
+PeerGroups PeersOf(const Selection& selection) {
+  std::vector<PlacedRank> ranks;
+  for (const history::RankRecord& row : selection.ranks) {
+    const v1::Rank& rank = row.description;
+    ranks.push_back({rank.rank(), rank.has_placement() ? &rank.placement() : nullptr});
+  }
+  return PeerGroups(ranks);
+}
+
+const v1::Placement& PlacementOf(const Selection& selection, uint32_t rank) {
+  const auto number = [](const history::RankRecord& row) { return row.description.rank(); };
+  const auto found = std::ranges::equal_range(selection.ranks, rank, {}, number);
+  return found.empty() ? v1::Placement::default_instance() : found.front().description.placement();
+}
+
 absl::StatusOr<PeakSelection> SelectPeak(history::Reader& history, const Selector& selector) {
   RANKMEM_ASSIGN_OR_RETURN(Selection selection, Select(history, selector));
   history::StepFilter filter{selection.attempt.id, selector.step.value_or(0),

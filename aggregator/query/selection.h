@@ -9,6 +9,7 @@
 
 #include "aggregator/history/find_notices.h"
 #include "aggregator/history/history.h"
+#include "aggregator/model/peer_groups.h"
 
 namespace rankmem::query {
 
@@ -45,6 +46,10 @@ struct Selection {
 
 // Looks up the run and the attempt, and checks the rank and the device.
 absl::StatusOr<Selection> Select(history::Reader& history, const Selector& selector);
+
+PeerGroups PeersOf(const Selection& selection);
+// Returns the rank's placement, which is empty if it has stated none.
+const v1::Placement& PlacementOf(const Selection& selection, uint32_t rank);
 
 // Returns whether a rank of a Selection has failed to allocate, and has not trained on afterwards.
 inline bool RanOutOfMemory(const v1::Rank& rank) {

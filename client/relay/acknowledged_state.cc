@@ -11,6 +11,7 @@ void AcknowledgedState::Apply(const v1::Batch& batch) {
   }
   sequence_ = batch.sequence();
   if (!known_) return;
+  if (batch.has_placement()) placement_ = batch.placement();
   texts_.insert(texts_.end(), batch.texts().begin(), batch.texts().end());
   const v1::SiteColumns& sites = batch.sites();
   for (int row = 0; row < sites.parents_size(); ++row) {
@@ -62,6 +63,7 @@ std::vector<v1::Batch> AcknowledgedState::AsResync() const {
     return writer;
   };
   writer.Restart(resync_);
+  if (placement_) writer.SetPlacement(*placement_);
   for (const std::string& text : texts_) with_room().AddText(text);
   for (const wire::SiteRow& site : sites_) with_room().AddSite(site);
   for (const auto& [id, live] : live_) {

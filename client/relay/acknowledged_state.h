@@ -8,6 +8,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -35,6 +36,7 @@ class AcknowledgedState {
   bool known_ = false;
   uint64_t sequence_ = 0;
   v1::Checkpoint resync_;
+  std::optional<v1::Placement> placement_;
   std::vector<std::string> texts_;
   std::vector<wire::SiteRow> sites_;
   std::map<uint64_t, Live> live_;

@@ -1,5 +1,7 @@
 #include "client/relay/batcher.h"
 
+#include <google/protobuf/util/json_util.h>
+
 #include <bit>
 
 #include "client/ring/ring.h"
@@ -14,7 +16,7 @@ static_assert(static_cast<int>(ring::Role::kLeaf) == v1::Role_MAX);
 static_assert(static_cast<int>(ring::FrameKind::kTensor) == v1::FrameKind_MAX);
 
 void Batcher::Add(const ring::Record& record) {
-  if (record.kind == Kind::kText) {
+  if (record.kind == Kind::kText || record.kind == Kind::kPlacement) {
     AddText(std::bit_cast<ring::TextRecord>(record));
   } else if (record.kind == Kind::kSite) {
     AddSite(std::bit_cast<ring::SiteRecord>(record));
@@ -71,7 +73,19 @@ v1::Batch Batcher::Take() {
 
 void Batcher::AddText(const ring::TextRecord& piece) {
   text_.append(piece.bytes.data(), std::min<size_t>(piece.size, piece.bytes.size()));
-  if (piece.size < piece.bytes.size()) writer_.AddText(std::exchange(text_, {}));
+  if (piece.size >= piece.bytes.size()) return;
+  if (piece.kind == Kind::kPlacement) {
+    AddPlacement(std::exchange(text_, {}));
+  } else {
+    writer_.AddText(std::exchange(text_, {}));
+  }
+}
+
+// A relay that replaces a killed one may begin in the middle of the text. A resync follows then.
+void Batcher::AddPlacement(const std::string& json) {
+  v1::Placement placement;
+  if (google::protobuf::util::JsonStringToMessage(json, &placement).ok())
+    writer_.SetPlacement(std::move(placement));
 }
 
 void Batcher::AddSite(const ring::SiteRecord& site) {

@@ -43,6 +43,7 @@ enum class Kind : uint8_t {
   kResync = 130,
   kReading = 131,
   kDetail = 132,
+  kPlacement = 133,
 };
 
 // A Gauge says what a ReadingRecord measures. rankmem/v1/readings.proto has the same names.
@@ -98,7 +99,8 @@ struct Record {
   uint64_t bytes = 0;
 };
 
-// A TextRecord is a piece of the next text. The first piece that is not full ends the text.
+// A TextRecord is a piece of the next text. The first piece that is not full ends the text. With
+// the kind kPlacement, the text has no number, and is the JSON form of the rank's v1::Placement.
 struct TextRecord {
   Kind kind = Kind::kText;
   uint8_t size = 0;

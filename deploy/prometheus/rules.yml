@@ -11,6 +11,11 @@ groups:
         expr: min by (run) (rankmem_headroom_bytes / rankmem_limit_bytes)
       - record: run:rankmem_events:rate5m
         expr: sum by (run) (rate(rankmem_run_events_total[5m]))
+      - record: run_peer_group:rankmem_step_peak_per_median:max
+        expr: |
+          max by (run, peer_group) (
+            rankmem_peer_group_step_peak_bytes{statistic="max"}
+              / ignoring (statistic) (rankmem_peer_group_step_peak_bytes{statistic="median"} > 0))
       # These two leave out simulated runs. An aggregator that has no rankmem_run_info has none.
       - record: run:rankmem_connected_ranks:real
         expr: run:rankmem_connected_ranks:live unless on (run) rankmem_run_info{simulated="true"}
@@ -53,6 +58,7 @@ groups:
           summary: The memory of run {{ $labels.run }} grows from step to step.
           runbook: docs/alerts.md#rankmemleak
 
+      # The finding compares a rank with its peers alone, so the stages of a pipeline may differ.
       - alert: RankmemImbalance
         expr: sum by (run) (rankmem_problems{kind="rank_imbalance"}) > 0 and run:rankmem_connected_ranks:real
         for: 10m

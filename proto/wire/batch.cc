@@ -60,6 +60,11 @@ void BatchWriter::AddSite(const SiteRow& site) {
   weight_ += kRowWeight;
 }
 
+void BatchWriter::SetPlacement(v1::Placement placement) {
+  weight_ += kRowWeight + placement.ByteSizeLong();
+  *batch_.mutable_placement() = std::move(placement);
+}
+
 void BatchWriter::AddEvent(const Event& event) {
   v1::EventColumns& columns = *batch_.mutable_events();
   if (columns.kinds().empty()) {
@@ -146,7 +151,8 @@ bool EndsStep(const v1::EventColumns& columns) {
 bool HasOnlyEvents(const v1::Batch& batch) {
   return !batch.events().kinds().empty() && !batch.has_checkpoint() && batch.texts().empty() &&
          batch.sites().parents().empty() && batch.ending() == v1::ENDING_UNSPECIFIED &&
-         batch.lost_events() == 0 && !batch.has_layout() && !batch.has_failure();
+         batch.lost_events() == 0 && !batch.has_layout() && !batch.has_failure() &&
+         !batch.has_placement();
 }
 
 absl::Status CheckColumns(const v1::Batch& batch) {

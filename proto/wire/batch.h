@@ -45,6 +45,8 @@ inline constexpr int kMaxBatchRows = 43'691;
 // A layout within these limits fits into a batch that is full already.
 inline constexpr size_t kMaxLayoutSegments = 16'384;
 inline constexpr size_t kMaxLayoutAddresses = 100'000;
+// The aggregator ignores a larger placement, since it stores one whenever it stores the rank.
+inline constexpr size_t kMaxPlacementBytes = 4096;
 
 // A BatchWriter builds the numbered batches of one stream.
 class BatchWriter {
@@ -57,6 +59,7 @@ class BatchWriter {
   void Restart(const v1::Checkpoint& resync);
   void AddText(std::string text);
   void AddSite(const SiteRow& site);
+  void SetPlacement(v1::Placement placement);
   // Times must not decrease. A new allocation takes the next id, whatever `event` says.
   void AddEvent(const Event& event);
   // Each of these describes the moment after the last event, and so makes the batch full.

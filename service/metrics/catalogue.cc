@@ -2,8 +2,11 @@
 
 #include <algorithm>
 #include <array>
+#include <ranges>
 #include <utility>
 
+#include "aggregator/model/activities.h"
+#include "aggregator/model/peer_groups.h"
 #include "aggregator/model/usage_parts.h"
 
 namespace rankmem::metrics {
@@ -11,6 +14,9 @@ namespace {
 
 using Labels = std::vector<prometheus::ClientMetric::Label>;
 using prometheus::MetricType;
+
+// Further peer groups have no series of their own.
+constexpr size_t kMaxPeerGroups = 64;
 
 struct Metric {
   const char* name;
@@ -33,7 +39,7 @@ constexpr Metric kConnectedRanks{"rankmem_connected_ranks", "How many ranks are 
 constexpr Metric kOmittedRanks{"rankmem_omitted_ranks",
                                "How many ranks have no series of their own."};
 constexpr Metric kSpread{"rankmem_step_peak_spread_bytes",
-                         "The highest minus the lowest of the ranks' last step peaks."};
+                         "The widest gap between the last step peaks of two ranks that are peers."};
 
 constexpr Metric kDiagnosisFailing{"rankmem_diagnosis_failing",
                                    "1 if the last diagnosis of the run failed, else 0."};
@@ -57,7 +63,12 @@ constexpr Metric kRanksRecentPeak{"rankmem_ranks_recent_peak_bytes",
 constexpr Metric kRanksHeadroom{"rankmem_ranks_headroom_bytes", "The ranks' headroom."};
 constexpr Metric kRanksIngestLag{"rankmem_ranks_ingest_lag_seconds",
                                  "The connected ranks' ingest lag."};
+// By peer group.
+constexpr Metric kGroupRanks{"rankmem_peer_group_ranks", "How many ranks the peer group has."};
+constexpr Metric kGroupStepPeak{"rankmem_peer_group_step_peak_bytes",
+                                "The last step peaks of the group's ranks."};
 // By rank.
+constexpr Metric kRankInfo{"rankmem_rank_info", "Always 1. Its labels name the rank's peer group."};
 constexpr Metric kStepNumber{"rankmem_step_number", "The number of the last finished step."};
 constexpr Metric kStepDuration{"rankmem_step_duration_seconds", "How long that step took."};
 constexpr Metric kIngestLag{"rankmem_ingest_lag_seconds",
@@ -71,6 +82,8 @@ constexpr Metric kCategory{"rankmem_step_peak_category_bytes",
                            "The parts of the last finished step's peak, which add up to it."};
 constexpr Metric kPhase{"rankmem_step_phase_peak_bytes",
                         "The peak of each phase of the last finished step."};
+constexpr Metric kActivity{"rankmem_activity_peak_bytes",
+                           "The peak of each activity in the latest step that had it."};
 constexpr Metric kStepComplete{"rankmem_step_complete",
                                "1 if the last finished step lost no event, else 0."};
 constexpr Metric kRecentPeak{"rankmem_recent_peak_bytes", "The peak of the last two minutes."};
@@ -165,6 +178,9 @@ void AddRank(Scrape& scrape, const Labels& labels, const LiveRuns::RankView& ran
     scrape.Add(kLive, device_labels, view.live_bytes);
     scrape.Add(kRecentPeak, device_labels, view.recent_peak_bytes);
     scrape.Add(kRunPeak, device_labels, view.run_peak_bytes);
+    for (const auto& [activity, bytes] : ActivitiesOf(view.activity_peaks)) {
+      if (bytes > 0) scrape.Add(kActivity, With(device_labels, "activity", activity), bytes);
+    }
     if (!view.last_step) continue;
     const v1::Step& step = *view.last_step;
     AddStep(scrape, device_labels, step);
@@ -195,6 +211,41 @@ const LiveRuns::DeviceView* FullestOf(const LiveRuns::RankView& rank, DeviceRang
   return fullest;
 }
 
+PeerGroups PeersOf(const LiveRuns::RunView& run) {
+  std::vector<PlacedRank> ranks;
+  for (const auto& [number, rank] : run.ranks) ranks.push_back({number, rank.placement.get()});
+  return PeerGroups(ranks);
+}
+
+// Each rank counts with its fullest device in `devices`.
+void AddAcrossPeers(Scrape& scrape, const Labels& labels, const LiveRuns::RunView& run,
+                    const PeerGroups& peers, DeviceRange devices) {
+  std::optional<uint64_t> spread_bytes;
+  size_t shown = 0;
+  for (const PeerGroups::Group& group : peers.all()) {
+    std::vector<uint64_t> peaks;
+    for (const uint32_t rank : group.ranks) {
+      const LiveRuns::DeviceView* view = FullestOf(run.ranks.at(rank), devices);
+      if (view && view->last_step) peaks.push_back(view->last_step->peak_bytes());
+    }
+    if (!peaks.empty()) {
+      spread_bytes =
+          std::max(spread_bytes.value_or(0), std::ranges::max(peaks) - std::ranges::min(peaks));
+    }
+    if (shown++ < kMaxPeerGroups)
+      AddStatistics(scrape, kGroupStepPeak, With(labels, "peer_group", group.name), peaks);
+  }
+  if (spread_bytes) scrape.Add(kSpread, labels, *spread_bytes);
+}
+
+void AddPeerGroups(Scrape& scrape, const Labels& labels, const LiveRuns::RunView& run,
+                   const PeerGroups& peers) {
+  for (const PeerGroups::Group& group : peers.all() | std::views::take(kMaxPeerGroups))
+    scrape.Add(kGroupRanks, With(labels, "peer_group", group.name), group.ranks.size());
+  AddAcrossPeers(scrape, With(labels, "device_type", "cpu"), run, peers, {kCpu, kCpu});
+  AddAcrossPeers(scrape, With(labels, "device_type", "cuda"), run, peers, kAllGpus);
+}
+
 // Each rank counts with its fullest device in `devices`.
 void AddAcrossRanks(Scrape& scrape, const Labels& labels, const LiveRuns::RunView& run,
                     DeviceRange devices) {
@@ -209,8 +260,6 @@ void AddAcrossRanks(Scrape& scrape, const Labels& labels, const LiveRuns::RunVie
     if (const std::optional<uint64_t> bytes = HeadroomOf(*view->last_step))
       headrooms.push_back(*bytes);
   }
-  if (!step_peaks.empty())
-    scrape.Add(kSpread, labels, std::ranges::max(step_peaks) - std::ranges::min(step_peaks));
   AddStatistics(scrape, kRanksStepPeak, labels, std::move(step_peaks));
   AddStatistics(scrape, kRanksRecentPeak, labels, std::move(recent_peaks));
   AddStatistics(scrape, kRanksHeadroom, labels, std::move(headrooms));
@@ -238,8 +287,9 @@ void AddRun(Scrape& scrape, const Labels& labels, const LiveRuns::RunView& run) 
   AddAcrossRanks(scrape, With(labels, "device_type", "cuda"), run, kAllGpus);
 }
 
-// By their GPUs if they have any. Equal ones keep their order, so that their series stay.
-std::vector<uint32_t> FullestFirst(const LiveRuns::RunView& run) {
+// By their GPUs if they have any. Equal ones keep their order, so that their series stay. The peer
+// groups take turns, so that the first stage of a pipeline does not crowd out the others.
+std::vector<uint32_t> FullestFirst(const LiveRuns::RunView& run, const PeerGroups& peers) {
   std::vector<std::pair<std::pair<uint64_t, uint64_t>, uint32_t>> by_peaks;
   for (const auto& [number, rank] : run.ranks) {
     const LiveRuns::DeviceView* gpu = FullestOf(rank, kAllGpus);
@@ -251,7 +301,7 @@ std::vector<uint32_t> FullestFirst(const LiveRuns::RunView& run) {
   std::vector<uint32_t> numbers;
   numbers.reserve(by_peaks.size());
   for (const auto& [peaks, number] : by_peaks) numbers.push_back(number);
-  return numbers;
+  return TakeTurns(std::move(numbers), [&](uint32_t rank) { return peers.IndexOf(rank); });
 }
 
 }  // namespace
@@ -266,11 +316,15 @@ std::vector<prometheus::MetricFamily> Describe(const std::map<std::string, LiveR
   for (const auto& [name, run] : runs) {
     const Labels labels = {{"run", name}};
     AddRun(scrape, labels, run);
+    const PeerGroups peers = PeersOf(run);
+    AddPeerGroups(scrape, labels, run, peers);
     const size_t max_size = scrape.size() + limits.series / runs.size();
     size_t shown = 0;
-    for (const uint32_t rank : FullestFirst(run)) {
+    for (const uint32_t rank : FullestFirst(run, peers)) {
       if (shown == limits.ranks || scrape.size() >= max_size) break;
-      AddRank(scrape, With(labels, "rank", std::to_string(rank)), run.ranks.at(rank));
+      const Labels rank_labels = With(labels, "rank", std::to_string(rank));
+      scrape.Add(kRankInfo, With(rank_labels, "peer_group", peers.Of(rank).name), 1);
+      AddRank(scrape, rank_labels, run.ranks.at(rank));
       ++shown;
     }
     scrape.Add(kOmittedRanks, labels, run.ranks.size() - shown);

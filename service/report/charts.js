@@ -82,17 +82,49 @@ function columnOf(map, peak) {
   return Math.floor((peak.step - map.first_step) / map.steps_per_column);
 }
 
-// Calls `open` with the cell that is clicked.
-async function drawHeatMap(node, map, open) {
-  const rows = rowOf(map, { rank: map.world_size - 1 }) + 1;
+// Returns what `describe` makes of each cell, row by row.
+function gridOf(map, describe) {
   const columns = columnOf(map, { step: map.last_step }) + 1;
-  const grid = Array.from({ length: rows }, () => Array(columns).fill(null));
-  for (const cell of map.cells) grid[rowOf(map, cell)][columnOf(map, cell)] = cell;
-  const each = (describe) => grid.map((row) => row.map((cell) => cell && describe(cell)));
-  const peaks = Float64Array.from(map.cells, (cell) => cell.peak_bytes).sort();
-  // The lowest few are those of set-up and exit.
-  const [least, most] = [peaks[Math.floor(peaks.length / 16)], peaks.at(-1)];
+  const grid = Array.from({ length: rowOf(map, { rank: map.world_size - 1 }) + 1 }, () => Array(columns).fill(null));
+  for (const cell of map.cells) grid[rowOf(map, cell)][columnOf(map, cell)] = describe(cell);
+  return grid;
+}
+
+const excessOf = (cell) => Math.max(0, cell.peak_bytes - (cell.peer_median_bytes ?? Infinity));
+
+// A few bytes must not span all colours, so the scale covers a twentieth of the highest peak at least.
+function shadesOf(map, byExcess) {
+  const sizeOf = byExcess ? excessOf : (cell) => cell.peak_bytes;
+  const sizes = Float64Array.from(map.cells, sizeOf).sort();
+  const span = map.cells.reduce((most, cell) => Math.max(most, cell.peak_bytes), 0) / 20;
+  const most = Math.max(sizes.at(-1), span);
   const unit = unitFor(most);
+  // The lowest few are those of set-up and exit.
+  const least = Math.min(sizes[Math.floor(sizes.length / 16)], most - span);
+  return {
+    z: gridOf(map, (cell) => sizeOf(cell) / unit.size), zmin: least / unit.size, zmax: most / unit.size,
+    colorbar: {
+      thickness: 10, outlinewidth: 0, tickprefix: byExcess ? "+" : "", ticksuffix: ` ${unit.name}`, ypad: 0, nticks: 5,
+    },
+  };
+}
+
+function shadeHeatMap(node, map, byExcess) {
+  const { z, ...scale } = shadesOf(map, byExcess);
+  return Plotly.restyle(node, { z: [z], ...scale });
+}
+
+function describeCell(cell) {
+  const text = `rank ${cell.rank}, step ${cell.step}<br><b>${bytes(cell.peak_bytes)}</b>`;
+  if (!cell.peer_group) return text;
+  const excess = excessOf(cell) > 0 ? `, ${bytes(excessOf(cell))} over its median peer` : "";
+  return `${text}<br>${escapeMarkup(cell.peer_group)}${excess}`;
+}
+
+// Calls `open` with the cell that is clicked.
+async function drawHeatMap(node, map, byExcess, open) {
+  const grid = gridOf(map, (cell) => cell);
+  const [rows, columns] = [grid.length, grid[0].length];
   const gap = rows <= 32 && columns <= 64 ? 2 : 0;
   const axis = (title, values) => ({
     title: { text: title, standoff: 6 }, dtick: values <= 16 ? 1 : undefined, tickformat: ",d",
@@ -100,15 +132,12 @@ async function drawHeatMap(node, map, open) {
   });
 
   await draw(node, [{
-    type: "heatmap", z: each((cell) => cell.peak_bytes / unit.size), xgap: gap, ygap: gap,
-    // A few bytes must not span all colours.
-    zmin: Math.min(least, 0.95 * most) / unit.size, zmax: most / unit.size,
+    type: "heatmap", ...shadesOf(map, byExcess), xgap: gap, ygap: gap,
     x0: map.first_step + (map.steps_per_column - 1) / 2, dx: map.steps_per_column,
     y0: (map.ranks_per_row - 1) / 2, dy: map.ranks_per_row,
-    text: each((cell) => `rank ${cell.rank}, step ${cell.step}<br><b>${bytes(cell.peak_bytes)}</b>`),
+    text: gridOf(map, describeCell),
     hovertemplate: "%{text}<extra></extra>", hoverongaps: false,
     colorscale: [[0, "#e3ebf6"], [0.45, "#f5c77e"], [0.8, "#df6439"], [1, "#8f1d2c"]],
-    colorbar: { thickness: 10, outlinewidth: 0, ticksuffix: ` ${unit.name}`, ypad: 0, nticks: 5 },
   }], {
     height: 60 + Math.min(384, Math.max(80, 24 * rows)), margin: { l: 66, r: 8, t: 12, b: 44 },
     xaxis: axis("step", map.last_step - map.first_step + 1),
@@ -140,9 +169,9 @@ function flameNodes(peak) {
       const upTo = path.slice(0, last + 1);
       add(upTo, site.bytes, { label: upTo.slice(/^\d+$/.test(name) ? -2 : -1).join("."), about: upTo.join(".") });
     });
-    const about = [site.category, site.op, site.module].filter(Boolean).join(" · ");
-    const label = sourceLine(site).split("/").at(-1);
-    add([...path, [site.file, site.line, site.category]], site.bytes, { label, category: site.category, about });
+    const about = [site.tag, site.category, site.op, site.module].filter(Boolean).join(" · ");
+    const label = site.tag || sourceLine(site).split("/").at(-1);
+    add([...path, [site.file, site.line, site.category, site.tag]], site.bytes, { label, category: site.category, about });
   }
   const sizes = Float64Array.from(nodes.values(), (node) => node.bytes).sort();
   const least = Math.max(peak.step.peak_bytes / 2000, sizes.at(-MAX_FLAME_NODES) ?? 0);

@@ -22,8 +22,8 @@ function withNumbers(value, key = "") {
     return /bytes|step/.test(key) ? Number(value) : value;
   }
   if (typeof value !== "object" || key === "notices") return value;
-  const ofCategories = key === "at_peak" || key === "categories";
-  for (const name in value) value[name] = withNumbers(value[name], ofCategories ? "bytes" : name);
+  const ofSizes = ["at_peak", "categories", "activity_peaks"].includes(key);
+  for (const name in value) value[name] = withNumbers(value[name], ofSizes ? "bytes" : name);
   return value;
 }
 
@@ -44,9 +44,12 @@ const library = new Promise((onload) => {
 const detailId = (peak) => `detail-${peak.rank}-${peak.step}`;
 const nameOf = (peak) => `rank ${peak.rank}, step ${peak.step}`;
 
-const { opening, comparison, diagnosis, map } = await unpack("overview");
+const { opening, comparison, diagnosis, map, activity_peaks: activityPeaks } = await unpack("overview");
 // Every peak whose categories are known, by its name.
 const peaks = new Map([...map.cells, ...comparison.ranks, opening].map((peak) => [nameOf(peak), peak]));
+const groups = comparison.peer_groups;
+const groupOfRank = new Map([...peaks.values(), ...comparison.ranks]
+  .filter((peak) => groups.length > 1 && peak.peer_group).map((peak) => [peak.rank, peak.peer_group]));
 
 function categoryLabel(category) {
   const swatch = element("span.swatch");
@@ -65,7 +68,8 @@ function showHeader() {
   $("run").textContent = run;
   const totals = {
     "highest peak": bytes(Math.max(opening.peak_bytes, ...map.cells.map((cell) => cell.peak_bytes))),
-    [`spread in step ${comparison.step}`]: bytes(comparison.spread.spread_bytes),
+    [`spread ${groups.length > 1 ? "among peers " : ""}in step ${comparison.step}`]:
+      bytes(Math.max(...(groups.length > 1 ? groups : [comparison]).map(({ spread }) => spread.spread_bytes))),
     ranks: map.world_size.toLocaleString("en"),
     steps: diagnosis.steps.toLocaleString("en"),
     problems: String(diagnosis.problems.length),
@@ -75,13 +79,24 @@ function showHeader() {
   }
 }
 
+function showActivities() {
+  const known = Object.entries(activityPeaks).filter(([, size]) => size > 0);
+  const most = Math.max(...known.map(([, size]) => size));
+  $("activities").hidden = known.length === 0;
+  $("activity-peaks").append(...known.map(([activity, size]) => {
+    const bar = element("div");
+    bar.style.width = `${(100 * size) / most}%`;
+    return element("tr", element("td", activity), element("td.number", bytes(size)), element("td.bar", bar));
+  }));
+}
+
 function sitesTable(sites) {
   return element("table", ...sites.slice(0, 5).map((site) => element("tr",
     element("td.number", bytes(site.bytes)),
     element("td", site.category && categoryLabel(site.category)),
     element("td", sourceLineLabel(site)),
     element("td.note", [site.split_free_bytes && `splits ${bytes(site.split_free_bytes)} of free memory`,
-      site.module, site.op].filter(Boolean).join(" · ")))));
+      site.tag, site.module, site.op].filter(Boolean).join(" · ")))));
 }
 
 async function findingCard(finding, sort) {
@@ -171,7 +186,7 @@ function showExcess(details) {
   const lines = new Map();
   details.forEach((detail, side) => {
     for (const site of details.every(Boolean) ? detail.peak.sites : []) {
-      const key = JSON.stringify([site.file, site.line, site.category]);
+      const key = JSON.stringify([site.file, site.line, site.category, site.tag]);
       lines.set(key, { site, size: (lines.get(key)?.size ?? 0) + (side === 0 ? site.bytes : -site.bytes) });
     }
   });
@@ -180,24 +195,28 @@ function showExcess(details) {
     .sort((a, b) => Math.abs(b.size) - Math.abs(a.size))
     .slice(0, 8)
     .map(({ site, size }) => element("tr",
-      element("td.number", change(size)), element("td", categoryLabel(site.category)), element("td", sourceLineLabel(site))));
+      element("td.number", change(size)), element("td", categoryLabel(site.category)),
+      element("td", sourceLineLabel(site), site.tag && element("span.note", ` ${site.tag}`))));
   $("excess").hidden = rows.length === 0;
   $("excess").replaceChildren(
     element("tr", element("th.number", "difference"), element("th", "category"), element("th", "line")), ...rows);
 }
 
-// Offers the other ranks of the step or, where the heat map joins steps, of its column.
+// Offers the other ranks of the step or, where the heat map joins steps, of its column. The choice
+// begins at the median peer.
 function showComparison(peak, detail) {
   const all = [...peaks.values()].filter((other) => other.rank !== peak.rank);
   const ofStep = all.filter((other) => other.step === peak.step);
   const others = ofStep.length > 0 ? ofStep : all.filter((other) => columnOf(map, other) === columnOf(map, peak));
-  const explained = others.filter((other) => $(detailId(other)));
-  const bySize = (explained.length > 0 ? explained : [...others]).sort((a, b) => a.peak_bytes - b.peak_bytes);
+  const prefer = (some, test) => (some.some(test) ? some.filter(test) : [...some]);
+  const peers = prefer(others, (other) => groupOfRank.get(other.rank) === groupOfRank.get(peak.rank));
+  const bySize = prefer(peers, (other) => $(detailId(other))).sort((a, b) => a.peak_bytes - b.peak_bytes);
+  const groupOf = (other) => (groupOfRank.has(other.rank) ? ` (${groupOfRank.get(other.rank)})` : "");
   const median = bySize[Math.floor((bySize.length - 1) / 2)];
   const select = $("other");
   select.parentNode.hidden = others.length === 0;
   select.replaceChildren(...others.sort((a, b) => a.rank - b.rank).map((other) =>
-    new Option(`${nameOf(other)}: ${bytes(other.peak_bytes)}`, nameOf(other), false, other === median)));
+    new Option(`${nameOf(other)}${groupOf(other)}: ${bytes(other.peak_bytes)}`, nameOf(other), false, other === median)));
   select.onchange = async () => {
     const other = peaks.get(select.value);
     const otherDetail = other && (await unpack(detailId(other)));
@@ -228,7 +247,13 @@ async function openAndScroll(peak) {
 showHeader();
 await showFindings();
 showLayout((await unpack("allocator"))?.layout);
+showPeerGroups(comparison);
+showActivities();
 const shared = map.ranks_per_row * map.steps_per_column > 1;
 $("map-note").textContent = `Click a cell to open its step.${
   shared ? ` Each is the highest of ${count(map.ranks_per_row, "rank")} and ${count(map.steps_per_column, "step")}.` : ""}`;
-const drawn = library.then(() => drawHeatMap($("map"), map, openAndScroll)).then(() => open(opening));
+// Stages differ by design, and would hide a rank that differs from its peers.
+$("map-choice").hidden = groups.length < 2 || groups.every((group) => group.ranks.length < 2);
+const byExcess = () => !$("map-choice").hidden && $("shade").value === "excess";
+const drawn = library.then(() => drawHeatMap($("map"), map, byExcess(), openAndScroll)).then(() => open(opening));
+$("shade").onchange = () => drawn.then(() => shadeHeatMap($("map"), map, byExcess()));

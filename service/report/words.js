@@ -1,8 +1,8 @@
 // These functions format sizes, counts, ranks and source lines in the same way as the command line.
 //
-// `rankmem report` joins words.js, charts.js, segments.js and page.js, in that order, into one module
-// of the page. Each file can therefore use the names of the others without importing them. These
-// functions keep no state, and run on the browser's main thread.
+// `rankmem report` joins words.js, charts.js, segments.js, peers.js and page.js, in that order, into
+// one module of the page. Each file can therefore use the names of the others without importing them.
+// These functions keep no state, and run on the browser's main thread.
 
 const KIB = 1024;
 

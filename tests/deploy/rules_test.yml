@@ -137,3 +137,32 @@ tests:
             exp_annotations:
               summary: Run new has lost events, so some of its steps are not exact.
               runbook: docs/alerts.md#rankmemlostevents
+
+  # The first stage of each pipeline needs twice as much as the second.
+  - interval: 1m
+    input_series:
+      - {series: 'rankmem_connected_ranks{run="healthy"}', values: 4x20}
+      - {series: 'rankmem_problems{run="healthy",kind="rank_imbalance"}', values: 0x20}
+      - {series: 'rankmem_peer_group_step_peak_bytes{run="healthy",peer_group="stage0",statistic="max"}', values: 200x20}
+      - {series: 'rankmem_peer_group_step_peak_bytes{run="healthy",peer_group="stage0",statistic="median"}', values: 200x20}
+      - {series: 'rankmem_peer_group_step_peak_bytes{run="healthy",peer_group="stage1",statistic="max"}', values: 100x20}
+      - {series: 'rankmem_peer_group_step_peak_bytes{run="healthy",peer_group="stage1",statistic="median"}', values: 100x20}
+      - {series: 'rankmem_connected_ranks{run="planted"}', values: 4x20}
+      - {series: 'rankmem_problems{run="planted",kind="rank_imbalance"}', values: 1x20}
+      - {series: 'rankmem_peer_group_step_peak_bytes{run="planted",peer_group="stage1",statistic="max"}', values: 150x20}
+      - {series: 'rankmem_peer_group_step_peak_bytes{run="planted",peer_group="stage1",statistic="median"}', values: 100x20}
+    promql_expr_test:
+      - expr: run_peer_group:rankmem_step_peak_per_median:max
+        eval_time: 12m
+        exp_samples:
+          - {labels: 'run_peer_group:rankmem_step_peak_per_median:max{run="healthy",peer_group="stage0"}', value: 1}
+          - {labels: 'run_peer_group:rankmem_step_peak_per_median:max{run="healthy",peer_group="stage1"}', value: 1}
+          - {labels: 'run_peer_group:rankmem_step_peak_per_median:max{run="planted",peer_group="stage1"}', value: 1.5}
+    alert_rule_test:
+      - alertname: RankmemImbalance
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {run: planted, severity: info}
+            exp_annotations:
+              summary: Some ranks of run planted need more memory than the others.
+              runbook: docs/alerts.md#rankmemimbalance

@@ -42,11 +42,51 @@ TEST(SeriesLimitTest, AHugeRunTakesOnlyItsShareAndSaysHowManyRanksAreLeftOut) {
   std::map<std::string, LiveRuns::RunView> runs;
   for (uint32_t rank = 0; rank < 1000; ++rank) runs["huge"].ranks[rank];
   runs["small"].ranks[0];
-  const auto families = metrics::Describe(runs, {}, {.series = 60});  // three for each rank
+  const auto families = metrics::Describe(runs, {}, {.series = 80});  // four for each rank
   const auto omitted =
       std::ranges::find(families, "rankmem_omitted_ranks", &prometheus::MetricFamily::name);
   EXPECT_EQ(omitted->metric.at(0).gauge.value, 990);
   EXPECT_EQ(omitted->metric.at(1).gauge.value, 0);
+}
+
+TEST(SeriesLimitTest, EachStageOfALargePipelineKeepsItsFullestRank) {
+  std::map<std::string, LiveRuns::RunView> runs;
+  for (uint32_t rank = 0; rank < 100; ++rank) {
+    v1::Placement placement;
+    placement.add_stages(rank / 50);
+    LiveRuns::RankView& view = runs["run"].ranks[rank];
+    view.placement = std::make_shared<v1::Placement>(placement);
+    view.devices[kCpu].recent_peak_bytes = 1000 - rank;
+  }
+  const auto families = metrics::Describe(runs, {}, {.ranks = 2});
+  const auto info =
+      std::ranges::find(families, "rankmem_rank_info", &prometheus::MetricFamily::name);
+  std::vector<std::string> shown;
+  for (const auto& series : info->metric)
+    shown.push_back(series.label[1].value + " " + series.label[2].value);
+  EXPECT_EQ(shown, (std::vector<std::string>{"0 stage0", "50 stage1"}));
+}
+
+TEST(ActivityMetricTest, AnEvaluationStaysVisibleAfterItsStep) {
+  LiveRuns live;
+  const Chunk chunk;
+  const MemberChanges changes;
+  for (const auto& [training_bytes, evaluation_bytes] : {std::pair(50, 70), std::pair(40, 0)}) {
+    StepSummary summary;
+    v1::Step& step = summary[kCpu].step;
+    step.set_finished(true);
+    step.mutable_activity_peaks()->set_training(training_bytes);
+    step.mutable_activity_peaks()->set_evaluation(evaluation_bytes);
+    live.NoteStep({}, 0, {0, false, 0, summary, summary, OwnDetail{chunk, 0, changes}},
+                  /*is_preview=*/false, 0);
+  }
+  const auto families = metrics::Describe(live.Read(0), {}, {});
+  const auto peaks =
+      std::ranges::find(families, "rankmem_activity_peak_bytes", &prometheus::MetricFamily::name);
+  std::map<std::string, double> by_activity;
+  for (const auto& series : peaks->metric)
+    by_activity[series.label.back().value] = series.gauge.value;
+  EXPECT_EQ(by_activity, (std::map<std::string, double>{{"evaluation", 70}, {"training", 40}}));
 }
 
 TEST(SeriesLimitTest, ALargeRunHasItsStatisticsAndOnlyItsFullestRanks) {

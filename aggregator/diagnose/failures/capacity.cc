@@ -30,6 +30,22 @@ const char* AdviceOnCategory(Category largest) {
   }
 }
 
+// A pipeline accumulates gradients already, and its stages cannot share an optimizer's state.
+const char* AdviceOnStage(Category largest) {
+  switch (largest) {
+    case Category::kActivation:
+    case Category::kInput:
+    case Category::kAutogradDetail:
+    case Category::kTemporary:
+      return "Make the microbatches smaller, choose a schedule that keeps fewer of them in flight, "
+             "use activation checkpointing, or give this stage fewer layers.";
+    case Category::kUnknown:
+      return AdviceOnCategory(largest);
+    default:
+      return "Give this stage fewer layers, or shard it with FSDP among ranks of the same stage.";
+  }
+}
+
 // A site has the path of its module, so many tensors from one site mean many calls of that module.
 // The stacks of an imported file have no such paths.
 bool HoldsManyForwardPasses(const Evidence& evidence, const FailedStep& failed) {
@@ -57,8 +73,10 @@ std::string AdviceOnCapacity(const Evidence& evidence, const FailedStep& failed)
       part.category = Category::kParameter;
   }
   const Breakdown held = BreakdownOf(parts);
-  const char* advice =
-      AdviceOnCategory(std::ranges::max(kCategories, {}, [&](Category c) { return held[c]; }));
+  const Category largest = std::ranges::max(kCategories, {}, [&](Category c) { return held[c]; });
+  // A stage holds many forward passes by design.
+  if (!evidence.peers().Of(failed.rank.rank()).stages.empty()) return AdviceOnStage(largest);
+  const char* advice = AdviceOnCategory(largest);
   if (!HoldsManyForwardPasses(evidence, failed)) return advice;
   return fmt::format(
       "Most activations are from many calls of the same modules. If a loop such as an evaluation "

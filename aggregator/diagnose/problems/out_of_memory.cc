@@ -48,6 +48,15 @@ std::string DescribeRequest(const FailedStep& failed) {
                             DescribeCategory(largest));
 }
 
+std::string DescribeStage(const PeerGroups::Group& group) {
+  if (group.stages.empty()) return "";
+  const uint32_t in_flight = group.microbatches_in_flight;
+  return fmt::format(
+      " It runs {} {} of a pipeline{}.", group.stages.size() > 1 ? "stages" : "stage",
+      Ranges(group.stages),
+      in_flight > 1 ? fmt::format(", with up to {} microbatches in flight", in_flight) : "");
+}
+
 v1::Finding ExplainFailure(Evidence& evidence, const Findings& problems, const v1::Rank& rank,
                            const v1::FailedAllocation& failure) {
   const FailedStep failed = ReadFailedStep(evidence, rank, failure);
@@ -68,7 +77,7 @@ v1::Finding ExplainFailure(Evidence& evidence, const Findings& problems, const v
   SetSites(cause.sites, finding);
   AddSites(sites, finding);
 
-  std::string summary = DescribeRequest(failed);
+  std::string summary = DescribeRequest(failed) + DescribeStage(evidence.peers().Of(rank.rank()));
   if (failure.recovered())
     summary += " The rank survived: the error was caught, and training went on.";
   summary += DescribeHoldings(failed, holdings);

@@ -1,4 +1,4 @@
-// This check finds a rank whose peak exceeds the median rank's in step after step, by more than
+// This check finds a rank whose peak exceeds its median peer's in step after step, by more than
 // chance would explain.
 #include <fmt/format.h>
 
@@ -9,6 +9,7 @@
 #include "aggregator/diagnose/checks.h"
 #include "aggregator/model/words.h"
 #include "aggregator/query/attribution.h"
+#include "aggregator/query/routing.h"
 
 namespace rankmem::diagnose {
 namespace {
@@ -94,6 +95,28 @@ void AdviseOnImbalance(const std::vector<v1::Site>& excess, v1::Finding& finding
   }
 }
 
+// A rank with experts has a second reason for having more activations than its peers.
+void AdviseOnRouting(Evidence& evidence, const TimeSeries& series, const TimeSeries& reference,
+                     v1::Finding& finding) {
+  const std::vector<Chunk> own = evidence.Chunks(series.rank, finding.step());
+  const std::vector<Chunk> peer = evidence.Chunks(reference.rank, finding.step());
+  const query::Routing routing = query::JudgeRouting({own, series.device}, {peer, reference.device},
+                                                     finding.bytes(), evidence.sites());
+  if (routing == query::Routing::kIsTheCause) {
+    finding.set_cause("routing");
+    finding.set_advice(
+        "The difference comes from routing: the rank's experts are sent more tokens than those of "
+        "its peers. Add a load-balancing loss or raise its weight, limit each expert's capacity, "
+        "or put the busiest experts on different ranks.");
+  } else if (routing == query::Routing::kMayBeTheCause) {
+    finding.clear_cause();
+    finding.set_advice(
+        "Log the number of tokens on each rank before and after routing. The rank works on more "
+        "tokens than its peers, and the evidence does not show whether they are its own or are "
+        "sent to its experts.");
+  }
+}
+
 std::optional<v1::Finding> ExamineImbalance(Evidence& evidence, const TimeSeries& series,
                                             const TimeSeries& reference, const Findings& earlier) {
   const std::vector<Difference> differences = DifferencesOf(series, reference);
@@ -110,40 +133,55 @@ std::optional<v1::Finding> ExamineImbalance(Evidence& evidence, const TimeSeries
     return std::nullopt;
   finding.set_step(usual.step);
   AdviseOnImbalance(excess, finding);
+  if (finding.cause() == "longer_batches" && HasExperts(evidence.PlacementOf(series.rank)))
+    AdviseOnRouting(evidence, series, reference, finding);
   SetSites(excess, finding);
-  finding.set_summary(
-      fmt::format("The peak of rank {} is usually {} ({}) higher than that of rank {}, which has "
-                  "the median peak.",
-                  series.rank, Bytes(finding.bytes()),
-                  Share(finding.bytes(), UsualPeak(&reference)), reference.rank));
+  const PeerGroups& peers = evidence.peers();
+  finding.set_summary(fmt::format(
+      "The peak of rank {} is usually {} ({}) higher than that of rank {}, which has the median "
+      "peak{}.",
+      series.rank, Bytes(finding.bytes()), Share(finding.bytes(), UsualPeak(&reference)),
+      reference.rank,
+      peers.all().size() > 1 ? " in their peer group, " + peers.Of(series.rank).name : ""));
   return finding;
+}
+
+// `by_peak` has the ranks of one peer group, and `tested_ranks` counts those of all groups.
+void FindAmongPeers(Evidence& evidence, std::vector<Candidate> by_peak, size_t tested_ranks,
+                    std::vector<Candidate>& candidates,
+                    std::map<uint32_t, const TimeSeries*>& references) {
+  std::ranges::stable_sort(by_peak, {}, &Candidate::size);
+  const Candidate& median = by_peak[(by_peak.size() - 1) / 2];
+  const auto enough =
+      static_cast<double>(Significant(evidence.thresholds().rank_imbalance(), median.size));
+  for (const Candidate& rank : by_peak) {
+    const std::vector<Difference> differences = DifferencesOf(*rank.series, *median.series);
+    if (differences.size() < kMinSteps) continue;
+    const double usual_bytes = differences[differences.size() / 2].bytes;
+    if (usual_bytes < enough || !IsStatisticallySignificant(differences, tested_ranks)) continue;
+    candidates.push_back({rank.series, static_cast<uint64_t>(usual_bytes)});
+    references[rank.series->rank] = median.series;
+  }
 }
 
 }  // namespace
 
 void FindRankImbalance(Evidence& evidence, Findings& problems) {
-  std::vector<Candidate> by_peak;
+  std::map<size_t, std::vector<Candidate>> by_group;
+  size_t tested_ranks = 0;
   for (const TimeSeries* series : evidence.main_series()) {
-    if (series->recent().size() >= kMinSteps) by_peak.push_back({series, UsualPeak(series)});
+    if (series->recent().size() < kMinSteps) continue;
+    by_group[evidence.peers().IndexOf(series->rank)].push_back({series, UsualPeak(series)});
+    ++tested_ranks;
   }
-  if (by_peak.size() < 2) return;
-  std::ranges::stable_sort(by_peak, {}, &Candidate::size);
-  const Candidate& median = by_peak[(by_peak.size() - 1) / 2];
-  const auto enough =
-      static_cast<double>(Significant(evidence.thresholds().rank_imbalance(), median.size));
-
   std::vector<Candidate> candidates;
-  for (const Candidate& rank : by_peak) {
-    const std::vector<Difference> differences = DifferencesOf(*rank.series, *median.series);
-    if (differences.size() < kMinSteps) continue;
-    const double usual_bytes = differences[differences.size() / 2].bytes;
-    if (usual_bytes >= enough && IsStatisticallySignificant(differences, by_peak.size()))
-      candidates.push_back({rank.series, static_cast<uint64_t>(usual_bytes)});
-  }
+  std::map<uint32_t, const TimeSeries*> references;
+  for (auto& [group, members] : by_group)
+    FindAmongPeers(evidence, std::move(members), tested_ranks, candidates, references);
   ExamineLargest(
       std::move(candidates),
       [&](const TimeSeries& series) {
-        return ExamineImbalance(evidence, series, *median.series, problems);
+        return ExamineImbalance(evidence, series, *references.at(series.rank), problems);
       },
       problems);
 }

@@ -1,5 +1,6 @@
-// This check predicts what ZeroRedundancyOptimizer saves. Under DDP, every rank has the optimizer
-// state of all parameters. With sharding, a rank has only the state of its own share.
+// This check predicts what ZeroRedundancyOptimizer saves. Under DDP, every rank of the
+// data-parallel group has the optimizer state of all parameters. With sharding, a rank has only the
+// state of its own share.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -94,10 +95,19 @@ uint64_t PredictSaving(const SavingInput& given, double share_gone, const Shard&
   return changed.SavedBytes();
 }
 
+// Returns how many ranks hold the same optimizer state, or 0 if that is not known. A rank that
+// states no placement cannot tell of its group, which is then taken to be the whole job.
+uint32_t CountReplicas(const Evidence& evidence, uint32_t rank) {
+  const v1::Placement& placement = evidence.PlacementOf(rank);
+  if (placement.has_model()) return placement.data_parallel_group().size();
+  return evidence.peers().all().size() == 1 ? evidence.attempt().world_size : 0;
+}
+
 }  // namespace
 
 std::optional<v1::Finding> ShardOptimizerState(const SavingInput& given) {
-  const uint32_t ranks = given.evidence.attempt().world_size;
+  const uint32_t ranks = CountReplicas(given.evidence, given.series.rank);
+  const bool is_whole_job = ranks >= given.evidence.attempt().world_size;
   const std::vector<Parameter> parameters = ReplicatedParameters(given);
   uint64_t state_bytes = 0;
   for (const Parameter& parameter : parameters) state_bytes += parameter.state_bytes;
@@ -118,12 +128,17 @@ std::optional<v1::Finding> ShardOptimizerState(const SavingInput& given) {
       query::GroupBySite(PartsWhere(step, given.series.device, is_state), given.evidence.sites()),
       finding);
   finding.set_summary(
-      fmt::format("Each of the {} ranks holds the whole optimizer state, which is {}. With "
+      fmt::format("Each of the {} ranks{} holds the whole optimizer state, which is {}. With "
                   "sharding, no rank would hold more than {} of it.",
-                  ranks, Bytes(state_bytes), Bytes(shard.state_bytes)));
+                  ranks, is_whole_job ? "" : " of a data-parallel group", Bytes(state_bytes),
+                  Bytes(shard.state_bytes)));
   finding.set_advice(
       "Shard the optimizer state with torch.distributed.optim.ZeroRedundancyOptimizer. Call its "
       "consolidate_state_dict() on all ranks before you save that state.");
+  if (!is_whole_job) {
+    *finding.mutable_advice() +=
+        " Pass it DDP's process_group, since the other ranks train other parameters.";
+  }
   return finding;
 }
 

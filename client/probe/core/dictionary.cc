@@ -42,6 +42,11 @@ ring::SiteId Dictionary::InternalAnnotation(std::string_view name) {
   return known ? *known : AddSite(site);
 }
 
+void Dictionary::DefinePlacement(std::string_view json) {
+  placement_bytes_ += json.size();
+  if (placement_bytes_ <= kMaxTotalPlacementBytes) DefineInPieces(ring::Kind::kPlacement, json);
+}
+
 std::vector<ring::SiteRecord> Dictionary::CopySites() const {
   std::vector<ring::SiteRecord> sites;
   for (const ring::Record& record : definitions_) {
@@ -54,14 +59,18 @@ ring::TextId Dictionary::AddText(std::string_view text) {
   const auto id = static_cast<ring::TextId>(texts_.size() + 1);
   texts_.Set(text_storage_.emplace_back(text), id);
   text_bytes_ += text.size();
+  DefineInPieces(ring::Kind::kText, text);
+  return id;
+}
+
+void Dictionary::DefineInPieces(ring::Kind kind, std::string_view text) {
   for (bool more = true; more;) {
-    ring::TextRecord piece;
+    ring::TextRecord piece{.kind = kind};
     piece.size = text.copy(piece.bytes.data(), piece.bytes.size());
     definitions_.push_back(std::bit_cast<ring::Record>(piece));
     text.remove_prefix(piece.size);
     more = piece.size == piece.bytes.size();
   }
-  return id;
 }
 
 ring::SiteId Dictionary::AddSite(const ring::SiteRecord& site) {

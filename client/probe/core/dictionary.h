@@ -22,6 +22,7 @@ class Dictionary {
   static constexpr size_t kMaxTextBytes = 1024;
   static constexpr size_t kMaxTotalTextBytes = size_t{8} << 20U;
   static constexpr size_t kMaxSites = 200'000;
+  static constexpr size_t kMaxTotalPlacementBytes = size_t{256} << 10U;
 
   // A longer text is cut. Beyond the limits, a new text is the empty one.
   ring::TextId Text(std::string_view text);
@@ -36,6 +37,10 @@ class Dictionary {
 
   // Returns the site of an annotation that the probe makes itself. The limits do not apply to it.
   ring::SiteId InternalAnnotation(std::string_view name);
+
+  // Adds the rank's placement to the definitions, so that every resync has it too. Of several, the
+  // last one counts. Beyond the limit, it does nothing.
+  void DefinePlacement(std::string_view json);
 
   // These return all entries in the order of their ids.
   std::vector<std::string> CopyTexts() const {
@@ -55,10 +60,12 @@ class Dictionary {
   };
 
   ring::TextId AddText(std::string_view text);
+  void DefineInPieces(ring::Kind kind, std::string_view text);
   ring::SiteId AddSite(const ring::SiteRecord& site);
 
   std::deque<std::string> text_storage_;  // what the keys of `texts_` point into
   size_t text_bytes_ = 0;
+  size_t placement_bytes_ = 0;
   FlatMap<std::string_view, ring::TextId, std::hash<std::string_view>> texts_;
   FlatMap<ring::SiteRecord, ring::SiteId, SiteHash> sites_;
   std::vector<ring::Record> definitions_;

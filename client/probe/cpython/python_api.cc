@@ -45,6 +45,10 @@ void rankmem_report_outside_failure(const char* library, uint64_t bytes,
 
 void rankmem_report_pinned(uint64_t bytes) { ReportPinned(bytes); }
 
+void rankmem_state_placement(const char* json) {
+  WithTracker([&](Tracker& tracker, ThreadScopes&) { tracker.dictionary().DefinePlacement(json); });
+}
+
 // Python calls this as one of `gc.callbacks`.
 void rankmem_note_collection(const wchar_t* phase, void* /*details*/) {
   const bool starts = std::wstring_view(phase) == L"start";

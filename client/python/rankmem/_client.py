@@ -26,6 +26,7 @@ from rankmem._errors import OwnErrors
 from rankmem._gauges import Gauges
 from rankmem._graphs import Graphs
 from rankmem._hooks import entry_point
+from rankmem._placement import PlacementReporter
 from rankmem._probe import Capture, Probe, ScanExtent
 from rankmem._registry import Registry
 from rankmem._relay import Options, chosen_schedule, relay_command
@@ -44,6 +45,7 @@ class _Session:
     steps: StepFinder
     gauges: Gauges
     graphs: Graphs
+    placement: PlacementReporter
     late: bool = False
     connected: c_bool = dataclasses.field(default_factory=c_bool)
     group: tuple[int, int] | None = None  # the process group that the relay was told of
@@ -73,7 +75,7 @@ class Client:
         self._session: _Session | None = None
         self._options: Options | None = None  # None while no stream is wanted
         self._started_by_hand = False
-        self._on_model_run = entry_point(self._scan_early)
+        self._on_model_run = entry_point(self._note_model_run)
         self._on_backward_end = entry_point(self._end_backward)
 
     @entry_point
@@ -107,6 +109,8 @@ class Client:
             self.before_exit()
             if self._session and self._session.connected:
                 self._session.roles.scan()
+            if self._session:
+                self._session.placement.stop()
         finally:
             self._session = self._options = None
             if probe := self._probe:
@@ -182,6 +186,7 @@ class Client:
         self._registry.optimizers.add(optimizer)
         if session := self._session:
             session.roles.request_scan()
+            session.placement.watch()
             self._want_scan(session, ScanExtent.EVERYTHING)
             if session.early_scans < _MAX_EARLY_SCANS_PER_STEP:
                 self._scan_early(ScanExtent.EVERYTHING)
@@ -216,12 +221,18 @@ class Client:
                 self.on_optimizer_step(optimizer)
 
     def on_process_group(self, rank: int, world_size: int) -> None:
-        session = self._become_rank()
-        if session is None or session.group or (self._options and self._options.place):
+        if (session := self._become_rank()) is None:
+            return
+        session.placement.watch()
+        if session.group or (self._options and self._options.place):
             return
         # A process that ran a model before it joined a group was taken for a job of its own.
         if session.helper or (world_size > 1 and _process.launcher_rank() != str(rank)):
             self._connect(session)
+
+    def on_mesh(self, mesh: object) -> None:
+        if self._session:
+            self._session.placement.note_mesh(mesh)
 
     def _load(self) -> Probe | None:
         if self._probe is not None:
@@ -256,9 +267,9 @@ class Client:
         if not probe.begin(self._on_model_run):
             return None
         roles = RoleScanner(probe, self._registry)
-        session = _Session(
-            probe, roles, StepFinder(probe, self._end_step), Gauges(probe), Graphs(probe)
-        )
+        steps = StepFinder(probe, self._end_step)
+        placement = PlacementReporter(probe, self._registry)
+        session = _Session(probe, roles, steps, Gauges(probe), Graphs(probe), placement)
         if probe.note_collection not in gc.callbacks:
             gc.callbacks.append(probe.note_collection)
         if torch.version.cuda:
@@ -293,7 +304,9 @@ class Client:
         session.probe.connect(command, chosen_schedule(options), session.connected)
         if not session.connected:
             self.stop()
-        elif session.late:
+            return
+        session.placement.watch()
+        if session.late:
             warn(
                 "some tensors are older than start(), so rankmem cannot tell which lines "
                 "allocated them, and may miss some. Call rankmem.start() before making any tensor"
@@ -302,6 +315,11 @@ class Client:
     def _want_scan(self, session: _Session, extent: ScanExtent) -> None:
         if extent and session.early_scans < _MAX_EARLY_SCANS_PER_STEP:
             session.probe.want_scan(extent)
+
+    def _note_model_run(self, extent: int) -> None:
+        self._scan_early(extent)
+        if self._session:
+            self._session.placement.note_model_run()
 
     def _scan_early(self, extent: int) -> None:
         """Scans for roles before the step ends, since it may run out of memory first."""
@@ -327,6 +345,7 @@ class Client:
         try:
             session.roles.end_step()
             session.gauges.read()
+            session.placement.end_step()
         finally:
             session.early_scans = 0
             session.probe.end_step()

@@ -1,8 +1,8 @@
 """This module installs the Python hooks in torch that tell the Client what the program does.
 
-They report new modules, optimizers and process groups, calls of `torch.load` and `sys.exit`,
-optimizer steps and CUDA graphs, each on the thread that causes it. They stay until the process
-ends. None is a forward hook, and none changes what torch.compile compiles.
+They report new modules, optimizers, process groups and meshes, calls of `torch.load` and
+`sys.exit`, optimizer steps and CUDA graphs, each on the thread that causes it. They stay until the
+process ends. None is a forward hook, and none changes what torch.compile compiles.
 """
 
 import functools
@@ -22,6 +22,7 @@ from rankmem._errors import OwnErrors
 from rankmem._warnings import warn
 
 P = ParamSpec("P")
+Undo = Callable[[], None]
 
 _latest_step_hook: object = None
 
@@ -38,6 +39,7 @@ class Listener(Protocol):
     def before_graph_ends(self) -> None: ...
     def on_graph_replay(self, graph: CUDAGraph) -> None: ...
     def on_process_group(self, rank: int, world_size: int) -> None: ...
+    def on_mesh(self, mesh: Any) -> None: ...
 
 
 def entry_point(function: Callable[P, None]) -> Callable[P, None]:
@@ -109,6 +111,32 @@ def install(listener: Listener) -> None:
     if torch.distributed.is_available():
         c10d = torch.distributed.distributed_c10d
         _call_after(c10d, "_update_default_pg", entry_point(on_default_group))
+        mesh = torch.distributed.device_mesh.DeviceMesh
+        if hasattr(mesh, "_setup_world_group_and_device"):  # which a mesh's slices do not call
+            _call_after(mesh, "_setup_world_group_and_device", entry_point(listener.on_mesh))
+
+
+def call_before_for_a_while(owner: type, name: str, hook: Callable[..., None]) -> Undo:
+    """Has `hook` called with the positional arguments of a method, until the result is called."""
+    attribute, original = vars(owner)[name], getattr(owner, name)
+
+    @entry_point
+    def watch_call(*args: Any) -> None:
+        hook(*args)
+
+    @functools.wraps(original)
+    def hooked(*args: Any, **kwargs: Any) -> Any:
+        if not torch.compiler.is_dynamo_compiling():
+            watch_call(*args)
+        return original(*args, **kwargs)
+
+    def undo() -> None:
+        if vars(owner)[name] is hooked:  # Otherwise the program has put its own hook around it.
+            setattr(owner, name, attribute)
+
+    _never_compile(hooked)
+    setattr(owner, name, hooked)
+    return undo
 
 
 def _call_before(owner: object, name: str, hook: Callable[[], None]) -> None:

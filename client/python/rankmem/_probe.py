@@ -82,6 +82,7 @@ class Probe:
         self._tensor_name = bind(quick, "tensor_name", c_uint32, c_char_p)
         self._set_roles = bind(quick, "set_roles", None, c_uint8, c_void_p, c_size_t, c_bool)
         self._end_capture = bind(quick, "end_capture", py_object, c_uint64)
+        self._state_placement = bind(quick, "state_placement", None, c_char_p)
         self._report_nccl = bind(quick, "report_nccl", None, c_void_p, c_size_t)
         self._report_outside_failure = bind(
             slow, "report_outside_failure", None, c_char_p, c_uint64, c_void_p, c_size_t
@@ -140,6 +141,10 @@ class Probe:
         """`tensors` alternates between the `_cdata` of a live tensor and its `tensor_name`."""
         packed = array("Q", tensors)
         self._set_roles(role, packed.buffer_info()[0], len(tensors) // 2, just_registered)
+
+    def state_placement(self, placement: str) -> None:
+        """`placement` is the JSON form of a rankmem.v1.Placement."""
+        self._state_placement(_encode(placement))
 
     def report_nccl(self, communicators: Sequence[tuple[int, int]]) -> None:
         """Each item is an `ncclComm_t` to measure, and the one whose buffers it shares or 0."""

@@ -19,7 +19,7 @@ import subprocess
 import types
 import typing
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from rankmem._installation import executable
 
@@ -28,8 +28,10 @@ __all__ = [
     "Comparison",
     "Diagnosis",
     "Finding",
+    "Group",
     "Outlier",
     "Peak",
+    "PeerGroup",
     "QueryError",
     "Run",
     "Site",
@@ -60,6 +62,7 @@ class Run(_AboutARun):
     peak_bytes: int
     start_time_ns: int
     lost_events: int
+    activity_peaks: dict[str, int] = dataclasses.field(default_factory=dict, hash=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,6 +84,8 @@ class Step(_AboutARun):
     finished: bool
     start_time_ns: int
     end_time_ns: int
+    activity_peaks: dict[str, int] = dataclasses.field(default_factory=dict)
+    peer_group: str | None = None  # only in a Comparison
 
     def metrics(self, prefix: str = "memory/") -> dict[str, int]:
         """The sizes in one flat dictionary, as experiment trackers take them.
@@ -106,6 +111,16 @@ class Site:
     function: str
     module: str
     op: str
+    tag: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Group(_AboutARun):
+    """The memory of one module, operator, model or tag."""
+
+    name: str
+    bytes: int
+    categories: dict[str, int]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -129,6 +144,22 @@ class Outlier:
     excess_bytes: int
     categories: dict[str, int]
     sites: list[Site]
+    cause: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class PeerGroup:
+    """Ranks that do the same work, such as the replicas of one pipeline stage."""
+
+    name: str
+    ranks: list[int]
+    stages: list[int]
+    microbatches_in_flight: int | None
+    data_parallel_size: int | None
+    spread: Spread
+    highest_rank: int
+    at_peak: dict[str, int]
+    limits_job: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -138,6 +169,7 @@ class Comparison(_AboutARun):
     spread: Spread
     outliers: list[Outlier]
     missing_ranks: list[int]
+    peer_groups: list[PeerGroup] = dataclasses.field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -203,7 +235,7 @@ class Client:
         device: str | None = None,
         attempt: int | None = None,
     ) -> Comparison:
-        """Compares the ranks in one step, and finds the lines that make some stand out."""
+        """Compares each rank with its peers in one step, and finds the lines that differ."""
         return _read(
             Comparison, self._ask("compare", run, step=step, device=device, attempt=attempt)
         )
@@ -222,6 +254,22 @@ class Client:
             Peak,
             self._ask("peak", run, by="site", rank=rank, step=step, device=device, attempt=attempt),
         )
+
+    def peak_by(
+        self,
+        run: str,
+        by: Literal["module", "op", "model", "tag"],
+        *,
+        rank: int | None = None,
+        step: int | None = None,
+        device: str | None = None,
+        attempt: int | None = None,
+    ) -> list[Group]:
+        """Splits one peak by module, operator, model or tag, the largest part first."""
+        if by not in ("module", "op", "model", "tag"):
+            raise ValueError(f"`by` must be 'module', 'op', 'model' or 'tag', not {by!r}")
+        answer = self._ask("peak", run, by=by, rank=rank, step=step, device=device, attempt=attempt)
+        return _read(list[Group], answer[f"{by}s"], answer.get("notices"))
 
     def diagnose(self, run: str, *, attempt: int | None = None) -> Diagnosis:
         return _read(Diagnosis, self._ask("diagnose", run, attempt=attempt))

@@ -40,13 +40,17 @@ void AddCompareCommand(CommandLine& line) {
       "compare", "Compare the ranks' peaks, and explain the ranks that use more.", Compare);
   AddQueryFlags(command, flags, {kJson, kRunName, kAttempt, kDevice, kPeakStep});
   command
-      .add_option("--min-excess-ratio", flags.min_excess_ratio,
-                  "Explain a rank only if its peak exceeds the median peak by at least this "
-                  "fraction (default 0.01, which is 1%).")
+      .add_option(
+          "--min-excess-ratio", flags.min_excess_ratio,
+          "Explain a rank only if its peak exceeds the median peak of its peers by at least this "
+          "fraction (default 0.01, which is 1%).")
       ->type_name("RATIO");
   SetDetails(command,
              "The table splits each rank's peak in one step into parameters, gradients, "
-             "activations and so on. For a rank that uses more memory than the others, the source "
+             "activations and so on. A rank is compared only with its peers: the ranks that do the "
+             "same work, "
+             "such as the replicas of one pipeline stage. For a rank that uses more memory than "
+             "they do, the source "
              "lines that allocated the difference follow.",
              {"rankmem compare demo", "rankmem compare demo --step 7"});
 }

@@ -33,6 +33,7 @@ constexpr size_t kMaxDetails = 160;
 constexpr size_t kMaxDataBytes = 4'500'000;
 constexpr uint32_t kPoints = 500;
 constexpr int kExplainedOutliers = 4;
+constexpr size_t kOpenedPeerGroups = 16;
 constexpr int kComparedRanks = 1024;
 
 using RankStep = std::pair<uint32_t, uint64_t>;
@@ -70,10 +71,14 @@ std::vector<RankStep> PeaksToInclude(const v1::Step& opening,
                                      const v1::DiagnoseResponse& diagnosis,
                                      const v1::GetHeatMapResponse& map) {
   std::vector<RankStep> wanted = {{opening.rank(), opening.step()}};
-  const auto median = std::ranges::find_if(comparison.ranks(), [&](const v1::Step& rank) {
-    return rank.peak_bytes() == comparison.spread().median_bytes() && rank.rank() != opening.rank();
-  });
-  if (median != comparison.ranks().end()) wanted.emplace_back(median->rank(), comparison.step());
+  for (const v1::PeerGroup& group : First(comparison.peer_groups(), kOpenedPeerGroups)) {
+    const auto median = std::ranges::find_if(comparison.ranks(), [&](const v1::Step& rank) {
+      return rank.peer_group() == group.name() && rank.rank() != opening.rank() &&
+             rank.peak_bytes() == group.spread().median_bytes();
+    });
+    if (median != comparison.ranks().end()) wanted.emplace_back(median->rank(), comparison.step());
+    wanted.emplace_back(group.highest_rank(), comparison.step());
+  }
   for (int i = 0; i < std::min(comparison.outliers_size(), kExplainedOutliers); ++i)
     wanted.emplace_back(comparison.outliers(i).rank(), comparison.step());
   for (const v1::Finding& problem : diagnosis.problems()) {
@@ -98,7 +103,7 @@ std::vector<RankStep> PeaksToInclude(const v1::Step& opening,
 }
 
 // Keeps only evenly spaced ranks of a huge job, and the wanted ones. It also drops what the page
-// does not show, which is everything but the ranks' peaks and their spread.
+// does not show, which is everything but the ranks' peaks and their peer groups.
 void SampleRanks(v1::CompareRanksResponse& comparison, const std::vector<RankStep>& wanted) {
   const uint32_t stride = (comparison.ranks_size() + kComparedRanks - 1) / kComparedRanks;
   const std::set<RankStep> kept(wanted.begin(), wanted.end());
@@ -146,6 +151,17 @@ absl::StatusOr<std::string> PackLayout(rpc::QueryClient& client, const Query& qu
   return Pack("allocator", {{"layout", &*layout}});
 }
 
+// Only the latest attempt of a run is listed with the peaks of its activities.
+absl::StatusOr<v1::ActivityBytes> ActivityPeaksOf(rpc::QueryClient& client,
+                                                  const v1::DiagnoseResponse& diagnosis) {
+  RANKMEM_ASSIGN_OR_RETURN(const auto all, client.CallForAll(&Stub::ListRuns, {}));
+  for (const v1::Run& run : all.runs()) {
+    if (run.name() == diagnosis.run() && run.attempt() == diagnosis.attempt())
+      return run.activity_peaks();
+  }
+  return v1::ActivityBytes();
+}
+
 struct ReportData {
   std::string packed;
   v1::Notices notices;
@@ -168,7 +184,11 @@ absl::StatusOr<ReportData> PackData(Query query) {
 
   const std::vector<RankStep> wanted = PeaksToInclude(opening.step(), comparison, diagnosis, map);
   SampleRanks(comparison, wanted);
+  // Listing the runs reads them all, and another run's damage must not cost this one its report.
+  const v1::ActivityBytes activities =
+      ActivityPeaksOf(client, diagnosis).value_or(v1::ActivityBytes());
   RANKMEM_ASSIGN_OR_RETURN(std::string data, Pack("overview", {{"opening", &opening.step()},
+                                                               {"activity_peaks", &activities},
                                                                {"comparison", &comparison},
                                                                {"diagnosis", &diagnosis},
                                                                {"map", &map}}));
@@ -222,7 +242,7 @@ absl::Status Report(const ReportFlags& flags) {
   RANKMEM_ASSIGN_OR_RETURN(const std::string style, ReadAsset("style.css"));
   RANKMEM_ASSIGN_OR_RETURN(const std::string library, ReadAsset("plotly.min.js"));
   std::string code;
-  for (const char* name : {"words.js", "charts.js", "segments.js", "page.js"}) {
+  for (const char* name : {"words.js", "charts.js", "segments.js", "peers.js", "page.js"}) {
     RANKMEM_ASSIGN_OR_RETURN(const std::string part, ReadAsset(name));
     code += part;
   }

@@ -10,8 +10,10 @@
 #include <future>
 
 #include "aggregator/model/largest.h"
+#include "aggregator/model/peer_groups.h"
 #include "aggregator/model/status_macros.h"
 #include "aggregator/model/usage_parts.h"
+#include "aggregator/query/outliers.h"
 #include "service/cli/commands/query.h"
 #include "service/cli/render/colours.h"
 #include "service/cli/render/legend.h"
@@ -47,6 +49,9 @@ struct TopFrame {
   struct Rank {
     v1::Step latest;
     std::vector<uint64_t> peaks;  // of its recent steps, oldest first
+    // These two are for a job that has several peer groups.
+    std::string peer_group{};
+    uint64_t over_peers_bytes = 0;
   };
 
   v1::Run run;
@@ -99,16 +104,19 @@ std::string Trend(const std::vector<uint64_t>& peaks) {
 
 std::vector<std::string> RankRows(const TopFrame& frame, bool all) {
   Table table({{"rank"},
+               {"peers", kLeft},
                {"device", kLeft},
                {"step"},
                {"peak"},
+               {"over peers"},
                {"headroom"},
                {"trend", kLeft},
                {"", kLeft}});
-  for (const auto& [step, peaks] : frame.ranks) {
+  for (const auto& [step, peaks, peer_group, over_peers_bytes] : frame.ranks) {
     const std::optional<uint64_t> headroom = HeadroomOf(step);
-    table.AddRow({std::to_string(step.rank()), all ? step.device() : "",
+    table.AddRow({std::to_string(step.rank()), peer_group, all ? step.device() : "",
                   std::to_string(step.step()), Bytes(step.peak_bytes()),
+                  over_peers_bytes > 0 ? "+" + Bytes(over_peers_bytes) : "",
                   all && headroom ? Bytes(*headroom) : "", all ? Trend(peaks) : "",
                   all ? Remarks(step) : ""});
   }
@@ -246,17 +254,24 @@ absl::StatusOr<std::vector<TopFrame::Rank>> RanksWithHighestPeaks(rpc::QueryClie
   request.set_max_rows(kMaxRows);
   request.set_max_columns(1);
   RANKMEM_ASSIGN_OR_RETURN(const auto map, client.Call(&Stub::GetHeatMap, request));
-  const auto cells = Largest(std::vector(map.cells().begin(), map.cells().end()),
-                             &v1::HeatMapCell::peak_bytes, count);
+  const auto by_peak = &v1::HeatMapCell::peak_bytes;
+  auto cells = TakeTurns(Largest(std::vector(map.cells().begin(), map.cells().end()), by_peak),
+                         [](const v1::HeatMapCell& cell) { return cell.peer_group(); });
+  cells.resize(std::min(cells.size(), count));
 
   std::vector<TopFrame::Rank> ranks;
-  for (const v1::HeatMapCell& cell : cells) {
+  for (const v1::HeatMapCell& cell : Largest(std::move(cells), by_peak)) {
     query.rank = cell.rank();
     query.device = DeviceFilter(cell.device());
     auto recent = RequestFor<v1::ListStepsRequest>(query);
     recent.set_first_step(first_step);
     RANKMEM_ASSIGN_OR_RETURN(const auto steps, client.Call(&Stub::ListSteps, recent));
-    if (!steps.steps().empty()) ranks.push_back(RecentPeaks(steps));
+    if (steps.steps().empty()) continue;
+    TopFrame::Rank& rank = ranks.emplace_back(RecentPeaks(steps));
+    rank.peer_group = cell.peer_group();
+    if (cell.has_peer_median_bytes() &&
+        cell.peak_bytes() >= cell.peer_median_bytes() + kMinExcessBytes)
+      rank.over_peers_bytes = cell.peak_bytes() - cell.peer_median_bytes();
   }
   return ranks;
 }
@@ -342,7 +357,10 @@ void AddTopCommand(CommandLine& line) {
       "--once", flags.once,
       "Print the screen once and exit. This is the default when the output is not a terminal.");
   SetDetails(command,
-             "The ranks with the highest peaks come first. Headroom is how much more a rank could "
+             "The ranks with the highest peaks come first. In a job with several peer groups, such "
+             "as the stages of a pipeline, each group has its share of the rows, and a rank's "
+             "highest recent peak is compared with those of its peers. Headroom is how much more a "
+             "rank could "
              "allocate, and the trend shows its recent peaks. Press q to quit. Set NO_COLOR=1 to "
              "draw the bars with letters instead of colours.",
              {"rankmem top", "rankmem top demo --interval 5"});

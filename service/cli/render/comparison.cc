@@ -9,6 +9,7 @@
 #include "aggregator/model/category.h"
 #include "aggregator/model/endings.h"
 #include "client/transport/quoting.h"
+#include "service/cli/render/peer_groups.h"
 #include "service/cli/render/text.h"
 #include "service/cli/render/views.h"
 
@@ -51,6 +52,8 @@ std::string RanksView(const v1::CompareRanksResponse& comparison, Legend& legend
     const auto blank = [](const std::string& cell) { return cell.empty() || cell == Bytes(0); };
     if (!std::all_of(cells.begin() + 1, cells.end(), blank)) table.AddRow(std::move(cells));
   };
+  if (comparison.peer_groups_size() > 1)
+    add_row("peer group", [](const v1::Step& rank) { return rank.peer_group(); });
   if (hosts.size() > 1) add_row("host", [](const v1::Step& rank) { return rank.host(); });
   add_row("device", [](const v1::Step& rank) { return rank.device(); });
   add_row("peak", [](const v1::Step& rank) { return Bytes(rank.peak_bytes()); });
@@ -100,13 +103,23 @@ std::string JobPeakView(const v1::CompareRanksResponse& comparison, TimelineQuer
          (timeline->complete() ? ".\n" : ", but some events are missing, so this is not exact.\n");
 }
 
-std::string OutliersView(const v1::CompareRanksResponse& comparison, Legend& legend) {
-  const v1::Spread& spread = comparison.spread();
-  if (comparison.ranks_size() < 2) return "";
-  if (comparison.outliers().empty()) {
+std::string NoOutlierView(const v1::CompareRanksResponse& comparison) {
+  if (comparison.peer_groups_size() < 2) {
     return fmt::format("No rank stands out; the highest and the lowest peak are {} apart.\n",
-                       Bytes(spread.spread_bytes()));
+                       Bytes(comparison.spread().spread_bytes()));
   }
+  if (comparison.peer_groups_size() == comparison.ranks_size())
+    return "No rank stands out, since none has a peer to be compared with.\n";
+  uint64_t spread_bytes = 0;
+  for (const v1::PeerGroup& group : comparison.peer_groups())
+    spread_bytes = std::max(spread_bytes, group.spread().spread_bytes());
+  return fmt::format("No rank stands out; the peaks of peers are at most {} apart.\n",
+                     Bytes(spread_bytes));
+}
+
+std::string OutliersView(const v1::CompareRanksResponse& comparison, Legend& legend) {
+  if (comparison.ranks_size() < 2) return "";
+  if (comparison.outliers().empty()) return NoOutlierView(comparison);
   std::string text;
   std::vector<uint32_t> others;
   for (int i = 0; i < comparison.outliers_size(); ++i) {
@@ -115,10 +128,15 @@ std::string OutliersView(const v1::CompareRanksResponse& comparison, Legend& leg
       others.push_back(outlier.rank());
       continue;
     }
+    const auto peer =
+        std::ranges::find(comparison.ranks(), outlier.reference_rank(), &v1::Step::rank);
+    const uint64_t peer_bytes = peer == comparison.ranks().end() ? 0 : peer->peak_bytes();
     text += fmt::format(
-        "\nRank {} stands out: {} ({}) more than rank {}. The difference is allocated at:\n\n",
-        outlier.rank(), Bytes(outlier.excess_bytes()),
-        Share(outlier.excess_bytes(), spread.median_bytes()), outlier.reference_rank());
+        "\nRank {} stands out: {} ({}) more than {}rank {}.{} The difference is allocated at:\n\n",
+        outlier.rank(), Bytes(outlier.excess_bytes()), Share(outlier.excess_bytes(), peer_bytes),
+        comparison.peer_groups_size() > 1 ? "its peer, " : "", outlier.reference_rank(),
+        outlier.cause() == "routing" ? " That is due to routing: its experts were sent more tokens."
+                                     : "");
     // This is more than the excess if the rank has less at other sites.
     const uint64_t more_bytes = Sum(outlier.sites(), &v1::Site::bytes);
     text += SitesView(outlier.sites(), std::max(more_bytes, outlier.excess_bytes()),
@@ -169,8 +187,9 @@ std::string ComparisonView(const v1::CompareRanksResponse& comparison, TimelineQ
                            Legend& legend) {
   const std::string analysis =
       JobPeakView(comparison, get_timeline) + OutliersView(comparison, legend);
-  return RanksView(comparison, legend) + (analysis.empty() || analysis[0] == '\n' ? "" : "\n") +
-         analysis + WarningsView(comparison);
+  return RanksView(comparison, legend) + PeerGroupsView(comparison, legend) +
+         (analysis.empty() || analysis[0] == '\n' ? "" : "\n") + analysis +
+         WarningsView(comparison);
 }
 
 }  // namespace rankmem::cli

@@ -111,6 +111,16 @@ TEST_F(RecorderTest, AnOverflowIsCountedAndEndsInAResyncLargerThanTheRing) {
   EXPECT_EQ(records.back().allocation, memory_.size() - 1);
 }
 
+TEST_F(RecorderTest, APlacementIsWrittenOnceAndAgainInEachResync) {
+  dictionary_.DefinePlacement("{}");
+  recorder_.EndStep();
+  recorder_.EndStep();
+  EXPECT_THAT(ReadKinds(), ElementsAre(Kind::kPlacement, Kind::kEndStep, Kind::kEndStep));
+  ring_->mailbox().resync_wanted = true;
+  recorder_.EndStep();
+  EXPECT_THAT(ReadKinds(), ElementsAre(Kind::kResync, Kind::kPlacement, Kind::kEndStep));
+}
+
 TEST(TracePolicyTest, EndlessNewSitesGetOneStepInAHundredTraced) {
   TracePolicy policy;
   policy.Start({});

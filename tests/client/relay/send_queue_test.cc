@@ -18,6 +18,7 @@ class SendQueueTest : public AggregatorTest {
     for (uint64_t step = 0; step < kSteps; ++step) {
       rank_.Allocate(1, line);
       rank_.EndStep();
+      if (step == 0) rank_.last_batch().mutable_placement()->add_stages(2);
     }
   }
 
@@ -33,6 +34,8 @@ class SendQueueTest : public AggregatorTest {
       EXPECT_EQ(steps[step - first].at_peak().parameter(), 1000);
       EXPECT_TRUE(steps[step - first].complete());
     }
+    const auto comparison = query::CompareRanks(history(), AboutTheRun<v1::CompareRanksRequest>());
+    EXPECT_EQ(comparison.value().ranks(0).peer_group(), "stage2");
   }
 
   ScriptedRank rank_;
