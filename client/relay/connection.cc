@@ -43,7 +43,7 @@ void Connection::TakeNext() {
 
 bool Connection::PrepareRequest() {
   const sync::ScopedLock lock(mutex_);
-  if (writing_ || closed_ || !answered_) return false;
+  if (writing_ || closed_ || awaits_answer_) return false;
   request_.clear_hello();
   request_.clear_batches();
   size_t bytes = 0;
@@ -52,7 +52,7 @@ bool Connection::PrepareRequest() {
       ring::NowNs() - request_.sent_ns() < transport::kHeartbeatIntervalNs)
     return false;
   request_.set_sent_ns(ring::NowNs());
-  writing_ = true;
+  writing_ = awaits_answer_ = true;
   return true;
 }
 
@@ -75,6 +75,10 @@ void Connection::OnReadDone(bool ok) {
     queue_.Acknowledge(response_.acknowledged());
     answered_ = true;
     on_response_(response_);
+    {
+      const sync::ScopedLock lock(mutex_);
+      awaits_answer_ = false;
+    }
     Send();
     StartRead(&response_);
     return;

@@ -2,6 +2,9 @@
 // and, once that is answered, whatever the SendQueue holds. It never blocks and never tries again:
 // the Uplink that owns it makes a new Connection when this one is done.
 //
+// It sends a message only when the one before has been answered. The aggregator takes one message
+// for each commit, so if it is busy, batches that go together wait less than they would in a row.
+//
 // The owner calls it from the relay's main thread, while gRPC calls the On... methods from its own.
 #pragma once
 
@@ -59,6 +62,7 @@ class Connection : public grpc::ClientBidiReactor<v1::IngestRequest, v1::IngestR
 
   sync::Mutex mutex_;
   bool writing_ RANKMEM_GUARDED_BY(mutex_) = true;
+  bool awaits_answer_ RANKMEM_GUARDED_BY(mutex_) = true;
   bool closed_ RANKMEM_GUARDED_BY(mutex_) = false;
   uint64_t sent_ RANKMEM_GUARDED_BY(mutex_) = 0;
   std::optional<transport::RepeatEncoder> repeat_encoder_ RANKMEM_GUARDED_BY(mutex_);

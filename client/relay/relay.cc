@@ -7,6 +7,7 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <csignal>
 #include <cstring>
@@ -137,6 +138,16 @@ int IntervalAfter(uint64_t steps, size_t records_moved, const ring::Ring& ring) 
   return transport::PollIntervalMs(steps, records_moved > 0);
 }
 
+// Returns how long records may wait in the ring. An aggregator of many ranks wants fewer messages.
+int64_t PatienceNs(ring::Ring& ring) {
+  if (ring.unread() >= ring.capacity() / 8) return 0;
+  const int64_t requested_ns = int64_t{1'000'000} * ring.mailbox().flush_interval_ms;
+  const bool is_urgent = std::ranges::any_of(ring.Peek(), [](const ring::Record& record) {
+    return record.kind == ring::Kind::kEndStep || record.kind == ring::Kind::kFail;
+  });
+  return is_urgent ? requested_ns : std::max(requested_ns, transport::kUnfinishedStepIntervalNs);
+}
+
 void Relay(ring::Ring& ring, pid_t rank_pid, Destination& destination) {
   ring::Mailbox& mailbox = ring.mailbox();
   const ExitWatch exit_watch(rank_pid);
@@ -147,14 +158,13 @@ void Relay(ring::Ring& ring, pid_t rank_pid, Destination& destination) {
   });
   int64_t flushed_ns = 0;
   for (int interval_ms = 1; !RankEndsWithin(interval_ms);) {
-    // An aggregator of many ranks wants fewer messages. Meanwhile the records wait in the ring.
-    const bool due = ring::NowNs() - flushed_ns >= int64_t{1'000'000} * mailbox.flush_interval_ms;
-    if (!due && ring.unread() < ring.capacity() / 8) continue;
-    flushed_ns = ring::NowNs();
-    const size_t moved =
-        destination.has_room() ? MoveRecords(ring, batcher) + MoveRecords(ring, batcher) : 0;
+    size_t moved = 0;
+    if (destination.has_room() && ring::NowNs() - flushed_ns >= PatienceNs(ring)) {
+      moved = MoveRecords(ring, batcher) + MoveRecords(ring, batcher);
+      if (moved > 0) flushed_ns = ring::NowNs();
+      batcher.Flush();
+    }
     interval_ms = IntervalAfter(batcher.steps(), moved, ring);
-    batcher.Flush();
     destination.Poll();
     mailbox.unacknowledged_events = destination.unacknowledged_events();
   }

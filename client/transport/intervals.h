@@ -12,6 +12,10 @@ inline constexpr int64_t kHeartbeatIntervalNs = 1'000'000'000;
 // Readings go with the last batch of each step, and this often within a long step.
 inline constexpr int64_t kReadingIntervalNs = 1'000'000'000;
 
+// The events of an unfinished step wait this long for more. Every message wakes the aggregator and
+// has it commit, which slows down the ranks that share its host.
+inline constexpr int64_t kUnfinishedStepIntervalNs = 250'000'000;
+
 // The delay before a new connection is random, so that the ranks of a large job do not all come
 // back at once.
 inline constexpr int kMinReconnectDelayMs = 100;

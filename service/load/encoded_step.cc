@@ -124,8 +124,10 @@ v1::Batch EncodedStep::MakeBatch(Position from, Position to, int64_t start_ns) c
     *batch.mutable_checkpoint() = *resync_;
     batch.mutable_checkpoint()->set_time_ns(start_ns);
   }
-  for (size_t index = from.definitions; index < to.definitions; ++index)
+  for (size_t index = from.definitions; index < to.definitions; ++index) {
+    if (definitions_[index].batch.has_placement()) batch.clear_placement();
     batch.MergeFrom(definitions_[index].batch);
+  }
   if (from.event == to.event) return batch;
 
   v1::EventColumns& events = *batch.mutable_events();

@@ -37,11 +37,12 @@ void AddDefinitions(const v1::Batch& batch, RecordedStep& step) {
   added.event = static_cast<int>(step.events.size());
   *added.batch.mutable_texts() = batch.texts();
   *added.batch.mutable_sites() = batch.sites();
+  if (batch.has_placement()) *added.batch.mutable_placement() = batch.placement();
   added.bytes = added.batch.ByteSizeLong();
 }
 
 void AddBatch(const v1::Batch& batch, std::vector<RecordedStep>& steps) {
-  if (!batch.texts().empty() || !batch.sites().parents().empty())
+  if (!batch.texts().empty() || !batch.sites().parents().empty() || batch.has_placement())
     AddDefinitions(batch, UnfinishedStep(steps));
   for (wire::EventReader reader(batch.events(), steps.back().next_allocation); !reader.done();) {
     RecordedStep& step = UnfinishedStep(steps);

@@ -13,7 +13,7 @@
 
 namespace rankmem::load {
 
-// The new texts and sites of one recorded batch.
+// The new texts, sites and placement of one recorded batch.
 struct Definitions {
   int event = 0;  // the first event of the step that may use them
   v1::Batch batch;

@@ -45,7 +45,7 @@ void ReplayedRank::Connect() {
   context_ = std::make_unique<grpc::ClientContext>();
   transport::AddMetadata(*context_, plan_.target, hello_.run());
   stream_.BeginConnection();
-  state_ = State::kGreeting;
+  state_ = State::kAwaitingAnswer;
   call_ = stub_->AsyncIngest(context_.get(), &queue_, &start_);
 }
 
@@ -65,6 +65,7 @@ void ReplayedRank::SendWhatIsDue(int64_t now_ns) {
   v1::IngestRequest request;
   stream_.Fill(request, plan_.paced ? now_ns : INT64_MAX);
   if (request.batches().empty() && now_ns - written_ns_ < transport::kHeartbeatIntervalNs) return;
+  state_ = State::kAwaitingAnswer;
   Write(request, now_ns);
   totals_.requests += 1;
   totals_.batches += request.batches_size();

@@ -73,7 +73,7 @@ class ReplayedRank {
   const absl::Status& failure() const { return failure_; }
 
  private:
-  enum class State : uint8_t { kDisconnected, kGreeting, kSending, kBroken, kDone };
+  enum class State : uint8_t { kDisconnected, kAwaitingAnswer, kSending, kBroken, kDone };
 
   void Connect();
   void Write(v1::IngestRequest& request, int64_t now_ns);

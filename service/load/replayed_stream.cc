@@ -57,7 +57,10 @@ bool ReplayedStream::CutNext(int64_t now_ns) {
       CutUpTo(to);
       return true;
     }
-    SleepUntil(next_.start_ns + step.TimeAfter(to.event + 1));
+    const int64_t event_ns = next_.start_ns + step.TimeAfter(to.event + 1);
+    const int64_t end_ns = next_.start_ns + step.TimeAfter(step.end().event);
+    SleepUntil(
+        std::min(end_ns, std::max(event_ns, flush_ns_ + transport::kUnfinishedStepIntervalNs)));
   }
   return false;
 }
@@ -79,15 +82,15 @@ void ReplayedStream::CutOther(v1::Batch batch) {
                              .other = std::make_unique<v1::Batch>(std::move(batch))});
 }
 
-// Goes on to the first flush that finds the event. A relay flushes when it wakes and finds that the
-// aggregator's interval has passed.
-void ReplayedStream::SleepUntil(int64_t event_ns) {
+// Goes on to the first flush from the given time on. A relay flushes when it wakes and finds that
+// the aggregator's interval has passed.
+void ReplayedStream::SleepUntil(int64_t time_ns) {
   const auto interval_ns = [&](bool found_events) {
     const int poll_ms = transport::PollIntervalMs(next_.index, found_events);
     return RoundUp(std::max(requested_interval_ms_, 1U), poll_ms) * 1'000'000;
   };
   flush_ns_ += interval_ns(std::exchange(found_events_, false));
-  if (flush_ns_ < event_ns) flush_ns_ += RoundUp(event_ns - flush_ns_, interval_ns(false));
+  if (flush_ns_ < time_ns) flush_ns_ += RoundUp(time_ns - flush_ns_, interval_ns(false));
 }
 
 size_t ReplayedStream::EstimateBytes(const Cut& cut) const {

@@ -68,7 +68,7 @@ class ReplayedStream {
   bool CutNext(int64_t now_ns);
   void CutUpTo(EncodedStep::Position to);
   void CutOther(v1::Batch batch);
-  void SleepUntil(int64_t event_ns);
+  void SleepUntil(int64_t time_ns);
   std::vector<v1::Batch> MakeResync(const Place& place) const;
   void ResyncBeforeUnacknowledged();
   size_t EstimateBytes(const Cut& cut) const;

@@ -66,8 +66,9 @@ TEST(ReplayedStreamTest, CutsAStepAsOftenAsARelayFlushes) {
   const Script script =
       Script::From(RecordSteadyJob(5).batches(), {.steps = 100, .step_interval_ns = kSecond})
           .value();
-  // A relay wakes every 50 ms, and so flushes after 150 ms if it is asked to wait 120.
-  for (const auto& [requested_ms, interval_ms] : {std::pair(0, 50), {120, 150}, {1000, 1000}}) {
+  // Within a step, a relay waits 250 ms. It wakes every 50 ms, and so flushes after 500 ms if it is
+  // asked to wait 470.
+  for (const auto& [requested_ms, interval_ms] : {std::pair(0, 250), {470, 500}, {1000, 1000}}) {
     ReplayedStream stream(script, {}, 0, kStartNs);
     stream.BeginConnection();
     const uint64_t sequence = BatchesBy(stream, kStartNs + 70 * kSecond).size();
