@@ -1,13 +1,14 @@
 # One library for each module, from the bottom up. None of them links gRPC or libtorch.
 
 rankmem_library(model
-  SOURCES model/category.cc model/device.cc model/endings.cc model/groups.cc model/layout.cc
-          model/notices.cc model/parts.cc model/peer_groups.cc model/site_table.cc
+  SOURCES model/category.cc model/device.cc model/endings.cc model/flat_buffers.cc model/groups.cc
+          model/layout.cc model/notices.cc model/parts.cc model/peer_groups.cc model/site_table.cc
           model/usage_parts.cc model/words.cc
   LINK rankmem_wire absl::btree absl::flat_hash_map absl::node_hash_set)
 
 rankmem_library(rules
-  SOURCES rules/safetensors.cc rules/site_traits.cc rules/torch.cc
+  SOURCES rules/deepspeed.cc rules/megatron.cc rules/safetensors.cc rules/site_traits.cc
+          rules/torch.cc rules/transformers.cc
   LINK rankmem_model)
 
 rankmem_library(analysis

@@ -31,8 +31,9 @@ std::optional<Category> CategoryOf(v1::Role role) {
 // The first rule that fits wins. `flow` is what data flow says of the allocation or its site.
 Category Decide(const Allocation& allocation, bool carried, const SiteTraits& site, Category flow) {
   if (allocation.given) return *allocation.given;
-  if (const std::optional<Category> category = CategoryOf(allocation.role)) return *category;
-  if (site.unsharded_parameter) return Category::kParameter;
+  const std::optional<Category> by_role = CategoryOf(allocation.role);
+  if (by_role && !site.category_is_tagged) return *by_role;
+  if (site.category) return *site.category;
   if (flow == Category::kParameter && !allocation.freed_in_call) return Category::kParameter;
   if (site.communication) return Category::kCommunication;
   const bool short_lived = allocation.freed && !carried;

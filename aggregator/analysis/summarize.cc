@@ -4,9 +4,11 @@
 #include <array>
 #include <span>
 
+#include "aggregator/analysis/activity_peaks.h"
 #include "aggregator/analysis/failures.h"
 #include "aggregator/analysis/phases.h"
 #include "aggregator/analysis/usage.h"
+#include "aggregator/model/activities.h"
 #include "aggregator/model/parts.h"
 
 namespace rankmem {
@@ -17,6 +19,7 @@ struct Level {
   uint64_t peak_bytes = 0;
   size_t events_to_peak = 0;
   std::array<uint64_t, kPhaseCount> phase_peaks{};
+  v1::ActivityBytes activity_peaks{};
   uint64_t allocations = 0;
   uint64_t bytes_at_failure = 0;
   bool exact = true;
@@ -31,6 +34,7 @@ Level FollowLevel(const Chunk& chunk, std::span<const SiteTraits> traits, Device
   const size_t events_to_failure = facts.failure ? facts.failure->events_before : 0;
   const std::span allocations(chunk.allocations);
   PhaseFollower phases;
+  ActivityPeaks activities(chunk.step);
   size_t events = 0;
   for (const Event& event : chunk.events) {
     ++events;
@@ -44,6 +48,7 @@ Level FollowLevel(const Chunk& chunk, std::span<const SiteTraits> traits, Device
     const SiteTraits& site = traits[allocation.site];
     uint64_t& phase_peak = level.phase_peaks[phases.Next(allocation, site)];
     phase_peak = std::max(phase_peak, bytes);
+    activities.Add(allocation, site, event.thread, bytes);
     level.allocations += event.kind == v1::EVENT_KIND_ALLOCATE ? 1 : 0;
     if (site.allocator_total) level.exact = false;
     if (bytes > level.peak_bytes) {
@@ -52,6 +57,7 @@ Level FollowLevel(const Chunk& chunk, std::span<const SiteTraits> traits, Device
     }
   }
   level.bytes = bytes;
+  level.activity_peaks = std::move(activities).Finish();
   return level;
 }
 
@@ -101,6 +107,7 @@ void SummarizeDevice(const Chunk& chunk, const SiteTraitsTable& traits, Device d
   DescribeEnd(chunk, device, step);
   AddUsage(chunk, device, step);
   *step.mutable_phase_peaks() = ToProto(level.phase_peaks);
+  *step.mutable_activity_peaks() = level.activity_peaks;
   step.set_complete(chunk.complete && level.exact);
   step.set_finished(chunk.ends_step);
   step.set_traced(chunk.traced);
@@ -130,6 +137,7 @@ void ExtendDevice(DeviceSummary& summary, const DeviceSummary& next) {
       ToProto({std::max(a.data_loading(), b.data_loading()), std::max(a.forward(), b.forward()),
                std::max(a.backward(), b.backward()), std::max(a.optimizer(), b.optimizer()),
                std::max(a.other(), b.other())});
+  KeepHighest(before.activity_peaks(), *step.mutable_activity_peaks());
   step.set_start_time_ns(before.start_time_ns());
   step.set_complete(before.complete() && step.complete());
   step.set_traced(before.traced() || step.traced());

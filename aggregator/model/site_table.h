@@ -10,11 +10,13 @@
 #include <absl/container/node_hash_set.h>
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "aggregator/model/append_only.h"
+#include "aggregator/model/category.h"
 #include "rankmem/v1/ingest.pb.h"
 
 namespace rankmem {
@@ -40,6 +42,17 @@ struct Frame {
                          frame.line, frame.column);
   }
 };
+
+// These read what a frame's column stands for, which FrameKind in ingest.proto explains.
+inline bool GradIsOff(const Frame& function) { return function.column >> 31U != 0; }
+inline bool IsMainModel(const Frame& module) { return module.column == 1; }
+inline bool IsTag(const Frame& frame) {
+  return frame.kind == v1::FRAME_KIND_ANNOTATION && frame.column > 0;
+}
+inline std::optional<Category> CategoryOfTag(const Frame& annotation) {
+  if (annotation.column < 2 || annotation.column - 2 >= kCategories.size()) return std::nullopt;
+  return kCategories[annotation.column - 2];
+}
 
 // A parent's id is below its children's. The texts of a Frame live as long as the table.
 class SiteTable {

@@ -1,19 +1,23 @@
 #include "aggregator/query/attribution.h"
 
+#include <absl/functional/function_ref.h>
+
 #include <algorithm>
 #include <map>
 #include <string>
 #include <tuple>
 
+#include "aggregator/model/flat_buffers.h"
 #include "aggregator/model/largest.h"
+#include "aggregator/rules/site_traits.h"
 
 namespace rankmem::query {
 namespace {
 
-using SiteKey = std::tuple<std::string, uint32_t, std::string, std::string>;
+using SiteKey = std::tuple<std::string, uint32_t, std::string, std::string, std::string>;
 
 SiteKey KeyOf(const v1::Site& site) {
-  return {site.file(), site.line(), site.module(), site.category()};
+  return {site.file(), site.line(), site.module(), site.category(), site.tag()};
 }
 
 // Returns the location of the part's site, with the part's own operator and the module that owns
@@ -28,11 +32,18 @@ Location LocatePart(const PeakPart& part, const SiteTable& sites) {
   return location;
 }
 
-std::vector<v1::Group> GroupBy(std::string_view Location::* name,
-                               const std::vector<PeakPart>& parts, const SiteTable& sites) {
+// The paths of all models but the main one begin with the model's name and a colon.
+std::string_view ModelOf(std::string_view module) {
+  if (module.empty()) return {};
+  const size_t colon = module.find(':');
+  return colon == std::string_view::npos ? "main model" : module.substr(0, colon);
+}
+
+std::vector<v1::Group> GroupBy(const std::vector<PeakPart>& parts, const SiteTable& sites,
+                               absl::FunctionRef<std::string_view(const PeakPart&)> name_of) {
   std::map<std::string_view, Breakdown> by_name;
-  for (const PeakPart& part : parts)
-    by_name[LocatePart(part, sites).*name][part.category] += part.bytes;
+  for (const PeakPart& part : SplitFlatBuffers(parts, sites))
+    by_name[name_of(part)][part.category] += part.bytes;
   std::vector<v1::Group> groups;
   for (const auto& [text, bytes] : by_name) {
     v1::Group& group = groups.emplace_back();
@@ -47,7 +58,7 @@ std::vector<v1::Group> GroupBy(std::string_view Location::* name,
 
 std::vector<v1::Site> GroupBySite(const std::vector<PeakPart>& parts, const SiteTable& sites) {
   std::map<SiteKey, v1::Site> by_key;
-  for (const PeakPart& part : Largest(parts, &PeakPart::bytes)) {
+  for (const PeakPart& part : Largest(SplitFlatBuffers(parts, sites), &PeakPart::bytes)) {
     const Location location = LocatePart(part, sites);
     v1::Site described;
     described.set_module(std::string(location.module));
@@ -55,6 +66,7 @@ std::vector<v1::Site> GroupBySite(const std::vector<PeakPart>& parts, const Site
     described.set_line(location.frame.line);
     described.set_function(std::string(location.frame.name));
     described.set_category(std::string(NameOf(part.category)));
+    described.set_tag(std::string(TagOf(sites, part.site)));
     described.set_op(std::string(location.op));
     for (const std::string_view scope : location.scopes) described.add_scopes(std::string(scope));
     v1::Site& site = by_key.try_emplace(KeyOf(described), described).first->second;
@@ -69,11 +81,20 @@ std::vector<v1::Site> GroupBySite(const std::vector<PeakPart>& parts, const Site
 }
 
 std::vector<v1::Group> GroupByModule(const std::vector<PeakPart>& parts, const SiteTable& sites) {
-  return GroupBy(&Location::module, parts, sites);
+  return GroupBy(parts, sites, [&](const PeakPart& p) { return LocatePart(p, sites).module; });
 }
 
 std::vector<v1::Group> GroupByOp(const std::vector<PeakPart>& parts, const SiteTable& sites) {
-  return GroupBy(&Location::op, parts, sites);
+  return GroupBy(parts, sites, [&](const PeakPart& p) { return LocatePart(p, sites).op; });
+}
+
+std::vector<v1::Group> GroupByModel(const std::vector<PeakPart>& parts, const SiteTable& sites) {
+  return GroupBy(parts, sites,
+                 [&](const PeakPart& p) { return ModelOf(LocatePart(p, sites).module); });
+}
+
+std::vector<v1::Group> GroupByTag(const std::vector<PeakPart>& parts, const SiteTable& sites) {
+  return GroupBy(parts, sites, [&](const PeakPart& p) { return TagOf(sites, p.site); });
 }
 
 std::vector<v1::Site> ExcessBySite(std::vector<v1::Site> sites,

@@ -1,6 +1,6 @@
-// These functions group the parts of a peak by something that a user can change: a line, a module
-// or an operator. Every result is sorted by size, largest first. The functions keep no state, so
-// any thread may call them.
+// These functions group the parts of a peak by something that a user can change: a line, a module,
+// an operator, a model or a tag. A flat buffer is split among its tensors, and every result is
+// sorted by size, largest first. The functions keep no state, so any thread may call them.
 #pragma once
 
 #include <vector>
@@ -12,6 +12,8 @@ namespace rankmem::query {
 std::vector<v1::Site> GroupBySite(const std::vector<PeakPart>& parts, const SiteTable& sites);
 std::vector<v1::Group> GroupByModule(const std::vector<PeakPart>& parts, const SiteTable& sites);
 std::vector<v1::Group> GroupByOp(const std::vector<PeakPart>& parts, const SiteTable& sites);
+std::vector<v1::Group> GroupByModel(const std::vector<PeakPart>& parts, const SiteTable& sites);
+std::vector<v1::Group> GroupByTag(const std::vector<PeakPart>& parts, const SiteTable& sites);
 
 // Returns the sites at which `sites` has more than `reference`, each with how much more.
 std::vector<v1::Site> ExcessBySite(std::vector<v1::Site> sites,

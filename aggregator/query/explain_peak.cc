@@ -21,6 +21,10 @@ absl::StatusOr<v1::ExplainPeakResponse> ExplainPeak(history::Reader& history,
     MoveInto(GroupByModule(parts, sites), *response.mutable_modules());
   } else if (request.by() == v1::GROUPING_OP) {
     MoveInto(GroupByOp(parts, sites), *response.mutable_ops());
+  } else if (request.by() == v1::GROUPING_MODEL) {
+    MoveInto(GroupByModel(parts, sites), *response.mutable_models());
+  } else if (request.by() == v1::GROUPING_TAG) {
+    MoveInto(GroupByTag(parts, sites), *response.mutable_tags());
   } else {
     MoveInto(GroupBySite(parts, sites), *response.mutable_sites());
   }

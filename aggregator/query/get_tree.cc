@@ -7,6 +7,7 @@
 #include <map>
 #include <vector>
 
+#include "aggregator/model/flat_buffers.h"
 #include "aggregator/model/status_macros.h"
 #include "aggregator/query/paging.h"
 #include "aggregator/query/queries.h"
@@ -143,7 +144,7 @@ class EventTree {
     v1::TreeAllocation& detail = *node.mutable_allocation();
     detail.set_device(DeviceName(allocation.device));
     detail.set_category(std::string(NameOf(allocation.category)));
-    detail.set_tensor(std::string(sites_[allocation.tensor].name));
+    detail.set_tensor(NameOfTensor(sites_, allocation.tensor));
   }
 
   const SiteTable& sites_;

@@ -16,7 +16,8 @@ constexpr uint32_t kMaxNodesPerPage = 5000;
 
 // The lists of a response that come in pages. One position applies to all of them.
 auto ListsOf(v1::ExplainPeakResponse& response) {
-  return std::tuple(response.mutable_sites(), response.mutable_modules(), response.mutable_ops());
+  return std::tuple(response.mutable_sites(), response.mutable_modules(), response.mutable_ops(),
+                    response.mutable_models(), response.mutable_tags());
 }
 auto ListsOf(v1::GetTreeResponse& response) { return std::tuple(response.mutable_nodes()); }
 auto ListsOf(v1::CompareRunsResponse& response) {

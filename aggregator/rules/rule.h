@@ -31,11 +31,16 @@ struct Rule {
 struct Framework {
   std::string_view package;  // the name that Python imports
   std::span<const Rule> rules;
+  std::string_view kv_cache{};  // the file that allocates the cache of keys and values, if any
 };
 
 extern const Framework kTorch;
 extern const Framework kSafetensors;
-inline constexpr std::array kFrameworks = {&kTorch, &kSafetensors};
+extern const Framework kTransformers;
+extern const Framework kDeepSpeed;
+extern const Framework kMegatron;
+inline constexpr std::array kFrameworks = {&kTorch, &kSafetensors, &kTransformers, &kDeepSpeed,
+                                           &kMegatron};
 
 // The effects below are of use to any framework.
 //
@@ -47,6 +52,12 @@ inline void BuildsModel(SiteTraits& site) { site.builds_model = true; }
 inline void ReadsFile(SiteTraits& site) { site.reads_file = true; }
 inline void LoadsStateDict(SiteTraits& site) { site.loads_state_dict = true; }
 inline void Communicates(SiteTraits& site) { site.communication = true; }
-inline void GathersParameter(SiteTraits& site) { site.unsharded_parameter = true; }
+inline void InOptimizer(SiteTraits& site) { site.in_optimizer = true; }
+inline void Saves(SiteTraits& site) { site.saves = true; }
+
+template <Category kCategory>
+void Makes(SiteTraits& site) {
+  if (!site.category_is_tagged) site.category = kCategory;
+}
 
 }  // namespace rankmem::rules

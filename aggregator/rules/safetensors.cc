@@ -5,7 +5,10 @@
 namespace rankmem::rules {
 namespace {
 
-constexpr auto kSafetensorsRules = std::to_array<Rule>({{"torch.py", kAnyFunction, ReadsFile}});
+constexpr auto kSafetensorsRules = std::to_array<Rule>({
+    {"torch.py", "save*", Saves},
+    {"torch.py", "load*", ReadsFile},
+});
 
 }  // namespace
 

@@ -5,12 +5,23 @@
 // The owner of a SiteTable owns its SiteTraitsTable too, and the same rules for threads apply.
 #pragma once
 
+#include <optional>
+
 #include "aggregator/model/append_only.h"
+#include "aggregator/model/category.h"
 #include "aggregator/model/site_table.h"
 
 namespace rankmem {
 
+// The order is that of the fields of v1::ActivityBytes.
+enum class Activity : uint8_t { kSetup, kTraining, kGeneration, kEvaluation, kSaving };
+
 struct SiteTraits {
+  SiteId model_call = 0;                  // the outermost call of a module or a compiled graph
+  std::optional<Activity> caller_does{};  // by the name of a function on the stack
+  std::optional<Category> category{};     // that a rule or a tag gives
+  bool category_is_tagged = false;
+
   bool in_model = false;  // a module or a compiled graph is running
   bool in_backward = false;
   bool recomputing = false;
@@ -22,7 +33,10 @@ struct SiteTraits {
   bool is_product = false;        // the site is that of a matrix product
   bool communication = false;
   bool ddp_bucket = false;
-  bool unsharded_parameter = false;
+  bool saves = false;  // a checkpoint is being gathered or written
+  bool in_main_model = false;
+  bool grad_is_off = false;
+  bool turned_grad_off = false;    // A framework has, so it says nothing about the program.
   bool compiled = false;           // a compiled graph is running, whose kernels are no operators
   bool sharded_optimizer = false;  // the optimizer is ZeroRedundancyOptimizer
   bool foreach_optimizer = false;  // the optimizer updates all parameters at once
@@ -35,6 +49,9 @@ struct SiteTraits {
   bool in_training() const { return in_model || in_backward || in_optimizer; }
   bool in_forward() const { return !in_backward && !in_optimizer; }
 };
+
+// Returns the name that `rankmem.tag()` or a framework's table gives the memory of a site, if any.
+std::string_view TagOf(const SiteTable& sites, SiteId site);
 
 class SiteTraitsTable {
  public:

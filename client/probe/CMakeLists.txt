@@ -4,7 +4,8 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 rankmem_library(probe_core
   SOURCES core/dictionary.cc core/frame_sites.cc core/layout_recorder.cc core/name_limiter.cc
           core/recorder.cc core/relay_process.cc core/replayed_graphs.cc core/ring_writer.cc
-          core/session.cc core/site_finder.cc core/trace_policy.cc core/tracker.cc
+          core/session.cc core/site_finder.cc core/tensor_names.cc core/trace_policy.cc
+          core/tracker.cc
   LINK rankmem_ring Threads::Threads)
 
 if(NOT RANKMEM_CLIENT)
@@ -42,6 +43,7 @@ add_library(rankmem::client ALIAS rankmem_client)
 # warnings and the linter see the files that only that probe has.
 if(RANKMEM_TESTS)
   rankmem_library(probe_cpython
-    SOURCES cpython/python_api.cc cpython/python_interpreter.cc devices/cuda_absent.cc
+    SOURCES cpython/naming_api.cc cpython/python_api.cc cpython/python_interpreter.cc
+            devices/cuda_absent.cc
     LINK rankmem_probe_torch Python::Module)
 endif()

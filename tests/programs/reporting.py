@@ -15,3 +15,12 @@ def report(rank=None, **values):
 
 def nbytes(tensors):
     return sum(tensor.numel() * tensor.element_size() for tensor in tensors)
+
+
+def by_module(sizes):
+    """Adds up pairs of a parameter's name and a size, by the module that owns the parameter."""
+    totals = {}
+    for name, size in sizes:
+        module = name.rpartition(".")[0]
+        totals[module] = totals.get(module, 0) + size
+    return totals

@@ -17,9 +17,12 @@ constexpr size_t kMaxSitesWithAddresses = 1024;
 
 ring::SiteId FrameSites::SiteOf(ring::SiteId caller, const Interpreter::Frame& frame,
                                 uint64_t step) {
-  const ModuleName* named = module_names_.Find(frame.module);
-  if (named && named->module_class == frame.module_class)
-    return dictionary_.Site(caller, FrameKind::kModule, named->path);
+  if (const ModuleName* named = NameOf(frame.module, frame.module_class)) {
+    return dictionary_.Site({.frame_kind = FrameKind::kModule,
+                             .parent = caller,
+                             .name = named->path,
+                             .column = named->is_main_model ? 1U : 0U});
+  }
   const std::string name = names_.Generalize(frame.function, step);
   if (!frame.module) {
     return Define({.parent = caller, .line = frame.line, .column = frame.column}, name,
@@ -47,7 +50,8 @@ ring::SiteId FrameSites::Define(ring::SiteRecord site, std::string_view name, st
   if (!callees_[site.parent].Add(step, name_id && file_id ? kNewLinesLimit : kNewNamesLimit)) {
     name = kGeneratedName;
     if (site.frame_kind == FrameKind::kPython) file = kGeneratedName;
-    site.line = site.column = 0;
+    site.line = 0;
+    site.column &= kGradIsOff;
   }
   site.name = dictionary_.Text(name);
   site.file = dictionary_.Text(file);

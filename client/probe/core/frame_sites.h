@@ -25,9 +25,11 @@ namespace rankmem::probe {
 class FrameSites {
  public:
   static constexpr size_t kMaxNamedModules = 200'000;
+  static constexpr uint32_t kGradIsOff = 1U << 31U;  // a bit of a Python frame's column
   struct ModuleName {
     const void* module_class = nullptr;  // another module may have a dead one's address by now
     ring::TextId path = 0;
+    bool is_main_model = false;
   };
   using ModuleNames = FlatMap<const void*, ModuleName>;
 
@@ -38,9 +40,7 @@ class FrameSites {
   // Returns a key that is equal for two modules only if their sites are. A module that is made in
   // every step has a new address each time, but keeps its key.
   const void* KeyOf(const void* module, const void* module_class) const {
-    const ModuleName* named = module_names_.Find(module);
-    const bool has_path = named != nullptr && named->module_class == module_class;
-    return has_path || keeps_addresses_ ? module : module_class;
+    return NameOf(module, module_class) || keeps_addresses_ ? module : module_class;
   }
 
   // Replaces the paths of all modules.
@@ -50,6 +50,10 @@ class FrameSites {
   void set_keeps_addresses(bool keeps) { keeps_addresses_ = keeps; }
 
  private:
+  const ModuleName* NameOf(const void* module, const void* module_class) const {
+    const ModuleName* named = module_names_.Find(module);
+    return named && named->module_class == module_class ? named : nullptr;
+  }
   ring::SiteId Define(ring::SiteRecord site, std::string_view name, std::string_view file,
                       uint64_t step);
 

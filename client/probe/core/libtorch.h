@@ -51,8 +51,8 @@ class Libtorch {
   // false for a node that has saved no tensor, and for one that is written in Python.
   virtual bool IsRunning(const void* node) const = 0;
   // Tells `tracker` if the calling thread's pass is new, and which gradients it has stored since
-  // the last call.
-  virtual void FollowPass(Tracker& tracker) = 0;
+  // the last call. Returns false if the node that is being evaluated has yet to store one.
+  virtual bool FollowPass(Tracker& tracker) = 0;
 
   virtual bool InOperator() const = 0;
   virtual bool GradModeIsOn() const = 0;

@@ -155,7 +155,9 @@ void Recorder::SetRole(const void* address, Role role, ring::SiteId tensor, Role
   if (!found) return;
   Live& live = *found;
   const bool outranks = live.role == Role::kNone || role < live.role;
-  const bool names = role == live.role && live.tensor == 0 && tensor != 0;
+  // A name changes when its model gets one, for example. Only a whole scan knows better.
+  const bool names = role == live.role && tensor != 0 && tensor != live.tensor &&
+                     (live.tensor == 0 || source == RoleSource::kScan);
   if (!outranks && !names) return;
   if (outranks && source != RoleSource::kAutograd) scan_trigger_.NoteRoleFromScan(live.site);
   // By then another tensor has probably taken the role over, and its memory may be old.
@@ -243,6 +245,7 @@ void Recorder::EndStep() {
 
 bool Recorder::Flush() {
   ResyncIfWanted();
+  WriteDefinitions();
   return writer_.Flush();
 }
 

@@ -51,14 +51,15 @@ SiteFinder::Found SiteFinder::Find(ThreadScopes& thread, uint64_t step) {
   const Interpreter::Summary stack =
       interpreter_ ? interpreter_->Summarize(frame_sites_) : Interpreter::Summary{};
   const bool in_backward = thread.node.position.pass >= 0 || stack.in_backward;
-  const bool recomputing = thread.node.position.node != nullptr && libtorch_.GradModeIsOn();
+  Mode mode = in_backward ? Mode::kBackward : Mode::kForward;
+  if (thread.node.position.node && libtorch_.GradModeIsOn()) mode = Mode::kRecomputation;
+  if (!in_backward && stack.in_module && !libtorch_.GradModeIsOn())
+    mode = Mode::kForwardWithoutGrad;
 
-  uint64_t hash = stack.hash;
-  if (in_backward) {
-    const uint64_t forward_site = ForwardSiteOfNode(thread);
-    hash = Mix(Mix(hash, thread.node.name_hash), forward_site << 1U | (recomputing ? 1U : 0U));
-  }
-  for (const auto& annotation : thread.annotations) hash = Mix(hash, annotation.name);
+  uint64_t hash = stack.hash + static_cast<uint64_t>(mode);
+  if (in_backward) hash = Mix(Mix(hash, thread.node.name_hash), ForwardSiteOfNode(thread));
+  for (const auto& annotation : thread.annotations)
+    hash = Mix(hash, uint64_t{annotation.column} << 32U | annotation.name);
   if (!interpreter_ && !thread.operators.empty()) hash = Mix(~hash, thread.operators[0].name);
   if (stack.hash == 0) hash = Mix(hash, thread.index);
 
@@ -68,13 +69,13 @@ SiteFinder::Found SiteFinder::Find(ThreadScopes& thread, uint64_t step) {
     found.site = *known;
     return found;
   }
-  return Define(found, hash, thread, in_backward, recomputing, step);
+  return Define(found, hash, thread, mode, step);
 }
 
-SiteFinder::Found SiteFinder::Define(Found found, uint64_t hash, ThreadScopes& thread,
-                                     bool in_backward, bool recomputing, uint64_t step) {
+SiteFinder::Found SiteFinder::Define(Found found, uint64_t hash, ThreadScopes& thread, Mode mode,
+                                     uint64_t step) {
   const size_t defined = dictionary_.definitions().size();
-  found.site = Build(thread, in_backward ? SiteOfNode(thread, step) : 0, recomputing, step);
+  found.site = Build(thread, mode, step);
   found.is_new = dictionary_.definitions().size() > defined;
   if (sites_by_hash_.size() >= MaxCachedHashes(dictionary_.sites())) sites_by_hash_.Clear();
   sites_by_hash_.Set(hash, found.site);
@@ -137,22 +138,26 @@ ring::SiteId SiteFinder::SiteOfNode(ThreadScopes& thread, uint64_t step) {
                           node_names_.Intern(name, step));
 }
 
-ring::SiteId SiteFinder::Build(ThreadScopes& thread, ring::SiteId root, bool recomputing,
-                               uint64_t step) {
+ring::SiteId SiteFinder::Build(ThreadScopes& thread, Mode mode, uint64_t step) {
   std::vector<Interpreter::Frame> frames;
   if (interpreter_) frames = interpreter_->Frames();
-  ring::SiteId site = root;
+  if (mode == Mode::kForwardWithoutGrad) frames.back().column |= FrameSites::kGradIsOff;
+  const bool in_backward = mode == Mode::kBackward || mode == Mode::kRecomputation;
+  ring::SiteId site = in_backward ? SiteOfNode(thread, step) : 0;
   const auto push = [&](FrameKind kind, ring::TextId name) {
     site = dictionary_.Site(site, kind, name);
   };
 
-  if (root == 0 && frames.empty()) push(FrameKind::kThread, dictionary_.Text(ThreadName()));
-  if (recomputing) push(FrameKind::kRecomputation, 0);
+  if (site == 0 && frames.empty()) push(FrameKind::kThread, dictionary_.Text(ThreadName()));
+  if (mode == Mode::kRecomputation) push(FrameKind::kRecomputation, 0);
   auto annotation = thread.annotations.begin();
   const auto push_annotations_up_to = [&](size_t depth) {
     for (; annotation != thread.annotations.end() && DepthOf(*annotation, frames) <= depth;
          ++annotation) {
-      push(FrameKind::kAnnotation, annotation->name);
+      site = dictionary_.Site({.frame_kind = FrameKind::kAnnotation,
+                               .parent = site,
+                               .name = annotation->name,
+                               .column = annotation->column});
     }
   };
   for (size_t depth = 0; depth < frames.size(); ++depth) {

@@ -60,13 +60,15 @@ class SiteFinder {
   void KeepModuleAddresses(bool keep);
 
  private:
+  enum class Mode : uint8_t { kForward, kForwardWithoutGrad, kBackward, kRecomputation };
+
   [[gnu::noinline]] void EnterNode(ThreadScopes& thread, BackwardPosition position) const;
   CallId CallAt(ThreadScopes& thread, uint64_t instruction);
   ring::SiteId ForwardSiteOfNode(ThreadScopes& thread) const;
-  RANKMEM_RARE Found Define(Found found, uint64_t hash, ThreadScopes& thread, bool in_backward,
-                            bool recomputing, uint64_t step);
+  RANKMEM_RARE Found Define(Found found, uint64_t hash, ThreadScopes& thread, Mode mode,
+                            uint64_t step);
   ring::SiteId SiteOfNode(ThreadScopes& thread, uint64_t step);
-  ring::SiteId Build(ThreadScopes& thread, ring::SiteId root, bool recomputing, uint64_t step);
+  ring::SiteId Build(ThreadScopes& thread, Mode mode, uint64_t step);
 
   Dictionary& dictionary_;
   const Libtorch& libtorch_;

@@ -21,6 +21,7 @@ struct ThreadScopes {
   struct Annotation {
     ScopeHandle handle = nullptr;
     ring::TextId name = 0;
+    uint32_t column = 0;                // marks a tag; see FRAME_KIND_ANNOTATION
     std::vector<uint64_t> frame_ids{};  // the Python stack when it began
   };
 
@@ -40,6 +41,8 @@ struct ThreadScopes {
     uint64_t caller = 0;  // equal for an operator and those that it calls itself
     CallId call = 0;
     ring::SiteId site = 0;  // set if it is traced
+    bool unwraps =
+        false;  // It was given a tensor subclass, and calls operators on what that wraps.
     // This is set if an operand's graph is from an earlier step. It is the number that the thread's
     // next node had when the operator began.
     std::optional<uint64_t> sequence_before{};

@@ -35,8 +35,8 @@ void Tracker::NameModules(std::span<const ModulePath> modules) {
   const size_t count = std::min(modules.size(), FrameSites::kMaxNamedModules);
   modules_overflowed_ |= count < modules.size();
   FrameSites::ModuleNames names;
-  for (const auto& [module, module_class, path] : modules.first(count))
-    names.Set(module, {module_class, InternPath(path)});
+  for (const auto& [module, module_class, path, is_main_model] : modules.first(count))
+    names.Set(module, {module_class, InternPath(path), is_main_model});
   sites_.NameModules(std::move(names));
 }
 
@@ -112,14 +112,18 @@ void Tracker::Fail(ThreadScopes& thread, const Block& block) {
   if (interpreter_) interpreter_->RequestScan(ScanExtent::kEverything);
 }
 
-void Tracker::BeginAnnotation(ThreadScopes& thread, ScopeHandle handle, std::string_view name) {
+void Tracker::BeginAnnotation(ThreadScopes& thread, ScopeHandle handle, std::string_view name,
+                              uint32_t column) {
   FollowBackward(thread);
   const ring::TextId text = annotation_names_.Intern(name, recorder_.step());
   auto& open = thread.annotations;
   // An annotation that is opened in every step and never closed must not nest ever deeper.
-  if (std::ranges::count(open, text, &ThreadScopes::Annotation::name) > 0) return;
+  const auto is_equal = [&](const auto& other) {
+    return other.name == text && other.column == column;
+  };
+  if (std::ranges::any_of(open, is_equal)) return;
   if (open.size() == kMaxOpenAnnotations) open.erase(open.begin());
-  open.push_back({.handle = handle, .name = text});
+  open.push_back({.handle = handle, .name = text, .column = column});
   if (interpreter_) open.back().frame_ids = interpreter_->FrameIds();
 }
 
@@ -129,14 +133,15 @@ void Tracker::EndAnnotation(ScopeHandle handle) {
   }
 }
 
-void Tracker::NoteGradient(const void* leaf, const void* gradient, bool in_nested_pass) {
+void Tracker::NoteGradient(const void* leaf, const void* gradient, bool in_nested_pass,
+                           bool in_flat_buffer) {
   const auto [role, tensor] = recorder_.RoleOf(leaf);
   if (role != ring::Role::kParameter) {
     // Reentrant checkpointing hands gradients on through the `.grad` of its detached inputs.
     if (in_nested_pass) return;
     recorder_.SetRole(leaf, ring::Role::kLeaf, 0);
   }
-  recorder_.SetRole(gradient, ring::Role::kGradient, tensor);
+  recorder_.SetRole(gradient, ring::Role::kGradient, in_flat_buffer ? 0 : tensor);
 }
 
 void Tracker::BeginOperator(ThreadScopes& thread, ScopeHandle handle, std::string_view name,
@@ -147,6 +152,8 @@ void Tracker::BeginOperator(ThreadScopes& thread, ScopeHandle handle, std::strin
                                 .caller = sites_.Caller(thread),
                                 .call = sites_.NewCall()};
   const bool nested = !thread.operators.empty() && thread.operators.back().caller == opened.caller;
+  const bool has_new_operands = !nested || thread.operators.back().unwraps;
+  opened.unwraps = std::ranges::count(operands, nullptr, &Operand::address) > 0;
   const ring::SiteId outer_site = nested ? thread.operators.back().site : 0;
   if (thread.partly_traced_caller != opened.caller) thread.partly_traced_caller.reset();
   if (tracing() && !thread.partly_traced_caller && (!nested || outer_site != 0)) {
@@ -157,9 +164,10 @@ void Tracker::BeginOperator(ThreadScopes& thread, ScopeHandle handle, std::strin
   if (opened.site == 0) return;
 
   recorder_.BeginOperator({.site = opened.site, .thread = thread.index});
-  for (const Operand& operand : nested ? std::span<const Operand>() : operands) {
+  for (const Operand& operand : has_new_operands ? operands : std::span<const Operand>()) {
     if (operand.node && IsFromEarlierStep(*operand.node, thread))
       thread.operators.back().sequence_before = libtorch_.NextSequence();
+    if (!operand.address) continue;
     if (operand.leaf) recorder_.SetRole(operand.address, ring::Role::kLeaf, 0);
     recorder_.Access(operand.address, operand.written ? ring::Kind::kWrite : ring::Kind::kRead);
   }

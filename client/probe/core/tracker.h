@@ -22,13 +22,14 @@
 #include "client/probe/core/recorder.h"
 #include "client/probe/core/replayed_graphs.h"
 #include "client/probe/core/site_finder.h"
+#include "client/probe/core/tensor_names.h"
 #include "client/probe/core/trace_policy.h"
 
 namespace rankmem::probe {
 
 // An Operand is memory that an operator is given.
 struct Operand {
-  const void* address = nullptr;
+  const void* address = nullptr;  // null for a subclass that wraps other tensors, as DTensor does
   bool written = false;
   bool leaf = false;                 // of the autograd graph
   std::optional<NodeNumber> node{};  // its `grad_fn`
@@ -40,6 +41,7 @@ struct ModulePath {
   const void* module = nullptr;
   const void* module_class = nullptr;
   const char* path = nullptr;
+  bool is_main_model = false;
 };
 
 class Tracker {
@@ -53,6 +55,7 @@ class Tracker {
   ReplayedGraphs& graphs() { return graphs_; }
   Dictionary& dictionary() { return dictionary_; }
   SiteFinder& sites() { return sites_; }
+  TensorNames& tensor_names() { return tensor_names_; }
 
   // Returns the id of a module's or a tensor's path in its model.
   ring::TextId InternPath(std::string_view path) { return paths_.Intern(path, recorder_.step()); }
@@ -72,7 +75,9 @@ class Tracker {
   void FreeInPool(ThreadScopes& thread, const Block& block);
   RANKMEM_RARE void Fail(ThreadScopes& thread, const Block& block);
 
-  void BeginAnnotation(ThreadScopes& thread, ScopeHandle handle, std::string_view name);
+  // A `column` makes it a tag; see FRAME_KIND_ANNOTATION.
+  void BeginAnnotation(ThreadScopes& thread, ScopeHandle handle, std::string_view name,
+                       uint32_t column = 0);
   // Annotations may end in any order and on any thread, or never.
   void EndAnnotation(ScopeHandle handle);
 
@@ -80,11 +85,13 @@ class Tracker {
   // do this. Operators do not, so that a traced step finds out just what any other does.
   void FollowBackward(ThreadScopes& thread) {
     sites_.LocateNode(thread);
-    if (!std::exchange(thread.node.followed, true)) libtorch_.FollowPass(*this);
+    if (!thread.node.followed) thread.node.followed = libtorch_.FollowPass(*this);
   }
   void NotePass() { ++passes_seen_; }
-  // The leaf at `leaf` has the `.grad` at `gradient`.
-  void NoteGradient(const void* leaf, const void* gradient, bool in_nested_pass);
+  // The leaf at `leaf` has the `.grad` at `gradient`. If either is only a part of its allocation,
+  // they cannot share a name.
+  void NoteGradient(const void* leaf, const void* gradient, bool in_nested_pass,
+                    bool in_flat_buffer = false);
   uint64_t passes_seen() const { return passes_seen_; }
   bool in_node() const { return libtorch_.PositionInBackward().node != nullptr; }
 
@@ -124,6 +131,7 @@ class Tracker {
   Dictionary dictionary_;
   Recorder recorder_;
   SiteFinder sites_;
+  TensorNames tensor_names_{dictionary_};
   NameLimiter annotation_names_{dictionary_};
   NameLimiter operator_names_{dictionary_};
   // A model may have any number of numbered parts, and may gain some now and then.

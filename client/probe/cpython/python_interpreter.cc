@@ -219,6 +219,27 @@ void* InstancesAmong(void* objects, void* types) {
   return instances;
 }
 
+void* LocalVariables() {
+  std::vector<std::pair<PyObject*, PyObject*>> variables;
+  for (const RawFrame* frame = TopOf(*PyThreadState_Get()); frame; frame = frame->previous) {
+    if (IsEntryMarker(*frame)) continue;
+    const PyCodeObject& code = *CodeOf(*frame);
+    const auto* const slots = frame->localsplus;
+    for (int index = code.co_nlocalsplus; index-- > 0;) {
+      PyObject* value = ObjectOf(slots[index]);
+      if (value && PyCell_Check(value)) value = PyCell_GET(value);
+      // The reference is for a garbage collection, which making the list could set off.
+      if (value)
+        variables.emplace_back(PyTuple_GET_ITEM(code.co_localsplusnames, index), Py_NewRef(value));
+    }
+  }
+  std::ranges::reverse(variables);
+  PyObject* list = ListOf(
+      variables, [](const auto& pair) { return Py_BuildValue("OO", pair.first, pair.second); });
+  for (const auto& [name, value] : variables) Py_DECREF(value);
+  return list;
+}
+
 void* ToPython(const Capture::Result& capture) {
   const auto allocation = [](const Capture::Allocation& a) {
     return Py_BuildValue("kBIIN", a.bytes, a.device, a.site, a.operator_site,

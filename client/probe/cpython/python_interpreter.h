@@ -1,5 +1,5 @@
 // These functions are all of the probe that needs CPython's headers. Only the probe that the Python
-// package compiles has them, and python_api.cc is their one caller. Each needs the GIL, but the
+// package compiles has them, and its C interface is their one caller. Each needs the GIL, but the
 // Interpreter that the first returns may be used on any thread without it.
 #pragma once
 
@@ -16,6 +16,11 @@ const Interpreter& PythonInterpreter(void* module_call, void* run_backward, void
 // Returns a new list of the items of the list `objects` whose type is in the tuple `types`, or null
 // after an error. Unlike `isinstance`, it runs no property of a proxy object.
 void* InstancesAmong(void* objects, void* types);
+
+// Returns a new list with the name and the value of each local variable of the calling thread's
+// running functions, outermost first, or null after an error. Reading `f_locals` instead would
+// leave a copy in each frame, which keeps its tensors alive.
+void* LocalVariables();
 
 // Returns a new tuple with the fields of `Capture` in rankmem/_probe.py, or null after an error.
 void* ToPython(const Capture::Result& capture);

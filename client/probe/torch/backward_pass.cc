@@ -50,11 +50,14 @@ class FollowedPass {
     remaining_ = ahead_.size();
   }
 
-  // `node` is null after the last one.
-  void Reach(const Node* node, Tracker& tracker) {
+  // `node` is null after the last one. Returns false if it has yet to store a gradient.
+  bool Reach(const Node* node, Tracker& tracker) {
     while (remaining_ > 0 &&
            (!node || ahead_[remaining_ - 1].source_sequence > node->sequence_nr()))
       NoteGradientOf(*ahead_[--remaining_].tensor, tracker);
+    // The hooks of FSDP and DeepSpeed take a gradient away again before the next node.
+    const c10::TensorImpl* leaf = LeafOf(node);
+    return !leaf || NoteGradientOf(*leaf, tracker);
   }
 
   void End() const {
@@ -76,13 +79,16 @@ class FollowedPass {
     NodeOwner accumulator;  // keeps it alive, should the pass fail on another thread
   };
 
-  void NoteGradientOf(const c10::TensorImpl& leaf, Tracker& tracker) const {
-    if (!leaf.autograd_meta() || !leaf.autograd_meta()->grad().defined()) return;
+  // Returns whether the leaf has one.
+  bool NoteGradientOf(const c10::TensorImpl& leaf, Tracker& tracker) const {
+    if (!leaf.autograd_meta() || !leaf.autograd_meta()->grad().defined()) return false;
+    const c10::TensorImpl& gradient = *leaf.autograd_meta()->grad().unsafeGetTensorImpl();
+    const bool in_flat_buffer = IsPartOfStorage(leaf) || IsPartOfStorage(gradient);
     const auto storages = StoragesOf(leaf);
     const void* address = storages.empty() ? nullptr : AddressOf(*storages[0]);
-    for (c10::StorageImpl* gradient :
-         StoragesOf(*leaf.autograd_meta()->grad().unsafeGetTensorImpl()))
-      tracker.NoteGradient(address, AddressOf(*gradient), nested_);
+    for (c10::StorageImpl* storage : StoragesOf(gradient))
+      tracker.NoteGradient(address, AddressOf(*storage), nested_, in_flat_buffer);
+    return true;
   }
 
   bool nested_;              // within a node of another pass
@@ -97,22 +103,23 @@ struct OpenPass {
 
 }  // namespace
 
-[[gnu::noinline]] void FollowCurrentPass(Tracker& tracker) {
+[[gnu::noinline]] bool FollowCurrentPass(Tracker& tracker) {
   thread_local std::vector<OpenPass> open;
   const int id = torch::autograd::get_current_graph_task_id();
   const NodeOwner node = torch::autograd::get_current_node();
   if (const auto known = std::ranges::find(open, id, &OpenPass::id); known != open.end()) {
-    if (const auto pass = known->pass.lock()) pass->Reach(node.get(), tracker);
-    return;
+    const auto pass = known->pass.lock();
+    return !pass || pass->Reach(node.get(), tracker);
   }
-  if (!node) return;
+  if (!node) return true;
   std::erase_if(open, [](const OpenPass& other) { return other.pass.expired(); });
   auto pass = std::make_shared<FollowedPass>(*node, /*nested=*/!open.empty());
   open.push_back({id, pass});
   tracker.NotePass();
-  pass->Reach(node.get(), tracker);
+  const bool followed = pass->Reach(node.get(), tracker);
   torch::autograd::Engine::get_default_engine().queue_callback(
       [pass = std::move(pass)]() mutable { std::exchange(pass, nullptr)->End(); });
+  return followed;
 }
 
 }  // namespace rankmem::probe

@@ -15,6 +15,6 @@
 namespace rankmem::probe {
 
 // Call this in a backward pass, under the probe's lock.
-void FollowCurrentPass(Tracker& tracker);
+bool FollowCurrentPass(Tracker& tracker);
 
 }  // namespace rankmem::probe

@@ -30,9 +30,10 @@ void AddOperands(const c10::IValue& argument, bool written, Operands& operands) 
   const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
   if (impl.is_wrapped_number()) return;
   const bool leaf = impl.requires_grad() && tensor.is_leaf();
-  for (c10::StorageImpl* storage : StoragesOf(impl)) {
+  const auto storages = StoragesOf(impl);
+  for (c10::StorageImpl* storage : storages)
     operands.push_back({AddressOf(*storage), written, leaf, GradFnOf(impl)});
-  }
+  if (storages.empty() && impl.is_python_dispatch()) operands.push_back({.node = GradFnOf(impl)});
 }
 
 // Goes by ATen's naming rules, since asking for the schema would copy it.

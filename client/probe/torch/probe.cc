@@ -24,7 +24,7 @@ class RealLibtorch final : public Libtorch {
   bool IsRunning(const void* node) const override {
     return NodeIsRunning(*static_cast<const torch::autograd::Node*>(node));
   }
-  void FollowPass(Tracker& tracker) override { FollowCurrentPass(tracker); }
+  bool FollowPass(Tracker& tracker) override { return FollowCurrentPass(tracker); }
 
   // An operator turns autograd off for all that it calls.
   bool InOperator() const override {

@@ -5,6 +5,8 @@
 
 #include <algorithm>
 #include <map>
+#include <unordered_map>
+#include <vector>
 
 #include "client/probe/core/session.h"
 #include "client/probe/devices/cpu_hook.h"
@@ -48,6 +50,66 @@ void SetRole(Recorder& recorder, const c10::TensorImpl& tensor, ring::Role role,
   }
 }
 
+// A subclass with `__torch_dispatch__` may run Python when it is asked for its size.
+bool IsPlainAndDense(const c10::TensorImpl& tensor) {
+  return !tensor.is_python_dispatch() && !tensor.is_sparse() && !StoragesOf(tensor).empty();
+}
+
+uint64_t BytesOf(const c10::TensorImpl& tensor) { return tensor.numel() * tensor.itemsize(); }
+
+// A View is the stretch of a storage that a named tensor covers, in bytes.
+struct View {
+  uint64_t offset = 0;
+  uint64_t bytes = 0;
+  uint64_t name = 0;
+};
+
+// Precondition: the views are sorted by offset.
+std::vector<Share> SharesOf(std::span<const View> views, uint64_t storage_bytes) {
+  std::vector<Share> shares;
+  uint64_t end = 0;
+  for (const View& view : views) {
+    if (view.offset < end) continue;
+    shares.push_back({.size = view.offset - end});
+    shares.push_back({view.name, view.bytes});
+    end = view.offset + view.bytes;
+  }
+  shares.push_back({.size = storage_bytes - std::min(storage_bytes, end)});
+  return shares;
+}
+
+void SetRolesByStorage(Tracker& tracker, ring::Role role, std::span<const TensorRole> tensors,
+                       RoleSource source) {
+  struct Storage {
+    const c10::TensorImpl* tensor = nullptr;  // any that views it
+    uint64_t name = 0;
+    std::vector<View> parts{};
+  };
+  // Events must not take their order from addresses, or equal steps would not have equal events.
+  std::vector<Storage> storages;
+  std::unordered_map<const void*, size_t> positions;
+  for (const auto& [tensor, name] : tensors) {
+    const void* key = tensor->unsafe_storage().unsafeGetStorageImpl();
+    const auto [position, is_new] = positions.try_emplace(key ? key : tensor, storages.size());
+    if (is_new) storages.push_back({tensor});
+    Storage& storage = storages[position->second];
+    if (storage.name == 0) storage.name = name;
+    if (name != 0 && IsPartOfStorage(*tensor)) {
+      storage.parts.push_back(
+          {tensor->storage_offset() * tensor->itemsize(), BytesOf(*tensor), name});
+    }
+  }
+  for (auto& [tensor, name, parts] : storages) {
+    // Tied weights cover the same stretch, and have the name of the first.
+    std::ranges::stable_sort(parts, {}, &View::offset);
+    if (!parts.empty() && parts.front().offset < parts.back().offset) {
+      name =
+          tracker.tensor_names().OfFlatBuffer(SharesOf(parts, tensor->unsafe_storage().nbytes()));
+    }
+    SetRole(tracker.recorder(), *tensor, role, static_cast<ring::SiteId>(name), source);
+  }
+}
+
 }  // namespace
 
 c10::SmallVector<c10::StorageImpl*, 2> StoragesOf(const c10::TensorImpl& tensor) {
@@ -72,23 +134,26 @@ const void* AddressOf(c10::StorageImpl& storage) {
   return storage._mutable_data_ptr_no_checks().get();
 }
 
+bool IsPartOfStorage(const c10::TensorImpl& tensor) {
+  return IsPlainAndDense(tensor) && BytesOf(tensor) < tensor.unsafe_storage().nbytes();
+}
+
 ring::SiteId TensorName(std::string_view name) {
   return AskTracker([&](Tracker& tracker, ThreadScopes&) {
-    return tracker.dictionary().Site(0, ring::FrameKind::kTensor, tracker.InternPath(name));
+    return tracker.tensor_names().Of(tracker.InternPath(name));
   });
 }
 
 void SetRoles(ring::Role role, std::span<const TensorRole> tensors, RoleSource source) {
   WithTracker([&](Tracker& tracker, ThreadScopes&) {
-    for (const auto& [tensor, wide_name] : tensors) {
-      const auto name = static_cast<ring::SiteId>(wide_name);
-      SetRole(tracker.recorder(), *tensor, role, name, source);
-      if (role != ring::Role::kParameter || !tensor->autograd_meta()) continue;
-      if (const at::Tensor& gradient = tensor->autograd_meta()->grad(); gradient.defined()) {
-        SetRole(tracker.recorder(), *gradient.unsafeGetTensorImpl(), ring::Role::kGradient, name,
-                source);
-      }
+    SetRolesByStorage(tracker, role, tensors, source);
+    if (role != ring::Role::kParameter) return;
+    std::vector<TensorRole> gradients;
+    for (const auto& [tensor, name] : tensors) {
+      if (tensor->autograd_meta() && tensor->autograd_meta()->grad().defined())
+        gradients.push_back({tensor->autograd_meta()->grad().unsafeGetTensorImpl(), name});
     }
+    SetRolesByStorage(tracker, ring::Role::kGradient, gradients, source);
   });
 }
 

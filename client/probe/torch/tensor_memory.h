@@ -18,6 +18,8 @@ namespace rankmem::probe {
 // CUDA device.
 c10::SmallVector<c10::StorageImpl*, 2> StoragesOf(const c10::TensorImpl& tensor);
 const void* AddressOf(c10::StorageImpl& storage);
+// Returns whether a dense tensor views less than all of its storage.
+bool IsPartOfStorage(const c10::TensorImpl& tensor);
 
 // A TensorRole is a tensor whose role is being stated, with its name. Python passes arrays of
 // these.
@@ -29,7 +31,8 @@ static_assert(sizeof(TensorRole) == 16);
 
 ring::SiteId TensorName(std::string_view name);
 
-// States the role of each tensor, and for a parameter also that of its `.grad`. Memory that is not
+// States the role of each tensor, and for a parameter also that of its `.grad`. A storage that
+// several of them view is named as a flat buffer; see tensor_names.h. Memory that is not
 // yet counted is counted from now on. With Role::kNone that is all that happens, and only to memory
 // whose free a hook will see.
 void SetRoles(ring::Role role, std::span<const TensorRole> tensors,

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 
 from rankmem._memory import Memory
 from rankmem._schedule import Schedule
+from rankmem._tags import Tag
 
 
 def start(
@@ -62,6 +63,21 @@ def stop() -> None:
     from rankmem._client import client
 
     client.stop()
+
+
+def tag(name: str, category: str | None = None) -> Tag:
+    """Names the memory that this thread allocates in a `with` block, or in a decorated function.
+
+    Of nested tags, the innermost counts. In a process that is not recorded, it does nothing.
+
+    Args:
+        name: What outputs are to call the memory, such as "replay buffer".
+        category: The category that it is to have, such as "input". By default the rules decide.
+
+    Raises:
+        ValueError: The name is empty, or there is no such category.
+    """
+    return Tag(name, category)
 
 
 @contextlib.contextmanager

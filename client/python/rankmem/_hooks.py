@@ -98,22 +98,23 @@ def install(listener: Listener) -> None:
     module_hooks.register_module_buffer_registration_hook(on_registration)
     _latest_step_hook = after_step
     register_optimizer_step_post_hook(after_step)
-    _call_after(Module, "__setstate__", on_module)  # copies and unpickled modules
+    call_after(Module, "__setstate__", on_module)  # copies and unpickled modules
     if hasattr(torch.serialization, "_load"):
         _call_before(torch.serialization, "_load", entry_point(listener.before_torch_load))
     if torch.version.cuda:  # `mp.spawn` and Hydra catch a rank's error, and then call this
         _call_before(sys, "exit", entry_point(listener.before_exit))
-    _call_after(Optimizer, "_patch_step_function", entry_point(listener.on_optimizer))
-    _call_after(CUDAGraph, "capture_begin", entry_point(listener.after_graph_begins))
+    for maker in ("__init__", "__setstate__"):
+        call_after(Optimizer, maker, entry_point(listener.on_optimizer))
+    call_after(CUDAGraph, "capture_begin", entry_point(listener.after_graph_begins))
     for end in {"capture_end", "capture_end_pre"}.intersection(vars(CUDAGraph)):
         _call_before(CUDAGraph, end, entry_point(listener.before_graph_ends))
-    _call_after(CUDAGraph, "replay", entry_point(listener.on_graph_replay))
+    call_after(CUDAGraph, "replay", entry_point(listener.on_graph_replay))
     if torch.distributed.is_available():
         c10d = torch.distributed.distributed_c10d
-        _call_after(c10d, "_update_default_pg", entry_point(on_default_group))
+        call_after(c10d, "_update_default_pg", entry_point(on_default_group))
         mesh = torch.distributed.device_mesh.DeviceMesh
         if hasattr(mesh, "_setup_world_group_and_device"):  # which a mesh's slices do not call
-            _call_after(mesh, "_setup_world_group_and_device", entry_point(listener.on_mesh))
+            call_after(mesh, "_setup_world_group_and_device", entry_point(listener.on_mesh))
 
 
 def call_before_for_a_while(owner: type, name: str, hook: Callable[..., None]) -> Undo:
@@ -152,7 +153,7 @@ def _call_before(owner: object, name: str, hook: Callable[[], None]) -> None:
     setattr(owner, name, hooked)
 
 
-def _call_after(owner: object, name: str, hook: Callable[[Any], None]) -> None:
+def call_after(owner: object, name: str, hook: Callable[[Any], None]) -> None:
     """Has `hook` called with the first argument of `owner.name`, after each call of that."""
     original = getattr(owner, name)
 

@@ -29,6 +29,9 @@ from rankmem._build import probe_library
 from rankmem._failures import OutsideFailure
 from rankmem._schedule import Schedule
 
+# The ids of a module and of its class, its path, and whether it is the main model.
+NamedModule = tuple[int, int, str, bool]
+
 
 class Role(enum.IntEnum):
     NONE = 0
@@ -36,6 +39,7 @@ class Role(enum.IntEnum):
     GRADIENT = 2
     OPTIMIZER_STATE = 3
     BUFFER = 4
+    COMMUNICATION = 5
 
 
 class ScanExtent(enum.IntEnum):
@@ -54,7 +58,12 @@ class Capture(NamedTuple):
 
 
 class _ModulePath(ctypes.Structure):
-    _fields_ = (("module", c_void_p), ("module_class", c_void_p), ("path", c_char_p))
+    _fields_ = (
+        ("module", c_void_p),
+        ("module_class", c_void_p),
+        ("path", c_char_p),
+        ("is_main_model", c_bool),
+    )
 
 
 class _TracebackFrame(ctypes.Structure):
@@ -80,6 +89,12 @@ class Probe:
         self._connect = bind(slow, "connect", None, c_void_p, c_size_t, c_void_p, c_void_p)
         self._name_modules = bind(quick, "name_modules", None, c_void_p, c_size_t)
         self._tensor_name = bind(quick, "tensor_name", c_uint32, c_char_p)
+        self._flat_buffer_name = bind(quick, "flat_buffer_name", c_uint32, c_void_p, c_size_t)
+        self._begin_tag = bind(quick, "begin_tag", None, c_void_p, c_char_p, c_uint32)
+        self.end_tag: Callable[[int], None] = bind(quick, "end_tag", None, c_void_p)
+        self.local_variables: Callable[[], list[tuple[str, object]]] = bind(
+            quick, "local_variables", py_object
+        )
         self._set_roles = bind(quick, "set_roles", None, c_uint8, c_void_p, c_size_t, c_bool)
         self._end_capture = bind(quick, "end_capture", py_object, c_uint64)
         self._state_placement = bind(quick, "state_placement", None, c_char_p)
@@ -129,13 +144,22 @@ class Probe:
         numbers = (c_uint64 * 6)(*(dataclasses.astuple(schedule) if schedule else ()))
         self._connect(words, len(words), numbers, ctypes.byref(connected))
 
-    def name_modules(self, modules: Sequence[tuple[int, int, str]]) -> None:
-        """Sets all modules' paths. Each item has the ids of a module and its class, and a path."""
-        rows = [_ModulePath(module, kind, _encode(path)) for module, kind, path in modules]
+    def name_modules(self, modules: Sequence[NamedModule]) -> None:
+        """Sets all modules' paths."""
+        rows = [_ModulePath(key, kind, _encode(path), main) for key, kind, path, main in modules]
         self._name_modules((_ModulePath * len(rows))(*rows), len(rows))
 
     def tensor_name(self, name: str) -> int:
         return int(self._tensor_name(_encode(name)))
+
+    def flat_buffer_name(self, shares: Sequence[tuple[int, int]]) -> int:
+        """Each share has the `tensor_name` of a tensor in the buffer, and its size in any unit."""
+        packed = array("Q", [number for share in shares for number in share])
+        return int(self._flat_buffer_name(packed.buffer_info()[0], len(shares)))
+
+    def begin_tag(self, handle: int, name: str, category: int | None) -> None:
+        """`category` is a position in CategoryBytes."""
+        self._begin_tag(handle, _encode(name), 1 if category is None else 2 + category)
 
     def set_roles(self, role: Role, tensors: list[int], just_registered: bool) -> None:
         """`tensors` alternates between the `_cdata` of a live tensor and its `tensor_name`."""

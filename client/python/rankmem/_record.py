@@ -53,6 +53,9 @@ def _stacks_by_site(capture: Capture, module_paths: Mapping[int, str]) -> list[_
         stack = stacks[parent]
         if kind <= len(_FRAME_KINDS):  # the other kinds name tensors
             text = module_paths.get(module, texts[name])
+            if _FRAME_KINDS[kind - 1] == "module":
+                # A test's paths must not depend on the models that other tests have left behind.
+                text = text.split(":", 1)[-1]
             stack += (Frame(_FRAME_KINDS[kind - 1], text, texts[file], line),)
         stacks.append(stack)
     return stacks

@@ -8,12 +8,15 @@ import weakref
 from collections.abc import Iterator
 from typing import Generic, TypeVar
 
+from torch import Tensor
 from torch.nn import Module
 from torch.optim import Optimizer
 
 from rankmem import frameworks
 
 T = TypeVar("T")
+# A Tree has the modules of one model with their paths. Its root comes first, whose path is empty.
+Tree = list[tuple[Module, str]]
 
 
 class IdentitySet(Generic[T]):
@@ -56,23 +59,37 @@ class Registry:
         self.modules: IdentitySet[Module] = IdentitySet()
         self.optimizers: IdentitySet[Optimizer] = IdentitySet()
 
-    def module_paths(self) -> list[tuple[Module, str]]:
-        """Returns every module with its path below its root. A root has its class's name."""
+    def trees(self) -> list[Tree]:
+        """Returns the models, oldest first. A module that two of them share is in the first."""
         modules = list(self.modules)
         children = {id(child) for module in modules for _, child in _children(module)}
-        paths: dict[int, tuple[Module, str]] = {}
+        seen: set[int] = set()
+        trees = []
         # Roots come first. Whatever is left after them is part of a cycle.
         for root in sorted(modules, key=lambda module: id(module) in children):
+            tree: Tree = []
             pending = [(root, "")]
             while pending:
                 module, path = pending.pop()
-                if id(module) in paths:
+                if id(module) in seen:
                     continue
-                paths[id(module)] = (module, path or type(module).__name__)
+                seen.add(id(module))
+                tree.append((module, path))
                 self.modules.add(module)
                 for name, child in reversed(_children(module)):
                     pending.append((child, _child_path(module, path, name)))
-        return list(paths.values())
+            if tree:
+                trees.append(tree)
+        return trees
+
+    def optimized_tensors(self) -> Iterator[Tensor]:
+        for optimizer in self.optimizers:
+            yield from parameters_of(optimizer)
+
+
+def parameters_of(optimizer: Optimizer) -> list[Tensor]:
+    groups = vars(optimizer).get("param_groups", ())
+    return [parameter for group in groups for parameter in group["params"]]
 
 
 def _children(module: Module) -> list[tuple[str, Module]]:

@@ -15,60 +15,24 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import Module, Parameter
+from torch.nn import Module
 from torch.optim import Optimizer
 
 from rankmem import frameworks
-from rankmem._probe import Probe, Role, ScanExtent
-from rankmem._registry import IdentitySet, Registry
+from rankmem._found_tensors import FoundTensors
+from rankmem._master_weights import find_originals
+from rankmem._models import ModelNamer
+from rankmem._probe import NamedModule, Probe, Role, ScanExtent
+from rankmem._registry import IdentitySet, Registry, parameters_of
+from rankmem.frameworks._framework import Original
 
-_MAX_NESTING = 4
 # A tensor can get a role with no allocation and no hook, as by `optimizer.state[p] = old`.
 _STEPS_BETWEEN_SCANS = 64
 # A larger model is scanned less often, so that this costs a step no more however large it is.
 _MAX_MODULES_SCANNED_PER_STEP = 16
 
 
-class _FoundTensors:
-    """The tensors that one scan has found, by role. It keeps them alive until they are stated."""
-
-    def __init__(self) -> None:
-        self._packed: dict[Role, list[int]] = {role: [] for role in Role}
-        self._alive: list[Tensor] = []
-
-    def add(self, role: Role, value: object, name: int, depth: int = 0) -> None:
-        kind = type(value)
-        if kind is Parameter or kind is Tensor:
-            self._add_plain(role, value, name)
-        elif depth == _MAX_NESTING:
-            return
-        elif isinstance(value, Tensor):
-            self._add_subclass(role, value, name, depth)
-        elif isinstance(value, list | tuple | dict):
-            for item in list(value.values() if isinstance(value, dict) else value):
-                self.add(role, item, name, depth + 1)
-
-    def _add_plain(self, role: Role, tensor: Any, name: int) -> None:
-        self._alive.append(tensor)
-        self._packed[role] += (tensor._cdata, name)
-
-    def _add_subclass(self, role: Role, tensor: Tensor, name: int, depth: int) -> None:
-        inner = frameworks.inner_tensors(tensor)
-        if inner is None:
-            self._add_plain(role, tensor, name)
-            return
-        for part in inner:
-            self.add(role, part, name, depth + 1)
-        if role is Role.PARAMETER and tensor.is_leaf:
-            self.add(Role.GRADIENT, tensor.grad, name, depth + 1)
-
-    def send_to(self, probe: Probe, just_registered: bool = False) -> None:
-        for role, packed in self._packed.items():
-            if packed:
-                probe.set_roles(role, packed, just_registered)
-
-
-class _NamedModule:
+class _Owner:
     """A module, and the probe's numbers for the names of its tensors."""
 
     def __init__(
@@ -79,12 +43,18 @@ class _NamedModule:
         self.names: dict[str, int] = {}
 
 
+_OwnTensor = tuple[Role, Tensor, _Owner, str]  # ends with its key in that module
+
+
 class RoleScanner:
     def __init__(self, probe: Probe, registry: Registry) -> None:
         self._probe = probe
         self._registry = registry
-        self._owners: dict[int, _NamedModule] = {}  # by the module's id
-        self._named_modules: list[tuple[int, int, str]] = []  # as the probe has them
+        self._owners: dict[int, _Owner] = {}  # by the module's id
+        self._holders: list[_Owner] = []  # the wrappers of frameworks that hold tensors
+        self._namer = ModelNamer(registry, probe.local_variables)
+        self._optimized: set[int] = set()  # the ids of the optimizers' parameters
+        self._named_modules: list[NamedModule] = []  # as the probe has them
         self._dead_owners: list[object] = []
         self._paths_are_stale = True
         self._steps_to_skip = 0
@@ -96,7 +66,7 @@ class RoleScanner:
     @property
     def paths(self) -> dict[int, str]:
         """The paths of the modules that have one, by id, as of the last scan."""
-        return {module: path for module, _, path in self._named_modules}
+        return {module: path for module, _, path, _ in self._named_modules}
 
     def note_registration(
         self, module: Module, changes_paths: bool, has_tensor: bool
@@ -138,15 +108,14 @@ class RoleScanner:
         """
         self.request_scan()  # if this one is interrupted, the step's end has another
         self.scan_new_tensors()
-        if self._registry.modules.has_dead_members or self._paths_are_stale:
-            self._name_modules()
+        optimized = set(map(id, self._registry.optimized_tensors()))
+        self._paths_are_stale |= optimized != self._optimized  # which model is the main one
+        self._optimized = optimized
         with torch._C.DisableTorchFunction():
-            found = _FoundTensors()
-            names: dict[int, int] = {}
-            for owner in self._owners.values():
-                self._add_module(found, owner, names)
-            for optimizer in self._registry.optimizers:
-                _add_optimizer(found, optimizer, names)
+            if self._registry.modules.has_dead_members or self._paths_are_stale:
+                self._name_modules()
+            found = FoundTensors()
+            self._add_everything(found)
             found.send_to(self._probe)
         self._probe.end_scan()
         self._steps_to_skip = max(
@@ -159,18 +128,22 @@ class RoleScanner:
             return
         modules, self._with_new_tensors = self._with_new_tensors, IdentitySet()
         with torch._C.DisableTorchFunction():
-            found = _FoundTensors()
+            found = FoundTensors()
             for module in modules:
                 owner = self._owners.get(id(module))
                 if owner is None or owner.module() is not module:
-                    owner = _NamedModule(module, type(module).__name__)
-                self._add_module(found, owner, {})
+                    owner = _Owner(module, type(module).__name__)
+                for role, tensor, _, key in self._name_tensors(owner):
+                    found.add(role, tensor, owner.names[key])
             found.send_to(self._probe, just_registered=True)
 
     def scan_optimizer(self, optimizer: Optimizer) -> None:
         with torch._C.DisableTorchFunction():
-            found = _FoundTensors()
-            _add_optimizer(found, optimizer, {})
+            found = FoundTensors()
+            for parameter in parameters_of(optimizer):
+                if parameter.is_leaf:
+                    found.add(Role.GRADIENT, parameter.grad, 0)
+            found.add(Role.OPTIMIZER_STATE, vars(optimizer).get("state"), 0)
             found.send_to(self._probe)
 
     def adopt_what_exists(self) -> bool:
@@ -185,7 +158,7 @@ class RoleScanner:
             elif issubclass(kind, Optimizer):
                 self._registry.optimizers.add(item)
         with torch._C.DisableTorchFunction():
-            found = _FoundTensors()
+            found = FoundTensors()
             for tensor in tensors:
                 found.add(Role.NONE, tensor, 0)
                 if tensor.is_leaf:
@@ -197,7 +170,7 @@ class RoleScanner:
     def _scan_gradients(self) -> None:
         """Autograd does not store all gradients. FSDP, for one, assigns new ones in every step."""
         with torch._C.DisableTorchFunction():
-            found = _FoundTensors()
+            found = FoundTensors()
             for owner in self._owners.values():
                 module = owner.module() if owner.names else None
                 if module is None:
@@ -211,14 +184,20 @@ class RoleScanner:
         try:
             self._paths_are_stale = False
             self._registry.modules.prune()
-            named = self._registry.module_paths()
+            named = self._namer.paths(self._optimized)
             self._dead_owners.clear()
             on_death = self._dead_owners.append  # a built-in function, as in IdentitySet
-            self._owners = {id(m): _NamedModule(m, path, on_death) for m, path in named}
+            self._owners = {id(m): _Owner(m, path, on_death) for m, path, _ in named}
+            holders = set(filter(frameworks.holds_tensors, {type(m) for m, _, _ in named}))
+            self._holders = [self._owners[id(m)] for m, _, _ in named if type(m) in holders]
             # The probe knows each module's class. New paths cost it all the sites it has cached,
             # which a loss module that is made in every step must not.
             self._send_paths(
-                [(id(m), id(type(m)), path) for m, path in named if path != type(m).__name__]
+                [
+                    (id(module), id(type(module)), path, is_main_model)
+                    for module, path, is_main_model in named
+                    if is_main_model or path != type(module).__name__
+                ]
             )
         except BaseException:
             self._paths_are_stale = True
@@ -230,35 +209,70 @@ class RoleScanner:
         alive = {key for key, owner in self._owners.items() if owner.module() is not None}
         self._send_paths([row for row in self._named_modules if row[0] in alive])
 
-    def _send_paths(self, rows: list[tuple[int, int, str]]) -> None:
+    def _send_paths(self, rows: list[NamedModule]) -> None:
         if rows != self._named_modules:
             self._probe.name_modules(rows)
             self._named_modules = rows
 
-    def _add_module(self, found: _FoundTensors, owner: _NamedModule, names: dict[int, int]) -> None:
-        """Adds the module's own tensors, and enters their names in `names` by their ids."""
+    def _name_tensors(self, owner: _Owner) -> list[_OwnTensor]:
+        """Returns the module's own tensors, and makes sure that each has a name in `owner`."""
         module = owner.module()
         attributes = vars(module) if module is not None else {}
         known, owner.names = owner.names, {}  # forgets the names of tensors that are gone
+        tensors = []
         for role, field in ((Role.PARAMETER, "_parameters"), (Role.BUFFER, "_buffers")):
             for key, tensor in _items(attributes.get(field)):
                 name = known.get(key)
                 if name is None:
                     name = self._probe.tensor_name(f"{owner.path}.{key}")
                 owner.names[key] = name
+                if tensor is not None:
+                    tensors.append((role, tensor, owner, key))
+        return tensors
+
+    def _add_everything(self, found: FoundTensors) -> None:
+        own = [each for owner in self._owners.values() for each in self._name_tensors(owner)]
+        # Names are by the tensor's id. Of tied weights, the first gives the name.
+        names = {id(tensor): owner.names[key] for _, tensor, owner, key in reversed(own)}
+        for holder in self._holders:
+            if (module := holder.module()) is not None:
+                self._add_held_tensors(found, module, names)
+        for role, tensor, owner, key in own:
+            owner.names[key] = names[id(tensor)]
+            found.add(role, tensor, names[id(tensor)])
+
+        strays = [t for t in self._registry.optimized_tensors() if id(t) not in names]
+        not_optimized = (t for _, t, _, _ in own if id(t) not in self._optimized)
+        originals = find_originals(strays, not_optimized) if strays else {}
+        for stray in strays:
+            if (original := originals.get(id(stray))) is None:
+                found.add(Role.PARAMETER, stray, 0)
+            else:
+                names[id(stray)] = names[id(original)]
+                found.add_master(stray, names[id(stray)])
+        for optimizer in self._registry.optimizers:
+            for parameter, state in _items(vars(optimizer).get("state")):
+                found.add(Role.OPTIMIZER_STATE, state, names.get(id(parameter), 0))
+
+    def _add_held_tensors(self, found: FoundTensors, module: Module, names: dict[int, int]) -> None:
+        def name_of(parameter: Original | None) -> int:
+            if not isinstance(parameter, tuple):
+                return names.get(id(parameter), 0)
+            owner = self._owners.get(id(parameter[0]))
+            return self._probe.tensor_name(f"{owner.path}.{parameter[1]}") if owner else 0
+
+        for role, tensor, owner, stands_for in frameworks.held_tensors(module):
+            if isinstance(owner, list):
+                name = self._probe.flat_buffer_name([(name_of(p), size) for p, size in owner])
+            else:
+                name = name_of(owner)
+            if isinstance(tensor, Tensor):
+                names[id(tensor if stands_for is None else stands_for)] = name
+            if role is Role.OPTIMIZER_STATE and isinstance(tensor, Tensor):
+                found.add_master(tensor, name)
+            else:
                 found.add(role, tensor, name)
-                names.setdefault(id(tensor), name)
 
 
 def _items(mapping: Any) -> Iterable[tuple[Any, Any]]:
     return list(mapping.items()) if mapping else ()
-
-
-def _add_optimizer(found: _FoundTensors, optimizer: Optimizer, names: dict[int, int]) -> None:
-    attributes = vars(optimizer)
-    for group in attributes.get("param_groups", ()):
-        for parameter in group["params"]:
-            if id(parameter) not in names:
-                found.add(Role.PARAMETER, parameter, 0)
-    for parameter, state in _items(attributes.get("state")):
-        found.add(Role.OPTIMIZER_STATE, state, names.get(id(parameter), 0))

@@ -12,9 +12,25 @@ import torch
 from torch.optim import Optimizer
 from torch.optim import optimizer as optimizer_module
 
+from rankmem import _hooks, frameworks
 from rankmem._probe import Probe
 
 _OPTIMIZER_FILE = optimizer_module.__file__
+
+# These hooks stay until the process ends, as those of _hooks.py do.
+_unhooked_step_methods = [method.rsplit(".", 2) for method in frameworks.STEP_METHODS]
+_hooked_step_methods: set[int] = set()  # by the id of their code
+
+
+def hook_step_methods(after_step: Callable[[object], None]) -> None:
+    """Has `after_step` called after the step method of each framework that has been imported."""
+    for entry in list(_unhooked_step_methods):
+        module, class_name, method = entry
+        owner = getattr(sys.modules.get(module), class_name, None)
+        if code := getattr(getattr(owner, method, None), "__code__", None):
+            _unhooked_step_methods.remove(entry)
+            _hooks.call_after(owner, method, _hooks.entry_point(after_step))
+            _hooked_step_methods.add(id(code))
 
 
 def in_backward() -> bool:
@@ -35,8 +51,11 @@ class StepFinder:
         return self._probe.passes_seen() == self._passes_at_last_end
 
     def after_optimizer(self, optimizer: Optimizer) -> None:
-        if _running_optimizers() > 1:
-            return
+        if _running_optimizers() <= 1:
+            self.after_update(optimizer)
+
+    def after_update(self, optimizer: object) -> None:
+        """`optimizer` is the outermost one, or a framework's engine."""
         # An optimizer that runs twice with no backward between gets its gradients another way.
         if not self.no_backward_since_end() or id(optimizer) in self._stepped:
             self._finish_step()
@@ -62,11 +81,12 @@ class StepFinder:
 
 
 def _running_optimizers() -> int:
-    """Counts torch's wrappers of `step` on the stack. No exception can put this count off."""
+    """Counts the step methods on the stack. No exception can put this count off."""
     count = 0
     frame: FrameType | None = sys._getframe()
     while frame is not None:
         code = frame.f_code
         count += code.co_name == "wrapper" and code.co_filename == _OPTIMIZER_FILE
+        count += id(code) in _hooked_step_methods
         frame = frame.f_back
     return count

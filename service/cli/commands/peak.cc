@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "aggregator/model/activities.h"
 #include "aggregator/model/category.h"
 #include "aggregator/model/largest.h"
 #include "aggregator/model/status_macros.h"
@@ -18,7 +19,7 @@ namespace rankmem::cli {
 namespace {
 
 struct PeakFlags : Query {
-  std::string by;  // category, site, module or op; empty for both category and site
+  std::string by;  // a grouping, such as module; empty for both category and site
   size_t top = 15;
 };
 
@@ -36,13 +37,37 @@ std::string CategoriesView(const v1::Step& step, Legend& legend) {
   return table.ToString(2);
 }
 
-std::string PhasesView(const v1::Step& step) {
-  if (!IsKnown(step, "phases")) return "";
+std::string PeaksView(std::string_view noun,
+                      std::span<const std::pair<std::string_view, uint64_t>> named_peaks) {
   std::vector<std::string> peaks;
-  for (const auto& [phase, bytes] : PhasesOf(step.phase_peaks())) {
-    if (bytes > 0) peaks.push_back(fmt::format("{} {}", phase, Bytes(bytes)));
+  for (const auto& [name, bytes] : named_peaks) {
+    if (bytes > 0) peaks.push_back(fmt::format("{} {}", name, Bytes(bytes)));
   }
-  return peaks.empty() ? "" : fmt::format("Peak by phase: {}.\n", fmt::join(peaks, ", "));
+  return peaks.empty() ? "" : fmt::format("Peak by {}: {}.\n", noun, fmt::join(peaks, ", "));
+}
+
+std::string PhasesAndActivitiesView(const v1::Step& step) {
+  if (!IsKnown(step, "phases")) return "";
+  // A file from another tool does not say when grad mode was off.
+  return PeaksView("phase", PhasesOf(step.phase_peaks())) +
+         (step.has_provenance() ? "" : PeaksView("activity", ActivitiesOf(step.activity_peaks())));
+}
+
+// Returns null for a grouping whose parts are not groups.
+const google::protobuf::RepeatedPtrField<v1::Group>* GroupsOf(const v1::ExplainPeakResponse& peak,
+                                                              v1::Grouping grouping) {
+  switch (grouping) {
+    case v1::GROUPING_MODULE:
+      return &peak.modules();
+    case v1::GROUPING_OP:
+      return &peak.ops();
+    case v1::GROUPING_MODEL:
+      return &peak.models();
+    case v1::GROUPING_TAG:
+      return &peak.tags();
+    default:
+      return nullptr;
+  }
 }
 
 std::string GroupsView(const google::protobuf::RepeatedPtrField<v1::Group>& groups,
@@ -79,11 +104,10 @@ absl::Status Peak(const PeakFlags& flags) {
                                  transport::Printable(step.device()), Bytes(step.peak_bytes()),
                                  RemarksInParentheses(step));
   text += ProvenanceView(step) + FailureView(step.rank(), step.failed_allocation()) +
-          PhasesView(step) + "\n";
+          PhasesAndActivitiesView(step) + "\n";
   Legend legend;
-  if (grouping == v1::GROUPING_MODULE || grouping == v1::GROUPING_OP) {
-    text += GroupsView(grouping == v1::GROUPING_OP ? response.ops() : response.modules(), flags.by,
-                       step.peak_bytes(), flags.top, legend);
+  if (const auto* groups = GroupsOf(response, grouping)) {
+    text += GroupsView(*groups, flags.by, step.peak_bytes(), flags.top, legend);
   } else if (grouping == v1::GROUPING_SITE) {
     text += SitesView(response.sites(), step.peak_bytes(), flags.top, legend);
   } else if (grouping == v1::GROUPING_CATEGORY) {
@@ -103,12 +127,13 @@ void AddPeakCommand(CommandLine& line) {
   AddQueryFlags(command, flags, {kJson, kRunName, kAttempt, kDevice, kPeakRank, kPeakStep});
   AddText(command, "--by", "", flags.by,
           "Group the memory by category (parameter, activation and so on), by site, by nn.Module, "
-          "or by operator (default: one table by category, and one by site). A site is where "
+          "by operator, by model, or by tag, such as the KV cache (default: one table by category, "
+          "and one by site). A site is where "
           "memory was allocated. It is shown as a line of your code with its module and category, "
           "so one line can have several rows.")
-      ->check(CLI::IsMember({"category", "site", "module", "op"}));
+      ->check(CLI::IsMember({"category", "site", "module", "op", "model", "tag"}));
   AddNumber(command, "--top", flags.top,
-            fmt::format("List this many of the largest sites, modules or operators, and sum up the "
+            fmt::format("List this many of the largest sites or groups, and sum up the "
                         "rest (default {}).",
                         flags.top));
   SetDetails(command,

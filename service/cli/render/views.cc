@@ -74,6 +74,7 @@ std::string SitesView(const google::protobuf::RepeatedPtrField<v1::Site>& sites,
                {"size"},
                {"share"},
                {"category", kLeft},
+               {"tag", kLeft},
                {"line", kLeft},
                {"module", kLeft},
                {"op", kLeft},
@@ -82,13 +83,13 @@ std::string SitesView(const google::protobuf::RepeatedPtrField<v1::Site>& sites,
     legend.AddByName(site.category());
     table.AddRow({site.has_split_free_bytes() ? Bytes(site.split_free_bytes()) : "",
                   Bytes(site.bytes()), Share(site.bytes(), total_bytes), site.category(),
-                  SourceLine(site.file(), site.line()), site.module(),
+                  site.tag(), SourceLine(site.file(), site.line()), site.module(),
                   site.op() + (site.several_ops() ? " etc." : ""),
                   fmt::format("{}", fmt::join(site.scopes(), " > "))});
   }
   if (const size_t rows = sites.size(); rows > top) {
     const uint64_t rest_bytes = Sum(sites, &v1::Site::bytes, top);
-    table.AddRow({"", Bytes(rest_bytes), Share(rest_bytes, total_bytes), "",
+    table.AddRow({"", Bytes(rest_bytes), Share(rest_bytes, total_bytes), "", "",
                   Count(rows - top, "more site")});
   }
   return table.ToString(2);

@@ -21,7 +21,10 @@ struct FakeLibtorch final : Libtorch {
   NodeFacts DescribeNode() const override { return {.number = node}; }
   std::string NodeName() const override { return "MulBackward0"; }
   bool IsRunning(const void* /*node*/) const override { return node_is_running; }
-  void FollowPass(Tracker& /*tracker*/) override { ++times_followed; }
+  bool FollowPass(Tracker& /*tracker*/) override {
+    ++times_followed;
+    return true;
+  }
   bool InOperator() const override { return false; }
   bool GradModeIsOn() const override { return !node; }
   uint64_t ThreadId() const override { return 1; }

@@ -12,7 +12,7 @@ from rankmem._registry import Registry
 def path_of(layer, model):
     registry = Registry()
     registry.modules.add(model)
-    return dict(registry.module_paths())[layer]
+    return dict(registry.trees()[0])[layer]
 
 
 @pytest.mark.parametrize("wrap", [nn.DataParallel, checkpoint_wrapper])

@@ -15,29 +15,54 @@ from collections.abc import Iterable
 from torch import Tensor
 from torch.nn import Module
 
-from rankmem.frameworks._framework import Framework
+from rankmem._errors import OwnErrors
+from rankmem.frameworks._framework import Framework, Held
 
 _FILES = (
     "activation_checkpointing",
     "data_parallel",
     "ddp",
+    "deepspeed",
     "fsdp",
+    "megatron",
     "tensor_subclasses",
     "torch_compile",
 )
 
 _ALL: list[Framework] = [importlib.import_module(f"{__name__}.{file}").FRAMEWORK for file in _FILES]
 _WRAPPER_CLASSES = {
-    name: tuple(each.wrapped_children[name] for each in _ALL if name in each.wrapped_children)
+    name: {wrapper for each in _ALL for wrapper in each.wrapped_children.get(name, ())}
     for framework in _ALL
     for name in framework.wrapped_children
 }
+_HOLDERS = {name: find for framework in _ALL for name, find in framework.held_tensors.items()}
 _UNWRAPPERS = [framework.inner_tensors for framework in _ALL if framework.inner_tensors]
+
+STEP_METHODS = tuple(method for framework in _ALL for method in framework.step_methods)
+
+
+def _names_of(kind: type) -> list[str]:
+    return [f"{base.__module__}.{base.__name__}" for base in kind.__mro__]
 
 
 def is_wrapped_child(parent: Module, name: str) -> bool:
     """Returns whether `parent` is only a framework's wrapper around its child `name`."""
-    return isinstance(parent, _WRAPPER_CLASSES.get(name, ()))
+    wrappers = _WRAPPER_CLASSES.get(name)
+    return wrappers is not None and not wrappers.isdisjoint(_names_of(type(parent)))
+
+
+def holds_tensors(kind: type[Module]) -> bool:
+    return not _HOLDERS.keys().isdisjoint(_names_of(kind))
+
+
+def held_tensors(module: Module) -> list[Held]:
+    """Returns the tensors that frameworks keep for a module of a class that `holds_tensors`."""
+    held: list[Held] = []
+    for name in _names_of(type(module)):
+        if name in _HOLDERS:
+            with OwnErrors(Exception):
+                held.extend(_HOLDERS[name](module))
+    return held
 
 
 def inner_tensors(tensor: Tensor) -> Iterable[object] | None:

@@ -2,11 +2,9 @@
 
 import os
 
-from torch.nn import Module
-
 from rankmem.frameworks._framework import Framework
 
 FRAMEWORK = Framework(
-    wrapped_children={"_orig_mod": Module},
+    wrapped_children={"_orig_mod": ("torch.nn.modules.module.Module",)},
     generated_code=lambda: [os.environ.get("TORCHINDUCTOR_CACHE_DIR", "")],
 )
