@@ -60,7 +60,8 @@ rankmem_library(diagnose
           diagnose/problems/host_growth.cc diagnose/problems/kept_graphs.cc
           diagnose/problems/kept_tensors.cc diagnose/problems/killed.cc
           diagnose/problems/out_of_memory.cc diagnose/problems/rank_imbalance.cc
-          diagnose/problems/reference_cycles.cc diagnose/problems/spike.cc
+          diagnose/problems/reference_cycles.cc diagnose/problems/routing_advice.cc
+          diagnose/problems/spike.cc
           diagnose/savings/activation_checkpointing.cc diagnose/savings/duplicate_gradient_buckets.cc
           diagnose/savings/idle_memory.cc diagnose/savings/optimizer_peak.cc
           diagnose/savings/replicated_optimizer_state.cc

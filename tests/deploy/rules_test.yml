@@ -55,6 +55,10 @@ tests:
       - {series: 'rankmem_connected_ranks{run="leaky"}', values: 2x20}
       - {series: 'rankmem_problems{run="leaky",kind="leak"}', values: 1x20}
       - {series: 'rankmem_problems{run="leaky",kind="rank_imbalance"}', values: 0x20}
+      - {series: 'rankmem_connected_ranks{run="pipeline"}', values: 2x20}
+      - {series: 'rankmem_problems{run="pipeline",kind="rank_imbalance"}', values: 0x20}
+      - {series: 'rankmem_step_peak_bytes{run="pipeline",rank="0"}', values: 200x20}
+      - {series: 'rankmem_step_peak_bytes{run="pipeline",rank="1"}', values: 100x20}
       - {series: 'rankmem_connected_ranks{run="uneven"}', values: 2x20}
       - {series: 'rankmem_problems{run="uneven",kind="leak"}', values: 1 1 0x18}
       - {series: 'rankmem_problems{run="uneven",kind="rank_imbalance"}', values: 1x20}
@@ -141,14 +145,10 @@ tests:
   # The first stage of each pipeline needs twice as much as the second.
   - interval: 1m
     input_series:
-      - {series: 'rankmem_connected_ranks{run="healthy"}', values: 4x20}
-      - {series: 'rankmem_problems{run="healthy",kind="rank_imbalance"}', values: 0x20}
       - {series: 'rankmem_peer_group_step_peak_bytes{run="healthy",peer_group="stage0",statistic="max"}', values: 200x20}
       - {series: 'rankmem_peer_group_step_peak_bytes{run="healthy",peer_group="stage0",statistic="median"}', values: 200x20}
       - {series: 'rankmem_peer_group_step_peak_bytes{run="healthy",peer_group="stage1",statistic="max"}', values: 100x20}
       - {series: 'rankmem_peer_group_step_peak_bytes{run="healthy",peer_group="stage1",statistic="median"}', values: 100x20}
-      - {series: 'rankmem_connected_ranks{run="planted"}', values: 4x20}
-      - {series: 'rankmem_problems{run="planted",kind="rank_imbalance"}', values: 1x20}
       - {series: 'rankmem_peer_group_step_peak_bytes{run="planted",peer_group="stage1",statistic="max"}', values: 150x20}
       - {series: 'rankmem_peer_group_step_peak_bytes{run="planted",peer_group="stage1",statistic="median"}', values: 100x20}
     promql_expr_test:
@@ -158,11 +158,3 @@ tests:
           - {labels: 'run_peer_group:rankmem_step_peak_per_median:max{run="healthy",peer_group="stage0"}', value: 1}
           - {labels: 'run_peer_group:rankmem_step_peak_per_median:max{run="healthy",peer_group="stage1"}', value: 1}
           - {labels: 'run_peer_group:rankmem_step_peak_per_median:max{run="planted",peer_group="stage1"}', value: 1.5}
-    alert_rule_test:
-      - alertname: RankmemImbalance
-        eval_time: 12m
-        exp_alerts:
-          - exp_labels: {run: planted, severity: info}
-            exp_annotations:
-              summary: Some ranks of run planted need more memory than the others.
-              runbook: docs/alerts.md#rankmemimbalance

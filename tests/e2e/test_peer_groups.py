@@ -38,6 +38,8 @@ def in_flight(comparison):
         ("scheduled Interleaved1F1B 2", ["stage0+2", "stage1+3"], [5, 3]),
         ("scheduled ZBVZeroBubble 2", ["stage0+3", "stage1+2"], [4, 4]),
         ("by_hand 4", ["stage0", "stage1", "stage2", "stage3"], [4, 3, 2, 1]),
+        ("by_hand 2 chatty", ["stage0", "stage1"], [2, 1]),
+        ("by_hand 3 chatty", ["stage0", "stage1", "stage2"], [3, 2, 1]),
         ("named_mesh", ["stage0", "stage1"], [None, None]),
     ],
 )
@@ -46,6 +48,7 @@ def test_a_healthy_pipeline_has_a_group_for_each_stage(
 ):
     comparison, problems = record(shared_workspace, words, len(groups))
     assert (groups_of(comparison), in_flight(comparison)) == (groups, microbatches)
+    assert not shared_workspace.report()["has_hooks"]
     assert (comparison["outliers"], problems) == ([], [])
 
 
@@ -56,7 +59,7 @@ def test_a_healthy_pipeline_has_a_group_for_each_stage(
         ("ring planted", 4),
         ("handed_out", 3),
         ("fsdp1", 2),
-        ("fsdp2", 2),
+        ("fsdp2", 4),
         ("tensor_parallel", 4),
         ("extra_copy", 2),
     ],
@@ -84,6 +87,18 @@ def test_the_loads_of_experts_are_told_from_larger_batches(shared_workspace, att
     assert outlier.get("cause") == ("routing" if cause == "routing" else None)
 
 
+def test_one_step_of_uneven_routing_is_not_taken_for_a_long_batch(shared_workspace):
+    _, (problem,) = record(shared_workspace, "experts experts spike", 2)
+    assert (problem["kind"], problem["step"], problem["cause"]) == ("spike", 5, "routing")
+    assert "batch" not in problem["summary"] + problem["advice"]
+
+
+def test_the_optimizer_state_of_a_ranks_own_experts_is_not_replicated(shared_workspace):
+    record(shared_workspace, "own_experts", 2)
+    savings = shared_workspace.query("diagnose", "own_experts")["savings"]
+    assert [saving["kind"] for saving in savings if "optimizer" in saving["kind"]] == []
+
+
 def test_optimizer_state_is_sharded_among_the_replicas_of_a_stage(shared_workspace):
     comparison, _ = record(shared_workspace, "by_hand 2 ddp", 4)
     assert [group["data_parallel_size"] for group in comparison["peer_groups"]] == [2, 2]
@@ -104,6 +119,7 @@ def test_a_stage_that_runs_out_of_memory_in_its_first_step_is_known(shared_works
     ]
     (problem,) = shared_workspace.query("diagnose", "failing")["problems"]
     assert "It runs stage 1 of a pipeline" in problem["summary"]
+    assert shared_workspace.report()["has_hooks"]  # since no step has ended
 
 
 PLANTED = "scheduled 1F1B 2 planted"

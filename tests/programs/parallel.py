@@ -4,10 +4,12 @@ Further arguments are those of that function. `planted` gives the last rank 2 Mi
 """
 
 import copy
+import inspect
 import sys
 
 import torch
 import torch.distributed as dist
+from reporting import report
 from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.nn.parallel import DistributedDataParallel
@@ -77,7 +79,10 @@ def scheduled(name, ranks):
 
 
 def by_hand(stages, variant=""):
-    """1F1B over stages whose parameters have the same names and shapes."""
+    """1F1B over stages whose parameters have the same names and shapes.
+
+    If they are `chatty`, the first stage sends the last one labels, and gets the losses back.
+    """
     stages = int(stages)
     replicas = WORLD // stages
     stage = RANK // replicas
@@ -97,12 +102,18 @@ def by_hand(stages, variant=""):
         sending.extend(dist.batch_isend_irecv([dist.P2POp(dist.isend, tensor, destination)]))
 
     def forward():
+        if variant == "chatty" and stage == 0:
+            send(torch.ones(rows), WORLD - 1)
+        if variant == "chatty" and stage == stages - 1:
+            dist.recv(torch.empty(rows), 0)
         inputs = receive(RANK - replicas).requires_grad_() if stage > 0 else batch(rows)
         outputs = model(inputs)
         if variant == "failing" and stage == stages - 1:
             torch.empty(2**50, dtype=torch.uint8)
         if stage < stages - 1:
             send(outputs.detach(), RANK + replicas)
+        elif variant == "chatty":
+            sending.append(dist.isend(outputs.detach().mean(), 0, tag=1))
         held.append((inputs, outputs))
 
     def backward():
@@ -119,6 +130,8 @@ def by_hand(stages, variant=""):
                 backward()
         while held:
             backward()
+        for _ in range(microbatches if variant == "chatty" and stage == 0 else 0):
+            dist.recv(torch.empty(()), WORLD - 1, tag=1)
         while sending:
             sending.pop().wait()
 
@@ -184,7 +197,16 @@ def fsdp1():
 def fsdp2():
     from torch.distributed.fsdp import fully_shard
 
-    train_plainly(fully_shard(block(255), mesh=init_device_mesh("cpu", (WORLD,))))
+    mesh = init_device_mesh("cpu", (WORLD // 2, 2), mesh_dim_names=("replicate", "shard"))
+    train_plainly(fully_shard(block(255), mesh=mesh))
+
+
+def own_experts():
+    """DDP leaves out the larger block, which is each rank's own."""
+    model = nn.Sequential(block(), block(32 * WIDTH))
+    own = [name for name, _ in model.named_parameters() if name.startswith("1.")]
+    DistributedDataParallel._set_params_and_buffers_to_ignore_for_model(model, own)
+    train_plainly(DistributedDataParallel(model), rows=4)
 
 
 def tensor_parallel():
@@ -204,7 +226,7 @@ def two_models():
 
 
 class Mixture(nn.Module):
-    """Each rank has one expert, and `shares` says how the tokens are divided among the ranks."""
+    """Each rank has one expert, and `shares` yields how to divide the tokens among the ranks."""
 
     def __init__(self, attribute, shares):
         super().__init__()
@@ -216,7 +238,8 @@ class Mixture(nn.Module):
         from torch.distributed.nn.functional import all_to_all_single
 
         tokens = self.dense(tokens)
-        sent = torch.tensor([len(tokens) * share // sum(self.shares) for share in self.shares])
+        shares = next(self.shares)
+        sent = torch.tensor([len(tokens) * share // sum(shares) for share in shares])
         received = torch.empty_like(sent)
         dist.all_to_all_single(received, sent)
         sent, received = sent.tolist(), received.tolist()
@@ -226,8 +249,9 @@ class Mixture(nn.Module):
 
 
 def experts(attribute, cause):
-    """The last rank has the favourite expert, or else a batch of twice the size."""
-    shares = [1] * (WORLD - 1) + [3 if cause == "routing" else 1]
+    """The last rank has a batch of twice the size, or the favourite expert always or once."""
+    favoured = {"routing": range(STEPS), "spike": [5]}.get(cause, [])
+    shares = ([1] * (WORLD - 1) + [7 if step in favoured else 1] for step in range(STEPS))
     rows = 2 * ROWS * (2 if cause == "longer_batches" and RANK == WORLD - 1 else 1)
     train_plainly(Mixture(attribute, shares), rows)
 
@@ -236,4 +260,5 @@ name, *arguments = (word for word in sys.argv[1:] if word != "planted")
 if "planted" in sys.argv and RANK == WORLD - 1:
     planted = torch.ones(2**19)
 globals()[name](*arguments)
+report(has_hooks=inspect.isfunction(dist.ProcessGroup.send))
 dist.destroy_process_group()

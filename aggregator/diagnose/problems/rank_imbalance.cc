@@ -7,9 +7,9 @@
 #include <map>
 
 #include "aggregator/diagnose/checks.h"
+#include "aggregator/diagnose/problems/routing_advice.h"
 #include "aggregator/model/words.h"
 #include "aggregator/query/attribution.h"
-#include "aggregator/query/routing.h"
 
 namespace rankmem::diagnose {
 namespace {
@@ -95,28 +95,6 @@ void AdviseOnImbalance(const std::vector<v1::Site>& excess, v1::Finding& finding
   }
 }
 
-// A rank with experts has a second reason for having more activations than its peers.
-void AdviseOnRouting(Evidence& evidence, const TimeSeries& series, const TimeSeries& reference,
-                     v1::Finding& finding) {
-  const std::vector<Chunk> own = evidence.Chunks(series.rank, finding.step());
-  const std::vector<Chunk> peer = evidence.Chunks(reference.rank, finding.step());
-  const query::Routing routing = query::JudgeRouting({own, series.device}, {peer, reference.device},
-                                                     finding.bytes(), evidence.sites());
-  if (routing == query::Routing::kIsTheCause) {
-    finding.set_cause("routing");
-    finding.set_advice(
-        "The difference comes from routing: the rank's experts are sent more tokens than those of "
-        "its peers. Add a load-balancing loss or raise its weight, limit each expert's capacity, "
-        "or put the busiest experts on different ranks.");
-  } else if (routing == query::Routing::kMayBeTheCause) {
-    finding.clear_cause();
-    finding.set_advice(
-        "Log the number of tokens on each rank before and after routing. The rank works on more "
-        "tokens than its peers, and the evidence does not show whether they are its own or are "
-        "sent to its experts.");
-  }
-}
-
 std::optional<v1::Finding> ExamineImbalance(Evidence& evidence, const TimeSeries& series,
                                             const TimeSeries& reference, const Findings& earlier) {
   const std::vector<Difference> differences = DifferencesOf(series, reference);
@@ -133,8 +111,8 @@ std::optional<v1::Finding> ExamineImbalance(Evidence& evidence, const TimeSeries
     return std::nullopt;
   finding.set_step(usual.step);
   AdviseOnImbalance(excess, finding);
-  if (finding.cause() == "longer_batches" && HasExperts(evidence.PlacementOf(series.rank)))
-    AdviseOnRouting(evidence, series, reference, finding);
+  if (finding.cause() == "longer_batches")
+    AdviseOnRouting(evidence, series, reference, usual.step, finding);
   SetSites(excess, finding);
   const PeerGroups& peers = evidence.peers();
   finding.set_summary(fmt::format(

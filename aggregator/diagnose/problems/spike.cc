@@ -7,6 +7,7 @@
 #include <set>
 
 #include "aggregator/diagnose/checks.h"
+#include "aggregator/diagnose/problems/routing_advice.h"
 #include "aggregator/model/largest.h"
 #include "aggregator/model/words.h"
 #include "aggregator/query/attribution.h"
@@ -121,19 +122,48 @@ std::optional<v1::Finding> ExamineSpike(Evidence& evidence, const TimeSeries& se
            finding);
   const bool same = work == Work::kTheSame;
   finding.set_cause(same ? "long_batch" : "extra_work");
-  finding.set_summary(
-      fmt::format("Rank {} peaked at {} in step {}. Its usual peak is {}, and its highest ordinary "
-                  "step reached {}. Most of the extra memory came from {}.",
-                  series.rank, Bytes(spike->step.peak_bytes()), finding.step(),
-                  Bytes(spike->usual.peak_bytes()), Bytes(spike->highest_ordinary_bytes),
-                  same ? "the ordinary training code, as it does with an unusually long batch"
-                       : "code that a usual step does not run"));
   finding.set_advice(
       same ? "Check the batch of that step. If it has very long samples, truncate or split them, "
              "or fill each batch to the same number of tokens."
            : "Make the listed lines work on the CPU, or on one piece at a time. If they save a "
              "checkpoint, torch.distributed.checkpoint can save shards without gathering them.");
+  std::string source = same ? "the ordinary training code" : "code that a usual step does not run";
+  if (same && !AdviseOnRouting(evidence, series, series, spike->usual.step(), finding))
+    source += ", as it does with an unusually long batch";
+  finding.set_summary(
+      fmt::format("Rank {} peaked at {} in step {}. Its usual peak is {}, and its highest ordinary "
+                  "step reached {}. Most of the extra memory came from {}.",
+                  series.rank, Bytes(spike->step.peak_bytes()), finding.step(),
+                  Bytes(spike->usual.peak_bytes()), Bytes(spike->highest_ordinary_bytes), source));
   return finding;
+}
+
+// Returns how far `peak_bytes` is above the lowest recent peak, or 0 if that is too little for a
+// spike. Precondition: the series has recent points.
+uint64_t RiseTo(const Evidence& evidence, const TimeSeries& series, uint64_t peak_bytes) {
+  const uint64_t lowest_bytes =
+      std::ranges::min(series.recent(), {}, &Point::peak_bytes).peak_bytes;
+  const uint64_t enough = lowest_bytes + Significant(evidence.thresholds().spike(), lowest_bytes);
+  return peak_bytes >= enough ? peak_bytes - lowest_bytes : 0;
+}
+
+// The ordinary steps of a pipeline's first stage can be higher than a spike on its last. So this
+// returns a few more ranks to look at: those whose highest peak is far above their recent ones.
+std::vector<Candidate> RanksBelowOtherGroups(
+    Evidence& evidence, const std::map<uint32_t, std::vector<v1::Step>>& seen) {
+  if (evidence.peers().all().size() < 2) return {};
+  std::vector<Candidate> ranks;
+  for (const TimeSeries* series : evidence.main_series()) {
+    const auto row = std::ranges::lower_bound(
+        evidence.ranks(), series->rank, {},
+        [](const history::RankRecord& record) { return record.description.rank(); });
+    if (seen.contains(series->rank) || series->recent().empty() || row == evidence.ranks().end())
+      continue;
+    const uint64_t peak_bytes = series->device == kCpu ? row->cpu_peak_bytes : row->gpu_peak_bytes;
+    if (const uint64_t bytes = RiseTo(evidence, *series, peak_bytes); bytes > 0)
+      ranks.push_back({series, bytes});
+  }
+  return Largest(std::move(ranks), &Candidate::size, kMaxRanksInDetail);
 }
 
 }  // namespace
@@ -143,21 +173,23 @@ void FindSpikes(Evidence& evidence, Findings& problems) {
   const DeviceRange devices =
       evidence.main_series()[0]->device == kCpu ? DeviceRange{kCpu, kCpu} : kAllGpus;
   std::map<uint32_t, std::vector<v1::Step>> highest;
-  for (history::StepRecord& row :
-       evidence.HighestSteps({.first_step = kFirstSteadyStep, .devices = devices}, kCandidates)) {
-    if (row.summary.complete()) highest[row.key.rank].push_back(std::move(row.summary));
-  }
+  const auto read_highest = [&](std::optional<uint32_t> rank) {
+    for (history::StepRecord& row : evidence.HighestSteps(
+             {.first_step = kFirstSteadyStep, .rank = rank, .devices = devices}, kCandidates)) {
+      if (row.summary.complete()) highest[row.key.rank].push_back(std::move(row.summary));
+    }
+  };
+  read_highest(std::nullopt);
+  for (const Candidate& rank : RanksBelowOtherGroups(evidence, highest))
+    read_highest(rank.series->rank);
   std::vector<Candidate> candidates;
   for (const TimeSeries* series : evidence.main_series()) {
     std::vector<v1::Step>& steps = highest[series->rank];
     std::erase_if(steps,
                   [&](const v1::Step& step) { return step.device() != series->latest.device(); });
     if (steps.empty() || series->recent().empty()) continue;
-    const uint64_t lowest_bytes =
-        std::ranges::min(series->recent(), {}, &Point::peak_bytes).peak_bytes;
-    if (steps[0].peak_bytes() >=
-        lowest_bytes + Significant(evidence.thresholds().spike(), lowest_bytes))
-      candidates.push_back({series, steps[0].peak_bytes() - lowest_bytes});
+    if (const uint64_t bytes = RiseTo(evidence, *series, steps[0].peak_bytes()); bytes > 0)
+      candidates.push_back({series, bytes});
   }
   ExamineLargest(
       std::move(candidates),

@@ -108,6 +108,19 @@ TEST_F(ProblemsTest, AListThatIsEmptiedEachEpochIsNoLeakWhateverTheRunsLength) {
   EXPECT_THAT(Problems(), IsEmpty());
 }
 
+TEST_F(ProblemsTest, ASpikeOnALateStageIsFoundBelowTheOrdinaryStepsOfTheFirst) {
+  for (const uint32_t stage : {0, 1}) {
+    ScriptedRank rank(stage, 2);
+    const uint32_t batch = rank.Line("train.py", 9);
+    for (int step = 0; step < 300; ++step)
+      Step(rank, (stage == 0 ? 500 : step == 123 ? 400 : 100) * kMiB, batch);
+    rank.last_batch().mutable_placement()->add_stages(stage);
+    Play(rank);
+  }
+  EXPECT_THAT(Problems(), ElementsAre("spike 1"));
+  EXPECT_EQ(found_.problems(0).step(), 123);
+}
+
 TEST_F(ProblemsTest, ACheckpointIsASpikeHoweverOftenItHasBeenSaved) {
   ScriptedRank rank;
   const uint32_t batch = rank.Line("train.py", 7);

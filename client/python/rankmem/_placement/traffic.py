@@ -23,6 +23,8 @@ from rankmem._steps import in_backward
 
 # This ends the watch in a program that never ends a step.
 _MAX_CALLS_IN_A_STEP = 20_000
+# A smaller message is a loss or a count, and no activation.
+_MIN_ELEMENTS = 8
 
 
 class _Message(NamedTuple):
@@ -77,20 +79,26 @@ class Traffic:
         `replicas` are the ranks that are known to be of this rank's own stage.
         """
         messages = [message for message in self._messages if message.rank not in replicas]
-        early = [message for message in messages if message.before_backward]
-        previous = _previous_rank(early)
+        sources = _first_sources([message for message in messages if message.before_backward])
         if not step_has_ended:
-            return previous, 0
-        if previous is not None and not _returns_gradients(messages, previous):
-            previous = None
-        # The activations that leave the stage tell of its microbatches, or else those that enter.
-        first = next((m for m in early if m.is_sent), None) or next(iter(early), None)
-        if first is None:
-            return previous, 0
+            return next(iter(sources), None), 0
+        # An activation is answered by a gradient of its size, and a batch or a label is not.
+        kinds = {(m.is_sent, m.rank, m.elements) for m in messages}
+        answered = [m for m in messages if (not m.is_sent, m.rank, m.elements) in kinds]
+        answered_late = {m.rank for m in answered if m.is_sent and not m.before_backward}
+        previous = next((rank for rank in sources if rank in answered_late), None)
+        return previous, self._count_in_flight(answered)
+
+    def _count_in_flight(self, messages: list[_Message]) -> int:
+        """Counts the activations that leave the stage before backward, or else those that enter."""
+        early = [message for message in messages if message.before_backward]
+        if not early:
+            return 0
+        first = max(early, key=lambda message: message.is_sent)
         alike = [m for m in messages if (m.is_sent, m.rank) == (first.is_sent, first.rank)]
         passes = self._passes_seen() - self._passes_before_step
         per_microbatch = len(alike) // passes if passes > 1 and len(alike) % passes == 0 else 1
-        return previous, sum(m.before_backward for m in alike) // per_microbatch
+        return sum(m.before_backward for m in alike) // per_microbatch
 
     def _count_call(self) -> bool:
         """Returns whether the watch goes on. A hook that the program has wrapped outlasts it."""
@@ -105,7 +113,7 @@ class Traffic:
         tensors, position = arguments[:2]
         with torch._C.DisableTorchFunction():
             elements = sum(tensor.numel() for tensor in tensors if tensor.is_floating_point())
-        if elements and group in dist.distributed_c10d._world.pg_group_ranks:
+        if elements >= _MIN_ELEMENTS and group in dist.distributed_c10d._world.pg_group_ranks:
             early = self._passes_seen() == self._passes_before_step and not in_backward()
             rank = dist.get_global_rank(group, position)
             self._messages.append(_Message(is_sent, rank, elements, early))
@@ -126,22 +134,13 @@ class Traffic:
         self.has_uneven_all_to_all |= len(sizes) > 1
 
 
-def _previous_rank(early: list[_Message]) -> int | None:
+def _first_sources(early: list[_Message]) -> list[int]:
+    """Returns the ranks that are heard before anything is sent, the likeliest stage first."""
     sent = [message.rank for message in early if message.is_sent]
     received = [message.rank for message in early if not message.is_sent]
     # Ring attention and the exchange of halos give as much as they take.
     if len(sent) == len(received) and len(set(sent)) == len(set(received)):
-        return None
+        return []
     first_send = next((i for i, message in enumerate(early) if message.is_sent), len(early))
-    sources = received[:first_send]
     # A stage may have asked for the next one's gradients ahead of time.
-    return min(sources, key=set(sent).__contains__, default=None)
-
-
-def _returns_gradients(messages: list[_Message], rank: int) -> bool:
-    """Tells a previous stage from a rank that only hands out data."""
-    received = {m.elements for m in messages if m.rank == rank and not m.is_sent}
-    return any(
-        m.is_sent and m.rank == rank and not m.before_backward and m.elements in received
-        for m in messages
-    )
+    return sorted(received[:first_send], key=set(sent).__contains__)
