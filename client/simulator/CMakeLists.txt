@@ -40,7 +40,7 @@ add_library(rankmem_simulator SHARED
   guard/files.cc guard/folders.cc guard/interception.cc guard/overlay.cc guard/policy.cc
   job/warnings.cc job/python_stack.cc
   libraries/cublas.cc libraries/cudnn.cc libraries/driver.cc libraries/nccl.cc libraries/nvml.cc
-  libraries/properties.cc libraries/runtime.cc stubs.cc)
+  libraries/properties.cc libraries/runtime.cc libraries/user_objects.cc stubs.cc)
 set_target_properties(rankmem_simulated_job PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_include_directories(rankmem_simulator SYSTEM PRIVATE ${cuda_13_includes})
 # Fortified headers define `open` and others inline, which the guard defines itself.

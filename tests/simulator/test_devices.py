@@ -216,3 +216,29 @@ def test_a_wrong_setting_is_named_and_nothing_runs(workspace, flags, variables, 
     result = workspace.rankmem("run", *flags, "--", "echo", "ran", status=None, env=variables)
     assert result.returncode != 0
     assert (result.stdout, complaint in result.stderr) == ("", True), result.stderr
+
+
+def test_a_user_object_lives_as_long_as_an_instance_of_its_graph(simulate):
+    result = simulate("""
+        import ctypes, json
+        from ctypes import byref, c_void_p
+
+        runtime, destroyed, seen = ctypes.CDLL(None), [], []
+        destroy = ctypes.CFUNCTYPE(None, c_void_p)(destroyed.append)
+        stream, graph, instance, thing = (c_void_p() for _ in range(4))
+        for function, *arguments in [
+            ("cudaStreamCreate", byref(stream)),
+            ("cudaStreamBeginCapture", stream, 0),
+            ("cudaStreamEndCapture", stream, byref(graph)),
+            ("cudaUserObjectCreate", byref(thing), c_void_p(7), destroy, 2, 1),
+            ("cudaGraphRetainUserObject", graph, thing, 1, 1),  # moves one of the two references
+            ("cudaUserObjectRelease", thing, 1),
+            ("cudaGraphInstantiate", byref(instance), graph, ctypes.c_uint64()),
+            ("cudaGraphDestroy", graph),
+            ("cudaGraphExecDestroy", instance),
+        ]:
+            assert getattr(runtime, function)(*arguments) == 0, function
+            seen.append(list(destroyed))
+        print(json.dumps(seen))
+    """)
+    assert result.values == [[[]] * 8 + [[7]]]

@@ -395,6 +395,7 @@ cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t /*start*/, cud
 }
 
 // Graphs. The memory of a graph is torch's own, so a graph is only a handle.
+// user_objects.cc has the functions that instantiate and destroy one.
 
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode /*mode*/) {
   if (CaptureId(stream) != 0) return Fail(cudaErrorIllegalState);
