@@ -7,12 +7,18 @@ and a process that a rank starts is a helper, with a run of its own.
 import multiprocessing
 import multiprocessing.util
 import os
+import sys
 from collections.abc import Callable
 
 import torch
 
+from rankmem._hooks import _call_before
+
 _RANK_PID = "RANKMEM_RANK_PID"
 _RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID")
+# These launchers end a worker without letting Python exit, even after a success. Each calls the
+# named function of the named module in the worker first.
+_LAST_CALLS = {"ray.train.torch.config": "_shutdown_torch"}
 
 
 def was_started_by_python() -> bool:
@@ -40,7 +46,11 @@ def launcher_rank() -> str:
 
 
 def mark_as_rank(on_exit: Callable[[], None], helper: bool) -> None:
+    """Also has `on_exit` called at each orderly end of the process that skips `atexit`."""
     if not helper:
         os.environ[_RANK_PID] = str(os.getpid())
     if multiprocessing.parent_process() is not None:
-        multiprocessing.util.Finalize(None, on_exit, exitpriority=0)  # these skip `atexit`
+        multiprocessing.util.Finalize(None, on_exit, exitpriority=0)
+    for module, function in _LAST_CALLS.items():
+        if hasattr(sys.modules.get(module), function):
+            _call_before(sys.modules[module], function, on_exit)
