@@ -52,6 +52,10 @@ rankmem_library(query
 rankmem_library(diagnose
   SOURCES diagnose/diagnose.cc diagnose/evidence.cc diagnose/findings.cc diagnose/growth.cc
           diagnose/growing_tensors.cc diagnose/thresholds.cc diagnose/what_if.cc
+          diagnose/advice/accelerate.cc diagnose/advice/advisor.cc diagnose/advice/deepspeed.cc
+          diagnose/advice/lightning.cc diagnose/advice/megatron.cc diagnose/advice/reword.cc
+          diagnose/advice/torch.cc diagnose/advice/torchtitan.cc diagnose/advice/transformers.cc
+          diagnose/advice/trl.cc
           diagnose/failures/capacity.cc diagnose/failures/expandable_segments.cc
           diagnose/failures/failed_request.cc diagnose/failures/failed_step.cc
           diagnose/failures/holdings.cc diagnose/failures/outside_failure.cc

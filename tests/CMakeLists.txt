@@ -16,6 +16,7 @@ rankmem_test(aggregator_test
           aggregator/analysis/groups_test.cc
           aggregator/analysis/peaks_test.cc
           aggregator/analysis/repeats_test.cc
+          aggregator/diagnose/advice_test.cc
           aggregator/diagnose/failures_test.cc
           aggregator/diagnose/growth_test.cc
           aggregator/diagnose/problems_test.cc

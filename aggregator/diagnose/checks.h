@@ -37,4 +37,8 @@ std::optional<v1::Finding> ShardOptimizerState(const SavingInput& given);
 std::optional<v1::Finding> CheckpointActivations(const SavingInput& given);
 std::optional<v1::Finding> DropIdleMemory(const SavingInput& given);
 
+// Returns a module's path with `*` for each number, such as `layer*.*` for `layer2.0`. The result
+// is empty unless the path ends in a number. It is the `module` of a finding about blocks.
+std::string FamilyOf(std::string_view path);
+
 }  // namespace rankmem::diagnose

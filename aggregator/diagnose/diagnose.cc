@@ -4,6 +4,7 @@
 #include <map>
 #include <ranges>
 
+#include "aggregator/diagnose/advice/reword.h"
 #include "aggregator/diagnose/checks.h"
 #include "aggregator/diagnose/thresholds.h"
 #include "aggregator/model/largest.h"
@@ -38,6 +39,9 @@ void PredictSavings(Evidence& evidence, const Findings& problems, const TimeSeri
     if (!saving || saving->bytes() < Significant(evidence.thresholds().saving(), point.peak_bytes))
       continue;
     saving->set_step(point.step);
+    // The saving may be merged with that of another stage, which has other blocks and sizes.
+    if (const PeerGroups& peers = evidence.peers(); peers.all().size() > 1)
+      *saving->mutable_summary() += " The figures are those of " + peers.Of(series.rank).name + ".";
     saving->mutable_ranks()->Add(alike.begin(), alike.end());
     savings.Add(*std::move(saving));
   }
@@ -72,12 +76,14 @@ absl::StatusOr<v1::DiagnoseResponse> Diagnose(history::Reader& history,
 
   Findings found;
   for (const auto check : kProblemChecks) check(evidence, found);
-  const std::vector<v1::Finding> savings = FindSavings(evidence, found);
+  std::vector<v1::Finding> savings = FindSavings(evidence, found);
   std::vector<v1::Finding> problems = found.Take();
   std::ranges::stable_sort(problems, {}, [](const v1::Finding& problem) {
     return std::pair(problem.recovered(), std::ranges::find(kProblemKinds, problem.kind()));
   });
   AddStepsLeft(evidence, problems);
+  RewordForFrameworks(evidence, problems);
+  RewordForFrameworks(evidence, savings);
   RANKMEM_RETURN_IF_ERROR(evidence.status());
 
   response.set_run(request.run());

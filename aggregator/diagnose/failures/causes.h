@@ -32,6 +32,8 @@ Cause CauseIsLeak(const v1::Finding& leak);
 
 // Returns how to make the tensors smaller that were live at the failure.
 std::string AdviceOnCapacity(const Evidence& evidence, const FailedStep& failed);
+// Returns the same for a step whose batch was larger than an earlier one's.
+std::string AdviceOnLargerBatch(const Evidence& evidence, const FailedStep& failed);
 
 inline constexpr const char* kAdviceOnExpandableSegments =
     "Set the environment variable PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, which lets the "

@@ -172,11 +172,8 @@ class RequestJudge {
 
   std::string AdviceOnSize() const {
     if (!peak_ || peak_->scale < kLargerBatch) return AdviceOnCapacity(evidence_, failed_);
-    return fmt::format(
-        "This step's activations were {:.1f} times those of an earlier one. Limit "
-        "the size of the largest batches, for example by their number of tokens, or use activation "
-        "checkpointing.",
-        peak_->scale);
+    return fmt::format("This step's activations were {:.1f} times those of an earlier one. {}",
+                       peak_->scale, AdviceOnLargerBatch(evidence_, failed_));
   }
 
   Cause OtherProcesses(double others) const {

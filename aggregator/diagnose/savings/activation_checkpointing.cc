@@ -16,17 +16,6 @@
 namespace rankmem::diagnose {
 namespace {
 
-// Returns the path with `*` for each number, such as `layer*.*` for `layer2.0`. The result is empty
-// unless the path ends in a number.
-std::string FamilyOf(std::string_view path) {
-  std::string family;
-  for (const char c : path) {
-    const bool digit = c >= '0' && c <= '9';
-    if (!digit || !family.ends_with('*')) family += digit ? '*' : c;
-  }
-  return family.ends_with('*') ? family : "";
-}
-
 // Blocks maps each site to the block of one family that the site is in. That includes sites in
 // backward, since they have the frames of their forward call.
 using Blocks = std::map<SiteId, std::string_view>;
@@ -148,6 +137,15 @@ class Checkpointing {
 };
 
 }  // namespace
+
+std::string FamilyOf(std::string_view path) {
+  std::string family;
+  for (const char c : path) {
+    const bool digit = c >= '0' && c <= '9';
+    if (!digit || !family.ends_with('*')) family += digit ? '*' : c;
+  }
+  return family.ends_with('*') ? family : "";
+}
 
 std::optional<v1::Finding> CheckpointActivations(const SavingInput& given) {
   std::optional<v1::Finding> best;

@@ -5,7 +5,7 @@ import os
 import sys
 
 import torch
-from reporting import report
+from reporting import by_module, report
 
 # Megatron-Core 0.16 names this function on import and never calls it. torch 2.16 has removed it.
 if not hasattr(torch.jit, "script"):
@@ -99,20 +99,32 @@ def build_model():
     )
 
 
+def own_shares(counts):
+    """The distributed optimizer gives each rank one part of the parameters, taken in reverse."""
+    if not options.distributed_optimizer:
+        return counts
+    part = sum(counts.values()) // parallel_state.get_data_parallel_world_size()
+    first = part * parallel_state.get_data_parallel_rank()
+    shares, start = {}, 0
+    for name, count in reversed(counts.items()):
+        shares[name] = min(start + count, first + part) - max(start, first)
+        start += count
+    return {name: share for name, share in shares.items() if share > 0}
+
+
 def report_sizes(model):
     """The sizes are multiples of 256, so Megatron's flat buffers need no padding."""
     counts = {name: parameter.numel() for name, parameter in model.named_parameters()}
-    count = sum(counts.values())
-    shards = parallel_state.get_data_parallel_world_size() if options.distributed_optimizer else 1
     copies = 3 if options.bf16 else 2  # Adam's two moments, and the master weights
-    report(
-        expected={
-            "parameter": count * dtype.itemsize,
-            "gradient": count * 4,
-            "optimizer_state": count * 4 * copies // shards,
-        },
-        elements=counts,
-    )
+    layers = {
+        category: by_module((name, count * size) for name, count in elements.items())
+        for category, elements, size in (
+            ("parameter", counts, dtype.itemsize),
+            ("gradient", counts, 4),
+            ("optimizer_state", own_shares(counts), 4 * copies),
+        )
+    }
+    report(expected={name: sum(sizes.values()) for name, sizes in layers.items()}, layers=layers)
 
 
 def forward(_batches, model):

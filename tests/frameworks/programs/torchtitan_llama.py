@@ -16,7 +16,7 @@ if "--compile" not in sys.argv:
 
 import tokenizers
 import torch
-from reporting import report
+from reporting import by_module, report
 from torchtitan.components.data import (
     ConcatThenSplitPackingConfig,
     IndexedJsonlSource,
@@ -83,11 +83,16 @@ def configure(folder):
 
 
 def report_sizes(models):
-    parameters = [parameter for model in models for parameter in model.parameters()]
-    count = sum(getattr(each, "_local_tensor", each).numel() for each in parameters)
+    shards = {
+        name: parameter.to_local().numel() * 4
+        for model in models
+        for name, parameter in model.named_parameters()
+    }
+    weights = sum(shards.values())
     # Fused AdamW has two moments, and counts each parameter's steps on the GPU.
-    state_bytes = 2 * count * 4 + len(parameters) * 4
-    report(expected={"parameter": count * 4, "gradient": count * 4, "optimizer_state": state_bytes})
+    state = by_module((name, 2 * size + 4) for name, size in shards.items())
+    sizes = {"parameter": weights, "gradient": weights, "optimizer_state": sum(state.values())}
+    report(expected=sizes, layers={"optimizer_state": state})
 
 
 def plant_leak(trainer):
