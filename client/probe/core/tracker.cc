@@ -141,6 +141,8 @@ void Tracker::NoteGradient(const void* leaf, const void* gradient, bool in_neste
     if (in_nested_pass) return;
     recorder_.SetRole(leaf, ring::Role::kLeaf, 0);
   }
+  // ZeRO's bucket holds a `.grad` only until it is reduced.
+  if (in_flat_buffer && recorder_.RoleOf(gradient).first == ring::Role::kCommunication) return;
   recorder_.SetRole(gradient, ring::Role::kGradient, in_flat_buffer ? 0 : tensor);
 }
 

@@ -31,7 +31,7 @@ from rankmem._probe import Capture, Probe, ScanExtent
 from rankmem._registry import Registry
 from rankmem._relay import Options, chosen_schedule, relay_command
 from rankmem._roles import RoleScanner
-from rankmem._steps import StepFinder, hook_step_methods, in_backward
+from rankmem._steps import StepFinder, in_backward
 from rankmem._warnings import warn, warn_not_recording
 
 # A program that builds modules as it runs must not be scanned after each of them.
@@ -167,8 +167,6 @@ class Client:
     def on_module(self, module: Module, has_child: bool = False, has_tensor: bool = True) -> None:
         """`module` has been copied, or is registering a child, a tensor or None."""
         changes_paths = self._registry.modules.add(module) or has_child
-        if has_child:  # This may be a framework's engine, which is wrapping the model.
-            hook_step_methods(self._on_framework_step)
         if session := self._session:
             extent = session.roles.note_registration(module, changes_paths, has_tensor)
             self._want_scan(session, extent)
@@ -219,7 +217,7 @@ class Client:
         else:
             session.steps.after_optimizer(optimizer)
 
-    def _on_framework_step(self, engine: object) -> None:
+    def on_engine_step(self, engine: Module) -> None:
         session = self._become_rank()
         if session and not session.manual_steps:
             session.steps.after_update(engine)
@@ -283,7 +281,6 @@ class Client:
         probe.end()  # what an interrupted call has begun
         if not probe.begin(self._on_model_run):
             return None
-        hook_step_methods(self._on_framework_step)
         roles = RoleScanner(probe, self._registry)
         steps = StepFinder(probe, self._end_step)
         placement = PlacementReporter(probe, self._registry)

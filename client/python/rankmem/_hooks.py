@@ -18,6 +18,7 @@ from torch.nn.modules import module as module_hooks
 from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
+from rankmem import frameworks
 from rankmem._errors import OwnErrors
 from rankmem._warnings import warn
 
@@ -25,6 +26,7 @@ P = ParamSpec("P")
 Undo = Callable[[], None]
 
 _latest_step_hook: object = None
+engine_step_codes: set[int] = set()  # the ids of the code of the step methods that have a hook
 
 
 class Listener(Protocol):
@@ -35,6 +37,7 @@ class Listener(Protocol):
     def before_exit(self) -> None: ...
     def on_optimizer(self, optimizer: Optimizer) -> None: ...
     def on_optimizer_step(self, optimizer: Optimizer) -> None: ...
+    def on_engine_step(self, engine: Module) -> None: ...
     def after_graph_begins(self, graph: CUDAGraph) -> None: ...
     def before_graph_ends(self) -> None: ...
     def on_graph_replay(self, graph: CUDAGraph) -> None: ...
@@ -103,6 +106,7 @@ def install(listener: Listener) -> None:
         _call_before(torch.serialization, "_load", entry_point(listener.before_torch_load))
     if torch.version.cuda:  # `mp.spawn` and Hydra catch a rank's error, and then call this
         _call_before(sys, "exit", entry_point(listener.before_exit))
+    _hook_engines(listener)
     for maker in ("__init__", "__setstate__"):
         call_after(Optimizer, maker, entry_point(listener.on_optimizer))
     call_after(CUDAGraph, "capture_begin", entry_point(listener.after_graph_begins))
@@ -115,6 +119,27 @@ def install(listener: Listener) -> None:
         mesh = torch.distributed.device_mesh.DeviceMesh
         if hasattr(mesh, "_setup_world_group_and_device"):  # which a mesh's slices do not call
             call_after(mesh, "_setup_world_group_and_device", entry_point(listener.on_mesh))
+
+
+def _hook_engines(listener: Listener) -> None:
+    """Hooks each framework's engine, whether its class is defined already or will be later."""
+
+    @entry_point
+    def on_class(kind: type[Module]) -> None:
+        step = frameworks.ENGINES.get(f"{kind.__module__}.{kind.__name__}", "")
+        code = getattr(vars(kind).get(step), "__code__", None)
+        if code is not None and not hasattr(vars(kind)[step], "__wrapped__"):
+            engine_step_codes.add(id(code))
+            call_after(kind, step, entry_point(listener.on_engine_step))
+            call_after(kind, "__init__", entry_point(lambda e: listener.on_module(e, True)))
+
+    def init_subclass(kind: type[Module], **options: Any) -> None:
+        super(Module, kind).__init_subclass__(**options)
+        on_class(kind)
+
+    Module.__init_subclass__ = classmethod(init_subclass)  # type: ignore[assignment]
+    for kind in Module.__subclasses__():
+        on_class(kind)
 
 
 def call_before_for_a_while(owner: type, name: str, hook: Callable[..., None]) -> Undo:

@@ -12,25 +12,10 @@ import torch
 from torch.optim import Optimizer
 from torch.optim import optimizer as optimizer_module
 
-from rankmem import _hooks, frameworks
+from rankmem._hooks import engine_step_codes
 from rankmem._probe import Probe
 
 _OPTIMIZER_FILE = optimizer_module.__file__
-
-# These hooks stay until the process ends, as those of _hooks.py do.
-_unhooked_step_methods = [method.rsplit(".", 2) for method in frameworks.STEP_METHODS]
-_hooked_step_methods: set[int] = set()  # by the id of their code
-
-
-def hook_step_methods(after_step: Callable[[object], None]) -> None:
-    """Has `after_step` called after the step method of each framework that has been imported."""
-    for entry in list(_unhooked_step_methods):
-        module, class_name, method = entry
-        owner = getattr(sys.modules.get(module), class_name, None)
-        if code := getattr(getattr(owner, method, None), "__code__", None):
-            _unhooked_step_methods.remove(entry)
-            _hooks.call_after(owner, method, _hooks.entry_point(after_step))
-            _hooked_step_methods.add(id(code))
 
 
 def in_backward() -> bool:
@@ -87,6 +72,6 @@ def _running_optimizers() -> int:
     while frame is not None:
         code = frame.f_code
         count += code.co_name == "wrapper" and code.co_filename == _OPTIMIZER_FILE
-        count += id(code) in _hooked_step_methods
+        count += id(code) in engine_step_codes
         frame = frame.f_back
     return count

@@ -48,9 +48,11 @@ def report_sizes(groups, rank):
         moved = ["optimizer_state", "parameter"][: 2 if options.stage == 3 else 1]
         offloaded = {name: sizes[name] for name in moved}
         sizes |= dict.fromkeys(moved, 0)
-    # Only ZeRO-3 keeps its part of the gradients from step to step.
-    gradients = total * dtype.itemsize // 2 if options.stage == 3 else 0
-    (offloaded if options.offload else sizes)["gradient"] = gradients
+        # The CPU accumulates a rank's half of the gradients, and has a copy of it in 32 bits.
+        offloaded["gradient"] = total // 2 * (dtype.itemsize + 4)
+    # On the device, only ZeRO-3 keeps its half from step to step.
+    keeps_gradients = options.stage == 3 and not options.offload
+    sizes["gradient"] = total // 2 * dtype.itemsize if keeps_gradients else 0
     batch = TOKENS * WIDTH * dtype.itemsize
     report(expected=sizes, expected_on_cpu=offloaded, layers=layers, at_peak={"input": (0, batch)})
 

@@ -38,7 +38,7 @@ _WRAPPER_CLASSES = {
 _HOLDERS = {name: find for framework in _ALL for name, find in framework.held_tensors.items()}
 _UNWRAPPERS = [framework.inner_tensors for framework in _ALL if framework.inner_tensors]
 
-STEP_METHODS = tuple(method for framework in _ALL for method in framework.step_methods)
+ENGINES = {name: step for framework in _ALL for name, step in framework.engines.items()}
 
 
 def _names_of(kind: type) -> list[str]:

@@ -45,8 +45,8 @@ class Framework:
             under DDP is shown as `fc`.
         held_tensors: For a class of module, a function that yields what the framework holds for
             one. If it fails, as in a version that we do not know, what it has yielded still counts.
-        step_methods: The methods that update all weights once. Each call ends one step, however
-            often it calls an optimizer.
+        engines: The direct subclasses of Module that run the loop, each with its method that updates
+            all weights. A call of that ends one step, however often it calls an optimizer.
         inner_tensors: Returns the tensors that hold the memory of a tensor subclass, or None if the
             subclass is not this framework's.
         generated_code: Returns the folders into which the framework writes Python code. Lines in
@@ -57,6 +57,6 @@ class Framework:
     held_tensors: Mapping[str, Callable[[Any], Iterable[Held]]] = dataclasses.field(
         default_factory=dict
     )
-    step_methods: tuple[str, ...] = ()
+    engines: Mapping[str, str] = dataclasses.field(default_factory=dict)
     inner_tensors: Callable[[Tensor], Iterable[object] | None] | None = None
     generated_code: Callable[[], Iterable[str]] = tuple

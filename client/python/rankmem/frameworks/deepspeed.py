@@ -71,5 +71,5 @@ def _masters_of_flat_groups(
 FRAMEWORK = Framework(
     wrapped_children={"module": (_ENGINE,)},
     held_tensors={_ENGINE: _held_tensors},
-    step_methods=(f"{_ENGINE}._take_model_step",),
+    engines={_ENGINE: "_take_model_step"},
 )
