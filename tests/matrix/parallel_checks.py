@@ -48,9 +48,17 @@ def check_rank(workspace, run, rank, steps):
         assert layers[category] == expected, category
 
 
+def print_row(step):
+    """Prints the figures of docs/matrix.md, which pytest shows with -rP."""
+    names = ("parameter", "gradient", "optimizer_state", "activation", "communication")
+    cells = [f"{step['at_peak'][name] / 1024:,.0f}" for name in names]
+    print("|", " | ".join(cells), f"| {step['at_peak']['unknown'] / step['peak_bytes']:.1%} |")
+
+
 def check_healthy(workspace, ranks, run="test", steps=STEPS):
     for rank in range(ranks):
         check_rank(workspace, run, rank, steps)
+    print_row(workspace.steps(run, 0, device_of(workspace, 0))[-1])
     diagnosis = workspace.query("diagnose", run)
     assert diagnosis["problems"] == []
     assert "idle_memory" not in [saving["kind"] for saving in diagnosis["savings"]]
