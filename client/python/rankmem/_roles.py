@@ -245,7 +245,9 @@ class RoleScanner:
         not_optimized = (t for _, t, _, _ in own if id(t) not in self._optimized)
         originals = find_originals(strays, not_optimized) if strays else {}
         for stray in strays:
-            if (original := originals.get(id(stray))) is None:
+            if id(stray._base) in names:  # a slice of a parameter, as Megatron's optimizer has
+                names[id(stray)] = names[id(stray._base)]
+            elif (original := originals.get(id(stray))) is None:
                 found.add(Role.PARAMETER, stray, 0)
             else:
                 names[id(stray)] = names[id(original)]
