@@ -67,6 +67,24 @@ StageOfRank StagesAlongChains(std::span<const PlacedRank> ranks) {
   return stages;
 }
 
+// A first stage is known by the rank that follows it. If that rank has not reported, or is a copy
+// that `rankmem replay` has made, the stage is known by sending as many microbatches as another.
+void AddUnfollowedFirstStages(std::span<const PlacedRank> ranks, StageOfRank& stages) {
+  absl::flat_hash_set<std::pair<uint64_t, uint32_t>> first_stages;
+  const auto key_of = [](const v1::Placement& placement) {
+    return std::pair(placement.model().names(), placement.microbatches_in_flight());
+  };
+  for (const auto& [rank, placement] : ranks) {
+    const auto stage = stages.find(rank);
+    if (stage != stages.end() && stage->second == 0 && placement &&
+        placement->microbatches_in_flight() > 0)
+      first_stages.insert(key_of(*placement));
+  }
+  for (const auto& [rank, placement] : ranks) {
+    if (placement && first_stages.contains(key_of(*placement))) stages.try_emplace(rank, 0);
+  }
+}
+
 Stages StagesOf(const PlacedRank& rank, const StageOfRank& along_chains) {
   if (rank.placement) {
     const auto& stated = rank.placement->stages();
@@ -96,7 +114,8 @@ struct Workers {
 using WorkersByWork = std::map<Work, Workers>;
 
 WorkersByWork SortByWork(std::span<const PlacedRank> ranks) {
-  const StageOfRank along_chains = StagesAlongChains(ranks);
+  StageOfRank along_chains = StagesAlongChains(ranks);
+  AddUnfollowedFirstStages(ranks, along_chains);
   // Replicas are peers whatever else one of them has, so the first one's model stands for all.
   absl::flat_hash_map<std::pair<uint32_t, uint32_t>, const v1::ModelDigest*> model_of_replicas;
   WorkersByWork by_work;

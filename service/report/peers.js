@@ -21,10 +21,10 @@ function showPeerGroups({ peer_groups: all, step }) {
   }. The job is limited by ${all.find((group) => group.limits_job).name}.`;
   $("peer-groups").append(
     element("tr", element("th", "peer group"), element("th", "ranks"),
-      inFlight && element("th.number", "microbatches in flight"), element("th.number", "peak"), element("th.bar"),
+      inFlight && element("th.number", "microbatches", element("br"), "in flight"), element("th.number", "peak"), element("th.bar"),
       ...used.map((category) => element("th.number", categoryLabel(category)))),
     ...shown.map((group) => element(group.limits_job ? "tr.total" : "tr",
-      element("td", group.name), element("td", ranks(group.ranks)),
+      element("td", group.name), element("td", ranks(group.ranks).replace(/^ranks? /, "")),
       inFlight && element("td.number", String(group.microbatches_in_flight ?? "")),
       element("td.number", bytes(group.spread.max_bytes)),
       element("td.bar", ...Object.keys(group.at_peak).map((category) => part(group, category))),

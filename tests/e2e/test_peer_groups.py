@@ -6,7 +6,7 @@ import pytest
 
 import forked
 from browser import CHROMIUM, chromium, opened
-from harness import MIB, TESTS, line_of, wait_for
+from harness import EXECUTABLE, MIB, TESTS, line_of, wait_for
 from rankmem.query import Client
 
 PROGRAM = TESTS / "programs/parallel.py"
@@ -58,8 +58,6 @@ def test_a_healthy_pipeline_has_a_group_for_each_stage(
         ("ring", 2),
         ("ring planted", 4),
         ("handed_out", 3),
-        ("fsdp1", 2),
-        ("fsdp2", 4),
         ("tensor_parallel", 4),
         ("extra_copy", 2),
     ],
@@ -67,6 +65,24 @@ def test_a_healthy_pipeline_has_a_group_for_each_stage(
 def test_ranks_that_do_the_same_work_are_all_peers(shared_workspace, words, ranks):
     comparison, _ = record(shared_workspace, words, ranks)
     assert groups_of(comparison) == ["all"] * ranks
+
+
+@pytest.mark.parametrize(("words", "ranks"), [("fsdp1", 2), ("fsdp2", 4)])
+def test_uneven_shards_have_the_digest_of_the_whole_model(shared_workspace, words, ranks):
+    comparison, _ = record(shared_workspace, words, ranks)
+    assert groups_of(comparison) == ["all"] * ranks
+    whole, sharded = shared_workspace.report(ranks - 1)["digests"]
+    assert (sharded, int(sharded["elements"])) == (whole, 2 * 255 * WIDTH)
+
+
+def test_a_replayed_recording_of_a_pipeline_has_its_stages(shared_workspace, monkeypatch):
+    monkeypatch.setitem(shared_workspace.environment, "RANKMEM_RECORD_DIR", "recording")
+    forked.record(shared_workspace, PROGRAM, "by_hand", 2, ranks=2)
+    address = shared_workspace.aggregator.address
+    shared_workspace.rankmem(
+        "replay", "recording", "--run=many", "--ranks=6", "--aggregator", address
+    )
+    assert groups_of(shared_workspace.query("compare", "many")) == ["stage0", "stage1"] * 3
 
 
 def test_ranks_that_train_different_models_are_not_compared(shared_workspace):
@@ -158,7 +174,8 @@ def test_compare_and_top_show_the_layout(shared_workspace):
 
 
 @pytest.mark.usefixtures("planted")
-def test_python_gets_the_peer_groups(shared_workspace):
+def test_python_gets_the_peer_groups(shared_workspace, monkeypatch):
+    monkeypatch.setenv("RANKMEM_EXECUTABLE", EXECUTABLE)
     comparison = Client(data_dir=shared_workspace.data).compare(PLANTED, step=5)
     assert [rank.peer_group for rank in comparison.ranks] == ["stage0"] * 2 + ["stage1"] * 2
     assert [(group.stages, group.microbatches_in_flight) for group in comparison.peer_groups] == [
@@ -191,7 +208,7 @@ def test_the_report_shows_the_stages_and_colours_only_the_rank_that_differs(shar
     shades = "map => map.data[0].z.map(row => row[5] / map.data[0].zmax > 0.5)"
     with chromium() as browser, opened(browser, shared_workspace.folder / "report.html") as page:
         rows = [row.split("\t")[:3] for row in page.locator("#peer-groups tr").all_inner_texts()]
-        assert rows[1:] == [["stage0", "ranks 0-1", "2"], ["stage1", "ranks 2-3", "1"]]
+        assert rows[1:] == [["stage0", "0-1", "2"], ["stage1", "2-3", "1"]]
         assert page.input_value("#other") == "rank 2, step 5"
         assert page.eval_on_selector("#map", shades) == [False, False, False, True]
         page.select_option("#shade", "peak")

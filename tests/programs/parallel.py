@@ -187,18 +187,31 @@ def named_mesh():
     train_plainly(block(), ROWS * (WORLD - RANK))
 
 
+def train_sharded(shard):
+    """Reports the model's digest before and after it is sharded."""
+    from rankmem._placement.models import digest
+
+    model = block(255)
+    whole = digest(list(model.modules()), {}, ignore_numbers=False)
+    model = shard(model)
+    train_plainly(model)
+    report(digests=[whole, digest(list(model.modules()), {}, ignore_numbers=False)])
+
+
 def fsdp1():
     from torch.distributed.fsdp import FullyShardedDataParallel
 
     cpu = torch.device("cpu")
-    train_plainly(FullyShardedDataParallel(block(255), use_orig_params=True, device_id=cpu))
+    train_sharded(
+        lambda model: FullyShardedDataParallel(model, use_orig_params=True, device_id=cpu)
+    )
 
 
 def fsdp2():
     from torch.distributed.fsdp import fully_shard
 
     mesh = init_device_mesh("cpu", (WORLD // 2, 2), mesh_dim_names=("replicate", "shard"))
-    train_plainly(fully_shard(block(255), mesh=mesh))
+    train_sharded(lambda model: fully_shard(model, mesh=mesh))
 
 
 def own_experts():
