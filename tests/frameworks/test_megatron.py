@@ -24,6 +24,11 @@ def savings(workspace, run="test"):
     return {each["kind"]: each for each in workspace.query("diagnose", run)["savings"]}
 
 
+def fall_of_the_peak(workspace):
+    before, after = (workspace.steps(run, 0, "cuda:0")[-1] for run in ("test", "fixed"))
+    return before["peak_bytes"] - after["peak_bytes"]
+
+
 @pytest.mark.parametrize(("ranks", "flags"), SETUPS.values(), ids=SETUPS)
 def test_a_healthy_job(workspace, ranks, flags):
     train(workspace, ranks, flags)
@@ -45,8 +50,13 @@ def test_recomputation_saves_what_is_predicted_and_is_not_advised_again(workspac
     assert '`recompute_granularity="full"`' in saving["advice"]
     train(workspace, 1, "--bf16 --recompute", run="fixed")
     check_healthy(workspace, 1, "fixed")
-    before, after = (
-        workspace.steps(run, 0, "cuda:0")[-1]["peak_bytes"] for run in ("test", "fixed")
-    )
-    assert saving["bytes"] == pytest.approx(before - after, rel=0.1)
+    assert saving["bytes"] == pytest.approx(fall_of_the_peak(workspace), rel=0.1)
     assert "activation_checkpointing" not in savings(workspace, "fixed")
+
+
+def test_the_distributed_optimizer_saves_what_is_predicted(workspace):
+    train(workspace, 2, "--bf16 --steps=6")
+    saving = savings(workspace)["replicated_optimizer_state"]
+    assert "`use_distributed_optimizer=True`" in saving["advice"]
+    train(workspace, 2, "--bf16 --steps=6 --distributed-optimizer", run="fixed")
+    assert saving["bytes"] == pytest.approx(fall_of_the_peak(workspace), rel=0.1)

@@ -25,6 +25,7 @@ def keep_ray_on_loopback(workspace):
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, this chooses loopback
         "TPU_VISIBLE_CHIPS": "",
+        "RAY_worker_niceness": "0",  # or a busy machine starves the workers
     }
 
 

@@ -5,7 +5,10 @@ import typing
 
 import pytest
 
-from advice import missing_code, parameters, unknown_names
+from advice import missing_code, parameters, quoted_in, unknown_names
+from harness import TESTS, python
+
+TRAINER = TESTS / "programs/hugging_face_trainer.py"
 
 
 @pytest.mark.parametrize("table", ["trl", "deepspeed", "megatron", "torchtitan"])
@@ -74,3 +77,42 @@ def test_torchtitan_has_the_settings_that_are_advised():
     }
     owners |= {each.__name__: {"Config", *parameters(each.Config)} for each in (AdamW, Trainer)}
     assert unknown_names("torchtitan", owners, [FullActivationRematConfig.__name__]) == []
+
+
+def follow_the_trainers_advice(workspace, kind, *flags, ranks=None):
+    """Trains again with the first setting that a finding names. Returns the finding."""
+    workspace.record(*python(TRAINER, *flags, ranks=ranks), status=None)
+    diagnosis = workspace.query("diagnose", "test")
+    (finding,) = (f for f in diagnosis["problems"] + diagnosis["savings"] if f["kind"] == kind)
+    setting = quoted_in(finding["advice"])[0]
+    how = "--statement" if setting.startswith("trainer.") else "--set"
+    workspace.record(*python(TRAINER, *flags, how, setting, ranks=ranks), run="fixed")
+    after = workspace.query("diagnose", "fixed")
+    assert after["problems"] == []
+    assert kind not in [saving["kind"] for saving in after["savings"]]
+    return finding
+
+
+@pytest.mark.parametrize(
+    ("kind", "ranks", "optimizer"),
+    [
+        ("optimizer_peak", 1, "adamw_torch"),
+        ("duplicate_gradient_buckets", 2, "adamw_torch_fused"),
+        ("replicated_optimizer_state", 2, "adamw_torch_fused"),
+    ],
+)
+def test_the_trainers_peak_falls_with_the_setting(workspace, kind, ranks, optimizer):
+    workspace.simulate(ranks)
+    flags = ("--width=1024", "--length=16", f"--set=optim='{optimizer}'")
+    saving = follow_the_trainers_advice(workspace, kind, *flags, ranks=ranks)
+    before, after = (
+        workspace.steps(run, 0, "cuda:0")[-1]["peak_bytes"] for run in ("test", "fixed")
+    )
+    assert before - after >= 0.9 * saving["bytes"]
+
+
+def test_an_evaluation_that_fills_the_gpu_fits_with_the_setting(workspace):
+    # The GPU has 200 MiB beside its context, and the logits of 1,024 samples take 256 MiB.
+    workspace.simulate(1, "--gpu-memory=720MiB")
+    failure = follow_the_trainers_advice(workspace, "out_of_memory", "--evaluate=1024")
+    assert "`eval_accumulation_steps=1`" in failure["advice"]

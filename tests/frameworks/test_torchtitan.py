@@ -35,14 +35,15 @@ def test_a_leak_is_found_on_its_rank(workspace):
     check_leak(workspace, 1, "test")
 
 
-@pytest.mark.parametrize("policy", ["none", "default"])
-def test_rematerialisation_saves_what_is_predicted_and_is_not_advised_again(workspace, policy):
-    train(workspace, 1, f"--remat={policy}")
-    saving = savings(workspace)["activation_checkpointing"]
-    assert "`activation_remat=FullActivationRematConfig()`" in saving["advice"]
-    train(workspace, 1, "--remat=full", run="fixed")
-    before, after = (
-        workspace.steps(run, 0, "cuda:0")[-1]["peak_bytes"] for run in ("test", "fixed")
-    )
-    assert saving["bytes"] == pytest.approx(before - after, rel=0.1)
-    assert "activation_checkpointing" not in savings(workspace, "fixed")
+def test_full_rematerialisation_is_advised_until_it_is_on(workspace):
+    predicted, peaks = {}, {}
+    for policy in ("none", "default", "full"):
+        train(workspace, 1, f"--remat={policy} --steps=6", run=policy)
+        peaks[policy] = workspace.steps(policy, 0, "cuda:0")[-1]["peak_bytes"]
+        if saving := savings(workspace, policy).get("activation_checkpointing"):
+            assert "`activation_remat=FullActivationRematConfig()`" in saving["advice"]
+            predicted[policy] = saving["bytes"]
+    assert list(predicted) == ["none", "default"]
+    assert predicted["none"] == pytest.approx(peaks["none"] - peaks["full"], rel=0.1)
+    # From a policy that recomputes some tensors, the prediction is a lower bound.
+    assert predicted["default"] <= peaks["default"] - peaks["full"]

@@ -7,7 +7,7 @@ from transformers import LlamaConfig, LlamaForCausalLM, Trainer, TrainingArgumen
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--set", action="append", default=[], help="NAME=VALUE for TrainingArguments")
-parser.add_argument("--run", default="", help="a statement to run before trainer.train()")
+parser.add_argument("--statement", default="", help="to run before trainer.train()")
 parser.add_argument("--width", type=int, default=64)
 parser.add_argument("--length", type=int, default=128)
 parser.add_argument("--evaluate", type=int, default=0, help="so many samples, after the training")
@@ -37,7 +37,7 @@ sample = {"input_ids": tokens, "labels": tokens}
 trainer = Trainer(
     LlamaForCausalLM(config), arguments, train_dataset=[sample] * 1024, compute_metrics=lambda _: {}
 )
-exec(options.run)
+exec(options.statement)
 trainer.train()
 if options.evaluate:
     trainer.evaluate([sample] * options.evaluate)
