@@ -67,6 +67,7 @@ rankmem_library(diagnose
           diagnose/problems/reference_cycles.cc diagnose/problems/routing_advice.cc
           diagnose/problems/spike.cc
           diagnose/savings/activation_checkpointing.cc diagnose/savings/duplicate_gradient_buckets.cc
+          diagnose/savings/distributed_optimizer.cc
           diagnose/savings/idle_memory.cc diagnose/savings/optimizer_peak.cc
           diagnose/savings/replicated_optimizer_state.cc
   LINK rankmem_query)

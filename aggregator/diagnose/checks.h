@@ -34,6 +34,7 @@ struct SavingInput {
 std::optional<v1::Finding> ViewGradientsInBuckets(const SavingInput& given);
 std::optional<v1::Finding> FuseOptimizer(const SavingInput& given);
 std::optional<v1::Finding> ShardOptimizerState(const SavingInput& given);
+std::optional<v1::Finding> DistributeOptimizer(const SavingInput& given);
 std::optional<v1::Finding> CheckpointActivations(const SavingInput& given);
 std::optional<v1::Finding> DropIdleMemory(const SavingInput& given);
 

@@ -17,8 +17,9 @@ namespace {
 constexpr std::array kProblemChecks = {
     FindReferenceCycles, FindKeptTensors,   FindKeptGraphs,     FindOutOfMemory,   FindKilled,
     FindHostGrowth,      FindFragmentation, FindForeignDevices, FindRankImbalance, FindSpikes};
-constexpr std::array kSavingChecks = {ViewGradientsInBuckets, FuseOptimizer, ShardOptimizerState,
-                                      CheckpointActivations, DropIdleMemory};
+constexpr std::array kSavingChecks = {ViewGradientsInBuckets, FuseOptimizer,
+                                      ShardOptimizerState,    DistributeOptimizer,
+                                      CheckpointActivations,  DropIdleMemory};
 
 // Returns the highest recent step, and the latest of equal ones. For a job that died early, the
 // warm-up steps count too.

@@ -26,6 +26,15 @@ Advisor::Advisor(const SiteTraitsTable& traits, std::span<const SiteId> sites) {
   }
 }
 
+bool Advisor::HasRun(const Code& code) const {
+  return code.package.empty() || std::ranges::any_of(functions_, [&](const auto& function) {
+           const auto& [file, name, in_own_module] = function;
+           return (code.function.empty() || name == code.function) &&
+                  !(code.outside_own_modules && in_own_module) &&
+                  PathInPackage(file, code.package).starts_with(code.path);
+         });
+}
+
 bool Advisor::IsInUse(Remedy remedy) const {
   const auto shows_it = [&](const Vocabulary* vocabulary) {
     return std::ranges::any_of(vocabulary->signs, [&](const Sign& sign) {
@@ -52,15 +61,6 @@ std::string Advisor::Sentence(std::initializer_list<Remedy> remedies) const {
   if (text.empty()) return text;
   text[0] = absl::ascii_toupper(text[0]);
   return text + ".";
-}
-
-bool Advisor::HasRun(const Code& code) const {
-  return code.package.empty() || std::ranges::any_of(functions_, [&](const auto& function) {
-           const auto& [file, name, in_own_module] = function;
-           return (code.function.empty() || name == code.function) &&
-                  !(code.outside_own_modules && in_own_module) &&
-                  PathInPackage(file, code.package).starts_with(code.path);
-         });
 }
 
 std::string_view Advisor::ClauseIn(const Vocabulary& vocabulary, Remedy remedy) const {

@@ -21,6 +21,7 @@ class Advisor {
   // the sites of earlier attempts too, whose settings may have been others.
   Advisor(const SiteTraitsTable& traits, std::span<const SiteId> sites);
 
+  bool HasRun(const Code& code) const;
   bool IsInUse(Remedy remedy) const;
   // Returns whether one of the rank's frameworks has a setting for the remedy.
   bool HasSetting(Remedy remedy) const { return !FrameworksClause(remedy).empty(); }
@@ -32,7 +33,6 @@ class Advisor {
   std::string Sentence(std::initializer_list<Remedy> remedies) const;
 
  private:
-  bool HasRun(const Code& code) const;
   std::string_view ClauseIn(const Vocabulary& vocabulary, Remedy remedy) const;
   const Vocabulary* DeciderOf(Remedy remedy) const;  // or null
   std::string_view FrameworksClause(Remedy remedy) const;
