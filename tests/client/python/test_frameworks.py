@@ -1,3 +1,4 @@
+import types
 from pathlib import Path
 
 import pytest
@@ -32,6 +33,21 @@ def test_only_a_wrapper_subclass_has_inner_tensors():
     a, b = torch.ones(1), torch.ones(1)
     assert [id(part) for part in frameworks.inner_tensors(TwoTensor(a, b))] == [id(a), id(b)]
     assert frameworks.inner_tensors(nn.Parameter(a)) is None
+
+
+def test_a_wrapper_subclass_need_not_name_its_inner_tensors():
+    from torch.testing._internal.logging_tensor import LoggingTensor
+
+    wrapper = LoggingTensor(torch.ones(1))
+    assert [id(part) for part in frameworks.inner_tensors(wrapper)] == [id(wrapper.elem)]
+
+
+def test_a_framework_of_an_unknown_version_keeps_what_it_has_found():
+    names = {"__module__": "deepspeed.runtime.engine"}
+    engine = type("DeepSpeedEngine", (nn.Linear,), names)(1, 1, bias=False)
+    engine.weight.ds_tensor = torch.ones(1)
+    engine.optimizer = types.SimpleNamespace(fp32_partitioned_groups_flat=None)
+    assert [held.tensor for held in frameworks.held_tensors(engine)] == [engine.weight.ds_tensor]
 
 
 def test_every_file_of_the_folder_is_listed():
