@@ -42,7 +42,8 @@ rankmem_library(ingest
   LINK rankmem_analysis rankmem_history rankmem_live absl::time spdlog::spdlog Threads::Threads)
 
 rankmem_library(query
-  SOURCES query/aligned_step.cc query/attribution.cc query/compare_ranks.cc query/compare_runs.cc
+  SOURCES query/activity_peak.cc
+          query/aligned_step.cc query/attribution.cc query/compare_ranks.cc query/compare_runs.cc
           query/explain_peak.cc query/get_heat_map.cc query/get_layout.cc query/get_timeline.cc
           query/get_tree.cc query/kept_answers.cc query/layouts.cc query/lists.cc
           query/merged_timeline.cc query/outliers.cc query/pager.cc query/routing.cc

@@ -8,9 +8,9 @@
 // Summarize makes one for each chunk and device, and uses it on one thread.
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <utility>
 
 #include "aggregator/model/chunk.h"
@@ -18,22 +18,30 @@
 
 namespace rankmem {
 
+// A Moment is a point in a chunk, with the memory that is in use then.
+struct Moment {
+  uint64_t bytes = 0;
+  size_t events_before = 0;
+};
+
 class ActivityPeaks {
  public:
+  using ByActivity = std::array<Moment, static_cast<size_t>(Activity::kSaving) + 1>;
+
   explicit ActivityPeaks(uint64_t step)
       : activity_(step == 0 ? Activity::kSetup : Activity::kTraining) {}
 
-  // Pass the allocations in order, each with the memory that is in use right after it.
-  void Add(const Allocation& allocation, const SiteTraits& site, uint16_t thread, uint64_t bytes) {
+  // Pass the allocations in order, each with the moment right after it.
+  void Add(const Allocation& allocation, const SiteTraits& site, uint16_t thread, Moment now) {
     if (site.saves) {
-      Raise(Activity::kSaving, bytes);
+      Raise(Activity::kSaving, now);
       return;
     }
     if (site.in_backward || site.in_optimizer) {
       // A backward pass shows that the latest call was one of training.
       if (site.in_backward && activity_ != Activity::kSetup) activity_ = Activity::kTraining;
       Begin(Activity::kTraining);
-      Raise(Activity::kTraining, bytes);
+      Raise(Activity::kTraining, now);
       return;
     }
     if (site.in_model) {
@@ -43,18 +51,12 @@ class ActivityPeaks {
     } else if (thread == call_.thread) {
       call_ = {};
     }
-    open_peak_ = std::max(open_peak_, bytes);
+    if (now.bytes > open_peak_.bytes) open_peak_ = now;
   }
 
-  v1::ActivityBytes Finish() && {
+  ByActivity Finish() && {
     Raise(activity_, open_peak_);
-    v1::ActivityBytes message;
-    message.set_setup(PeakOf(Activity::kSetup));
-    message.set_training(PeakOf(Activity::kTraining));
-    message.set_generation(PeakOf(Activity::kGeneration));
-    message.set_evaluation(PeakOf(Activity::kEvaluation));
-    message.set_saving(PeakOf(Activity::kSaving));
-    return message;
+    return peaks_;
   }
 
  private:
@@ -86,21 +88,21 @@ class ActivityPeaks {
   }
 
   void Begin(Activity presumed) {
-    Raise(std::exchange(activity_, presumed), std::exchange(open_peak_, 0));
+    Raise(std::exchange(activity_, presumed), std::exchange(open_peak_, {}));
     is_known_ = false;
     call_ = {};
   }
 
-  uint64_t& PeakOf(Activity activity) { return peaks_[static_cast<size_t>(activity)]; }
-  void Raise(Activity activity, uint64_t bytes) {
-    PeakOf(activity) = std::max(PeakOf(activity), bytes);
+  void Raise(Activity activity, Moment moment) {
+    Moment& peak = peaks_[static_cast<size_t>(activity)];
+    if (moment.bytes > peak.bytes) peak = moment;
   }
 
-  std::array<uint64_t, static_cast<size_t>(Activity::kSaving) + 1> peaks_{};
+  ByActivity peaks_{};
   // These three are about the allocations that have not been counted for an activity yet.
   Activity activity_;
   bool is_known_ = false;  // A call has shown it. Otherwise it is presumed.
-  uint64_t open_peak_ = 0;
+  Moment open_peak_;
   Call call_;  // is empty once the call has returned
 };
 

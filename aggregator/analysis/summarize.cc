@@ -4,7 +4,6 @@
 #include <array>
 #include <span>
 
-#include "aggregator/analysis/activity_peaks.h"
 #include "aggregator/analysis/failures.h"
 #include "aggregator/analysis/phases.h"
 #include "aggregator/analysis/usage.h"
@@ -19,7 +18,7 @@ struct Level {
   uint64_t peak_bytes = 0;
   size_t events_to_peak = 0;
   std::array<uint64_t, kPhaseCount> phase_peaks{};
-  v1::ActivityBytes activity_peaks{};
+  ActivityPeaks::ByActivity activity_peaks{};
   uint64_t allocations = 0;
   uint64_t bytes_at_failure = 0;
   bool exact = true;
@@ -48,7 +47,7 @@ Level FollowLevel(const Chunk& chunk, std::span<const SiteTraits> traits, Device
     const SiteTraits& site = traits[allocation.site];
     uint64_t& phase_peak = level.phase_peaks[phases.Next(allocation, site)];
     phase_peak = std::max(phase_peak, bytes);
-    activities.Add(allocation, site, event.thread, bytes);
+    activities.Add(allocation, site, event.thread, {bytes, events});
     level.allocations += event.kind == v1::EVENT_KIND_ALLOCATE ? 1 : 0;
     if (site.allocator_total) level.exact = false;
     if (bytes > level.peak_bytes) {
@@ -68,6 +67,17 @@ v1::PhaseBytes ToProto(const std::array<uint64_t, kPhaseCount>& peaks) {
   message.set_backward(peaks[kBackward]);
   message.set_optimizer(peaks[kOptimizer]);
   message.set_other(peaks[kOther]);
+  return message;
+}
+
+v1::ActivityBytes SizesOf(const ActivityPeaks::ByActivity& peaks) {
+  const auto& [setup, training, generation, evaluation, saving] = peaks;
+  v1::ActivityBytes message;
+  message.set_setup(setup.bytes);
+  message.set_training(training.bytes);
+  message.set_generation(generation.bytes);
+  message.set_evaluation(evaluation.bytes);
+  message.set_saving(saving.bytes);
   return message;
 }
 
@@ -107,7 +117,7 @@ void SummarizeDevice(const Chunk& chunk, const SiteTraitsTable& traits, Device d
   DescribeEnd(chunk, device, step);
   AddUsage(chunk, device, step);
   *step.mutable_phase_peaks() = ToProto(level.phase_peaks);
-  *step.mutable_activity_peaks() = level.activity_peaks;
+  *step.mutable_activity_peaks() = SizesOf(level.activity_peaks);
   step.set_complete(chunk.complete && level.exact);
   step.set_finished(chunk.ends_step);
   step.set_traced(chunk.traced);
@@ -164,6 +174,12 @@ StepSummary Summarize(const Chunk& chunk, const SiteTraitsTable& traits, const v
     SummarizeDevice(chunk, traits, device, clock_offset_ns, summary[device]);
   }
   return summary;
+}
+
+Moment FindActivityPeak(const Chunk& chunk, const SiteTraitsTable& traits, Device device,
+                        Activity activity) {
+  return FollowLevel(chunk, traits.view(), device, {})
+      .activity_peaks[static_cast<size_t>(activity)];
 }
 
 void Extend(StepSummary& step, const StepSummary& next) {

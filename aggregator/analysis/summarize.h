@@ -5,6 +5,7 @@
 // A RankAnalyzer calls both functions. They keep no state, so any thread may call them.
 #pragma once
 
+#include "aggregator/analysis/activity_peaks.h"
 #include "aggregator/model/chunk.h"
 #include "aggregator/model/step_summary.h"
 #include "aggregator/rules/site_traits.h"
@@ -18,5 +19,9 @@ StepSummary Summarize(const Chunk& chunk, const SiteTraitsTable& traits, const v
 
 // Merges the summary of a step's next chunk into `step`, which may be empty.
 void Extend(StepSummary& step, const StepSummary& next);
+
+// Returns when one activity has its peak on a device.
+Moment FindActivityPeak(const Chunk& chunk, const SiteTraitsTable& traits, Device device,
+                        Activity activity);
 
 }  // namespace rankmem

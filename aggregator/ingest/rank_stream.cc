@@ -263,9 +263,11 @@ bool RankStream::UpdateRecord(const AnalysedStep& step) {
     }
     if (summary.step.has_activity_peaks()) {
       v1::Rank& rank = record_.description;
-      KeepHighest(summary.step.activity_peaks(), device == kCpu
-                                                     ? *rank.mutable_cpu_activity_peaks()
-                                                     : *rank.mutable_gpu_activity_peaks());
+      v1::ActivityBytes& highest =
+          device == kCpu ? *rank.mutable_cpu_activity_peaks() : *rank.mutable_gpu_activity_peaks();
+      const auto before = ActivitiesOf(highest);
+      KeepHighest(summary.step.activity_peaks(), highest);
+      notable |= ActivitiesOf(highest) != before;
     }
     uint64_t& peak_bytes = device == kCpu ? record_.cpu_peak_bytes : record_.gpu_peak_bytes;
     if (summary.step.peak_bytes() > peak_bytes) {

@@ -1,4 +1,5 @@
 #include "aggregator/model/status_macros.h"
+#include "aggregator/query/activity_peak.h"
 #include "aggregator/query/attribution.h"
 #include "aggregator/query/paging.h"
 #include "aggregator/query/queries.h"
@@ -13,21 +14,29 @@ absl::StatusOr<v1::ExplainPeakResponse> ExplainPeak(history::Reader& history,
   response.set_run(request.run());
   notices::Attach(selection.notices, response);
   *response.mutable_step() = selection.peak.summary;
-  if (request.by() == v1::GROUPING_CATEGORY) return response;
+  const v1::Grouping by = request.by();
+  if (by == v1::GROUPING_CATEGORY && request.activity().empty()) return response;
 
   RANKMEM_ASSIGN_OR_RETURN(const SiteTable sites, history.ReadSites(selection.attempt.run));
-  RANKMEM_ASSIGN_OR_RETURN(const auto parts, PartsOf(history, selection.peak, sites));
-  if (request.by() == v1::GROUPING_MODULE) {
-    MoveInto(GroupByModule(parts, sites), *response.mutable_modules());
-  } else if (request.by() == v1::GROUPING_OP) {
-    MoveInto(GroupByOp(parts, sites), *response.mutable_ops());
-  } else if (request.by() == v1::GROUPING_MODEL) {
-    MoveInto(GroupByModel(parts, sites), *response.mutable_models());
-  } else if (request.by() == v1::GROUPING_TAG) {
-    MoveInto(GroupByTag(parts, sites), *response.mutable_tags());
+  std::vector<PeakPart> parts;
+  if (request.activity().empty()) {
+    RANKMEM_ASSIGN_OR_RETURN(parts, PartsOf(history, selection.peak, sites));
   } else {
-    MoveInto(GroupBySite(parts, sites), *response.mutable_sites());
+    RANKMEM_ASSIGN_OR_RETURN(
+        ActivityPeak peak,
+        ReadActivityPeak(history, SelectorOf(request), selection, sites, request.activity()));
+    *response.mutable_step() = std::move(peak.step);
+    parts = std::move(peak.parts);
   }
+  const bool by_default = by == v1::GROUPING_UNSPECIFIED || !v1::Grouping_IsValid(by);
+  if (by == v1::GROUPING_MODULE) MoveInto(GroupByModule(parts, sites), *response.mutable_modules());
+  if (by == v1::GROUPING_OP) MoveInto(GroupByOp(parts, sites), *response.mutable_ops());
+  if (by_default || by == v1::GROUPING_SITE)
+    MoveInto(GroupBySite(parts, sites), *response.mutable_sites());
+  if (by_default || by == v1::GROUPING_MODEL)
+    MoveInto(GroupByModel(parts, sites), *response.mutable_models());
+  if (by_default || by == v1::GROUPING_TAG)
+    MoveInto(GroupByTag(parts, sites), *response.mutable_tags());
   return response;
 }
 

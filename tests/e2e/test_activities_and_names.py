@@ -45,6 +45,19 @@ def test_each_activity_has_a_peak_of_its_own_in_the_step_that_it_is_in(job):
     assert "Peak by activity: setup 50" in job.rankmem("peak", "test", "--step", 0).stdout
 
 
+def test_the_peak_of_an_activity_is_explained_though_its_step_has_a_higher_one(job):
+    peak = job.query("peak", "test", "--activity", "training", "--step", 2)
+    assert peak["step"]["peak_bytes"] == job.steps()[-1]["peak_bytes"]
+    assert sum(site["bytes"] for site in peak["sites"]) == peak["step"]["peak_bytes"]
+    text = job.rankmem("peak", "test", "--activity", "evaluation").stdout
+    assert "step 2, rank 0: the peak of evaluation on cpu" in text
+    assert "By tag: batch 10.0 MiB, moving average 256.0 KiB." in text
+    refusal = job.rankmem("peak", "test", "--activity", "testing", status=None)
+    assert "choose one of setup, training," in refusal.stderr
+    absent = job.rankmem("peak", "test", "--activity", "saving", "--step", 1, status=None)
+    assert "for the activity saving" in absent.stderr
+
+
 def test_models_have_the_names_that_the_program_has_for_them(job):
     weights = job.report()["weights"]
     models = parts_by(job, "model", "parameter", "--step", 7)

@@ -27,6 +27,9 @@ def test_a_healthy_job_and_a_leak(workspace, method):
     activities = workspace.steps()[-1]["activity_peaks"]
     assert activities["evaluation"] == 0
     assert (activities["generation"] > 0) == (method == "grpo")
+    if method == "grpo":
+        cache = parts_by(workspace, "tag", "--activity", "generation")["KV cache"]
+        assert cache["bytes"] == pytest.approx(workspace.report()["kv_cache"], rel=0.3)
 
     workspace.record(*python(PROGRAM, method, "--leak-on=1", ranks=2), run="leak")
     check_leak(workspace, 1)

@@ -248,12 +248,11 @@ class Client:
         step: int | None = None,
         device: str | None = None,
         attempt: int | None = None,
+        activity: str | None = None,
     ) -> Peak:
         """Returns what one peak consisted of, the largest site first."""
-        return _read(
-            Peak,
-            self._ask("peak", run, by="site", rank=rank, step=step, device=device, attempt=attempt),
-        )
+        which = {"rank": rank, "step": step, "device": device, "attempt": attempt}
+        return _read(Peak, self._ask("peak", run, by="site", activity=activity, **which))
 
     def peak_by(
         self,
@@ -264,11 +263,13 @@ class Client:
         step: int | None = None,
         device: str | None = None,
         attempt: int | None = None,
+        activity: str | None = None,
     ) -> list[Group]:
         """Splits one peak by module, operator, model or tag, the largest part first."""
         if by not in ("module", "op", "model", "tag"):
             raise ValueError(f"`by` must be 'module', 'op', 'model' or 'tag', not {by!r}")
-        answer = self._ask("peak", run, by=by, rank=rank, step=step, device=device, attempt=attempt)
+        which = {"rank": rank, "step": step, "device": device, "attempt": attempt}
+        answer = self._ask("peak", run, by=by, activity=activity, **which)
         return _read(list[Group], answer[f"{by}s"], answer.get("notices"))
 
     def diagnose(self, run: str, *, attempt: int | None = None) -> Diagnosis:

@@ -20,6 +20,7 @@ namespace {
 
 struct PeakFlags : Query {
   std::string by;  // a grouping, such as module; empty for both category and site
+  std::string activity;
   size_t top = 15;
 };
 
@@ -51,6 +52,21 @@ std::string PhasesAndActivitiesView(const v1::Step& step) {
   // A file from another tool does not say when grad mode was off.
   return PeaksView("phase", PhasesOf(step.phase_peaks())) +
          (step.has_provenance() ? "" : PeaksView("activity", ActivitiesOf(step.activity_peaks())));
+}
+
+// Returns nothing if fewer than `least` of the parts have a name.
+std::string NamedPartsView(std::string_view noun,
+                           const google::protobuf::RepeatedPtrField<v1::Group>& groups,
+                           size_t least) {
+  constexpr size_t kMost = 6;
+  std::vector<std::string> parts;
+  for (const v1::Group& group : First(groups, kMost)) {
+    if (!group.name().empty())
+      parts.push_back(transport::Printable(group.name()) + " " + Bytes(group.bytes()));
+  }
+  if (parts.size() < least) return "";
+  if (std::cmp_greater(groups.size(), kMost)) parts.emplace_back("and more");
+  return fmt::format("\nBy {}: {}.\n", noun, fmt::join(parts, ", "));
 }
 
 // Returns null for a grouping whose parts are not groups.
@@ -94,13 +110,15 @@ absl::Status Peak(const PeakFlags& flags) {
   v1::Grouping grouping = v1::GROUPING_UNSPECIFIED;
   if (v1::Grouping_Parse("GROUPING_" + absl::AsciiStrToUpper(flags.by), &grouping))
     request.set_by(grouping);
+  request.set_activity(flags.activity);
   RANKMEM_ASSIGN_OR_RETURN(const auto response,
                            Connect(flags.source).CallForAll(&Stub::ExplainPeak, request));
   if (flags.json) return PrintJson(response);
 
   const v1::Step& step = response.step();
-  std::string text = fmt::format("{}, rank {}: the peak on {} is {}{}.\n",
+  std::string text = fmt::format("{}, rank {}: the peak{} on {} is {}{}.\n",
                                  Heading(response.run(), step.attempt(), step.step()), step.rank(),
+                                 flags.activity.empty() ? "" : " of " + flags.activity,
                                  transport::Printable(step.device()), Bytes(step.peak_bytes()),
                                  RemarksInParentheses(step));
   text += ProvenanceView(step) + FailureView(step.rank(), step.failed_allocation()) +
@@ -113,7 +131,8 @@ absl::Status Peak(const PeakFlags& flags) {
   } else if (grouping == v1::GROUPING_CATEGORY) {
     text += CategoriesView(step, legend);
   } else {
-    text += CategoriesView(step, legend) + "\n" +
+    text += CategoriesView(step, legend) + NamedPartsView("model", response.models(), 2) +
+            NamedPartsView("tag", response.tags(), 1) + "\n" +
             SitesView(response.sites(), step.peak_bytes(), flags.top, legend);
   }
   return Print(text + legend.ToString() + NoticesView(response.notices()));
@@ -132,6 +151,9 @@ void AddPeakCommand(CommandLine& line) {
           "memory was allocated. It is shown as a line of your code with its module and category, "
           "so one line can have several rows.")
       ->check(CLI::IsMember({"category", "site", "module", "op", "model", "tag"}));
+  AddText(command, "--activity", "NAME", flags.activity,
+          "Explain the highest peak of one activity: setup, training, generation, evaluation or "
+          "saving (default: the highest peak of any).");
   AddNumber(command, "--top", flags.top,
             fmt::format("List this many of the largest sites or groups, and sum up the "
                         "rest (default {}).",
