@@ -28,7 +28,7 @@ def test_each_activity_has_a_peak_of_its_own_in_the_step_that_it_is_in(job):
         for name, size in step["activity_peaks"].items()
         if size and name != "training"
     }
-    resident = steps[-1]["end_bytes"]
+    resident = steps[-1]["end_bytes"] - steps[-1]["at_end"]["gradient"]
     # A batch is there three times at the peak of a model's call: as input, features and output.
     least = {
         (0, "setup"): 50 * MIB,

@@ -12,11 +12,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from torch import Tensor
-from torch.nn import Module
 from torch.nn.parameter import is_lazy
-from torch.optim import Optimizer
 
 from rankmem import frameworks
+from rankmem._registry import Registry, Tree
 
 _NUMBER = re.compile(r"\d+")
 
@@ -27,26 +26,19 @@ class _Weight(NamedTuple):
     is_trained: bool
 
 
-def trained_parameters(optimizers: Iterable[Optimizer]) -> dict[int, Tensor]:
+def trained_parameters(registry: Registry) -> dict[int, Tensor]:
     """Returns the parameters that an optimizer has, by their ids."""
-    return {
-        id(parameter): parameter
-        for optimizer in optimizers
-        for group in vars(optimizer).get("param_groups", ())
-        for parameter in group["params"]
-        if _is_trainable(parameter)
-    }
+    return {id(each): each for each in registry.optimized_tensors() if _is_trainable(each)}
 
 
 def digest(
-    modules: Sequence[Module], trained: Mapping[int, Tensor], ignore_numbers: bool
+    trees: Sequence[Tree], trained: Mapping[int, Tensor], ignore_numbers: bool
 ) -> dict[str, object] | None:
     """Returns a ModelDigest, or None if no module has a weight.
 
     `ignore_numbers` is for ranks that divide numbered parts of any name among themselves.
     """
-    children = {id(child) for module in modules for _, child in _children(module)}
-    models = (list(_weights(root, trained)) for root in modules if id(root) not in children)
+    models = (list(_weights(tree, trained)) for tree in trees)
     weights = max(
         models, key=lambda model: (any(w.is_trained for w in model), _elements(model)), default=[]
     )
@@ -61,47 +53,26 @@ def digest(
     }
 
 
-def _children(module: Module) -> list[tuple[str, Module]]:
-    named = list(vars(module).get("_modules", {}).items())
-    return [(name, child) for name, child in named if isinstance(child, Module)]
-
-
 def _is_trainable(parameter: object) -> bool:
     return isinstance(parameter, Tensor) and parameter.requires_grad and not is_lazy(parameter)
 
 
-def _weights(root: Module, trained: Mapping[int, Tensor]) -> Iterator[_Weight]:
+def _weights(tree: Tree, trained: Mapping[int, Tensor]) -> Iterator[_Weight]:
+    """A DTensor's `shape` is the unsharded one already."""
     seen: set[int] = set()
-    pending = [(root, "")]
-    while pending:
-        module, prefix = pending.pop()
-        if id(module) in seen:
-            continue
-        seen.add(id(module))
-        for name, shape, parameter in _unsharded_parameters(module, seen):
-            if len(shape) > 1:
-                yield _Weight(prefix + name, tuple(shape), id(parameter) in trained)
-        for name, child in _children(module):
-            is_wrapped = frameworks.is_wrapped_child(module, name)
-            pending.append((child, prefix if is_wrapped else f"{prefix}{name}."))
-
-
-def _unsharded_parameters(
-    module: Module, seen: set[int]
-) -> Iterator[tuple[str, Sequence[int], Tensor]]:
-    """Yields names, shapes and parameters. A DTensor's `shape` is the unsharded one already."""
-    attributes = vars(module)
-    # FSDP1 keeps the names and shapes of the parameters that it has flattened.
-    flat = getattr(attributes.get("_handle"), "flat_param", None)
-    if flat is not None and _is_trainable(flat):
-        originals = flat._params or [flat] * len(flat._fqns)
-        seen.update(map(id, originals))
-        yield from zip(flat._fqns, flat._shapes, originals, strict=False)
-    for name, parameter in list(attributes.get("_parameters", {}).items()):
-        if _is_trainable(parameter) and id(parameter) not in seen:
-            seen.add(id(parameter))
-            # DeepSpeed's ZeRO-3 leaves a parameter empty while it is not in use.
-            yield name, getattr(parameter, "ds_shape", parameter.shape), parameter
+    for module, path in tree:
+        sharded = frameworks.unsharded_parameters(module)
+        own = [
+            (name, parameter.shape, parameter)
+            for name, parameter in list(vars(module).get("_parameters", {}).items())
+            if _is_trainable(parameter)
+        ]
+        for parameters in (sharded, own):
+            for name, shape, parameter in parameters:
+                if len(shape) > 1 and parameter.requires_grad and id(parameter) not in seen:
+                    whole_name = f"{path}.{name}" if path else name
+                    yield _Weight(whole_name, tuple(shape), id(parameter) in trained)
+            seen.update(id(parameter) for _, _, parameter in parameters)
 
 
 def _elements(weights: Iterable[_Weight]) -> int:

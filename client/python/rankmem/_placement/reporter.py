@@ -10,9 +10,8 @@ from typing import Any
 
 import torch
 
-from rankmem import _process
+from rankmem import _process, frameworks
 from rankmem._placement import groups, models
-from rankmem._placement.stages import StageFinder
 from rankmem._placement.traffic import Traffic
 from rankmem._probe import Probe
 from rankmem._registry import Registry
@@ -29,7 +28,6 @@ class PlacementReporter:
         self._probe = probe
         self._registry = registry
         self._traffic = Traffic(probe.passes_seen)
-        self._stages = StageFinder()
         self._world_names: set[str] = set()
         self._facts: dict[str, Any] = {}
         self._stated = ""
@@ -79,8 +77,10 @@ class PlacementReporter:
         facts, traffic = self._facts, self._traffic
         modules = list(self._registry.modules)
         with torch._C.DisableTorchFunction():
-            trained = models.trained_parameters(self._registry.optimizers)
-            digest = models.digest(modules, trained, ignore_numbers=traffic.has_all_to_all)
+            trained = models.trained_parameters(self._registry)
+            digest = models.digest(
+                self._registry.trees(), trained, ignore_numbers=traffic.has_all_to_all
+            )
             replicas = groups.data_parallel_group(modules, trained)
         facts["groups"] = groups.named_groups(self._world_names)
         facts["uneven_all_to_all"] = traffic.has_uneven_all_to_all
@@ -91,7 +91,7 @@ class PlacementReporter:
             facts["previous_rank"], facts["microbatches_in_flight"] = traffic.place_in_pipeline(
                 groups.members(replicas) if replicas else (), step_has_ended
             )
-        if stages := self._stages.find(
+        if stages := frameworks.stages(
             modules, may_search=traffic.has_messages or not step_has_ended
         ):
             facts["stages"] = sorted(stages.numbers)

@@ -1,6 +1,6 @@
 """This package has what rankmem knows of the internals of frameworks, such as DDP and FSDP.
 
-It is constant data that any thread may read, and is not public API.
+Any thread may use it. It is not public API.
 
 To support another framework, add a file that defines `FRAMEWORK` (see _framework.py), and add its
 name to `_FILES`. Such a file must not import a package that the job may not have loaded.
@@ -10,13 +10,13 @@ finds the steps of ZeroRedundancyOptimizer by its general rule for optimizers th
 """
 
 import importlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from torch import Tensor
 from torch.nn import Module
 
 from rankmem._errors import OwnErrors
-from rankmem.frameworks._framework import Framework, Held
+from rankmem.frameworks._framework import Framework, Held, Stages, Unsharded
 
 _FILES = (
     "activation_checkpointing",
@@ -25,6 +25,7 @@ _FILES = (
     "deepspeed",
     "fsdp",
     "megatron",
+    "pipelining",
     "tensor_subclasses",
     "torch_compile",
 )
@@ -36,6 +37,7 @@ _WRAPPER_CLASSES = {
     for name in framework.wrapped_children
 }
 _HOLDERS = {name: find for framework in _ALL for name, find in framework.held_tensors.items()}
+_UNSHARDERS = [each.unsharded_parameters for each in _ALL if each.unsharded_parameters]
 _UNWRAPPERS = [framework.inner_tensors for framework in _ALL if framework.inner_tensors]
 
 ENGINES = {name: step for framework in _ALL for name, step in framework.engines.items()}
@@ -63,6 +65,18 @@ def held_tensors(module: Module) -> list[Held]:
             with OwnErrors(Exception):
                 held.extend(_HOLDERS[name](module))
     return held
+
+
+def unsharded_parameters(module: Module) -> list[Unsharded]:
+    return [parameter for find in _UNSHARDERS for parameter in find(module)]
+
+
+def stages(modules: Sequence[Module], may_search: bool) -> Stages | None:
+    for framework in _ALL:
+        with OwnErrors(Exception):
+            if framework.stages and (found := framework.stages(modules, may_search)):
+                return found
+    return None
 
 
 def inner_tensors(tensor: Tensor) -> Iterable[object] | None:

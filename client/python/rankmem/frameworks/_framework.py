@@ -1,7 +1,7 @@
 """Framework is the form in which each file of this folder describes its framework."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -13,6 +13,15 @@ from rankmem._probe import Role
 Original = Tensor | tuple[Module, str]
 # A Share is a parameter, and the number of its elements that a flat buffer has.
 Share = tuple[Original, int]
+# A parameter's name within a module, its shape before sharding, and the tensor that is trained for it.
+Unsharded = tuple[str, Sequence[int], Tensor]
+
+
+class Stages(NamedTuple):
+    """The stages of a pipeline that one rank runs."""
+
+    numbers: list[int]
+    microbatches_in_flight: int | None = None  # None has its messages counted, and 0 is not known
 
 
 class Held(NamedTuple):
@@ -47,6 +56,10 @@ class Framework:
             one. If it fails, as in a version that we do not know, what it has yielded still counts.
         engines: The direct subclasses of Module that run the loop, each with its method that updates
             all weights. A call of that ends one step, however often it calls an optimizer.
+        unsharded_parameters: Yields those parameters of a module that no longer have their name or
+            their shape. Ranks are peers if their models have the same ones.
+        stages: Returns the rank's stages, or None if the framework runs no pipeline. It gets all
+            modules, and whether it may search Python's heap, which takes tens of milliseconds.
         inner_tensors: Returns the tensors that hold the memory of a tensor subclass, or None if the
             subclass is not this framework's.
         generated_code: Returns the folders into which the framework writes Python code. Lines in
@@ -58,5 +71,7 @@ class Framework:
         default_factory=dict
     )
     engines: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    unsharded_parameters: Callable[[Module], Iterable[Unsharded]] | None = None
+    stages: Callable[[Sequence[Module], bool], Stages | None] | None = None
     inner_tensors: Callable[[Tensor], Iterable[object] | None] | None = None
     generated_code: Callable[[], Iterable[str]] = tuple

@@ -3,11 +3,14 @@
 The optimizer that it wraps sees only those copies, and is called once for each group of them.
 """
 
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+from torch.nn import Module
+
 from rankmem._probe import Role
-from rankmem.frameworks._framework import Framework, Held, Share
+from rankmem.frameworks._framework import Framework, Held, Share, Stages, Unsharded
 
 _ENGINE = "deepspeed.runtime.engine.DeepSpeedEngine"
 
@@ -68,7 +71,26 @@ def _masters_of_flat_groups(
         yield Held(Role.OPTIMIZER_STATE, master, shares)
 
 
+def _unsharded_parameters(module: Module) -> Iterator[Unsharded]:
+    """ZeRO-3 leaves a parameter empty while it is not in use."""
+    for name, parameter in list(vars(module).get("_parameters", {}).items()):
+        if hasattr(parameter, "ds_shape"):
+            yield name, parameter.ds_shape, parameter
+
+
+def _stages(modules: Sequence[Module], _may_search: bool) -> Stages | None:
+    package = sys.modules.get("deepspeed.runtime.pipe.module")
+    if package is None:
+        return None
+    for module in modules:
+        if isinstance(module, package.PipelineModule) and module.num_stages > 1:
+            return Stages([int(module.stage_id)])
+    return None
+
+
 FRAMEWORK = Framework(
+    unsharded_parameters=_unsharded_parameters,
+    stages=_stages,
     wrapped_children={"module": (_ENGINE,)},
     held_tensors={_ENGINE: _held_tensors},
     engines={_ENGINE: "_take_model_step"},

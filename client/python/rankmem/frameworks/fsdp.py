@@ -6,8 +6,10 @@ FSDP2 (`fully_shard`) does neither. Its parameters are DTensors, which tensor_su
 from collections.abc import Iterator
 from typing import Any
 
+from torch.nn import Module
+
 from rankmem._probe import Role
-from rankmem.frameworks._framework import Framework, Held, Share
+from rankmem.frameworks._framework import Framework, Held, Share, Unsharded
 
 _WRAPPER = "torch.distributed.fsdp.fully_sharded_data_parallel.FullyShardedDataParallel"
 
@@ -27,7 +29,15 @@ def _held_tensors(wrapper: Any) -> Iterator[Held]:
         yield Held(Role.GRADIENT, getattr(flat, gradient, None), shares)
 
 
+def _unsharded_parameters(module: Module) -> Iterator[Unsharded]:
+    flat = getattr(vars(module).get("_handle"), "flat_param", None)
+    if flat is not None:
+        originals = flat._params or [flat] * len(flat._fqns)
+        yield from zip(flat._fqns, flat._shapes, originals, strict=False)
+
+
 FRAMEWORK = Framework(
+    unsharded_parameters=_unsharded_parameters,
     wrapped_children={"_fsdp_wrapped_module": (_WRAPPER,)},
     held_tensors={_WRAPPER: _held_tensors},
 )
