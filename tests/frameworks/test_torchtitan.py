@@ -10,6 +10,7 @@ SETUPS = {
     "fsdp2": "",
     "fsdp2_with_cuda_graphs": "--cuda-graphs",
     "tensor_parallel": "--tensor-parallel=2",
+    "tensor_parallel_with_cuda_graphs": "--tensor-parallel=2 --cuda-graphs",
     "two_stages": "--stages=2",
 }
 

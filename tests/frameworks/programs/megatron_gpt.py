@@ -124,6 +124,11 @@ def report_sizes(model):
             ("optimizer_state", own_shares(counts), 4 * copies),
         )
     }
+    if options.stages > 1 and parallel_state.is_pipeline_last_stage():
+        # The model keeps the last tensor that it has received, and with it that tensor's `.grad`.
+        # The backward pass allocates this in the final norm, and then adds to it in place.
+        received_bytes = LENGTH * options.batch * WIDTH * dtype.itemsize
+        layers["gradient"]["decoder.final_layernorm"] += received_bytes
     report(expected={name: sum(sizes.values()) for name, sizes in layers.items()}, layers=layers)
 
 
