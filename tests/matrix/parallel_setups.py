@@ -74,10 +74,10 @@ def fsdp1(**options):
     sizes = local_sizes(model)[dist.get_rank() :: 2]
     shard = LAYERS * BLOCK_BYTES // 2
     gathered = {"parameter": (shard + BLOCK_BYTES, shard + 2 * BLOCK_BYTES)}
-    # Another stream has used the last unsharded gradient, so its free has yet to complete.
-    report_sizes(sizes, late_gradient_bytes=BLOCK_BYTES, at_peak=bounds() | gathered)
-    policy = ModuleWrapPolicy([Block])
-    return backward_of(FullyShardedDataParallel(model, auto_wrap_policy=policy, **options))
+    # On a GPU, another stream has used the last unsharded gradient, whose free has yet to complete.
+    report_sizes(sizes, BLOCK_BYTES if DEVICE == "cuda" else 0, at_peak=bounds() | gathered)
+    options |= {"auto_wrap_policy": ModuleWrapPolicy([Block]), "device_id": batch(0).device}
+    return backward_of(FullyShardedDataParallel(model, **options))
 
 
 def fsdp1_original_parameters():
@@ -146,7 +146,7 @@ def pipeline():
         local_sizes(model),
         at_peak={"input": (data, data), "activation": (saved * 3 // 4, saved + 8 * INPUT_BYTES)},
     )
-    stage = PipelineStage(model, rank, 2, torch.empty(0, device=DEVICE).device)
+    stage = PipelineStage(model, rank, 2, batch(0).device)
     schedule = Schedule1F1B(stage, MICROBATCHES, functional.mse_loss)
     if rank == 0:
         return model, lambda: schedule.step(batch(MICROBATCHES * TOKENS))

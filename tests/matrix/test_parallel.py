@@ -9,6 +9,8 @@ from matrix.rows import HERE
 
 PROGRAM = HERE / "parallel_setups.py"
 RANKS_ON_THE_CPU = {
+    "fsdp1": 2,
+    "fsdp1_original_parameters": 2,
     "hsdp": 4,
     "tensor_parallel": 2,
     "sequence_parallel": 2,
@@ -25,12 +27,9 @@ def test_on_the_cpu(workspace, setup, ranks):
     check_leak(workspace, 1)
 
 
-@pytest.mark.parametrize("setup", ["fsdp1", "fsdp1_original_parameters", "sequence_parallel"])
+@pytest.mark.parametrize("setup", ["fsdp1", "sequence_parallel", "pipeline"])
 def test_on_simulated_gpus(workspace, setup):
     workspace.simulate(2)
     workspace.environment["MATRIX_DEVICE"] = "cuda"
     workspace.record(*python(PROGRAM, setup, ranks=2))
     check_healthy(workspace, 2)
-    if setup == "fsdp1":  # which cannot run on the CPU
-        workspace.record(*python(PROGRAM, setup, "--leak-on=1", ranks=2), run="leak")
-        check_leak(workspace, 1)

@@ -190,12 +190,18 @@ def named_mesh():
 def train_sharded(shard):
     """Reports the model's digest before and after it is sharded."""
     from rankmem._placement.models import digest
+    from rankmem._registry import Registry
+
+    def digest_of(model):
+        registry = Registry()
+        registry.modules.add(model)
+        return digest(registry.trees(), {}, ignore_numbers=False)
 
     model = block(255)
-    whole = digest(list(model.modules()), {}, ignore_numbers=False)
+    whole = digest_of(model)
     model = shard(model)
     train_plainly(model)
-    report(digests=[whole, digest(list(model.modules()), {}, ignore_numbers=False)])
+    report(digests=[whole, digest_of(model)])
 
 
 def fsdp1():

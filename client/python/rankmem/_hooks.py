@@ -133,7 +133,7 @@ def _hook_engines(listener: Listener) -> None:
             call_after(kind, step, entry_point(listener.on_engine_step))
             call_after(kind, "__init__", entry_point(lambda e: listener.on_module(e, True)))
 
-    def init_subclass(kind: type[Module], **options: Any) -> None:
+    def init_subclass(kind: type[Module], /, **options: Any) -> None:
         super(Module, kind).__init_subclass__(**options)
         on_class(kind)
 

@@ -13,7 +13,7 @@ from rankmem._probe import Role
 Original = Tensor | tuple[Module, str]
 # A Share is a parameter, and the number of its elements that a flat buffer has.
 Share = tuple[Original, int]
-# A parameter's name within a module, its shape before sharding, and the tensor that is trained for it.
+# A parameter's name within a module, its shape before sharding, and the tensor that is trained.
 Unsharded = tuple[str, Sequence[int], Tensor]
 
 
@@ -54,8 +54,8 @@ class Framework:
             under DDP is shown as `fc`.
         held_tensors: For a class of module, a function that yields what the framework holds for
             one. If it fails, as in a version that we do not know, what it has yielded still counts.
-        engines: The direct subclasses of Module that run the loop, each with its method that updates
-            all weights. A call of that ends one step, however often it calls an optimizer.
+        engines: The direct subclasses of Module that run the loop, each with its method that
+            updates all weights. A call of that ends one step, however often it calls an optimizer.
         unsharded_parameters: Yields those parameters of a module that no longer have their name or
             their shape. Ranks are peers if their models have the same ones.
         stages: Returns the rank's stages, or None if the framework runs no pipeline. It gets all

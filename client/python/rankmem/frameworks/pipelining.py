@@ -1,4 +1,4 @@
-"""A schedule of `torch.distributed.pipelining` knows the rank's stages, and the order of its work."""
+"""A schedule of `torch.distributed.pipelining` knows the rank's stages and their order of work."""
 
 import gc
 import sys
