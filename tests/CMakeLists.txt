@@ -28,7 +28,7 @@ rankmem_test(aggregator_test
           aggregator/ingest/jobs_test.cc
           aggregator/ingest/limits_test.cc
           aggregator/ingest/recovery_test.cc
-          aggregator/query/merge_test.cc
+          aggregator/query/flat_buffers_test.cc aggregator/query/merge_test.cc
           aggregator/query/notices_test.cc
           aggregator/query/pager_test.cc
           aggregator/query/peer_groups_test.cc

@@ -1,16 +1,21 @@
 #include "aggregator/model/flat_buffers.h"
 
 #include <absl/numeric/int128.h>
-#include <fmt/format.h>
 
 namespace rankmem {
 
 std::vector<PeakPart> SplitFlatBuffers(const std::vector<PeakPart>& parts, const SiteTable& sites) {
+  constexpr size_t kMaxShares = 2'000'000;
+  size_t shares = 0;
   std::vector<PeakPart> split;
   for (const PeakPart& whole : parts) {
     uint64_t size = 0;
-    for (SiteId link = whole.tensor; link != 0; link = sites[link].parent)
+    for (SiteId link = whole.tensor; link != 0 && ++shares <= kMaxShares; link = sites[link].parent)
       size += sites[link].column;
+    if (shares > kMaxShares && sites[whole.tensor].column > 0) {
+      split.emplace_back(whole).tensor = 0;
+      continue;
+    }
     if (size == 0) split.push_back(whole);
 
     // Each share is taken from what is left, so that rounding loses no byte.
@@ -27,14 +32,8 @@ std::vector<PeakPart> SplitFlatBuffers(const std::vector<PeakPart>& parts, const
 }
 
 std::string NameOfTensor(const SiteTable& sites, SiteId tensor) {
-  std::string_view first;
-  int count = 0;
-  for (SiteId link = tensor; link != 0; link = sites[link].parent) {
-    if (sites[link].name.empty()) continue;
-    first = sites[link].name;
-    ++count;
-  }
-  return count > 1 ? fmt::format("{} and {} more", first, count - 1) : std::string(first);
+  if (sites[tensor].name.empty()) tensor = sites[tensor].parent;  // This is padding.
+  return std::string(sites[tensor].name) + (sites[tensor].parent == 0 ? "" : " and others");
 }
 
 }  // namespace rankmem

@@ -11,9 +11,10 @@
 namespace rankmem {
 
 // Returns the parts with each flat buffer split among its tensors. The bytes add up as before.
+// After two million tensors, the remaining buffers stay whole and have no name.
 std::vector<PeakPart> SplitFlatBuffers(const std::vector<PeakPart>& parts, const SiteTable& sites);
 
-// Returns the name of a tensor or, for a flat buffer, one such as `fc.weight and 3 more`.
+// Returns the name of a tensor or, for a flat buffer, one such as `fc.weight and others`.
 std::string NameOfTensor(const SiteTable& sites, SiteId tensor);
 
 }  // namespace rankmem

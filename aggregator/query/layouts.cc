@@ -64,7 +64,10 @@ std::vector<v1::Site> SitesOfBlocks(const Chunk& chunk, const PlacedLayout& layo
       const Allocation& a = chunk.allocations[*block.allocation];
       const auto [entry, is_new] = by_origin.try_emplace({a.site, a.tensor, a.op, a.category});
       v1::Site& site = entry->second;
-      if (is_new) site = GroupBySite({{a.site, a.tensor, a.op, a.category}}, sites)[0];
+      if (is_new) {  // A block is one row, so a flat buffer has the module that contains its
+                     // tensors.
+        site = MergeByLine(GroupBySite({{a.site, a.tensor, a.op, a.category}}, sites))[0];
+      }
       site.set_bytes(site.bytes() + a.bytes);
       site.set_allocations(site.allocations() + 1);
       if (block.split_free_bytes > 0)

@@ -42,3 +42,12 @@ def test_the_prediction_is_within_a_tenth_of_the_real_saving(workspace, model, k
     record_both(workspace, model, kind)
     saving = check_prediction(workspace, kind)
     assert saving["module"] == (BLOCKS[model] if kind == "activation_checkpointing" else "")
+    assert sum(site["bytes"] for site in saving["sites"]) <= steady_peak(workspace, "test")
+
+
+def test_sharding_is_still_advised_once_gradients_are_views_of_the_buckets(workspace):
+    forked.record(
+        workspace, PROGRAM, "transformer", "duplicate_gradient_buckets", "follow", ranks=2
+    )
+    kinds = [saving["kind"] for saving in workspace.query("diagnose", "test")["savings"]]
+    assert "replicated_optimizer_state" in kinds

@@ -66,6 +66,34 @@ def test_models_have_the_names_that_the_program_has_for_them(job):
     assert modules.keys() == {"backbone", "head", "teacher:backbone", "teacher:head", "critic:0"}
 
 
+def test_the_search_for_a_models_name_keeps_nothing_and_runs_no_code(workspace):
+    script = workspace.script("""
+        import gc, weakref, torch
+
+        class Proxy:
+            @property
+            def __dict__(self):
+                raise SystemExit("the search has run the program's code")
+
+        def make():
+            reference, policy = torch.nn.Linear(1, 2), torch.nn.Linear(1, 1)
+            proxy, checkpoint = Proxy(), torch.ones(1)
+            optimizer = torch.optim.SGD(policy.parameters())
+            optimizer.param_groups[0]["params"] = []  # as DeepSpeed does
+            return reference, policy, optimizer, weakref.ref(checkpoint)
+
+        gc.disable()
+        torch.optim.SGD([torch.ones(1)])  # The first one imports, which leaves cycles of frames.
+        *kept, checkpoint = make()
+        assert checkpoint() is None
+        kept[2].step()
+        kept[2].step()
+    """)
+    forked.record(workspace, script)
+    models = parts_by(workspace, "model", "parameter", "--step", 1)
+    assert models == {"main model": 8, "reference": 16}
+
+
 def test_a_tag_names_memory_and_may_set_its_category(job):
     assert parts_by(job, "tag", "optimizer_state", "--step", 7) == {
         "moving average": job.report()["average"]
@@ -94,7 +122,8 @@ def test_a_tag_decorates_nests_and_breaks_no_graph(workspace):
         def make():
             with rankmem.tag("inner"):
                 inner = torch.ones(200)
-            return inner, torch.ones(100)
+                with rankmem.tag("outer", "buffer"):
+                    return inner, torch.ones(100)
 
         @torch.compile(backend="eager", fullgraph=True)
         def double(x):

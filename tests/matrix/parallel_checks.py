@@ -3,6 +3,7 @@
 Each rank of the program passes these to `reporting.report`:
 
 - `expected`: bytes by category at the end of a step, on its device.
+- `late_bytes`: how much more there may be, because frees on other streams have yet to complete.
 - `expected_on_cpu`: the same for what it offloads, if anything.
 - `layers`: for some categories, the bytes that each module has at the peak.
 - `at_peak`: for some categories, the least and the most bytes at the peak.
@@ -35,7 +36,10 @@ def check_rank(workspace, run, rank, steps):
     last = finished[-1]
     assert last["complete"]
     assert not last["traced"]
-    assert {name: last["at_end"][name] for name in report["expected"]} == report["expected"]
+    for name, size in report["expected"].items():
+        assert size <= last["at_end"][name] <= size + report.get("late_bytes", {}).get(name, 0), (
+            name
+        )
     offloaded, on_cpu = report.get("expected_on_cpu", {}), workspace.steps(run, rank)[-1]
     assert {name: on_cpu["at_end"][name] for name in offloaded} == offloaded
     for name, (least, most) in report.get("at_peak", {}).items():

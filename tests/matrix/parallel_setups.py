@@ -40,11 +40,10 @@ def local_sizes(model, shards=1):
     return [(name, nbytes([p]) // shards) for name, p in model.named_parameters()]
 
 
-def report_sizes(sizes, late_gradient_bytes=0, **others):
+def report_sizes(sizes, **others):
     """The optimizer is SGD with momentum, so its state is as large as the weights."""
     total = sum(size for _, size in sizes)
     expected = dict.fromkeys(("parameter", "gradient", "optimizer_state"), total)
-    expected["gradient"] += late_gradient_bytes
     report(expected=expected, layers={"optimizer_state": by_module(sizes)}, **others)
 
 
@@ -73,9 +72,11 @@ def fsdp1(**options):
     # A block's flat parameter has two weights of one size, so each rank gets one of them.
     sizes = local_sizes(model)[dist.get_rank() :: 2]
     shard = LAYERS * BLOCK_BYTES // 2
-    gathered = {"parameter": (shard + BLOCK_BYTES, shard + 2 * BLOCK_BYTES)}
-    # On a GPU, another stream has used the last unsharded gradient, whose free has yet to complete.
-    report_sizes(sizes, BLOCK_BYTES if DEVICE == "cuda" else 0, at_peak=bounds() | gathered)
+    # On a GPU, a gathered block and its gradient stay until the other rank has caught up.
+    late = 2 * LAYERS * BLOCK_BYTES if DEVICE == "cuda" else 0
+    gathered = {"parameter": (shard + BLOCK_BYTES, shard + 2 * BLOCK_BYTES + late)}
+    late_bytes = {"parameter": late, "gradient": late}
+    report_sizes(sizes, late_bytes=late_bytes, at_peak=bounds() | gathered)
     options |= {"auto_wrap_policy": ModuleWrapPolicy([Block]), "device_id": batch(0).device}
     return backward_of(FullyShardedDataParallel(model, **options))
 

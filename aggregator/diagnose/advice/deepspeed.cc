@@ -24,6 +24,8 @@ constexpr auto kDeepSpeedSettings = std::to_array<Setting>({
      "lower `zero_optimization.reduce_bucket_size` in DeepSpeed's configuration",
      {"deepspeed", "runtime/zero/"}},
     {Remedy::kSmallerMicrobatches, kLowerMicroBatchPerGpu},
+    {Remedy::kShardStage,
+     "replicate the stages and set `zero_optimization.stage` to 1 in DeepSpeed's configuration"},
 });
 
 constexpr auto kDeepSpeedSigns = std::to_array<Sign>({
@@ -31,11 +33,14 @@ constexpr auto kDeepSpeedSigns = std::to_array<Sign>({
     {Remedy::kShardOptimizer, {"deepspeed", "runtime/zero/"}},
     {Remedy::kShardModel, {"deepspeed", "runtime/zero/stage3.py"}},
     {Remedy::kShardModel, {"deepspeed", "runtime/zero/partition_parameters.py"}},
+    {Remedy::kShardStage, {"deepspeed", "runtime/zero/"}},
+    {Remedy::kFewerInFlight, {"deepspeed", "runtime/pipe/"}},  // Its one schedule is 1F1B.
     {Remedy::kOffloadOptimizer, {"deepspeed", "ops/adam/cpu_adam.py"}},
 });
 
 // FSDP cannot be added to a job that DeepSpeed runs.
-constexpr std::array kDeepSpeedDecides = {Remedy::kShardOptimizer, Remedy::kShardModel};
+constexpr std::array kDeepSpeedDecides = {Remedy::kShardOptimizer, Remedy::kShardModel,
+                                          Remedy::kShardStage};
 
 }  // namespace
 

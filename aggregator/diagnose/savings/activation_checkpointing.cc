@@ -155,9 +155,14 @@ std::optional<v1::Finding> CheckpointActivations(const SavingInput& given) {
     best = NewFinding("activation_checkpointing", given.series.rank, given.series.device,
                       trial.SavedBytes());
     best->set_module(family);
+    // Under gradient accumulation, only one microbatch's activations are there at the peak.
+    const WhatIf recorded(given.highest, given.series.device);
+    const size_t peak = recorded.MomentOfPeak();
     const std::vector<PeakPart> dropped =
-        PartsWhere(given.highest, given.series.device,
-                   [&](uint32_t index) { return trial.dropped().contains(index); });
+        PartsWhere(given.highest, given.series.device, [&](uint32_t index) {
+          const WhatIf::Life life = recorded.LifeOf(index);
+          return life.first <= peak && peak < life.end && trial.dropped().contains(index);
+        });
     SetSites(query::GroupBySite(dropped, given.evidence.sites()), *best);
     const std::string named = fmt::format("{} blocks, `{}` to `{}`", trial.blocks().size(),
                                           trial.blocks().front(), trial.blocks().back());

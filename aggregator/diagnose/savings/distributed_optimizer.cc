@@ -15,7 +15,8 @@ namespace rankmem::diagnose {
 std::optional<v1::Finding> DistributeOptimizer(const SavingInput& given) {
   const Chunk& step = given.highest;
   const uint64_t ranks = given.evidence.peers().Of(given.series.rank).data_parallel_size;
-  if (ranks < 2) return std::nullopt;
+  // The state of experts is shared among fewer ranks.
+  if (ranks < 2 || HasExperts(given.evidence.PlacementOf(given.series.rank))) return std::nullopt;
   const auto is_state = [&](uint32_t index) {
     const Allocation& a = step.allocations[index];
     return a.device == given.series.device && a.category == Category::kOptimizerState;

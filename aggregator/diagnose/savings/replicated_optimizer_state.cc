@@ -9,6 +9,7 @@
 
 #include "aggregator/diagnose/checks.h"
 #include "aggregator/diagnose/what_if.h"
+#include "aggregator/model/flat_buffers.h"
 #include "aggregator/model/parts.h"
 #include "aggregator/model/words.h"
 #include "aggregator/query/attribution.h"
@@ -49,21 +50,26 @@ Shard LargestShard(std::vector<Parameter> parameters, size_t ranks) {
 // Returns the parameters that the rank trains, or none unless it uses DDP and has the optimizer
 // state of nearly all of them.
 std::vector<Parameter> ReplicatedParameters(const SavingInput& given) {
-  std::map<SiteId, Parameter> by_name;
-  std::set<SiteId> trained;
+  const SiteTable& sites = given.evidence.sites();
+  std::map<std::string_view, Parameter> by_name;
+  std::vector<PeakPart> gradients;
   bool under_ddp = false;
   for (const Allocation& a : given.highest.allocations) {
     const SiteTraits& site = given.evidence.traits()[a.site];
     if (a.device != given.series.device) continue;
     if (site.sharded_optimizer) return {};
     under_ddp |= site.ddp_bucket;
-    if (a.category == Category::kGradient) trained.insert(a.tensor);
+    if (a.category == Category::kGradient) gradients.push_back({.tensor = a.tensor});
     if (a.category != Category::kOptimizerState || a.freed) continue;
-    Parameter& parameter = by_name[a.tensor];
+    Parameter& parameter = by_name[sites[a.tensor].name];
     parameter = {std::max(parameter.bytes, a.bytes), parameter.state_bytes + a.bytes};
   }
+  std::set<std::string_view> trained;
+  for (const PeakPart& gradient : SplitFlatBuffers(gradients, sites))  // such as DDP's buckets
+    trained.insert(sites[gradient.tensor].name);
+  trained.erase("");
   const size_t with_state =
-      std::ranges::count_if(trained, [&](SiteId name) { return by_name.contains(name); });
+      std::ranges::count_if(trained, [&](std::string_view name) { return by_name.contains(name); });
   if (!under_ddp || 10 * with_state < 9 * trained.size()) return {};
   std::vector<Parameter> parameters;
   parameters.reserve(by_name.size());

@@ -118,10 +118,7 @@ void Tracker::BeginAnnotation(ThreadScopes& thread, ScopeHandle handle, std::str
   const ring::TextId text = annotation_names_.Intern(name, recorder_.step());
   auto& open = thread.annotations;
   // An annotation that is opened in every step and never closed must not nest ever deeper.
-  const auto is_equal = [&](const auto& other) {
-    return other.name == text && other.column == column;
-  };
-  if (std::ranges::any_of(open, is_equal)) return;
+  if (column == 0 && std::ranges::count(open, text, &ThreadScopes::Annotation::name) > 0) return;
   if (open.size() == kMaxOpenAnnotations) open.erase(open.begin());
   open.push_back({.handle = handle, .name = text, .column = column});
   if (interpreter_) open.back().frame_ids = interpreter_->FrameIds();

@@ -220,23 +220,26 @@ void* InstancesAmong(void* objects, void* types) {
 }
 
 void* LocalVariables() {
-  std::vector<std::pair<PyObject*, PyObject*>> variables;
+  // No code can change these frames' variables meanwhile, as long as nothing is collected.
+  const bool collects = PyGC_Disable() != 0;
+  using Variable = std::pair<PyObject*, PyObject*>;
+  std::vector<std::vector<Variable>> scopes;
   for (const RawFrame* frame = TopOf(*PyThreadState_Get()); frame; frame = frame->previous) {
     if (IsEntryMarker(*frame)) continue;
     const PyCodeObject& code = *CodeOf(*frame);
     const auto* const slots = frame->localsplus;
-    for (int index = code.co_nlocalsplus; index-- > 0;) {
+    std::vector<Variable>& variables = scopes.emplace_back();
+    for (int index = 0; index < code.co_nlocalsplus; ++index) {
       PyObject* value = ObjectOf(slots[index]);
       if (value && PyCell_Check(value)) value = PyCell_GET(value);
-      // The reference is for a garbage collection, which making the list could set off.
-      if (value)
-        variables.emplace_back(PyTuple_GET_ITEM(code.co_localsplusnames, index), Py_NewRef(value));
+      if (value) variables.emplace_back(PyTuple_GET_ITEM(code.co_localsplusnames, index), value);
     }
   }
-  std::ranges::reverse(variables);
-  PyObject* list = ListOf(
-      variables, [](const auto& pair) { return Py_BuildValue("OO", pair.first, pair.second); });
-  for (const auto& [name, value] : variables) Py_DECREF(value);
+  std::ranges::reverse(scopes);
+  PyObject* list = ListOf(scopes, [](const std::vector<Variable>& variables) {
+    return ListOf(variables, [](Variable v) { return PyTuple_Pack(2, v.first, v.second); });
+  });
+  if (collects) PyGC_Enable();
   return list;
 }
 

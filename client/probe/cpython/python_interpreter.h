@@ -17,9 +17,9 @@ const Interpreter& PythonInterpreter(void* module_call, void* run_backward, void
 // after an error. Unlike `isinstance`, it runs no property of a proxy object.
 void* InstancesAmong(void* objects, void* types);
 
-// Returns a new list with the name and the value of each local variable of the calling thread's
-// running functions, outermost first, or null after an error. Reading `f_locals` instead would
-// leave a copy in each frame, which keeps its tensors alive.
+// Returns a new list, or null after an error. For each of the calling thread's running functions,
+// outermost first, it has a list of the names and values of the local variables. Reading `f_locals`
+// instead would leave a copy in each frame, which keeps its tensors alive.
 void* LocalVariables();
 
 // Returns a new tuple with the fields of `Capture` in rankmem/_probe.py, or null after an error.

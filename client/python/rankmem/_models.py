@@ -14,14 +14,14 @@ import sys
 import traceback
 import types
 import weakref
-from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 from torch import Tensor
 from torch.nn import Module
 
 from rankmem._errors import OwnErrors
-from rankmem._registry import Registry, Tree
+from rankmem._registry import IdentitySet, Registry, Tree
 
 Variable = tuple[str, object]
 
@@ -38,21 +38,25 @@ class ModulePath(NamedTuple):
 class _Model:
     tree: Tree
     parameters: dict[str, Tensor]
-    priority: tuple[bool, bool]  # an optimizer has its parameters; they need gradients
+    priority: tuple[bool, ...]  # the highest is that of the main model
 
 
 class ModelNamer:
-    def __init__(self, registry: Registry, local_variables: Callable[[], list[Variable]]) -> None:
+    def __init__(
+        self, registry: Registry, local_variables: Callable[[], list[list[Variable]]]
+    ) -> None:
         self._registry = registry
         self._local_variables = local_variables
         self._names: dict[int, tuple[weakref.ref[Module], str]] = {}  # by the root's id
+        # DeepSpeed and Megatron take a model's parameters out of its optimizer again.
+        self._ever_optimized: IdentitySet[Module] = IdentitySet()
 
     def paths(self, optimized: set[int]) -> list[ModulePath]:
         """Returns every module with its path. The root of a model is named after its class.
 
         `optimized` has the ids of the optimizers' parameters.
         """
-        models = [_describe(tree, optimized) for tree in self._registry.trees()]
+        models = [self._describe(tree, optimized) for tree in self._registry.trees()]
         others = _other_than_main(models)
         self._find_names([model.tree for model in others])
         paths = []
@@ -63,6 +67,20 @@ class ModelNamer:
                 whole = f"{name}{':' if name else ''}{path or type(module).__name__}"
                 paths.append(ModulePath(module, whole, is_main and not path))
         return paths
+
+    def _describe(self, tree: Tree, optimized: set[int]) -> _Model:
+        parameters = {
+            f"{path or type(module).__name__}.{key}": tensor
+            for module, path in tree
+            for key, tensor in list(vars(module).get("_parameters", {}).items())
+            if isinstance(tensor, Tensor)
+        }
+        is_optimized = any(id(tensor) in optimized for tensor in parameters.values())
+        if is_optimized:
+            self._ever_optimized.add(tree[0][0])
+        was_optimized = any(module in self._ever_optimized for module, _ in tree)
+        needs_gradients = any(tensor.requires_grad for tensor in parameters.values())
+        return _Model(tree, parameters, (is_optimized, was_optimized, needs_gradients))
 
     def _find_names(self, trees: list[Tree]) -> None:
         """Leaves a name for each of these models, and for no other. Each keeps the one it has."""
@@ -85,18 +103,6 @@ class ModelNamer:
             self._names[id(wrappers[0])] = (weakref.ref(wrappers[0]), name)
 
 
-def _describe(tree: Tree, optimized: set[int]) -> _Model:
-    parameters = {
-        f"{path or type(module).__name__}.{key}": tensor
-        for module, path in tree
-        for key, tensor in list(vars(module).get("_parameters", {}).items())
-        if isinstance(tensor, Tensor)
-    }
-    is_optimized = any(id(tensor) in optimized for tensor in parameters.values())
-    needs_gradients = is_optimized or any(tensor.requires_grad for tensor in parameters.values())
-    return _Model(tree, parameters, (is_optimized, needs_gradients))
-
-
 def _other_than_main(models: list[_Model]) -> list[_Model]:
     """A pipeline's stages may be several models with different paths, which are all main ones."""
     models = [model for model in models if model.parameters]
@@ -111,30 +117,40 @@ def _other_than_main(models: list[_Model]) -> list[_Model]:
     return others
 
 
-def _names_of_modules(local_variables: list[Variable]) -> dict[int, str]:
+def _names_of_modules(local_scopes: list[list[Variable]]) -> dict[int, str]:
     """Returns the program's names for modules by their ids. Outer callers outrank inner ones."""
-    frames = [frame for frame, _ in traceback.walk_stack(sys._getframe())]
-    scopes = {id(frame.f_globals): frame.f_globals for frame in reversed(frames)}
-    variables = [item for scope in scopes.values() for item in list(scope.items())]
-    variables += local_variables
-    members = (member for variable in variables for member in _members(*variable))
+    # No frame may be kept in a variable. That would be a cycle, which holds the callers' tensors.
+    namespaces = [frame.f_globals for frame, _ in traceback.walk_stack(sys._getframe())]
+    global_scopes = {id(each): list(each.items()) for each in reversed(namespaces)}
     names: dict[int, str] = {}
-    for name, value in itertools.chain(variables, members):
-        if issubclass(type(value), Module) and name not in ("self", "_"):
-            names.setdefault(id(value), name)
+    for variables in (*global_scopes.values(), *local_scopes):
+        members = [member for variable in variables for member in _members(*variable)]
+        for name, value in (*variables, *members):
+            if issubclass(type(value), Module) and type(name) is str and name not in ("self", "_"):
+                names.setdefault(id(value), name)
     return names
 
 
-def _members(name: str, value: object) -> Iterator[Variable]:
-    """Yields the items of a container, or the attributes of an object such as a trainer."""
+def _members(name: str, value: Any) -> list[Variable]:
+    """Returns the items of a container, or the attributes of an object such as a trainer."""
     kind = type(value)
     members: Iterable[Variable] = ()
-    with OwnErrors(AttributeError, TypeError, RuntimeError):
+    with OwnErrors(Exception):
         if kind is list or kind is tuple:
-            members = ((f"{name}[{index}]", item) for index, item in enumerate(value))  # type: ignore[arg-type,var-annotated]
+            members = zip((f"{name}[{index}]" for index in itertools.count()), value, strict=False)
         elif kind is dict:
-            members = dict.items(value)  # type: ignore[arg-type]
-        elif not issubclass(kind, type | types.ModuleType | types.FunctionType):
+            members = value.items()
+        elif _has_plain_attributes(kind):
             members = object.__getattribute__(value, "__dict__").items()
-        members = list(itertools.islice(members, _MAX_ITEMS_SEARCHED))
-        yield from ((key, item) for key, item in members if type(key) is str)
+        return list(itertools.islice(members, _MAX_ITEMS_SEARCHED))
+    return []
+
+
+def _has_plain_attributes(kind: type) -> bool:
+    """A proxy's `__dict__` is a property, which would run the program's code."""
+    if issubclass(kind, type | types.ModuleType | types.FunctionType):
+        return False
+    descriptors = (vars(base)["__dict__"] for base in kind.__mro__ if "__dict__" in vars(base))
+    return isinstance(
+        next(descriptors, None), types.GetSetDescriptorType | types.MemberDescriptorType
+    )

@@ -92,7 +92,7 @@ class Probe:
         self._flat_buffer_name = bind(quick, "flat_buffer_name", c_uint32, c_void_p, c_size_t)
         self._begin_tag = bind(quick, "begin_tag", None, c_void_p, c_char_p, c_uint32)
         self.end_tag: Callable[[int], None] = bind(quick, "end_tag", None, c_void_p)
-        self.local_variables: Callable[[], list[tuple[str, object]]] = bind(
+        self.local_variables: Callable[[], list[list[tuple[str, object]]]] = bind(
             quick, "local_variables", py_object
         )
         self._set_roles = bind(quick, "set_roles", None, c_uint8, c_void_p, c_size_t, c_bool)

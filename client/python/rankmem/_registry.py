@@ -28,8 +28,7 @@ class IdentitySet(Generic[T]):
 
     def add(self, member: T) -> bool:
         """Returns whether it is new."""
-        known = self._members.get(id(member))
-        if known is not None and known() is member:
+        if member in self:
             return False
         if len(self._dead) > max(len(self._members) // 2, 64):
             self.prune()
@@ -45,6 +44,10 @@ class IdentitySet(Generic[T]):
         """Forgets the members that have been collected."""
         self._dead.clear()
         self._members = {key: ref for key, ref in self._members.copy().items() if ref() is not None}
+
+    def __contains__(self, member: object) -> bool:
+        known = self._members.get(id(member))
+        return known is not None and known() is member
 
     def __bool__(self) -> bool:
         return bool(self._members)

@@ -12,7 +12,7 @@ between `start` and `stop`, run on the thread that communicates, and keep no ten
 """
 
 import functools
-from collections.abc import Callable, Collection, Sized
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 import torch
@@ -49,7 +49,8 @@ class Traffic:
         return bool(self._messages)
 
     def start(self) -> None:
-        if self._undo:
+        # With a hook in between, pybind would take a subclass's `super().send` for a new call.
+        if self._undo or dist.ProcessGroup.__subclasses__():
             return
         self.begin_step()
         hooks: dict[str, Callable[..., None]] = {
@@ -122,9 +123,8 @@ class Traffic:
         """The third and fourth arguments are the sizes of the parts, if those may differ."""
         self._count_call()
         self.has_all_to_all = True
-        self.has_uneven_all_to_all |= any(
-            isinstance(s, Sized) and len(s) > 0 for s in arguments[2:4]
-        )
+        sizes = {size for each in arguments[2:4] if isinstance(each, list | tuple) for size in each}
+        self.has_uneven_all_to_all |= len(sizes) > 1
 
     def _note_all_to_all_of_lists(self, _group: Any, *arguments: Any) -> None:
         self._count_call()
