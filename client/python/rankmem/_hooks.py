@@ -103,15 +103,15 @@ def install(listener: Listener) -> None:
     register_optimizer_step_post_hook(after_step)
     call_after(Module, "__setstate__", on_module)  # copies and unpickled modules
     if hasattr(torch.serialization, "_load"):
-        _call_before(torch.serialization, "_load", entry_point(listener.before_torch_load))
+        call_before(torch.serialization, "_load", entry_point(listener.before_torch_load))
     if torch.version.cuda:  # `mp.spawn` and Hydra catch a rank's error, and then call this
-        _call_before(sys, "exit", entry_point(listener.before_exit))
+        call_before(sys, "exit", entry_point(listener.before_exit))
     _hook_engines(listener)
     for maker in ("__init__", "__setstate__"):
         call_after(Optimizer, maker, entry_point(listener.on_optimizer))
     call_after(CUDAGraph, "capture_begin", entry_point(listener.after_graph_begins))
     for end in {"capture_end", "capture_end_pre"}.intersection(vars(CUDAGraph)):
-        _call_before(CUDAGraph, end, entry_point(listener.before_graph_ends))
+        call_before(CUDAGraph, end, entry_point(listener.before_graph_ends))
     call_after(CUDAGraph, "replay", entry_point(listener.on_graph_replay))
     if torch.distributed.is_available():
         c10d = torch.distributed.distributed_c10d
@@ -165,7 +165,7 @@ def call_before_for_a_while(owner: type, name: str, hook: Callable[..., None]) -
     return undo
 
 
-def _call_before(owner: object, name: str, hook: Callable[[], None]) -> None:
+def call_before(owner: object, name: str, hook: Callable[[], None]) -> None:
     original = getattr(owner, name)
 
     @functools.wraps(original)

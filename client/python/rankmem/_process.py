@@ -12,7 +12,7 @@ from collections.abc import Callable
 
 import torch
 
-from rankmem._hooks import _call_before
+from rankmem._hooks import call_before
 
 _RANK_PID = "RANKMEM_RANK_PID"
 _RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID")
@@ -53,4 +53,4 @@ def mark_as_rank(on_exit: Callable[[], None], helper: bool) -> None:
         multiprocessing.util.Finalize(None, on_exit, exitpriority=0)
     for module, function in _LAST_CALLS.items():
         if hasattr(sys.modules.get(module), function):
-            _call_before(sys.modules[module], function, on_exit)
+            call_before(sys.modules[module], function, on_exit)
