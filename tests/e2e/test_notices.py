@@ -139,8 +139,9 @@ def test_python_has_the_marks_in_every_record(stored, monkeypatch):
     monkeypatch.setenv("RANKMEM_EXECUTABLE", EXECUTABLE)
     client = Client(data_dir=stored.data)
     methods = {name for name in vars(Client) if not name.startswith("_")} - {"runs"}
+    more = {"peak_by": ["module"]}
     for run, marks in MARKS.items():
-        answers = [getattr(client, name)(run) for name in methods]
+        answers = [getattr(client, name)(run, *more.get(name, ())) for name in methods]
         records = [answer[-1] if isinstance(answer, list) else answer for answer in answers]
         (listed,) = (listed for listed in client.runs() if listed.name == run)
         for record in [*records, listed, client.peak(run).step]:
