@@ -28,7 +28,7 @@ from rankmem._graphs import Graphs
 from rankmem._hooks import entry_point
 from rankmem._placement import PlacementReporter
 from rankmem._probe import Capture, Probe, ScanExtent
-from rankmem._registry import Registry
+from rankmem._registry import Registry, parameters_of
 from rankmem._relay import Options, chosen_schedule, relay_command
 from rankmem._roles import RoleScanner
 from rankmem._steps import StepFinder, in_backward
@@ -198,7 +198,7 @@ class Client:
             session.roles.request_scan()
             session.placement.watch()
             self._want_scan(session, ScanExtent.EVERYTHING)
-            if session.early_scans < _MAX_EARLY_SCANS_PER_STEP:
+            if parameters_of(optimizer) and session.early_scans < _MAX_EARLY_SCANS_PER_STEP:
                 self._scan_early(ScanExtent.EVERYTHING)
 
     def on_optimizer_step(self, optimizer: Optimizer) -> None:

@@ -6,6 +6,7 @@ process ends. None is a forward hook, and none changes what torch.compile compil
 """
 
 import functools
+import inspect
 import sys
 from collections.abc import Callable
 from typing import Any, ParamSpec, Protocol
@@ -26,7 +27,7 @@ P = ParamSpec("P")
 Undo = Callable[[], None]
 
 _latest_step_hook: object = None
-engine_step_codes: set[int] = set()  # the ids of the code of the step methods that have a hook
+engine_step_codes: dict[int, type] = {}  # the engines that have hooks, by the id of a step's code
 
 
 class Listener(Protocol):
@@ -107,7 +108,7 @@ def install(listener: Listener) -> None:
     if torch.version.cuda:  # `mp.spawn` and Hydra catch a rank's error, and then call this
         call_before(sys, "exit", entry_point(listener.before_exit))
     _hook_engines(listener)
-    for maker in ("__init__", "__setstate__"):
+    for maker in ("__init__", "_patch_step_function"):  # the latter for copies and loaded state
         call_after(Optimizer, maker, entry_point(listener.on_optimizer))
     call_after(CUDAGraph, "capture_begin", entry_point(listener.after_graph_begins))
     for end in {"capture_end", "capture_end_pre"}.intersection(vars(CUDAGraph)):
@@ -128,13 +129,15 @@ def _hook_engines(listener: Listener) -> None:
     def on_class(kind: type[Module]) -> None:
         step = frameworks.ENGINES.get(f"{kind.__module__}.{kind.__name__}", "")
         code = getattr(vars(kind).get(step), "__code__", None)
-        if code is not None and not hasattr(vars(kind)[step], "__wrapped__"):
-            engine_step_codes.add(id(code))
+        if code is not None and kind not in engine_step_codes.values():
+            engine_step_codes[id(code)] = kind
             call_after(kind, step, entry_point(listener.on_engine_step))
             call_after(kind, "__init__", entry_point(lambda e: listener.on_module(e, True)))
 
+    original = inspect.getattr_static(Module, "__init_subclass__")
+
     def init_subclass(kind: type[Module], /, **options: Any) -> None:
-        super(Module, kind).__init_subclass__(**options)
+        original.__get__(None, kind)(**options)
         on_class(kind)
 
     Module.__init_subclass__ = classmethod(init_subclass)  # type: ignore[assignment]
