@@ -56,6 +56,7 @@ template <typename Item, typename GroupOf>
 std::vector<Item> TakeTurns(std::vector<Item> items, GroupOf group_of) {
   absl::flat_hash_map<std::decay_t<std::invoke_result_t<GroupOf, const Item&>>, size_t> turns;
   std::vector<std::pair<size_t, size_t>> order;
+  order.reserve(items.size());
   for (size_t i = 0; i < items.size(); ++i) order.emplace_back(turns[group_of(items[i])]++, i);
   std::ranges::sort(order);
   std::vector<Item> result;

@@ -213,6 +213,7 @@ const LiveRuns::DeviceView* FullestOf(const LiveRuns::RankView& rank, DeviceRang
 
 PeerGroups PeersOf(const LiveRuns::RunView& run) {
   std::vector<PlacedRank> ranks;
+  ranks.reserve(run.ranks.size());
   for (const auto& [number, rank] : run.ranks) ranks.push_back({number, rank.placement.get()});
   return PeerGroups(ranks);
 }

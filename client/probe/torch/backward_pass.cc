@@ -57,7 +57,7 @@ class FollowedPass {
       NoteGradientOf(*ahead_[--remaining_].tensor, tracker);
     // The hooks of FSDP and DeepSpeed take a gradient away again before the next node.
     const c10::TensorImpl* leaf = LeafOf(node);
-    return !leaf || NoteGradientOf(*leaf, tracker);
+    return leaf == nullptr || NoteGradientOf(*leaf, tracker);
   }
 
   void End() const {

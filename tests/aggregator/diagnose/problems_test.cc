@@ -112,8 +112,9 @@ TEST_F(ProblemsTest, ASpikeOnALateStageIsFoundBelowTheOrdinaryStepsOfTheFirst) {
   for (const uint32_t stage : {0, 1}) {
     ScriptedRank rank(stage, 2);
     const uint32_t batch = rank.Line("train.py", 9);
+    const uint64_t usual = stage == 0 ? 500 : 100;
     for (int step = 0; step < 300; ++step)
-      Step(rank, (stage == 0 ? 500 : step == 123 ? 400 : 100) * kMiB, batch);
+      Step(rank, (stage == 1 && step == 123 ? 400 : usual) * kMiB, batch);
     rank.last_batch().mutable_placement()->add_stages(stage);
     Play(rank);
   }
