@@ -50,28 +50,8 @@ rankmem_library(query
           query/selection.cc
   LINK rankmem_analysis rankmem_history)
 
-rankmem_library(diagnose
-  SOURCES diagnose/diagnose.cc diagnose/evidence.cc diagnose/findings.cc diagnose/growth.cc
-          diagnose/growing_tensors.cc diagnose/thresholds.cc diagnose/what_if.cc
-          diagnose/advice/accelerate.cc diagnose/advice/advisor.cc diagnose/advice/deepspeed.cc
-          diagnose/advice/lightning.cc diagnose/advice/megatron.cc diagnose/advice/reword.cc
-          diagnose/advice/torch.cc diagnose/advice/torchtitan.cc diagnose/advice/transformers.cc
-          diagnose/advice/trl.cc
-          diagnose/failures/capacity.cc diagnose/failures/expandable_segments.cc
-          diagnose/failures/failed_request.cc diagnose/failures/failed_step.cc
-          diagnose/failures/holdings.cc diagnose/failures/outside_failure.cc
-          diagnose/failures/rest_of_step.cc
-          diagnose/problems/foreign_device.cc diagnose/problems/fragmentation.cc
-          diagnose/problems/host_growth.cc diagnose/problems/kept_graphs.cc
-          diagnose/problems/kept_tensors.cc diagnose/problems/killed.cc
-          diagnose/problems/out_of_memory.cc diagnose/problems/rank_imbalance.cc
-          diagnose/problems/reference_cycles.cc diagnose/problems/routing_advice.cc
-          diagnose/problems/spike.cc
-          diagnose/savings/activation_checkpointing.cc diagnose/savings/duplicate_gradient_buckets.cc
-          diagnose/savings/distributed_optimizer.cc
-          diagnose/savings/idle_memory.cc diagnose/savings/optimizer_peak.cc
-          diagnose/savings/replicated_optimizer_state.cc
-  LINK rankmem_query)
+file(GLOB_RECURSE diagnose_sources CONFIGURE_DEPENDS diagnose/*.cc)
+rankmem_library(diagnose SOURCES ${diagnose_sources} LINK rankmem_query)
 
 rankmem_library(import
   SOURCES formats/import/parsed_file.cc formats/import/chrome_trace.cc formats/import/file.cc

@@ -27,9 +27,9 @@ function(rankmem_generated_library name)
 endfunction()
 
 rankmem_generated_library(messages
-  PROTOS rankmem/v1/allocator rankmem/v1/figures rankmem/v1/findings rankmem/v1/ingest
-         rankmem/v1/notices rankmem/v1/placement rankmem/v1/query rankmem/v1/readings
-         rankmem/v1/usage rankmem/store/v1/store rankmem/perfetto/v1/trace
+  PROTOS rankmem/v1/allocator rankmem/v1/census rankmem/v1/figures rankmem/v1/findings
+         rankmem/v1/ingest rankmem/v1/notices rankmem/v1/placement rankmem/v1/query
+         rankmem/v1/readings rankmem/v1/usage rankmem/store/v1/store rankmem/perfetto/v1/trace
   LINK protobuf::libprotobuf)
 
 rankmem_generated_library(services GRPC

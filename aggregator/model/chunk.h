@@ -26,6 +26,7 @@ struct Allocation {
   uint64_t bytes = 0;
   SiteId site = 0;
   SiteId tensor = 0;  // the name of the tensor that gives it its role
+  SiteId shape = 0;   // has a name such as `float32[8,512]`; see ShapeColumns
   v1::Role role = v1::ROLE_UNSPECIFIED;
   std::optional<Category> given{};  // overrides the rules; from an imported file, or for cuBLAS
   Device device = kCpu;
@@ -109,6 +110,7 @@ struct Chunk {
   std::vector<Event> events;
   std::map<Device, DeviceFacts> devices;
   std::map<Device, TimedLayout> layouts;  // that of the last failure, or else the last
+  std::vector<v1::Census> censuses;       // with the run's numbers for their sites
   v1::Readings readings;                  // the latest measurements of the host and the GPUs
 };
 

@@ -5,8 +5,8 @@
 #include <algorithm>
 
 #include "aggregator/diagnose/advice/advisor.h"
-#include "aggregator/diagnose/checks.h"
 #include "aggregator/diagnose/diagnose.h"
+#include "aggregator/diagnose/savings/savings.h"
 
 namespace rankmem::diagnose {
 namespace {

@@ -8,7 +8,7 @@
 #include <set>
 #include <vector>
 
-#include "aggregator/diagnose/checks.h"
+#include "aggregator/diagnose/savings/savings.h"
 #include "aggregator/diagnose/what_if.h"
 #include "aggregator/model/parts.h"
 #include "aggregator/query/attribution.h"

@@ -4,7 +4,7 @@
 #include <fmt/format.h>
 
 #include "aggregator/diagnose/advice/advisor.h"
-#include "aggregator/diagnose/checks.h"
+#include "aggregator/diagnose/savings/savings.h"
 #include "aggregator/diagnose/what_if.h"
 #include "aggregator/model/parts.h"
 #include "aggregator/model/words.h"

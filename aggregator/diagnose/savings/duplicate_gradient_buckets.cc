@@ -2,7 +2,7 @@
 // bucket. With that option, the original gradient lives only until the copy is made.
 #include <fmt/format.h>
 
-#include "aggregator/diagnose/checks.h"
+#include "aggregator/diagnose/savings/savings.h"
 #include "aggregator/diagnose/what_if.h"
 #include "aggregator/model/parts.h"
 #include "aggregator/model/words.h"

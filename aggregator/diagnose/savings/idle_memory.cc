@@ -13,7 +13,7 @@
 #include <ranges>
 #include <set>
 
-#include "aggregator/diagnose/checks.h"
+#include "aggregator/diagnose/savings/savings.h"
 #include "aggregator/model/parts.h"
 #include "aggregator/model/words.h"
 #include "aggregator/query/attribution.h"

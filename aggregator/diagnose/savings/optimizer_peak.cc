@@ -1,7 +1,7 @@
 // This check predicts what `fused=True` saves. A fused optimizer needs no temporary tensors.
 #include <fmt/format.h>
 
-#include "aggregator/diagnose/checks.h"
+#include "aggregator/diagnose/savings/savings.h"
 #include "aggregator/diagnose/what_if.h"
 #include "aggregator/model/parts.h"
 #include "aggregator/model/words.h"

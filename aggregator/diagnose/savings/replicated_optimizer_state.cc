@@ -7,7 +7,7 @@
 #include <map>
 #include <set>
 
-#include "aggregator/diagnose/checks.h"
+#include "aggregator/diagnose/savings/savings.h"
 #include "aggregator/diagnose/what_if.h"
 #include "aggregator/model/flat_buffers.h"
 #include "aggregator/model/parts.h"
