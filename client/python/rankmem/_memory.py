@@ -4,6 +4,7 @@ They are plain data that the caller owns. They hold no tensor, and need neither 
 """
 
 import dataclasses
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, overload
@@ -11,6 +12,8 @@ from typing import Literal, overload
 FrameKind = Literal[
     "python", "module", "annotation", "operator", "backward", "recomputation", "thread"
 ]
+
+_BLOCK_NUMBER = re.compile(r"(?<=\.)\d+(?=\.| > |$)")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,6 +42,13 @@ class Allocation:
         file: The file of the innermost frame in the user's own code.
         line: That frame's line.
         freed: Whether it was freed before the block ended.
+        dtype: The type of the tensor's elements, such as `float16`, or the empty string if the
+            memory was not seen as a tensor.
+        shape: The tensor's shape, or None in that case.
+        stack: All Python frames that allocated it, outermost first, with those of torch and of the
+            block's callers.
+        library_frame: The innermost frame of a library other than torch that the user's line has
+            called, such as one in `modeling_llama.py`.
     """
 
     bytes: int
@@ -47,6 +57,10 @@ class Allocation:
     file: str
     line: int
     freed: bool
+    dtype: str = ""
+    shape: tuple[int, ...] | None = None
+    stack: tuple[Frame, ...] = ()
+    library_frame: Frame | None = None
 
     def is_on(self, device: str) -> bool:
         """Returns whether the allocation is on `device`, where `cuda` stands for any GPU."""
@@ -91,21 +105,29 @@ class Allocations(Sequence[Allocation]):
             and allocation.bytes >= min_bytes
         )
 
+    def largest(self, count: int = 10) -> "Allocations":
+        """Returns the `count` largest, largest first."""
+        return Allocations(sorted(self, key=lambda allocation: -allocation.bytes)[:count])
+
     def report(self, top: int = 10) -> str:
-        """Returns a table of the `top` largest, with those of one path and line added up."""
-        groups: dict[tuple[str, str, str], list[int]] = {}
+        """Returns a table of the `top` largest, with those of one path, line and shape added up.
+
+        Paths that differ only in the numbers of their blocks share a row, as in `blocks.*.mlp`.
+        """
+        groups: dict[tuple[str, str, str, str], list[Allocation]] = {}
         for allocation in self:
-            place = f"{allocation.file}:{allocation.line}" if allocation.file else "no line"
-            groups.setdefault((allocation.device, place, allocation.name), []).append(
-                allocation.bytes
-            )
-        largest = sorted(groups.items(), key=lambda group: -sum(group[1]))
-        lines = [
-            f"{_size(sum(sizes)):>11} in {len(sizes):<4} on {device}  {place}  {name}"
-            for (device, place, name), sizes in largest[:top]
-        ]
-        if rest := [size for _, sizes in largest[top:] for size in sizes]:
-            lines.append(f"{_size(sum(rest)):>11} in {len(rest):<4} elsewhere")
+            folded = _BLOCK_NUMBER.sub("*", allocation.name)
+            key = (allocation.device, _place(allocation), _type_and_shape(allocation), folded)
+            groups.setdefault(key, []).append(allocation)
+        rows = [(key, Allocations(group)) for key, group in groups.items()]
+        rows.sort(key=lambda row: -row[1].bytes)
+        lines = []
+        for (device, place, shape, folded), group in rows[:top]:
+            name = group[0].name if len({allocation.name for allocation in group}) == 1 else folded
+            cells = "  ".join(cell for cell in (device, shape, place, name) if cell)
+            lines.append(f"{_size(group.bytes):>11} in {len(group):<4} on {cells}")
+        if rest := Allocations(allocation for _, group in rows[top:] for allocation in group):
+            lines.append(f"{_size(rest.bytes):>11} in {len(rest):<4} elsewhere")
         return "\n".join(lines) or "  (none)"
 
     @overload
@@ -201,6 +223,17 @@ class Memory:
                 "Move this line out of the block"
             )
         return self._outcome
+
+
+def _place(allocation: Allocation) -> str:
+    place = f"{allocation.file}:{allocation.line}" if allocation.file else "no line"
+    if frame := allocation.library_frame:
+        place += f" ({'/'.join(frame.file.split('/')[-2:])}:{frame.line})"
+    return place
+
+
+def _type_and_shape(allocation: Allocation) -> str:
+    return "" if allocation.shape is None else f"{allocation.dtype}{list(allocation.shape)}"
 
 
 def _size(count: int) -> str:

@@ -1,11 +1,13 @@
-"""This module describes a `record()` block's allocations by their paths, files and lines.
+"""This module describes a `record()` block's allocations by their paths, lines and shapes.
 
 The probe has matched each allocation with its free already. This module runs once, on the thread
 that leaves the block, and only looks up names.
 """
 
+import dataclasses
 import functools
 import os
+import re
 from collections.abc import Mapping, Sequence
 from typing import get_args
 
@@ -19,6 +21,7 @@ _Stack = tuple[Frame, ...]
 
 _FRAME_KINDS: tuple[FrameKind, ...] = get_args(FrameKind)  # in the order of ring::FrameKind
 _TORCH = os.path.dirname(torch.__file__) + os.sep
+_RANKMEM = os.path.dirname(__file__) + os.sep
 
 
 def describe_capture(
@@ -29,21 +32,54 @@ def describe_capture(
     libraries = tuple(path + os.sep for path in library_paths())
 
     @functools.cache
-    def path_file_and_line(site: int, operator: int) -> tuple[_Stack, str, int]:
+    def made_at(site: int, operator: int) -> Allocation:
         stack, longer = stacks[site], stacks[operator]
         if longer[: len(stack)] == stack:
             stack = longer
-        python = [frame for frame in stack if frame.kind == "python"]
-        own = [frame for frame in python if not frame.file.startswith(libraries)]
-        place = (own or python or [Frame("python", "")])[-1]
+        python = tuple(frame for frame in stack if frame.kind == "python")
+        own = [index for index, frame in enumerate(python) if not frame.file.startswith(libraries)]
+        place, *called = python[own[-1] if own else -1 :] or [Frame("python", "")]
         path = (frame for frame in _without(callers, stack) if not frame.file.startswith(_TORCH))
-        return tuple(path), place.file, place.line
+        return Allocation(
+            bytes=0,
+            device="",
+            path=tuple(path),
+            file=place.file,
+            line=place.line,
+            freed=False,
+            stack=python,
+            library_frame=next(filter(_is_in_library, reversed(called)), None),
+        )
+
+    @functools.cache
+    def type_and_shape(site: int) -> tuple[str, tuple[int, ...] | None]:
+        if site == 0:
+            return "", None
+        _, _, name, *_ = capture.sites[site - 1]
+        dtype, _, sizes = capture.texts[name - 1].removesuffix("]").partition("[")
+        if not re.fullmatch(r"[\d,]*", sizes):
+            return "", None
+        return dtype, tuple(int(size) for size in sizes.split(",") if size)
 
     allocations = []
-    for size, device, site, operator, freed in capture.allocations:
+    for size, device, site, operator, freed, *shape_site in capture.allocations:
+        dtype, shape = type_and_shape(sum(shape_site))
         name = f"cuda:{device - 1}" if device else "cpu"
-        allocations.append(Allocation(size, name, *path_file_and_line(site, operator), freed))
+        allocations.append(
+            dataclasses.replace(
+                made_at(site, operator),
+                bytes=size,
+                device=name,
+                freed=freed,
+                dtype=dtype,
+                shape=shape,
+            )
+        )
     return Outcome(Allocations(allocations), capture.changes)
+
+
+def _is_in_library(frame: Frame) -> bool:
+    return "-packages/" in frame.file and not frame.file.startswith((_TORCH, _RANKMEM))
 
 
 def _stacks_by_site(capture: Capture, module_paths: Mapping[int, str]) -> list[_Stack]:
