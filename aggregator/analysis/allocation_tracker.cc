@@ -43,7 +43,14 @@ absl::Status AllocationTracker::Apply(const v1::Batch& batch, Sink sink) {
     RANKMEM_RETURN_IF_ERROR(CheckReadings(batch.readings()));
     open_.readings = batch.readings();
   }
-  RANKMEM_RETURN_IF_ERROR(Apply(batch.events(), sink));
+  if (!std::ranges::all_of(batch.shapes().sites(), [&](uint32_t s) { return sites_.IsDefined(s); }))
+    return absl::InvalidArgumentError("a shape refers to a site that is not defined");
+  shapes_ = &batch.shapes();
+  const absl::Status status = Apply(batch.events(), sink);
+  if (status.ok()) NoteShapes();
+  shapes_ = nullptr;
+  RANKMEM_RETURN_IF_ERROR(status);
+  if (batch.has_census()) RANKMEM_RETURN_IF_ERROR(NoteCensus(batch.census()));
   if (batch.has_layout() || batch.has_failure())
     RANKMEM_RETURN_IF_ERROR(NoteFailureDetail(batch, open_));
   if (!batch.events().kinds().empty()) {
@@ -293,7 +300,29 @@ void AllocationTracker::Log(v1::EventKind kind, uint32_t subject) {
   event.kind = static_cast<uint8_t>(kind);
 }
 
+void AllocationTracker::NoteShapes() {
+  for (int row = 0; shapes_ && row < shapes_->sites_size(); ++row) {
+    const uint32_t subject = FindSubject(shapes_->allocations(row));
+    if (subject != kNoSubject) AllocationOf(subject).shape = sites_[shapes_->sites(row)];
+  }
+}
+
+absl::Status AllocationTracker::NoteCensus(v1::Census census) {
+  for (v1::Holder& holder : *census.mutable_holders()) {
+    for (uint32_t& site : *holder.mutable_sites()) {
+      if (!sites_.IsDefined(site) || holder.sites_size() != holder.sizes_size())
+        return absl::InvalidArgumentError("a census has a site without a definition or a size");
+      site = sites_[site];
+    }
+  }
+  if (census.ByteSizeLong() <= kMaxCensusBytes && open_.censuses.size() < kMaxCensusesInAChunk)
+    open_.censuses.push_back(std::move(census));
+  return absl::OkStatus();
+}
+
 absl::Status AllocationTracker::Close(bool ends_step, Sink sink) {
+  NoteShapes();
+  if (ends_step) shapes_ = nullptr;
   open_.ends_step = ends_step;
   grouper_.Complete(open_);
   RANKMEM_RETURN_IF_ERROR(sink(open_));
@@ -307,6 +336,7 @@ absl::Status AllocationTracker::Close(bool ends_step, Sink sink) {
   std::erase_if(open_.allocations, is_freed);
   open_.events.clear();
   open_.layouts.clear();
+  open_.censuses.clear();
   grouper_.BeginChunk(open_, old);
   open_.carried = open_.allocations.size();
   carried_allocations_ = open_.carried + grouper_.unlisted();

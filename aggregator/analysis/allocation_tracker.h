@@ -23,6 +23,9 @@ class AllocationTracker {
   static constexpr int kMaxStepsInABatch = 256;
   static constexpr size_t kMaxLiveAllocations = 2'000'000;
   static constexpr uint64_t kMaxAllocationBytes = uint64_t{1} << 42U;
+  // A census beyond these limits is ignored.
+  static constexpr size_t kMaxCensusBytes = 32'768;
+  static constexpr size_t kMaxCensusesInAChunk = 16;
 
   // A Sink receives each chunk as it closes. Whatever it writes into live allocations is carried
   // into the next chunk. Old allocations may be listed in groups, of which grouper() has the
@@ -81,6 +84,8 @@ class AllocationTracker {
   absl::Status Resync(const v1::Checkpoint& resync, Sink sink);
   absl::Status Apply(const v1::EventColumns& events, Sink sink);
   void NoteDeviceFact(wire::Event event, SiteId site, DeviceFacts& facts);
+  void NoteShapes();
+  absl::Status NoteCensus(v1::Census census);
   absl::Status Close(bool ends_step, Sink sink);
   uint32_t FindCarriedSubject(uint64_t id);
 
@@ -100,6 +105,8 @@ class AllocationTracker {
   SyncState sync_ = SyncState::kNeverSynced;
   Chunk open_;
   Grouper grouper_;
+  // These are the shapes of the batch that is being applied. A chunk takes its own as it closes.
+  const v1::ShapeColumns* shapes_ = nullptr;
   size_t carried_allocations_ = 0;  // counts each member of a group
   // A chunk begins with room for a little more than the one before had.
   size_t expected_allocations_ = 0;

@@ -9,8 +9,8 @@ namespace {
 
 // Returns all that the members of a group have in common.
 auto KindOf(const Allocation& a) {
-  return std::tuple(a.site, a.tensor, a.op, a.role, a.given, a.device, a.category, a.proven,
-                    a.from_gradient, a.used_later, a.used_later ? a.unused_traces : 0);
+  return std::tuple(a.site, a.tensor, a.shape, a.op, a.role, a.given, a.device, a.category,
+                    a.proven, a.from_gradient, a.used_later, a.used_later ? a.unused_traces : 0);
 }
 
 }  // namespace

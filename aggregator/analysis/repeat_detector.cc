@@ -13,10 +13,10 @@ namespace {
 absl::Status CheckRepetition(const v1::Batch& batch, const wire::Pattern* pattern) {
   const v1::Repetition& repetition = batch.repetition();
   const size_t events = repetition.timing().deltas().size();
-  const bool alone = batch.texts().empty() && batch.sites().parents().empty() &&
-                     !batch.has_checkpoint() && !batch.has_events() &&
-                     batch.ending() == v1::ENDING_UNSPECIFIED && batch.lost_events() == 0 &&
-                     !batch.has_layout() && !batch.has_failure();
+  const bool alone =
+      batch.texts().empty() && batch.sites().parents().empty() && !batch.has_checkpoint() &&
+      !batch.has_events() && batch.ending() == v1::ENDING_UNSPECIFIED && batch.lost_events() == 0 &&
+      !batch.has_layout() && !batch.has_failure() && !batch.has_shapes() && !batch.has_census();
   if (alone && pattern && events > 0 && repetition.first() + events <= pattern->events())
     return absl::OkStatus();
   return absl::InvalidArgumentError(

@@ -154,6 +154,20 @@ std::vector<v1::Site> Evidence::PeakSites(uint32_t rank, Device device, uint64_t
   return query::GroupBySite(PeakParts(rank, device, step), sites_);
 }
 
+const std::vector<CensusOfStep>& Evidence::Censuses(uint32_t rank) {
+  const auto [entry, is_new] = censuses_.try_emplace(rank);
+  const auto record = std::ranges::find(
+      ranks(), rank, [](const history::RankRecord& row) { return row.description.rank(); });
+  if (!is_new || record == ranks().end()) return entry->second;
+  for (const uint64_t step : record->description.census_steps()) {
+    for (Chunk& chunk :
+         Take(history_.ReadGroupedChunks({attempt().id, step, rank}, sites_.size()))) {
+      for (v1::Census& census : chunk.censuses) entry->second.push_back({step, std::move(census)});
+    }
+  }
+  return entry->second;
+}
+
 uint64_t Significant(double ratio, uint64_t bytes) {
   constexpr double kMost = 0x1p62;
   return std::max(static_cast<uint64_t>(std::min(ratio * static_cast<double>(bytes), kMost)),

@@ -5,6 +5,7 @@
 // Diagnose makes one Evidence for each call, and uses it on the calling thread alone.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <span>
 #include <vector>
@@ -48,6 +49,11 @@ struct TimeSeries {
   std::span<const Point> steady() const;
   // Returns the latest steady points, whose steps are consecutive.
   std::span<const Point> recent() const;
+};
+
+struct CensusOfStep {
+  uint64_t step = 0;
+  v1::Census census;
 };
 
 // A read that fails returns nothing and leaves its error in `status`, so that checks need no error
@@ -94,6 +100,8 @@ class Evidence {
   std::vector<PeakPart> PeakParts(uint32_t rank, Device device, uint64_t step);
   // Returns the same peak grouped by site, largest first.
   std::vector<v1::Site> PeakSites(uint32_t rank, Device device, uint64_t step);
+  // Returns all censuses of the rank that are still stored, oldest first.
+  const std::vector<CensusOfStep>& Censuses(uint32_t rank);
 
  private:
   void ReadSample();
@@ -110,6 +118,7 @@ class Evidence {
   uint64_t steps_ = 0;
   std::vector<TimeSeries> all_series_;
   std::vector<const TimeSeries*> main_series_;
+  std::map<uint32_t, std::vector<CensusOfStep>> censuses_;  // of the ranks that were asked for
 };
 
 // Returns `ratio` times `bytes`, but at least 64 KiB, so that noise in a tiny model is not

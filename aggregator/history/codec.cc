@@ -37,6 +37,20 @@ bool HasSoundRows(const Message& message, SiteId site_count) {
          Fits(message.categories(), rows, kCategories.size());
 }
 
+bool ReadShapesAndCensuses(const store::v1::SegmentDetail& message, SiteId site_count,
+                           Chunk& chunk) {
+  if (!message.shapes().empty() && !Fits(message.shapes(), message.sizes_size(), site_count))
+    return false;
+  for (int row = 0; row < message.shapes_size(); ++row)
+    chunk.allocations[row].shape = message.shapes(row);
+  chunk.censuses.assign(message.censuses().begin(), message.censuses().end());
+  return std::ranges::all_of(chunk.censuses, [&](const v1::Census& census) {
+    return std::ranges::all_of(census.holders(), [&](const v1::Holder& holder) {
+      return Fits(holder.sites(), holder.sizes_size(), site_count);
+    });
+  });
+}
+
 // Appends the columns that both messages have, and calls `visit` for each item on the way.
 template <typename Message, typename Item, typename Visit>
 [[gnu::always_inline]] inline void AppendRows(std::string& bytes, const std::vector<Item>& items,
@@ -202,12 +216,17 @@ std::string EncodeChunk(const Chunk& chunk) {
   bytes.reserve(12 * chunk.allocations.size() + 6 * chunk.events.size());
   PackedColumn devices(chunk.allocations.size());
   PackedColumn marks(chunk.allocations.size());
+  SiteId any_shape = 0;
   AppendRows<Detail>(bytes, chunk.allocations, [&](const Allocation& allocation) {
+    any_shape |= allocation.shape;
     devices.AddSmall(allocation.device);
     marks.AddSmall(MarksOf(allocation));
   });
   devices.AppendTo(bytes, Detail::kDevicesFieldNumber);
   marks.AppendTo(bytes, Detail::kMarksFieldNumber);
+  if (any_shape != 0)
+    AppendColumn(bytes, Detail::kShapesFieldNumber, std::span(chunk.allocations),
+                 &Allocation::shape);
 
   Detail rest;
   if (HasGroups(chunk)) {
@@ -227,6 +246,7 @@ std::string EncodeChunk(const Chunk& chunk) {
     row.set_events_before(timed.events_before);
     *row.mutable_layout() = timed.layout;
   }
+  rest.mutable_censuses()->Add(chunk.censuses.begin(), chunk.censuses.end());
   rest.AppendToString(&bytes);
   return Pack(bytes);
 }
@@ -257,6 +277,7 @@ absl::StatusOr<Chunk> DecodeChunk(std::string_view bytes, SiteId site_count) {
   }
   for (const store::v1::LayoutInChunk& row : message.layouts())
     chunk.layouts[row.layout().device()] = {row.events_before(), row.layout()};
+  if (!ReadShapesAndCensuses(message, site_count, chunk)) return Damaged();
   chunk.traces = message.traces();
   uint64_t id = 0;
   for (int row = 0; row < message.members_size(); ++row) {

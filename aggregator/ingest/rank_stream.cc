@@ -59,6 +59,16 @@ absl::Status WriteLostSteps(history::Writer& history, history::StepRecord placeh
   return absl::OkStatus();
 }
 
+// Returns whether the step has a census.
+bool NoteCensus(const AnalysedStep& step, v1::Rank& rank) {
+  constexpr int kMaxCensusSteps = 32;
+  const auto* detail = std::get_if<OwnDetail>(&step.detail);
+  if (!detail || detail->chunk.censuses.empty()) return false;
+  if (rank.census_steps_size() == kMaxCensusSteps) rank.mutable_census_steps()->RemoveLast();
+  if (std::ranges::count(rank.census_steps(), step.number) == 0) rank.add_census_steps(step.number);
+  return true;
+}
+
 }  // namespace
 
 RankStream::RankStream(LiveRuns& live, history::Registration registration, const v1::Hello& hello,
@@ -251,7 +261,7 @@ bool RankStream::UpdateRecord(const AnalysedStep& step) {
   record_has_changed_ = true;
   if (step.finished()) record_.steps = step.number + 1;
   if (step.lost_events) record_.description.set_has_incomplete_steps(true);
-  bool notable = false;
+  bool notable = NoteCensus(step, record_.description);
   for (const auto& [device, summary] : step.summary) {
     if (summary.step.has_failed_allocation()) {
       NoteFailure(summary.step.failed_allocation(), record_.description);

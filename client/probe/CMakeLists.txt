@@ -2,7 +2,8 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
 # The core has neither torch's nor Python's headers on its include path.
 rankmem_library(probe_core
-  SOURCES core/dictionary.cc core/frame_sites.cc core/layout_recorder.cc core/name_limiter.cc
+  SOURCES core/census_trigger.cc core/dictionary.cc core/frame_sites.cc core/layout_recorder.cc
+          core/name_limiter.cc
           core/recorder.cc core/relay_process.cc core/replayed_graphs.cc core/ring_writer.cc
           core/session.cc core/site_finder.cc core/tensor_names.cc core/trace_policy.cc
           core/tracker.cc
@@ -32,7 +33,8 @@ endif()
 
 rankmem_library(probe_torch
   SOURCES torch/annotation_hook.cc torch/autograd_node.cc torch/backward_pass.cc
-          torch/graph_watch.cc torch/operator_hook.cc torch/probe.cc torch/tensor_memory.cc
+          torch/graph_watch.cc torch/held_memory.cc torch/operator_hook.cc torch/probe.cc
+          torch/tensor_memory.cc torch/unseen_storages.cc
   LINK rankmem_probe_devices)
 
 rankmem_library(client SOURCES torch/client.cc LINK rankmem_probe_torch)
@@ -43,7 +45,8 @@ add_library(rankmem::client ALIAS rankmem_client)
 # warnings and the linter see the files that only that probe has.
 if(RANKMEM_TESTS)
   rankmem_library(probe_cpython
-    SOURCES cpython/naming_api.cc cpython/python_api.cc cpython/python_interpreter.cc
+    SOURCES cpython/census_api.cc cpython/holders.cc cpython/naming_api.cc cpython/object_walk.cc
+            cpython/python_api.cc cpython/python_interpreter.cc cpython/storage_hooks.cc
             devices/cuda_absent.cc
     LINK rankmem_probe_torch Python::Module)
 endif()

@@ -8,6 +8,17 @@
 #include "client/transport/intervals.h"
 
 namespace rankmem::relay {
+namespace {
+
+// A relay that replaces a killed one may begin in the middle of the text. A resync follows then.
+template <typename Message>
+std::optional<Message> FromJson(const std::string& json) {
+  Message message;
+  if (!google::protobuf::util::JsonStringToMessage(json, &message).ok()) return std::nullopt;
+  return message;
+}
+
+}  // namespace
 
 using ring::Kind;
 
@@ -16,8 +27,11 @@ static_assert(static_cast<int>(ring::Role::kLeaf) == v1::Role_MAX);
 static_assert(static_cast<int>(ring::FrameKind::kTensor) == v1::FrameKind_MAX);
 
 void Batcher::Add(const ring::Record& record) {
-  if (record.kind == Kind::kText || record.kind == Kind::kPlacement) {
+  if (record.kind == Kind::kText || record.kind == Kind::kPlacement ||
+      record.kind == Kind::kCensus) {
     AddText(std::bit_cast<ring::TextRecord>(record));
+  } else if (record.kind == Kind::kShape) {
+    writer_.AddShape(record.allocation, record.site);
   } else if (record.kind == Kind::kSite) {
     AddSite(std::bit_cast<ring::SiteRecord>(record));
   } else if (record.kind == Kind::kResync) {
@@ -74,18 +88,14 @@ v1::Batch Batcher::Take() {
 void Batcher::AddText(const ring::TextRecord& piece) {
   text_.append(piece.bytes.data(), std::min<size_t>(piece.size, piece.bytes.size()));
   if (piece.size >= piece.bytes.size()) return;
-  if (piece.kind == Kind::kPlacement) {
-    AddPlacement(std::exchange(text_, {}));
-  } else {
-    writer_.AddText(std::exchange(text_, {}));
+  std::string text = std::exchange(text_, {});
+  if (piece.kind == Kind::kText) {
+    writer_.AddText(std::move(text));
+  } else if (piece.kind == Kind::kPlacement) {
+    if (auto placement = FromJson<v1::Placement>(text)) writer_.SetPlacement(*std::move(placement));
+  } else if (auto census = FromJson<v1::Census>(text)) {
+    writer_.EndWith(*std::move(census));
   }
-}
-
-// A relay that replaces a killed one may begin in the middle of the text. A resync follows then.
-void Batcher::AddPlacement(const std::string& json) {
-  v1::Placement placement;
-  if (google::protobuf::util::JsonStringToMessage(json, &placement).ok())
-    writer_.SetPlacement(std::move(placement));
 }
 
 void Batcher::AddSite(const ring::SiteRecord& site) {

@@ -39,7 +39,6 @@ class Batcher {
   void AddEvent(const ring::Record& record);
   v1::Batch Take();
   void AddText(const ring::TextRecord& piece);
-  void AddPlacement(const std::string& json);
   void AddSite(const ring::SiteRecord& site);
   void BeginResync(const ring::ResyncRecord& record);
 

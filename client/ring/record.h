@@ -44,6 +44,8 @@ enum class Kind : uint8_t {
   kReading = 131,
   kDetail = 132,
   kPlacement = 133,
+  kCensus = 134,
+  kShape = 135,  // a Record with an allocation, and the site that names its shape
 };
 
 // A Gauge says what a ReadingRecord measures. rankmem/v1/readings.proto has the same names.
@@ -100,7 +102,8 @@ struct Record {
 };
 
 // A TextRecord is a piece of the next text. The first piece that is not full ends the text. With
-// the kind kPlacement, the text has no number, and is the JSON form of the rank's v1::Placement.
+// the kind kPlacement or kCensus, the text has no number, and is the JSON form of a v1::Placement
+// or a v1::Census.
 struct TextRecord {
   Kind kind = Kind::kText;
   uint8_t size = 0;

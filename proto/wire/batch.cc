@@ -65,6 +65,12 @@ void BatchWriter::SetPlacement(v1::Placement placement) {
   *batch_.mutable_placement() = std::move(placement);
 }
 
+void BatchWriter::AddShape(uint64_t allocation, uint32_t site) {
+  batch_.mutable_shapes()->add_allocations(allocation);
+  batch_.mutable_shapes()->add_sites(site);
+  weight_ += kRowWeight;
+}
+
 void BatchWriter::AddEvent(const Event& event) {
   v1::EventColumns& columns = *batch_.mutable_events();
   if (columns.kinds().empty()) {
@@ -94,6 +100,11 @@ void BatchWriter::EndWith(v1::Layout layout) {
 
 void BatchWriter::EndWith(v1::FailureDetail failure) {
   *batch_.mutable_failure() = std::move(failure);
+  weight_ += kMaxBatchWeight;
+}
+
+void BatchWriter::EndWith(v1::Census census) {
+  *batch_.mutable_census() = std::move(census);
   weight_ += kMaxBatchWeight;
 }
 
@@ -152,7 +163,7 @@ bool HasOnlyEvents(const v1::Batch& batch) {
   return !batch.events().kinds().empty() && !batch.has_checkpoint() && batch.texts().empty() &&
          batch.sites().parents().empty() && batch.ending() == v1::ENDING_UNSPECIFIED &&
          batch.lost_events() == 0 && !batch.has_layout() && !batch.has_failure() &&
-         !batch.has_placement();
+         !batch.has_placement() && !batch.has_shapes() && !batch.has_census();
 }
 
 absl::Status CheckColumns(const v1::Batch& batch) {
@@ -164,6 +175,7 @@ absl::Status CheckColumns(const v1::Batch& batch) {
     }
   }
   const bool consistent = HaveEqualLengths(batch.sites()) &&
+                          batch.shapes().allocations_size() == batch.shapes().sites_size() &&
                           events.time_deltas_size() == events.kinds_size() &&
                           RowsIn(events) == RowsOfFirst(events, events.kinds_size());
   return consistent ? absl::OkStatus()

@@ -60,11 +60,13 @@ class BatchWriter {
   void AddText(std::string text);
   void AddSite(const SiteRow& site);
   void SetPlacement(v1::Placement placement);
+  void AddShape(uint64_t allocation, uint32_t site);
   // Times must not decrease. A new allocation takes the next id, whatever `event` says.
   void AddEvent(const Event& event);
   // Each of these describes the moment after the last event, and so makes the batch full.
   void EndWith(v1::Layout layout);
   void EndWith(v1::FailureDetail failure);
+  void EndWith(v1::Census census);
 
   bool empty() const { return weight_ == 0; }
   // Returns whether the batch has reached the end of a step, or a size that is still well within

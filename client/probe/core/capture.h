@@ -22,6 +22,7 @@ class Capture {
     ring::SiteId site = 0;
     ring::SiteId operator_site = 0;  // of the innermost operator that was running, or 0
     bool freed = false;
+    ring::SiteId shape = 0;
   };
 
   // A Result refers to nothing in the session, so it can be read without the lock.
@@ -46,6 +47,10 @@ class Capture {
     if (!index) return;
     result_.allocations[*index].freed = true;
     result_.changes.push_back(*index);
+  }
+
+  void SetShape(const void* address, ring::SiteId shape) {
+    if (const size_t* index = live_.Find(address)) result_.allocations[*index].shape = shape;
   }
 
   Result Finish(const Dictionary& dictionary) && {

@@ -7,6 +7,16 @@
 
 namespace rankmem::probe {
 
+void AppendInPieces(ring::Kind kind, std::string_view text, std::vector<ring::Record>& records) {
+  for (bool more = true; more;) {
+    ring::TextRecord piece{.kind = kind};
+    piece.size = text.copy(piece.bytes.data(), piece.bytes.size());
+    records.push_back(std::bit_cast<ring::Record>(piece));
+    text.remove_prefix(piece.size);
+    more = piece.size == piece.bytes.size();
+  }
+}
+
 ring::TextId Dictionary::Text(std::string_view text) {
   text = text.substr(0, kMaxTextBytes);
   if (const std::optional<ring::TextId> known = FindText(text)) return *known;
@@ -44,7 +54,8 @@ ring::SiteId Dictionary::InternalAnnotation(std::string_view name) {
 
 void Dictionary::DefinePlacement(std::string_view json) {
   placement_bytes_ += json.size();
-  if (placement_bytes_ <= kMaxTotalPlacementBytes) DefineInPieces(ring::Kind::kPlacement, json);
+  if (placement_bytes_ <= kMaxTotalPlacementBytes)
+    AppendInPieces(ring::Kind::kPlacement, json, definitions_);
 }
 
 std::vector<ring::SiteRecord> Dictionary::CopySites() const {
@@ -59,18 +70,8 @@ ring::TextId Dictionary::AddText(std::string_view text) {
   const auto id = static_cast<ring::TextId>(texts_.size() + 1);
   texts_.Set(text_storage_.emplace_back(text), id);
   text_bytes_ += text.size();
-  DefineInPieces(ring::Kind::kText, text);
+  AppendInPieces(ring::Kind::kText, text, definitions_);
   return id;
-}
-
-void Dictionary::DefineInPieces(ring::Kind kind, std::string_view text) {
-  for (bool more = true; more;) {
-    ring::TextRecord piece{.kind = kind};
-    piece.size = text.copy(piece.bytes.data(), piece.bytes.size());
-    definitions_.push_back(std::bit_cast<ring::Record>(piece));
-    text.remove_prefix(piece.size);
-    more = piece.size == piece.bytes.size();
-  }
 }
 
 ring::SiteId Dictionary::AddSite(const ring::SiteRecord& site) {

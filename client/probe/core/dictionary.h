@@ -16,6 +16,9 @@
 
 namespace rankmem::probe {
 
+// Appends the TextRecords that carry `text`.
+void AppendInPieces(ring::Kind kind, std::string_view text, std::vector<ring::Record>& records);
+
 class Dictionary {
  public:
   static constexpr size_t kMaxTexts = 100'000;
@@ -60,7 +63,6 @@ class Dictionary {
   };
 
   ring::TextId AddText(std::string_view text);
-  void DefineInPieces(ring::Kind kind, std::string_view text);
   ring::SiteId AddSite(const ring::SiteRecord& site);
 
   std::deque<std::string> text_storage_;  // what the keys of `texts_` point into

@@ -56,6 +56,8 @@ class Interpreter {
 
   // Has the main thread scan for roles as soon as it runs Python code again.
   virtual void RequestScan(ScanExtent extent) const = 0;
+  // Likewise has it take the census that the CensusTrigger wants.
+  virtual void RequestCensus() const = 0;
 };
 
 }  // namespace rankmem::probe

@@ -35,6 +35,7 @@ void Recorder::Free(const void* address, CallId call, bool by_collector) {
   Write({.kind = call != 0 && call == live->call ? Kind::kFreeInCall : later,
          .time_ns = NowNs(),
          .allocation = live->id});
+  census_trigger_.NoteFree(live->site, live->bytes);
   if (live->scan_candidate) scan_trigger_.DropCandidate();
   if (live->scan_when_freed) scan_trigger_.Request();
   if (live->foreign) ForgetForeign(address);
@@ -142,6 +143,7 @@ void Recorder::Insert(const Block& block, Kind kind, ring::SiteId site, CallId c
                                .device = block.device,
                                .foreign = foreign,
                                .scan_candidate = scan_trigger_.NoteAllocation(site)};
+  census_trigger_.NoteAllocation(site, block.bytes);
   Write({.kind = kind,
          .device = live.device,
          .site = live.site,
@@ -175,6 +177,31 @@ std::pair<Role, ring::SiteId> Recorder::RoleOf(const void* address) const {
   const Live* live = live_.Find(address);
   if (!live) return {Role::kNone, 0};
   return {live->role, live->tensor};
+}
+
+bool Recorder::LacksShape(const void* address) const {
+  const Live* live = live_.Find(address);
+  return live != nullptr && !live->has_shape;
+}
+
+bool Recorder::IsNewerThan(const void* address, uint64_t first_id) const {
+  const Live* live = live_.Find(address);
+  return live != nullptr && live->id >= first_id;
+}
+
+void Recorder::SetShape(const void* address, ring::SiteId shape) {
+  Live* live = live_.Find(address);
+  if (!live) return;
+  live->has_shape = true;
+  Write({.kind = Kind::kShape, .site = shape, .allocation = live->id});
+}
+
+void Recorder::StateCensus(std::string_view json) {
+  std::vector<ring::Record> pieces;
+  AppendInPieces(Kind::kCensus, json, pieces);
+  WriteDefinitions();
+  if (2 * pieces.size() > writer_.room()) return;
+  for (const ring::Record& piece : pieces) writer_.Write(piece);
 }
 
 std::optional<Origin> Recorder::OriginOf(const Block& block) const {
@@ -239,6 +266,7 @@ void Recorder::EndStep() {
   ResyncIfWanted();
   Write({.kind = Kind::kEndStep, .time_ns = NowNs()});
   ++step_;
+  census_trigger_.EndStep();
   marked_devices_.clear();
   for (const ring::Device device : unrecorded_.devices) MarkIncomplete(device);
 }
@@ -273,7 +301,10 @@ void Recorder::ResyncIfWanted() {
 void Recorder::Resync() {
   std::vector<const Live*> oldest_first;
   oldest_first.reserve(live_.size());
-  live_.ForEachValue([&](const Live& live) { oldest_first.push_back(&live); });
+  live_.ForEachValue([&](Live& live) {
+    live.has_shape = false;
+    oldest_first.push_back(&live);
+  });
   std::ranges::sort(oldest_first, {}, &Live::id);
 
   std::deque<ring::Record> body(dictionary_.definitions().begin(), dictionary_.definitions().end());

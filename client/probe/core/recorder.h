@@ -16,6 +16,7 @@
 #include <utility>
 #include <vector>
 
+#include "client/probe/core/census_trigger.h"
 #include "client/probe/core/dictionary.h"
 #include "client/probe/core/event_clock.h"
 #include "client/probe/core/flat_map.h"
@@ -84,6 +85,18 @@ class Recorder {
   // Returns the role of counted memory and the name of its tensor, or else kNone and 0.
   std::pair<ring::Role, ring::SiteId> RoleOf(const void* address) const;
 
+  // Returns whether the memory is counted, and has been given no shape since the last resync.
+  bool LacksShape(const void* address) const;
+  // Returns whether the memory is counted, and its id is at least `first_id`.
+  bool IsNewerThan(const void* address, uint64_t first_id) const;
+  uint64_t next_id() const { return next_id_; }
+  // `shape` is a result of TensorNames::OfShape.
+  void SetShape(const void* address, ring::SiteId shape);
+
+  CensusTrigger& census_trigger() { return census_trigger_; }
+  // Does nothing if the ring has no room for it.
+  void StateCensus(std::string_view json);
+
   bool IsLive(const void* address) const { return live_.Find(address) != nullptr; }
   // Returns the site and the call that allocated the block, if it is live with that size.
   std::optional<Origin> OriginOf(const Block& block) const;
@@ -125,6 +138,7 @@ class Recorder {
     bool foreign : 1 = false;
     bool scan_candidate : 1 = false;  // see ScanTrigger
     bool scan_when_freed : 1 = false;
+    bool has_shape : 1 = false;
   };
 
   struct Foreign {
@@ -170,6 +184,7 @@ class Recorder {
   uint64_t pinned_bytes_ = 0;
   bool left_foreign_out_ = false;  // in this scan
   ScanTrigger scan_trigger_;
+  CensusTrigger census_trigger_;
   std::map<ring::Device, uint64_t> reserved_bytes_;
   uint64_t next_id_ = 0;
   uint64_t step_ = 0;

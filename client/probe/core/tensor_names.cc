@@ -30,4 +30,14 @@ ring::SiteId TensorNames::OfFlatBuffer(std::span<const Share> shares) {
   return chain;
 }
 
+ring::SiteId TensorNames::OfShape(std::string_view dtype, std::span<const int64_t> sizes) {
+  shape_.assign(dtype) += '[';
+  for (const int64_t size : sizes) (shape_ += std::to_string(size)) += ',';
+  if (!sizes.empty()) shape_.pop_back();
+  shape_ += ']';
+  std::optional<ring::TextId> text = dictionary_.FindText(shape_);
+  if (!text && ++shapes_ <= kMaxShapes) text = dictionary_.Text(shape_);
+  return text.value_or(0) == 0 ? 0 : dictionary_.Site(0, ring::FrameKind::kTensor, *text);
+}
+
 }  // namespace rankmem::probe

@@ -1,5 +1,5 @@
 // TensorNames gives tensors their names, such as `h.0.attn.weight`. A name is a site, so an event
-// needs only its number.
+// needs only its number. A tensor's type and shape are named in the same way.
 //
 // A flat buffer holds several tensors. Its name is a chain of sites with one frame for each of
 // them, whose column is in proportion to that tensor's size.
@@ -9,6 +9,7 @@
 
 #include <cstdint>
 #include <span>
+#include <string>
 #include <unordered_map>
 
 #include "client/probe/core/dictionary.h"
@@ -27,14 +28,19 @@ class TensorNames {
 
   ring::SiteId Of(ring::TextId path);
   ring::SiteId OfFlatBuffer(std::span<const Share> shares);
+  // Returns a site with a name such as `float32[8,512]`, or 0 beyond the limit.
+  ring::SiteId OfShape(std::string_view dtype, std::span<const int64_t> sizes);
 
  private:
   // A buffer that is laid out anew in every step must leave room for call stacks.
   static constexpr size_t kMaxShareSites = Dictionary::kMaxSites / 4;
+  static constexpr size_t kMaxShapes = Dictionary::kMaxTexts / 5;
 
   Dictionary& dictionary_;
   std::unordered_map<uint64_t, ring::TextId> paths_;  // by name
   size_t share_sites_ = 0;
+  size_t shapes_ = 0;
+  std::string shape_;  // reused, to spare an allocation for each tensor
 };
 
 }  // namespace rankmem::probe

@@ -46,6 +46,8 @@ struct ThreadScopes {
     // This is set if an operand's graph is from an earlier step. It is the number that the thread's
     // next node had when the operator began.
     std::optional<uint64_t> sequence_before{};
+    // Unless another operator has called it, this is the id of the first allocation that it makes.
+    uint64_t first_result = UINT64_MAX;
   };
 
   uint16_t index = 0;

@@ -68,6 +68,8 @@ Origin Tracker::OriginOf(ThreadScopes& thread) {
   if (found.is_new && !tracing()) TraceNewSite(thread);
   if (wanted_scan_ != ScanExtent::kNothing && found.in_model && interpreter_)
     interpreter_->RequestScan(std::exchange(wanted_scan_, ScanExtent::kNothing));
+  if (found.in_model && thread.node.position.pass < 0)
+    recorder_.census_trigger().NoteAllocationInForward();
   return {found.site, found.call, thread.index};
 }
 
@@ -82,6 +84,7 @@ void Tracker::Allocate(ThreadScopes& thread, const Block& block) {
   const Origin origin = OriginOf(thread);
   sites_.NoteAllocation(thread, origin.site);
   recorder_.Allocate(block, origin);
+  AskForCensusIfWanted();
   for (auto& [number, capture] : captures_)
     capture.Allocate(block, origin.site, InnermostTracedOperator(thread));
 }
@@ -110,6 +113,8 @@ void Tracker::Fail(ThreadScopes& thread, const Block& block) {
   recorder_.Fail(block, OriginOf(thread));
   // The memory in use is about to be of interest.
   if (interpreter_) interpreter_->RequestScan(ScanExtent::kEverything);
+  recorder_.census_trigger().NoteFailure();
+  AskForCensusIfWanted();
 }
 
 void Tracker::BeginAnnotation(ThreadScopes& thread, ScopeHandle handle, std::string_view name,
@@ -152,6 +157,7 @@ void Tracker::BeginOperator(ThreadScopes& thread, ScopeHandle handle, std::strin
                                 .call = sites_.NewCall()};
   const bool nested = !thread.operators.empty() && thread.operators.back().caller == opened.caller;
   const bool has_new_operands = !nested || thread.operators.back().unwraps;
+  if (!nested) opened.first_result = recorder_.next_id();
   opened.unwraps = std::ranges::count(operands, nullptr, &Operand::address) > 0;
   const ring::SiteId outer_site = nested ? thread.operators.back().site : 0;
   if (thread.partly_traced_caller != opened.caller) thread.partly_traced_caller.reset();
@@ -186,6 +192,11 @@ void Tracker::EndOperator(ThreadScopes& thread, ScopeHandle handle) {
     if (inner->site != 0) recorder_.EndOperator(thread.index);
   }
   open.erase(ended, open.end());
+}
+
+void Tracker::SetShape(const void* address, ring::SiteId shape) {
+  recorder_.SetShape(address, shape);
+  for (auto& [number, capture] : captures_) capture.SetShape(address, shape);
 }
 
 void Tracker::StartTracing(const Schedule& schedule) {

@@ -87,7 +87,10 @@ class Tracker {
     sites_.LocateNode(thread);
     if (!thread.node.followed) thread.node.followed = libtorch_.FollowPass(*this);
   }
-  void NotePass() { ++passes_seen_; }
+  void NotePass() {
+    ++passes_seen_;
+    recorder_.census_trigger().NoteBackward();
+  }
   // The leaf at `leaf` has the `.grad` at `gradient`. If either is only a part of its allocation,
   // they cannot share a name.
   void NoteGradient(const void* leaf, const void* gradient, bool in_nested_pass,
@@ -98,6 +101,9 @@ class Tracker {
   void BeginOperator(ThreadScopes& thread, ScopeHandle handle, std::string_view name,
                      std::span<const Operand> operands);
   void EndOperator(ThreadScopes& thread, ScopeHandle handle);
+
+  void SetShape(const void* address, ring::SiteId shape);
+  bool tracing() const { return !captures_.empty() || policy_.tracing(); }
 
   void StartTracing(const Schedule& schedule);
   // Traces from now on, in a process that is not a rank yet. A diagnosis needs to see what is done
@@ -120,10 +126,12 @@ class Tracker {
   Capture::Result EndCapture(uint64_t number);
 
  private:
-  bool tracing() const { return !captures_.empty() || policy_.tracing(); }
   Origin OriginOf(ThreadScopes& thread);
   RANKMEM_RARE void TraceNewSite(ThreadScopes& thread);
   void UpdateOperatorDetail();
+  void AskForCensusIfWanted() {
+    if (recorder_.census_trigger().ShouldAsk() && interpreter_) interpreter_->RequestCensus();
+  }
 
   ring::Mailbox& mailbox_;
   Libtorch& libtorch_;

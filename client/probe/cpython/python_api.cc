@@ -15,8 +15,8 @@ namespace rankmem::probe {
 #pragma GCC visibility push(default)
 extern "C" {
 
-bool rankmem_begin(void* module_call, void* run_backward, void* scan) {
-  static const Interpreter& python = PythonInterpreter(module_call, run_backward, scan);
+bool rankmem_begin(void* module_call, void* run_backward, void* scan, void* census) {
+  static const Interpreter& python = PythonInterpreter(module_call, run_backward, scan, census);
   return Begin(&python);
 }
 

@@ -24,6 +24,7 @@
 #include "client/probe/core/frame_sites.h"
 #include "client/probe/core/hash.h"
 #include "client/probe/cpython/python_interpreter.h"
+#include "client/probe/cpython/python_lists.h"
 
 namespace rankmem::probe {
 namespace {
@@ -85,10 +86,16 @@ int CallScan(void* scan) {
   return result ? 0 : -1;
 }
 
+int CallCensus(void* census) {
+  PyObject* result = PyObject_CallNoArgs(static_cast<PyObject*>(census));
+  Py_XDECREF(result);
+  return result ? 0 : -1;
+}
+
 class CPython final : public Interpreter {
  public:
-  CPython(void* module_call, void* run_backward, void* scan)
-      : module_call_(module_call), run_backward_(run_backward), scan_(scan) {}
+  CPython(void* module_call, void* run_backward, void* scan, void* census)
+      : module_call_(module_call), run_backward_(run_backward), scan_(scan), census_(census) {}
 
   uint64_t Instruction() const override { return InstructionIn(TopFrame()); }
 
@@ -149,6 +156,8 @@ class CPython final : public Interpreter {
                       scan_);
   }
 
+  void RequestCensus() const override { Py_AddPendingCall(CallCensus, census_); }
+
  private:
   const RawFrame* TopFrame() const {
     const bool is_main = main_state_ != nullptr && pthread_equal(pthread_self(), main_thread_) != 0;
@@ -181,27 +190,48 @@ class CPython final : public Interpreter {
   const void* module_call_;
   const void* run_backward_;
   void* scan_;
+  void* census_;
   // Asking Python for a thread's state is slow, and only the main thread's is sure to last.
   pthread_t main_thread_ = pthread_self();
   const PyThreadState* main_state_ = gettid() == getpid() ? PyThreadState_Get() : nullptr;
 };
 
-// `convert` returns a new reference for an item, or null after an error. So does this function.
-template <typename Item, typename Convert>
-PyObject* ListOf(const std::vector<Item>& items, Convert convert) {
-  PyObject* list = PyErr_Occurred() ? nullptr : PyList_New(0);
-  for (size_t i = 0; list && i < items.size(); ++i) {
-    PyObject* object = convert(items[i]);
-    if (!object || PyList_Append(list, object) != 0) Py_CLEAR(list);
-    Py_XDECREF(object);
+using Variable = std::pair<PyObject*, PyObject*>;  // its name and its value
+
+PyObject* VariablesOf(const RawFrame* frame) {
+  const PyCodeObject& code = *CodeOf(*frame);
+  const auto* const slots = frame->localsplus;
+  std::vector<Variable> variables;
+  for (int index = 0; index < code.co_nlocalsplus; ++index) {
+    PyObject* value = ObjectOf(slots[index]);
+    if (value && PyCell_Check(value)) value = PyCell_GET(value);
+    if (value) variables.emplace_back(PyTuple_GET_ITEM(code.co_localsplusnames, index), value);
   }
+  return ListOf(variables, [](Variable v) { return PyTuple_Pack(2, v.first, v.second); });
+}
+
+// Returns a list with what `convert` makes of each frame of the threads, outermost first.
+template <typename Convert>
+PyObject* ListOfFrames(const std::vector<PyThreadState*>& threads, Convert convert) {
+  // No code can change these frames' variables meanwhile, as long as nothing is collected.
+  const bool collects = PyGC_Disable() != 0;
+  std::vector<const RawFrame*> frames;
+  for (const PyThreadState* thread : threads) {
+    for (const RawFrame* frame = TopOf(*thread); frame; frame = frame->previous) {
+      if (!IsEntryMarker(*frame)) frames.push_back(frame);
+    }
+  }
+  std::ranges::reverse(frames);
+  PyObject* list = ListOf(frames, convert);
+  if (collects) PyGC_Enable();
   return list;
 }
 
 }  // namespace
 
-const Interpreter& PythonInterpreter(void* module_call, void* run_backward, void* scan) {
-  return *new CPython(module_call, run_backward, scan);  // hooks may run until the very end
+const Interpreter& PythonInterpreter(void* module_call, void* run_backward, void* scan,
+                                     void* census) {
+  return *new CPython(module_call, run_backward, scan, census);  // hooks may run until the very end
 }
 
 void* InstancesAmong(void* objects, void* types) {
@@ -219,34 +249,22 @@ void* InstancesAmong(void* objects, void* types) {
   return instances;
 }
 
-void* LocalVariables() {
-  // No code can change these frames' variables meanwhile, as long as nothing is collected.
-  const bool collects = PyGC_Disable() != 0;
-  using Variable = std::pair<PyObject*, PyObject*>;
-  std::vector<std::vector<Variable>> scopes;
-  for (const RawFrame* frame = TopOf(*PyThreadState_Get()); frame; frame = frame->previous) {
-    if (IsEntryMarker(*frame)) continue;
-    const PyCodeObject& code = *CodeOf(*frame);
-    const auto* const slots = frame->localsplus;
-    std::vector<Variable>& variables = scopes.emplace_back();
-    for (int index = 0; index < code.co_nlocalsplus; ++index) {
-      PyObject* value = ObjectOf(slots[index]);
-      if (value && PyCell_Check(value)) value = PyCell_GET(value);
-      if (value) variables.emplace_back(PyTuple_GET_ITEM(code.co_localsplusnames, index), value);
-    }
-  }
-  std::ranges::reverse(scopes);
-  PyObject* list = ListOf(scopes, [](const std::vector<Variable>& variables) {
-    return ListOf(variables, [](Variable v) { return PyTuple_Pack(2, v.first, v.second); });
+void* LocalVariables() { return ListOfFrames({PyThreadState_Get()}, VariablesOf); }
+
+void* RunningFrames() {
+  std::vector<PyThreadState*> threads;
+  for (PyThreadState* thread = PyInterpreterState_ThreadHead(PyInterpreterState_Get()); thread;
+       thread = PyThreadState_Next(thread))
+    threads.push_back(thread);
+  return ListOfFrames(threads, [](const RawFrame* frame) {
+    return Py_BuildValue("OON", CodeOf(*frame), frame->f_globals, VariablesOf(frame));
   });
-  if (collects) PyGC_Enable();
-  return list;
 }
 
 void* ToPython(const Capture::Result& capture) {
   const auto allocation = [](const Capture::Allocation& a) {
-    return Py_BuildValue("kBIIN", a.bytes, a.device, a.site, a.operator_site,
-                         PyBool_FromLong(a.freed ? 1 : 0));
+    return Py_BuildValue("kBIINI", a.bytes, a.device, a.site, a.operator_site,
+                         PyBool_FromLong(a.freed ? 1 : 0), a.shape);
   };
   const auto text = [](const std::string& t) {
     return PyUnicode_DecodeUTF8(t.data(), std::ssize(t), "replace");

@@ -10,6 +10,7 @@
 namespace rankmem::probe {
 namespace {
 
+const c10::Allocator* wrapped_allocator = nullptr;
 c10::DeleterFnPtr wrapped_deleter = nullptr;
 
 RANKMEM_FOR_EACH_ALLOCATION void ObserveAndDelete(void* address) {
@@ -58,6 +59,7 @@ class ObservedAllocator final : public c10::Allocator {
 
 bool InstallCpuHook() {
   c10::Allocator& wrapped = *c10::GetCPUAllocator();
+  wrapped_allocator = &wrapped;
   wrapped_deleter = wrapped.raw_deleter();
   if (!wrapped_deleter) {
     WarnNotRecording(
@@ -73,6 +75,10 @@ bool WatchCpuFree(c10::DataPtr& data) {
   return data.get() == data.get_context() &&
          (data.get_deleter() == ObserveAndDelete ||
           data.compare_exchange_deleter(wrapped_deleter, ObserveAndDelete));
+}
+
+void ObserveResizing(c10::StorageImpl& storage) {
+  if (storage.allocator() == wrapped_allocator) storage.set_allocator(c10::GetCPUAllocator());
 }
 
 }  // namespace rankmem::probe

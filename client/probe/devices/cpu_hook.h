@@ -5,7 +5,7 @@
 // `torch.profiler` out.
 #pragma once
 
-#include <c10/core/Allocator.h>
+#include <c10/core/StorageImpl.h>
 
 namespace rankmem::probe {
 
@@ -16,5 +16,7 @@ bool InstallCpuHook();
 // passed the hook. That is so for tensors that are older than the hook, unpickled or deep-copied.
 // Returns whether the free will be seen.
 bool WatchCpuFree(c10::DataPtr& data);
+// Likewise arranges for the hook to see what `storage` allocates when it is resized.
+void ObserveResizing(c10::StorageImpl& storage);
 
 }  // namespace rankmem::probe

@@ -88,6 +88,7 @@ class FollowedPass {
     const void* address = storages.empty() ? nullptr : AddressOf(*storages[0]);
     for (c10::StorageImpl* storage : StoragesOf(gradient))
       tracker.NoteGradient(address, AddressOf(*storage), nested_, in_flat_buffer);
+    if (tracker.tracing()) StateShape(tracker, gradient, ShapeSource::kOwner);
     return true;
   }
 

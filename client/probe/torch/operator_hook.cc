@@ -20,13 +20,16 @@ std::optional<NodeNumber> GradFnOf(const c10::TensorImpl& tensor) {
   return NodeNumber{meta->grad_fn_->thread_id(), meta->grad_fn_->sequence_nr()};
 }
 
+template <typename Visit>
 // NOLINTNEXTLINE(misc-no-recursion): as deep as the lists of a schema
-void AddOperands(const c10::IValue& argument, bool written, Operands& operands) {
-  if (argument.isList()) {
-    for (const c10::IValue& item : argument.toListRef()) AddOperands(item, written, operands);
+void ForEachTensor(c10::ArrayRef<const c10::IValue> values, const Visit& visit) {
+  for (const c10::IValue& value : values) {
+    if (value.isList()) ForEachTensor({value.toListRef().data(), value.toListRef().size()}, visit);
+    if (value.isTensor() && value.toTensor().defined()) visit(value.toTensor());
   }
-  if (!argument.isTensor() || !argument.toTensor().defined()) return;
-  const at::Tensor& tensor = argument.toTensor();
+}
+
+void AddOperands(const at::Tensor& tensor, bool written, Operands& operands) {
   const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
   if (impl.is_wrapped_number()) return;
   const bool leaf = impl.requires_grad() && tensor.is_leaf();
@@ -45,7 +48,8 @@ Operands OperandsOf(const at::RecordFunction& scope) {
   Operands operands;
   for (size_t i = 0; i < arguments.size(); ++i) {
     const bool written = (in_place && i == 0) || (has_out && i + 1 == arguments.size());
-    AddOperands(arguments[i], written, operands);
+    ForEachTensor(arguments.slice(i, 1),
+                  [&](const at::Tensor& tensor) { AddOperands(tensor, written, operands); });
   }
   return operands;
 }
@@ -57,12 +61,33 @@ std::unique_ptr<at::ObserverContext> OnOperatorBegin(const at::RecordFunction& s
   const Operands operands = kWithOperands ? OperandsOf(scope) : Operands();
   WithTracker([&](Tracker& tracker, ThreadScopes& thread) {
     tracker.BeginOperator(thread, &scope, name, {operands.data(), operands.size()});
+    if (!kWithOperands || thread.operators.back().site == 0) return;
+    ForEachTensor(scope.inputs(), [&](const at::Tensor& tensor) {
+      StateShape(tracker, *tensor.unsafeGetTensorImpl(), ShapeSource::kUse);
+    });
   });
   return nullptr;
 }
 
+void StateShapesOfResults(const at::RecordFunction& scope, Tracker& tracker,
+                          const ThreadScopes& thread) {
+  if (thread.operators.empty()) return;
+  const ThreadScopes::Operator& ended = thread.operators.back();
+  if (ended.handle != &scope || ended.site == 0) return;
+  ForEachTensor({scope.outputs().data(), scope.outputs().size()}, [&](const at::Tensor& tensor) {
+    const c10::TensorImpl& result = *tensor.unsafeGetTensorImpl();
+    const auto storages = StoragesOf(result);
+    if (storages.empty()) return;
+    const bool is_new = tracker.recorder().IsNewerThan(AddressOf(*storages[0]), ended.first_result);
+    StateShape(tracker, result, is_new ? ShapeSource::kOwner : ShapeSource::kUse);
+  });
+}
+
 void OnOperatorEnd(const at::RecordFunction& scope, at::ObserverContext* /*unused*/) {
-  WithTracker([&](Tracker& tracker, ThreadScopes& thread) { tracker.EndOperator(thread, &scope); });
+  WithTracker([&](Tracker& tracker, ThreadScopes& thread) {
+    StateShapesOfResults(scope, tracker, thread);
+    tracker.EndOperator(thread, &scope);
+  });
 }
 
 }  // namespace
@@ -77,7 +102,8 @@ void ReportOperators(OperatorDetail detail) {
       at::RecordFunctionCallback(operands ? OnOperatorBegin<true> : OnOperatorBegin<false>,
                                  OnOperatorEnd)
           .scopes({at::RecordScope::FUNCTION})
-          .needsInputs(operands));
+          .needsInputs(operands)
+          .needsOutputs(operands));
 }
 
 }  // namespace rankmem::probe

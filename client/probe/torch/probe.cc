@@ -67,7 +67,10 @@ void AttachInitializedCuda() {
 
 void EndStep() {
   SampleCuda();
-  Report({.gauge = ring::Gauge::kGraphNodes, .value = CountKeptNodes()});
+  WithTracker([nodes = CountKeptNodes()](Tracker& tracker, ThreadScopes&) {
+    tracker.recorder().Report({.gauge = ring::Gauge::kGraphNodes, .value = nodes});
+    tracker.recorder().census_trigger().NoteKeptNodes(nodes);
+  });
   EndSessionStep();
 }
 

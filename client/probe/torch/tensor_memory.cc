@@ -55,8 +55,6 @@ bool IsPlainAndDense(const c10::TensorImpl& tensor) {
   return !tensor.is_python_dispatch() && !tensor.is_sparse() && !StoragesOf(tensor).empty();
 }
 
-uint64_t BytesOf(const c10::TensorImpl& tensor) { return tensor.numel() * tensor.itemsize(); }
-
 // A View is the stretch of a storage that a named tensor covers, in bytes.
 struct View {
   uint64_t offset = 0;
@@ -107,6 +105,8 @@ void SetRolesByStorage(Tracker& tracker, ring::Role role, std::span<const Tensor
           tracker.tensor_names().OfFlatBuffer(SharesOf(parts, tensor->unsafe_storage().nbytes()));
     }
     SetRole(tracker.recorder(), *tensor, role, static_cast<ring::SiteId>(name), source);
+    // Shapes in every step would keep equal steps from being sent as repetitions.
+    if (tracker.tracing()) StateShape(tracker, *tensor, ShapeSource::kOwner);
   }
 }
 
@@ -136,6 +136,19 @@ const void* AddressOf(c10::StorageImpl& storage) {
 
 bool IsPartOfStorage(const c10::TensorImpl& tensor) {
   return IsPlainAndDense(tensor) && BytesOf(tensor) < tensor.unsafe_storage().nbytes();
+}
+
+uint64_t BytesOf(const c10::TensorImpl& tensor) { return tensor.numel() * tensor.itemsize(); }
+
+void StateShape(Tracker& tracker, const c10::TensorImpl& tensor, ShapeSource source) {
+  if (!IsPlainAndDense(tensor) || tensor.is_nested()) return;
+  c10::StorageImpl& storage = *StoragesOf(tensor)[0];
+  if (source == ShapeSource::kUse && !tracker.recorder().LacksShape(AddressOf(storage))) return;
+  if (BytesOf(tensor) != storage.nbytes() || !tensor.is_non_overlapping_and_dense()) return;
+  const c10::IntArrayRef sizes = tensor.sizes();
+  const ring::SiteId shape = tracker.tensor_names().OfShape(
+      c10::getDtypeNames(tensor.dtype().toScalarType()).first, {sizes.data(), sizes.size()});
+  if (shape != 0) tracker.SetShape(AddressOf(storage), shape);
 }
 
 ring::SiteId TensorName(std::string_view name) {

@@ -10,7 +10,7 @@
 
 #include <span>
 
-#include "client/probe/core/recorder.h"
+#include "client/probe/core/tracker.h"
 
 namespace rankmem::probe {
 
@@ -20,6 +20,15 @@ c10::SmallVector<c10::StorageImpl*, 2> StoragesOf(const c10::TensorImpl& tensor)
 const void* AddressOf(c10::StorageImpl& storage);
 // Returns whether a dense tensor views less than all of its storage.
 bool IsPartOfStorage(const c10::TensorImpl& tensor);
+// Returns what the elements of a dense tensor take.
+uint64_t BytesOf(const c10::TensorImpl& tensor);
+
+// A storage may be viewed in many shapes. It gets that of the tensor that owns it, such as a
+// parameter or an operator's new result, or else the first in which it is used.
+enum class ShapeSource : uint8_t { kOwner, kUse };
+// Gives the tensor's type and shape to its allocation, if it covers all of that. Unlike the other
+// functions here, this is called under the probe's lock.
+void StateShape(Tracker& tracker, const c10::TensorImpl& tensor, ShapeSource source);
 
 // A TensorRole is a tensor whose role is being stated, with its name. Python passes arrays of
 // these.

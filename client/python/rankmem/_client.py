@@ -22,6 +22,7 @@ from torch.optim import Optimizer
 
 from rankmem import _failures, _hooks, _process
 from rankmem._build import NO_ROCM, BuildError
+from rankmem._census import CensusTaker
 from rankmem._errors import OwnErrors
 from rankmem._gauges import Gauges
 from rankmem._graphs import Graphs
@@ -46,6 +47,7 @@ class _Session:
     gauges: Gauges
     graphs: Graphs
     placement: PlacementReporter
+    census: CensusTaker
     late: bool = False
     connected: c_bool = dataclasses.field(default_factory=c_bool)
     group: tuple[int, int] | None = None  # the process group that the relay was told of
@@ -76,6 +78,7 @@ class Client:
         self._options: Options | None = None  # None while no stream is wanted
         self._started_by_hand = False
         self._on_model_run = entry_point(self._note_model_run)
+        self._on_census_wanted = entry_point(self._take_census)
         self._on_backward_end = entry_point(self._end_backward)
 
     @entry_point
@@ -109,6 +112,7 @@ class Client:
             self.before_exit()
             if self._session and self._session.connected:
                 self._session.roles.scan()
+                self._session.census.take_last()
             if self._session:
                 self._session.placement.stop()
         finally:
@@ -258,6 +262,7 @@ class Client:
             warn_not_recording(caught.error)
             return None
         _hooks.install(self)
+        _hooks.count_storages(probe)
         atexit.register(self.stop)
         # A forked child has no recording. Python ignores the exceptions of these callbacks, so
         # they are built-in functions, in which no signal's handler runs.
@@ -279,12 +284,14 @@ class Client:
 
     def _new_session(self, probe: Probe, late: bool) -> _Session | None:
         probe.end()  # what an interrupted call has begun
-        if not probe.begin(self._on_model_run):
+        if not probe.begin(self._on_model_run, self._on_census_wanted):
             return None
         roles = RoleScanner(probe, self._registry)
         steps = StepFinder(probe, self._end_step)
         placement = PlacementReporter(probe, self._registry)
-        session = _Session(probe, roles, steps, Gauges(probe), Graphs(probe), placement)
+        session = _Session(
+            probe, roles, steps, Gauges(probe), Graphs(probe), placement, CensusTaker(probe)
+        )
         if probe.note_collection not in gc.callbacks:
             gc.callbacks.append(probe.note_collection)
         if torch.version.cuda:
@@ -336,6 +343,10 @@ class Client:
         if self._session:
             self._session.placement.note_model_run()
 
+    def _take_census(self) -> None:
+        if self._session and not _process.is_loader_worker():
+            self._session.census.take_if_wanted()
+
     def _scan_early(self, extent: int) -> None:
         """Scans for roles before the step ends, since it may run out of memory first."""
         if (session := self._session) is None or _process.is_loader_worker():
@@ -361,6 +372,7 @@ class Client:
             session.roles.end_step()
             session.gauges.read()
             session.placement.end_step()
+            session.census.take_if_wanted()  # The main thread may not be the one that trains.
         finally:
             session.early_scans = 0
             session.probe.end_step()

@@ -21,6 +21,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from rankmem import frameworks
 from rankmem._errors import OwnErrors
+from rankmem._probe import Probe
 from rankmem._warnings import warn
 
 P = ParamSpec("P")
@@ -120,6 +121,16 @@ def install(listener: Listener) -> None:
         mesh = torch.distributed.device_mesh.DeviceMesh
         if hasattr(mesh, "_setup_world_group_and_device"):  # which a mesh's slices do not call
             call_after(mesh, "_setup_world_group_and_device", entry_point(listener.on_mesh))
+
+
+def count_storages(probe: Probe) -> None:
+    """Hooks the functions that make a storage without the allocator that the probe observes."""
+    storage = torch.UntypedStorage
+    makers = ("__new__", "_new_shared_fd_cpu", "_new_shared_filename_cpu")
+    movers = ("_share_fd_cpu_", "_share_filename_cpu_")
+    for name in (*makers, *movers):
+        if original := getattr(storage, name, None):
+            setattr(storage, name, probe.counting_storages(original, storage, name in movers))
 
 
 def _hook_engines(listener: Listener) -> None:

@@ -21,6 +21,7 @@ from ctypes import (
     c_void_p,
     py_object,
 )
+from types import CodeType
 from typing import Any, NamedTuple
 
 import torch
@@ -31,6 +32,8 @@ from rankmem._schedule import Schedule
 
 # The ids of a module and of its class, its path, and whether it is the main model.
 NamedModule = tuple[int, int, str, bool]
+# A function's code, its global variables, and the names and values of its local ones.
+RunningFrame = tuple[CodeType, dict[str, object], list[tuple[str, object]]]
 
 
 class Role(enum.IntEnum):
@@ -51,10 +54,33 @@ class ScanExtent(enum.IntEnum):
 class Capture(NamedTuple):
     """What the probe saw during a `record()` block; see client/probe/core/capture.h."""
 
-    allocations: list[tuple[int, int, int, int, bool]]  # bytes, device, site, operator, freed
+    # bytes, device, site, operator, freed, shape
+    allocations: list[tuple[int, int, int, int, bool, int]]
     changes: list[int]
     texts: list[str]
     sites: list[tuple[int, int, int, int, int, int]]  # kind, parent, name, file, line, module
+
+
+class CensusReason(enum.IntEnum):
+    NONE = 0
+    GROWTH = 1
+    FAILURE = 2
+    EXIT = 3
+    BACKWARD = 4
+    NEW_PEAK = 5
+
+
+class Holder(NamedTuple):
+    """What a census has found to hold tensors; see client/probe/cpython/holders.h."""
+
+    root: int  # the position of `path[0]` among the roots that were given, or -1
+    path: list[object]  # from a root to the holder, with None for a tensor's `.grad`
+    tensors: int
+    bytes: int
+    viewed_bytes: int
+    graph_nodes: int
+    piled_bytes: int
+    bytes_by_site: list[tuple[int, int]]
 
 
 class _ModulePath(ctypes.Structure):
@@ -85,7 +111,7 @@ class Probe:
             function.restype, function.argtypes = result, arguments
             return function
 
-        self._begin = bind(quick, "begin", c_bool, py_object, py_object, py_object)
+        self._begin = bind(quick, "begin", c_bool, *[py_object] * 4)
         self._connect = bind(slow, "connect", None, c_void_p, c_size_t, c_void_p, c_void_p)
         self._name_modules = bind(quick, "name_modules", None, c_void_p, c_size_t)
         self._tensor_name = bind(quick, "tensor_name", c_uint32, c_char_p)
@@ -94,6 +120,19 @@ class Probe:
         self.end_tag: Callable[[int], None] = bind(quick, "end_tag", None, c_void_p)
         self.local_variables: Callable[[], list[list[tuple[str, object]]]] = bind(
             quick, "local_variables", py_object
+        )
+        self.running_frames: Callable[[], list[RunningFrame]] = bind(
+            quick, "running_frames", py_object
+        )
+        self.take_census_reason: Callable[[], int] = bind(quick, "take_census_reason", c_uint8)
+        self.memory_has_grown: Callable[[], bool] = bind(quick, "memory_has_grown", c_bool)
+        self.kept_nodes: Callable[[], int] = bind(quick, "kept_nodes", c_uint64)
+        self._find_holders = bind(
+            quick, "find_holders", py_object, *[py_object] * 3, c_uint32, c_uint32
+        )
+        self._state_census = bind(quick, "state_census", None, c_char_p)
+        self.counting_storages: Callable[[Callable[..., object], type, bool], object] = bind(
+            quick, "counting_storages", py_object, py_object, py_object, c_bool
         )
         self._set_roles = bind(quick, "set_roles", None, c_uint8, c_void_p, c_size_t, c_bool)
         self._end_capture = bind(quick, "end_capture", py_object, c_uint64)
@@ -132,11 +171,11 @@ class Probe:
         self.passes_seen: Callable[[], int] = bind(quick, "passes_seen", c_uint64)
         self.in_node: Callable[[], bool] = bind(quick, "in_node", c_bool)
 
-    def begin(self, scan: Callable[[int], None]) -> bool:
-        """`scan` gets the extent from `want_scan`. It must stay the same, and live for good."""
+    def begin(self, scan: Callable[[int], None], census: Callable[[], None]) -> bool:
+        """`scan` gets the extent from `want_scan`. Both must stay the same, and live for good."""
         module_call = torch.nn.Module._wrapped_call_impl.__code__
         run_backward = torch.autograd.graph._engine_run_backward.__code__
-        return bool(self._begin(module_call, run_backward, scan))
+        return bool(self._begin(module_call, run_backward, scan, census))
 
     def connect(self, command: Sequence[str], schedule: Schedule | None, connected: c_bool) -> None:
         """Sets `connected`, even if a signal's handler raises an exception meanwhile."""
@@ -169,6 +208,23 @@ class Probe:
     def state_placement(self, placement: str) -> None:
         """`placement` is the JSON form of a rankmem.v1.Placement."""
         self._state_placement(_encode(placement))
+
+    def find_holders(
+        self,
+        tiers: list[list[object]],
+        all_objects: Callable[[], list[object]] | None,
+        depth: int,
+        milliseconds: int,
+    ) -> list[Holder]:
+        """Follows references from each list of roots in turn, and then from `all_objects`."""
+        address_of_tensor = vars(torch._C.TensorBase)["_cdata"]
+        with torch._C.DisableTorchFunction():
+            found = self._find_holders(address_of_tensor, tiers, all_objects, depth, milliseconds)
+        return [Holder(*fields) for fields in found]
+
+    def state_census(self, census: str) -> None:
+        """`census` is the JSON form of a rankmem.v1.Census."""
+        self._state_census(_encode(census))
 
     def report_nccl(self, communicators: Sequence[tuple[int, int]]) -> None:
         """Each item is an `ncclComm_t` to measure, and the one whose buffers it shares or 0."""

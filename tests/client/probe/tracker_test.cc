@@ -51,6 +51,7 @@ struct FakeInterpreter final : Interpreter {
   }
   std::string_view ClassName(const void* /*object*/) const override { return ""; }
   void RequestScan(ScanExtent /*extent*/) const override {}
+  void RequestCensus() const override {}
 
   uint32_t line = 1;
 };

@@ -1,0 +1,131 @@
+#include "aggregator/diagnose/holders.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <ranges>
+
+#include "aggregator/diagnose/findings.h"
+#include "aggregator/model/largest.h"
+#include "aggregator/model/words.h"
+
+namespace rankmem::diagnose {
+namespace {
+
+constexpr size_t kMaxHoldersOfFinding = 5;
+constexpr size_t kMaxRanksAskedForHolders = 2;
+
+struct Match {
+  const v1::Holder* holder = nullptr;
+  uint64_t bytes = 0;  // how much of the finding's memory it keeps alive
+};
+
+bool IsAboutGraphs(const v1::Finding& finding) {
+  return finding.cause().ends_with("_graphs") || finding.cause() == "kept_activations";
+}
+
+bool IsOfGrowth(const v1::Census& census) {
+  return census.reason() == v1::CENSUS_REASON_GROWTH || census.reason() == v1::CENSUS_REASON_EXIT;
+}
+
+// What held memory at another time says nothing about a failure or a spike.
+bool Concerns(const CensusOfStep& taken, const v1::Finding& finding) {
+  if (finding.kind() == "leak" || finding.cause() == "leak")
+    return IsOfGrowth(taken.census) || taken.census.reason() == v1::CENSUS_REASON_FAILURE;
+  if (finding.kind() == "out_of_memory")
+    return taken.step == finding.step() && taken.census.reason() == v1::CENSUS_REASON_FAILURE;
+  if (finding.kind() != "spike") return false;
+  // Evaluation is examined once, and need not be highest in that step.
+  return taken.census.reason() == v1::CENSUS_REASON_GROWTH ||
+         (taken.step == finding.step() && taken.census.reason() == v1::CENSUS_REASON_FAILURE);
+}
+
+uint64_t BytesAtLinesOf(const v1::Finding& finding, const v1::Holder& holder,
+                        const SiteTable& sites) {
+  uint64_t bytes = 0;
+  for (int row = 0; row < holder.sites_size(); ++row) {
+    const v1::Site line = SiteOfLine(sites, holder.sites(row), 0, "");
+    const bool is_listed = std::ranges::any_of(finding.sites(), [&](const v1::Site& listed) {
+      return IsSameLine(listed, line) &&
+             listed.library_frame().file() == line.library_frame().file() &&
+             listed.library_frame().line() == line.library_frame().line();
+    });
+    if (is_listed) bytes += holder.sizes(row);
+  }
+  return bytes;
+}
+
+std::vector<Match> MatchesIn(const v1::Census& census, const v1::Finding& finding,
+                             const SiteTable& sites) {
+  constexpr uint64_t kBytesOfANode = 512;
+  // A census of growth lists only holders that explain it. Any other lists every large variable.
+  const uint64_t least_bytes =
+      IsOfGrowth(census) ? 1 : std::max({2 * finding.bytes_per_step(), uint64_t{1} << 16U});
+  std::vector<Match> matches;
+  for (const v1::Holder& holder : census.holders()) {
+    uint64_t bytes = BytesAtLinesOf(finding, holder, sites);
+    if (IsAboutGraphs(finding) && IsOfGrowth(census)) bytes += holder.graph_nodes() * kBytesOfANode;
+    if (bytes >= least_bytes) matches.push_back({&holder, bytes});
+  }
+  matches = Largest(std::move(matches), &Match::bytes, kMaxHoldersOfFinding);
+  const uint64_t most_bytes = matches.empty() ? 0 : matches[0].bytes;
+  std::erase_if(matches, [&](const Match& match) { return match.bytes < most_bytes / 10; });
+  return matches;
+}
+
+// Returns the holders of the census that explains the most.
+std::vector<Match> BestMatches(Evidence& evidence, const v1::Finding& finding) {
+  std::vector<Match> best;
+  for (const uint32_t rank : finding.ranks() | std::views::take(kMaxRanksAskedForHolders)) {
+    for (const CensusOfStep& taken : evidence.Censuses(rank)) {
+      if (!Concerns(taken, finding)) continue;
+      std::vector<Match> matches = MatchesIn(taken.census, finding, evidence.sites());
+      if (!matches.empty() && (best.empty() || matches[0].bytes > best[0].bytes))
+        best = std::move(matches);
+    }
+    if (!best.empty()) break;
+  }
+  return best;
+}
+
+bool HoldsSmallViews(const v1::Holder& holder) {
+  return holder.bytes() > 0 && holder.viewed_bytes() <= holder.bytes() / 2;
+}
+
+std::string InWords(const v1::Holder& holder, const v1::Finding& finding) {
+  std::string words = fmt::format("{}, {}", holder.chain(), holder.content());
+  if (HoldsSmallViews(holder)) {
+    words += fmt::format(", viewing only {} of {}", Bytes(holder.viewed_bytes()),
+                         Bytes(holder.bytes()));
+  }
+  if (IsAboutGraphs(finding) && holder.graph_nodes() > 0)
+    words += fmt::format(", with {} of autograd", Count(holder.graph_nodes(), "node"));
+  return words;
+}
+
+void AdviseOn(const v1::Holder& holder, v1::Finding& finding) {
+  if (finding.cause() == "kept_tensors") {
+    finding.set_advice(fmt::format(
+        "Limit what {} keeps, or empty it regularly. Where a number is enough, store .item() "
+        "instead of the tensor.",
+        holder.chain()));
+  }
+  if (HoldsSmallViews(holder) && finding.kind() != "out_of_memory") {
+    finding.set_advice(fmt::format(
+        "Call .clone() on what {} keeps. A slice is a view, which keeps all of its tensor's memory "
+        "alive: here {} for {} of elements. {}",
+        holder.chain(), Bytes(holder.bytes()), Bytes(holder.viewed_bytes()), finding.advice()));
+  }
+}
+
+}  // namespace
+
+void AddHolders(Evidence& evidence, std::vector<v1::Finding>& problems) {
+  for (v1::Finding& finding : problems) {
+    const std::vector<Match> matches = BestMatches(evidence, finding);
+    for (const Match& match : matches) finding.add_holders(InWords(*match.holder, finding));
+    if (!matches.empty()) AdviseOn(*matches[0].holder, finding);
+  }
+}
+
+}  // namespace rankmem::diagnose

@@ -1,0 +1,94 @@
+// An ObjectWalk follows the references between Python objects, as the garbage collector does, and
+// finds tensors. The result is a forest in which each object has one parent, so that the path from
+// a root to a tensor says how the program reaches it. The walk is breadth first, and so finds short
+// paths.
+//
+// It runs no Python code and owns no reference. Its owner must hold the GIL and keep the garbage
+// collector off for as long as the walk lives, so that no object goes away.
+#pragma once
+
+#include <Python.h>
+
+#include <chrono>
+#include <cstdint>
+#include <vector>
+
+#include "client/probe/core/flat_map.h"
+#include "client/probe/torch/held_memory.h"
+
+namespace rankmem::probe {
+
+class ObjectWalk {
+ public:
+  static constexpr uint32_t kNoParent = UINT32_MAX;
+
+  struct Limits {
+    std::chrono::steady_clock::time_point deadline;
+    uint32_t depth = 0;
+  };
+
+  struct Step {
+    PyObject* object = nullptr;  // null for the `.grad` of its parent
+    uint32_t parent = kNoParent;
+    uint32_t depth = 0;
+    int32_t root = -1;  // for a named root, its position among all that have been given
+    bool leads_to_tensor = false;
+  };
+
+  // A tensor is found once for each object that refers to it.
+  struct Found {
+    uint32_t step = 0;
+    HeldMemory memory;
+    uint64_t graph_nodes = 0;
+  };
+
+  // `address_of_tensor` is the descriptor of `Tensor._cdata`.
+  ObjectWalk(PyObject* address_of_tensor, Limits limits);
+
+  // Walks from each item of a list. What an earlier call has reached is not looked at again.
+  void FromNamedRoots(PyObject* roots);
+  // Walks from each object of a list that has not been reached, the last one first. Such an object
+  // is a root until another one is seen to refer to it.
+  void FromAllOthers(PyObject* objects);
+
+  // Returns whether the time or the memory for the walk is used up.
+  bool exhausted() const { return exhausted_; }
+  const std::vector<Step>& steps() const { return steps_; }
+  const std::vector<Found>& found() const { return found_; }
+  uint32_t RootOf(uint32_t step) const;
+
+ private:
+  static int VisitReferent(PyObject* referent, void* walk);
+  bool IsTensor(PyObject* object) const { return PyObject_TypeCheck(object, tensor_type_) != 0; }
+  bool HasBudget();
+  uint32_t AddStep(PyObject* object, uint32_t parent);
+  void Reach(PyObject* object, uint32_t parent);
+  void ReachTensor(PyObject* tensor, uint32_t parent);
+  void Inspect(const c10::TensorImpl& tensor, uint32_t step);
+  void Expand(uint32_t step, size_t max_referents);
+  void Drain();
+  void FinishLargeContainers();
+  void Finish(uint32_t container);
+
+  PyObject* address_of_tensor_;
+  PyTypeObject* tensor_type_;
+  Limits limits_;
+  std::vector<Step> steps_;
+  std::vector<Found> found_;
+  FlatMap<const void*, uint32_t> step_of_;
+  GraphCounter graphs_;
+  uint32_t drained_ = 0;        // the steps before this one have been expanded
+  uint32_t first_of_call_ = 0;  // the steps before this one are from earlier calls
+  uint32_t first_unnamed_ = kNoParent;
+  int32_t roots_ = 0;
+  std::vector<uint32_t> large_containers_;            // whose later items have not been looked at
+  std::vector<uint32_t> containers_without_tensors_;  // likewise
+  uint32_t expanding_ = 0;
+  uint32_t unnamed_root_ = kNoParent;  // the root of that step
+  size_t referents_to_skip_ = 0;
+  size_t referents_left_ = 0;
+  size_t work_ = 0;
+  bool exhausted_ = false;
+};
+
+}  // namespace rankmem::probe

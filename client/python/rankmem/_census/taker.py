@@ -1,0 +1,81 @@
+"""CensusTaker takes a census when the probe wants one, and states the result to the probe.
+
+The Client's session owns one. It runs between two instructions of the main thread, or at the end of
+a step, and never inside an allocator's hook. It keeps no reference afterwards.
+"""
+
+import gc
+import json
+import os
+import sys
+import time
+
+from rankmem._census.chains import chain_of, content_of
+from rankmem._census.roots import Root, find_roots
+from rankmem._probe import CensusReason, Holder, Probe
+
+# These limits are for finding the roots and following references. Summing up takes more time, and
+# docs/reliability.md promises 200 ms for all of it.
+_MILLISECONDS = 100
+_BRIEF_MILLISECONDS = 10
+_DEPTH = 1000
+_BRIEF_DEPTH = 3
+# Merely listing the objects of a larger process would take too long.
+_MAX_BLOCKS_FOR_ALL_OBJECTS = 5_000_000
+
+
+class CensusTaker:
+    def __init__(self, probe: Probe) -> None:
+        self._probe = probe
+        self._is_on = os.environ.get("RANKMEM_CENSUS", "").lower() not in ("off", "0", "false")
+
+    def take_if_wanted(self) -> None:
+        if reason := self._probe.take_census_reason():
+            self._take(CensusReason(reason))
+
+    def take_last(self) -> None:
+        """Call this when recording ends."""
+        self.take_if_wanted()
+        if self._probe.memory_has_grown():
+            self._take(CensusReason.EXIT)
+
+    def _take(self, reason: CensusReason) -> None:
+        if not self._is_on:
+            return
+        start = time.monotonic()
+        is_brief = reason in (CensusReason.BACKWARD, CensusReason.NEW_PEAK)
+        tiers = find_roots(self._probe.running_frames(), with_modules=not is_brief)
+        is_small = not is_brief and sys.getallocatedblocks() < _MAX_BLOCKS_FOR_ALL_OBJECTS
+        spent = round(1000 * (time.monotonic() - start))
+        holders = self._probe.find_holders(
+            [[root.value for root in tier] for tier in tiers],
+            gc.get_objects if is_small else None,
+            _BRIEF_DEPTH if is_brief else _DEPTH,
+            max(_BRIEF_MILLISECONDS, 0 if is_brief else _MILLISECONDS - spent),
+        )
+        if reason in (CensusReason.GROWTH, CensusReason.EXIT):
+            holders = [holder for holder in holders if self._explains_growth(holder)]
+        roots = [root for tier in tiers for root in tier]
+        described = [_describe(h, roots[h.root] if h.root >= 0 else None) for h in holders]
+        self._probe.state_census(
+            json.dumps({"reason": reason, "holders": described}, ensure_ascii=False)
+        )
+
+    def _explains_growth(self, holder: Holder) -> bool:
+        """The variable with the latest loss has a graph too, but a small part of all kept ones."""
+        has_many_graphs = holder.tensors >= 3 or 3 * holder.graph_nodes > self._probe.kept_nodes()
+        return holder.piled_bytes > 0 or (holder.graph_nodes > 0 and has_many_graphs)
+
+
+def _describe(holder: Holder, root: Root | None) -> dict[str, object]:
+    is_variable = root is not None and len(holder.path) == 1 and holder.tensors == 1
+    return {
+        "chain": chain_of(holder, root),
+        "content": content_of(holder),
+        "sites": [site for site, _ in holder.bytes_by_site],
+        "sizes": [size for _, size in holder.bytes_by_site],
+        "bytes": holder.bytes,
+        "viewed_bytes": holder.viewed_bytes,
+        "graph_nodes": holder.graph_nodes,
+        "variable": root.name if root and is_variable else "",
+    }
