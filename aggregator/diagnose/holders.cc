@@ -16,12 +16,14 @@ constexpr size_t kMaxHoldersOfFinding = 5;
 constexpr size_t kMaxRanksAskedForHolders = 2;
 
 struct Match {
+  const v1::Census* census = nullptr;
   const v1::Holder* holder = nullptr;
   uint64_t bytes = 0;  // how much of the finding's memory it keeps alive
 };
 
 bool IsAboutGraphs(const v1::Finding& finding) {
-  return finding.cause().ends_with("_graphs") || finding.cause() == "kept_activations";
+  return finding.cause().ends_with("_graphs") || finding.cause() == "kept_activations" ||
+         finding.cause() == "function_context";
 }
 
 bool IsOfGrowth(const v1::Census& census) {
@@ -55,8 +57,8 @@ uint64_t BytesAtLinesOf(const v1::Finding& finding, const v1::Holder& holder,
   return bytes;
 }
 
-std::vector<Match> MatchesIn(const v1::Census& census, const v1::Finding& finding,
-                             const SiteTable& sites) {
+void AddMatches(const v1::Census& census, const v1::Finding& finding, const SiteTable& sites,
+                std::vector<Match>& all) {
   constexpr uint64_t kBytesOfANode = 512;
   // A census of growth lists only holders that explain it. Any other lists every large variable.
   const uint64_t least_bytes =
@@ -65,27 +67,33 @@ std::vector<Match> MatchesIn(const v1::Census& census, const v1::Finding& findin
   for (const v1::Holder& holder : census.holders()) {
     uint64_t bytes = BytesAtLinesOf(finding, holder, sites);
     if (IsAboutGraphs(finding) && IsOfGrowth(census)) bytes += holder.graph_nodes() * kBytesOfANode;
-    if (bytes >= least_bytes) matches.push_back({&holder, bytes});
+    if (bytes >= least_bytes) matches.push_back({&census, &holder, bytes});
   }
-  matches = Largest(std::move(matches), &Match::bytes, kMaxHoldersOfFinding);
-  const uint64_t most_bytes = matches.empty() ? 0 : matches[0].bytes;
-  std::erase_if(matches, [&](const Match& match) { return match.bytes < most_bytes / 10; });
-  return matches;
+  // Within one census, a holder of less than a tenth of the largest is not worth naming.
+  for (const Match& match : matches) {
+    if (match.bytes >= std::ranges::max(matches, {}, &Match::bytes).bytes / 10)
+      all.push_back(match);
+  }
 }
 
-// Returns the holders of the census that explains the most.
-std::vector<Match> BestMatches(Evidence& evidence, const v1::Finding& finding) {
-  std::vector<Match> best;
-  for (const uint32_t rank : finding.ranks() | std::views::take(kMaxRanksAskedForHolders)) {
-    for (const CensusOfStep& taken : evidence.Censuses(rank)) {
-      if (!Concerns(taken, finding)) continue;
-      std::vector<Match> matches = MatchesIn(taken.census, finding, evidence.sites());
-      if (!matches.empty() && (best.empty() || matches[0].bytes > best[0].bytes))
-        best = std::move(matches);
-    }
-    if (!best.empty()) break;
+// Several censuses may have found the same holder, each at another size and perhaps by another
+// chain. A function's variables are gone by the last one, though, so the earlier ones count too.
+std::vector<Match> MatchesOf(Evidence& evidence, const v1::Finding& finding, uint32_t rank) {
+  std::vector<Match> all;
+  for (const CensusOfStep& taken : evidence.Censuses(rank)) {
+    if (Concerns(taken, finding)) AddMatches(taken.census, finding, evidence.sites(), all);
   }
-  return best;
+  std::vector<Match> matches;
+  for (const Match& match : Largest(std::move(all), &Match::bytes)) {
+    const bool is_known = std::ranges::any_of(matches, [&](const Match& known) {
+      return known.census != match.census &&
+             (known.holder->chain() == match.holder->chain() ||
+              std::ranges::equal(known.holder->sites() | std::views::take(1),
+                                 match.holder->sites() | std::views::take(1)));
+    });
+    if (!is_known && matches.size() < kMaxHoldersOfFinding) matches.push_back(match);
+  }
+  return matches;
 }
 
 bool HoldsSmallViews(const v1::Holder& holder) {
@@ -95,11 +103,11 @@ bool HoldsSmallViews(const v1::Holder& holder) {
 std::string InWords(const v1::Holder& holder, const v1::Finding& finding) {
   std::string words = fmt::format("{}, {}", holder.chain(), holder.content());
   if (HoldsSmallViews(holder)) {
-    words += fmt::format(", viewing only {} of {}", Bytes(holder.viewed_bytes()),
-                         Bytes(holder.bytes()));
+    words +=
+        fmt::format(", viewing only {} of {}", Bytes(holder.viewed_bytes()), Bytes(holder.bytes()));
   }
   if (IsAboutGraphs(finding) && holder.graph_nodes() > 0)
-    words += fmt::format(", with {} of autograd", Count(holder.graph_nodes(), "node"));
+    words += fmt::format(", keeping {} alive", Count(holder.graph_nodes(), "autograd node"));
   return words;
 }
 
@@ -122,7 +130,10 @@ void AdviseOn(const v1::Holder& holder, v1::Finding& finding) {
 
 void AddHolders(Evidence& evidence, std::vector<v1::Finding>& problems) {
   for (v1::Finding& finding : problems) {
-    const std::vector<Match> matches = BestMatches(evidence, finding);
+    std::vector<Match> matches;
+    for (const uint32_t rank : finding.ranks() | std::views::take(kMaxRanksAskedForHolders)) {
+      if (matches.empty()) matches = MatchesOf(evidence, finding, rank);
+    }
     for (const Match& match : matches) finding.add_holders(InWords(*match.holder, finding));
     if (!matches.empty()) AdviseOn(*matches[0].holder, finding);
   }

@@ -91,12 +91,12 @@ CensusReason CensusTrigger::TakeReason() {
 }
 
 uint64_t CensusTrigger::PiledBytesAt(ring::SiteId id) const {
-  return id < sites_.size() && IsRising(sites_[id]) ? sites_[id].bytes : 0;
+  return id < sites_.size() && IsRising(sites_[id]) ? sites_[id].most_bytes : 0;
 }
 
 uint64_t CensusTrigger::PiledBytes() const {
   uint64_t bytes = 0;
-  for (ring::SiteId id = 0; id < sites_.size(); ++id) bytes += PiledBytesAt(id);
+  for (const Site& site : sites_) bytes += IsRising(site) ? site.bytes : 0;
   return bytes;
 }
 

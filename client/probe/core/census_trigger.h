@@ -48,8 +48,9 @@ class CensusTrigger {
   // Returns the reason for the census that is wanted, which the caller is then to take.
   CensusReason TakeReason();
 
-  // Returns the site's live bytes if it is piling up tensors, and otherwise 0.
+  // Returns the most bytes that the site has had live if it is piling up tensors, and otherwise 0.
   uint64_t PiledBytesAt(ring::SiteId id) const;
+  // Returns what all such sites have live now.
   uint64_t PiledBytes() const;
   uint64_t kept_nodes() const { return kept_nodes_; }
   bool has_grown() const { return has_grown_; }

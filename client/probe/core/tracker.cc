@@ -163,7 +163,13 @@ void Tracker::BeginOperator(ThreadScopes& thread, ScopeHandle handle, std::strin
   if (thread.partly_traced_caller != opened.caller) thread.partly_traced_caller.reset();
   if (tracing() && !thread.partly_traced_caller && (!nested || outer_site != 0)) {
     const ring::SiteId parent = nested ? outer_site : sites_.Find(thread, recorder_.step()).site;
-    opened.site = dictionary_.Site(parent, ring::FrameKind::kOperator, opened.name);
+    const bool builds_graph =
+        !nested && libtorch_.GradModeIsOn() &&
+        std::ranges::any_of(operands, [](const Operand& o) { return o.leaf || o.node; });
+    opened.site = dictionary_.Site({.frame_kind = ring::FrameKind::kOperator,
+                                    .parent = parent,
+                                    .name = opened.name,
+                                    .column = builds_graph ? 1U : 0U});
   }
   thread.operators.push_back(opened);
   if (opened.site == 0) return;
