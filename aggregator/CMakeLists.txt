@@ -46,8 +46,8 @@ rankmem_library(query
           query/aligned_step.cc query/attribution.cc query/compare_ranks.cc query/compare_runs.cc
           query/explain_peak.cc query/get_heat_map.cc query/get_layout.cc query/get_timeline.cc
           query/get_tree.cc query/kept_answers.cc query/layouts.cc query/lists.cc
-          query/merged_timeline.cc query/outliers.cc query/pager.cc query/routing.cc
-          query/selection.cc
+          query/merged_timeline.cc query/moved_lines.cc query/outliers.cc query/pager.cc
+          query/routing.cc query/selection.cc query/shapes.cc query/tensor_list.cc
   LINK rankmem_analysis rankmem_history)
 
 file(GLOB_RECURSE diagnose_sources CONFIGURE_DEPENDS diagnose/*.cc)

@@ -13,7 +13,7 @@ if(NOT RANKMEM_PLOTLY_JS)
 endif()
 
 set(share ${PROJECT_BINARY_DIR}/share/rankmem)
-set(report_files charts.js page.html page.js peers.js segments.js style.css words.js)
+set(report_files charts.js page.html page.js peers.js segments.js style.css tensors.js words.js)
 list(TRANSFORM report_files PREPEND ${PROJECT_SOURCE_DIR}/service/report/)
 file(MAKE_DIRECTORY ${share}/report)
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/client ${share}/client SYMBOLIC)

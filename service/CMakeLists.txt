@@ -20,10 +20,11 @@ rankmem_library(load
   LINK rankmem_rpc_client rankmem_send_queue absl::flat_hash_map absl::random_random)
 
 rankmem_library(render
-  SOURCES cli/render/comparison.cc cli/render/legend.cc cli/render/output.cc
+  SOURCES cli/render/blocks.cc cli/render/comparison.cc cli/render/differences.cc
+          cli/render/legend.cc cli/render/output.cc
           cli/render/output_file.cc cli/render/peer_groups.cc cli/render/progress.cc
-          cli/render/quantities.cc cli/render/screen.cc cli/render/table.cc cli/render/text.cc
-          cli/render/views.cc
+          cli/render/quantities.cc cli/render/screen.cc cli/render/table.cc cli/render/tensors.cc
+          cli/render/text.cc cli/render/views.cc
   LINK rankmem_model rankmem_transport absl::time spdlog::spdlog ZLIB::ZLIB)
 
 rankmem_library(launch
@@ -38,8 +39,8 @@ rankmem_library(commands
           cli/commands/diff.cc cli/commands/doctor.cc cli/commands/export.cc cli/commands/import.cc
           cli/commands/peak.cc cli/commands/relay.cc cli/commands/replay.cc cli/commands/report.cc
           cli/commands/run.cc cli/commands/runs.cc cli/commands/serve.cc cli/commands/steps.cc
-          cli/commands/timeline.cc cli/commands/top.cc cli/commands/trace.cc cli/commands/tree.cc
-          cli/commands/usage.cc
+          cli/commands/tensors.cc cli/commands/timeline.cc cli/commands/top.cc cli/commands/trace.cc
+          cli/commands/tree.cc cli/commands/usage.cc
   LINK rankmem_launch rankmem_load CLI11::CLI11)
 
 rankmem_executable(rankmem SOURCES cli/main.cc LINK rankmem_commands)

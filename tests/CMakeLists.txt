@@ -29,10 +29,12 @@ rankmem_test(aggregator_test
           aggregator/ingest/limits_test.cc
           aggregator/ingest/recovery_test.cc
           aggregator/query/flat_buffers_test.cc aggregator/query/merge_test.cc
+          aggregator/query/moved_lines_test.cc
           aggregator/query/notices_test.cc
           aggregator/query/pager_test.cc
           aggregator/query/peer_groups_test.cc
           aggregator/query/queries_test.cc
+          aggregator/query/tensors_test.cc
   LINK rankmem_test_aggregator)
 
 # All that has threads and no gRPC, whose locks ThreadSanitizer cannot see.
@@ -49,7 +51,7 @@ rankmem_test(transport_test
   LINK rankmem_relay)
 
 rankmem_test(service_test
-  SOURCES service/limits_test.cc service/text_test.cc
+  SOURCES service/blocks_test.cc service/limits_test.cc service/text_test.cc
   LINK rankmem_metrics rankmem_render rankmem_rpc_server)
 
 rankmem_test(load_test

@@ -46,12 +46,17 @@ std::vector<PeakPart> PartsWhere(const Chunk& chunk, Device device,
   return AddUp(chunk, device, chosen);
 }
 
-std::vector<PeakPart> PartsAfter(const Chunk& chunk, size_t events, Device device) {
+std::vector<uint8_t> LiveAfter(const Chunk& chunk, size_t events) {
   std::vector<uint8_t> live(chunk.allocations.size());
   std::fill_n(live.begin(), chunk.carried, 1);
   for (const Event& event : std::span(chunk.events).first(events)) {
     if (event.adds() || event.frees()) live[event.subject] = event.adds() ? 1 : 0;
   }
+  return live;
+}
+
+std::vector<PeakPart> PartsAfter(const Chunk& chunk, size_t events, Device device) {
+  const std::vector<uint8_t> live = LiveAfter(chunk, events);
   return AddUp(chunk, device, [&](uint32_t index) { return live[index] != 0; });
 }
 

@@ -11,6 +11,9 @@
 
 namespace rankmem {
 
+// Returns for each of the chunk's allocations whether it is live after the first `events` events.
+std::vector<uint8_t> LiveAfter(const Chunk& chunk, size_t events);
+
 // Groups the allocations on `device` for whose index `chosen` returns true.
 std::vector<PeakPart> PartsWhere(const Chunk& chunk, Device device,
                                  absl::FunctionRef<bool(uint32_t index)> chosen);

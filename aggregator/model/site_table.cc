@@ -14,6 +14,12 @@ int Relevance(const Frame& frame) {
   return PathInPackage(frame.file, "torch").empty() ? 2 : 1;
 }
 
+// The standard library and generated code are not installed as packages.
+bool IsInLibrary(const Frame& frame) {
+  return Relevance(frame) == 2 && frame.file.find("-packages/") != std::string_view::npos &&
+         frame.file.find("-packages/rankmem/") == std::string_view::npos;
+}
+
 }  // namespace
 
 SiteId SiteTable::Intern(Frame frame) {
@@ -32,6 +38,8 @@ Location Locate(const SiteTable& sites, SiteId site) {
     const bool is_op =
         frame.kind == v1::FRAME_KIND_OPERATOR || frame.kind == v1::FRAME_KIND_BACKWARD;
     if (Relevance(frame) > Relevance(location.frame)) location.frame = frame;
+    if (!location.frame.user_code && location.library_frame.file.empty() && IsInLibrary(frame))
+      location.library_frame = frame;
     if (frame.kind == v1::FRAME_KIND_MODULE && location.module.empty())
       location.module = frame.name;
     if (is_op && location.op.empty()) location.op = frame.name;
@@ -42,6 +50,7 @@ Location Locate(const SiteTable& sites, SiteId site) {
     }
   }
   std::ranges::reverse(location.scopes);
+  if (location.library_frame == location.frame) location.library_frame = {};
   return location;
 }
 

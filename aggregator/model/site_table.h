@@ -75,6 +75,8 @@ struct Location {
   // This is the innermost frame in the user's own code or, if there is none, the innermost frame
   // outside torch.
   Frame frame{};
+  // This is the innermost frame below that one in an installed package other than torch, if any.
+  Frame library_frame{};
   std::string_view module{};
   std::string_view op{};                   // the innermost operator or autograd node
   std::vector<std::string_view> scopes{};  // outermost first

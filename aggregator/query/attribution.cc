@@ -14,10 +14,17 @@
 namespace rankmem::query {
 namespace {
 
-using SiteKey = std::tuple<std::string, uint32_t, std::string, std::string, std::string>;
+using SiteKey =
+    std::tuple<std::string, uint32_t, std::string, std::string, std::string, std::string, uint32_t>;
 
 SiteKey KeyOf(const v1::Site& site) {
-  return {site.file(), site.line(), site.module(), site.category(), site.tag()};
+  return {site.file(),
+          site.line(),
+          site.module(),
+          site.category(),
+          site.tag(),
+          site.library_frame().file(),
+          site.library_frame().line()};
 }
 
 // Returns the location of the part's site, with the part's own operator and the module that owns
@@ -56,20 +63,39 @@ std::vector<v1::Group> GroupBy(const std::vector<PeakPart>& parts, const SiteTab
 
 }  // namespace
 
+v1::StackFrame StackFrameOf(const Frame& frame) {
+  v1::StackFrame described;
+  described.set_file(std::string(frame.file));
+  described.set_line(frame.line);
+  described.set_function(std::string(frame.name));
+  return described;
+}
+
+v1::Site DescribePart(const PeakPart& part, const SiteTable& sites) {
+  const Location location = LocatePart(part, sites);
+  v1::Site described;
+  described.set_bytes(part.bytes);
+  described.set_allocations(part.count);
+  described.set_module(std::string(location.module));
+  described.set_file(std::string(location.frame.file));
+  described.set_line(location.frame.line);
+  described.set_function(std::string(location.frame.name));
+  described.set_category(std::string(NameOf(part.category)));
+  described.set_tag(std::string(TagOf(sites, part.site)));
+  described.set_op(std::string(location.op));
+  for (const std::string_view scope : location.scopes) described.add_scopes(std::string(scope));
+  if (!location.library_frame.file.empty())
+    *described.mutable_library_frame() = StackFrameOf(location.library_frame);
+  return described;
+}
+
 std::vector<v1::Site> GroupBySite(const std::vector<PeakPart>& parts, const SiteTable& sites) {
   std::map<SiteKey, v1::Site> by_key;
   for (const PeakPart& part : Largest(SplitFlatBuffers(parts, sites), &PeakPart::bytes)) {
-    const Location location = LocatePart(part, sites);
-    v1::Site described;
-    described.set_module(std::string(location.module));
-    described.set_file(std::string(location.frame.file));
-    described.set_line(location.frame.line);
-    described.set_function(std::string(location.frame.name));
-    described.set_category(std::string(NameOf(part.category)));
-    described.set_tag(std::string(TagOf(sites, part.site)));
-    described.set_op(std::string(location.op));
-    for (const std::string_view scope : location.scopes) described.add_scopes(std::string(scope));
-    v1::Site& site = by_key.try_emplace(KeyOf(described), described).first->second;
+    const v1::Site described = DescribePart(part, sites);
+    const auto [entry, is_new] = by_key.try_emplace(KeyOf(described), described);
+    if (is_new) continue;
+    v1::Site& site = entry->second;
     if (site.op() != described.op()) site.set_several_ops(true);
     site.set_bytes(site.bytes() + part.bytes);
     site.set_allocations(site.allocations() + part.count);

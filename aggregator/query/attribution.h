@@ -9,6 +9,10 @@
 
 namespace rankmem::query {
 
+v1::StackFrame StackFrameOf(const Frame& frame);
+// Returns the site of a part without splitting it. A flat buffer has the module of its last tensor.
+v1::Site DescribePart(const PeakPart& part, const SiteTable& sites);
+
 std::vector<v1::Site> GroupBySite(const std::vector<PeakPart>& parts, const SiteTable& sites);
 std::vector<v1::Group> GroupByModule(const std::vector<PeakPart>& parts, const SiteTable& sites);
 std::vector<v1::Group> GroupByOp(const std::vector<PeakPart>& parts, const SiteTable& sites);

@@ -4,13 +4,19 @@
 #include "aggregator/query/paging.h"
 #include "aggregator/query/queries.h"
 #include "aggregator/query/selection.h"
+#include "aggregator/query/tensor_list.h"
 
 namespace rankmem::query {
 
 absl::StatusOr<v1::ExplainPeakResponse> ExplainPeak(history::Reader& history,
                                                     const v1::ExplainPeakRequest& request) {
-  RANKMEM_ASSIGN_OR_RETURN(const PeakSelection selection, SelectPeak(history, SelectorOf(request)));
   v1::ExplainPeakResponse response;
+  if (request.by() == v1::GROUPING_TENSOR) {
+    RANKMEM_ASSIGN_OR_RETURN(const auto tensors, ReadTensorsAtPeak(history, request, response));
+    tensors->AddTo(response, 0, SIZE_MAX, SIZE_MAX);
+    return response;
+  }
+  RANKMEM_ASSIGN_OR_RETURN(const PeakSelection selection, SelectPeak(history, SelectorOf(request)));
   response.set_run(request.run());
   notices::Attach(selection.notices, response);
   *response.mutable_step() = selection.peak.summary;
@@ -18,16 +24,11 @@ absl::StatusOr<v1::ExplainPeakResponse> ExplainPeak(history::Reader& history,
   if (by == v1::GROUPING_CATEGORY && request.activity().empty()) return response;
 
   RANKMEM_ASSIGN_OR_RETURN(const SiteTable sites, history.ReadSites(selection.attempt.run));
-  std::vector<PeakPart> parts;
-  if (request.activity().empty()) {
-    RANKMEM_ASSIGN_OR_RETURN(parts, PartsOf(history, selection.peak, sites));
-  } else {
-    RANKMEM_ASSIGN_OR_RETURN(
-        ActivityPeak peak,
-        ReadActivityPeak(history, SelectorOf(request), selection, sites, request.activity()));
-    *response.mutable_step() = std::move(peak.step);
-    parts = std::move(peak.parts);
-  }
+  RANKMEM_ASSIGN_OR_RETURN(
+      const ActivityPeak peak,
+      ReadChosenPeak(history, SelectorOf(request), selection, sites, request.activity()));
+  *response.mutable_step() = peak.step;
+  const std::vector<PeakPart>& parts = peak.parts;
   const bool by_default = by == v1::GROUPING_UNSPECIFIED || !v1::Grouping_IsValid(by);
   if (by == v1::GROUPING_MODULE) MoveInto(GroupByModule(parts, sites), *response.mutable_modules());
   if (by == v1::GROUPING_OP) MoveInto(GroupByOp(parts, sites), *response.mutable_ops());

@@ -52,18 +52,17 @@ class SitePositions {
  public:
   SitePositions(const v1::GetLayoutResponse& response, const SiteTable& sites) : sites_(sites) {
     for (uint32_t position = 0; const v1::Site& site : response.sites())
-      positions_[{site.file(), site.line(), site.category()}] = position++;
+      positions_[LineKeyOf(site)] = position++;
   }
 
   std::optional<uint32_t> Of(const Allocation& allocation) const {
-    const Frame frame = Locate(sites_, allocation.site).frame;
-    const auto found = positions_.find({frame.file, frame.line, NameOf(allocation.category)});
+    const auto found = positions_.find(LineKeyOf(allocation, sites_));
     return found == positions_.end() ? std::nullopt : std::optional(found->second);
   }
 
  private:
   const SiteTable& sites_;
-  std::map<std::tuple<std::string_view, uint32_t, std::string_view>, uint32_t> positions_;
+  std::map<LineKey, uint32_t> positions_;
 };
 
 void ListBlocks(const PlacedSegment& placed, const Chunk& chunk, const SitePositions& positions,

@@ -23,6 +23,7 @@ void KeptAnswers::Keep(std::string key, std::shared_ptr<const KeptAnswer> answer
   constexpr size_t kBookkeepingBytes = 1024;
   size_t bytes = kBookkeepingBytes + key.size() + answer->heading.size();
   for (const PackedList& list : answer->lists) bytes += list.memory_bytes();
+  if (answer->tensors) bytes += answer->tensors->memory_bytes();
 
   const MutexLock lock(mutex_);
   if (const auto same = by_key_.find(key); same != by_key_.end()) Forget(same->second);

@@ -15,6 +15,7 @@
 
 #include "aggregator/model/attempt.h"
 #include "aggregator/model/mutex.h"
+#include "aggregator/query/tensor_list.h"
 
 namespace rankmem::query {
 
@@ -38,7 +39,8 @@ class PackedList {
 struct KeptAnswer {
   std::string heading;  // the serialized response without its lists, which each page repeats
   std::vector<PackedList> lists;
-  std::vector<Attempt> attempts;  // that the answer is about
+  std::vector<Attempt> attempts;                // that the answer is about
+  std::shared_ptr<const TensorList> tensors{};  // the list of an answer by tensor
 };
 
 class KeptAnswers {

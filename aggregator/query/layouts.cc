@@ -33,11 +33,21 @@ std::optional<LayoutInStep> FindLayout(std::span<const Chunk> chunks, Device dev
   return found;
 }
 
+LineKey LineKeyOf(const v1::Site& site) {
+  return {site.file(), site.line(), site.library_frame().file(), site.library_frame().line(),
+          site.category()};
+}
+
+LineKey LineKeyOf(const Allocation& allocation, const SiteTable& sites) {
+  const Location location = Locate(sites, allocation.site);
+  return LineKey(location.frame.file, location.frame.line, location.library_frame.file,
+                 location.library_frame.line, NameOf(allocation.category));
+}
+
 std::vector<v1::Site> MergeByLine(const std::vector<v1::Site>& sites) {
-  std::map<std::tuple<std::string, uint32_t, std::string>, v1::Site> by_line;
+  std::map<LineKey, v1::Site> by_line;
   for (const v1::Site& site : sites) {
-    const auto [entry, is_new] =
-        by_line.try_emplace({site.file(), site.line(), site.category()}, site);
+    const auto [entry, is_new] = by_line.try_emplace(LineKeyOf(site), site);
     if (is_new) continue;
     v1::Site& line = entry->second;
     line.set_bytes(line.bytes() + site.bytes());

@@ -5,6 +5,8 @@
 
 #include <optional>
 #include <span>
+#include <string>
+#include <tuple>
 #include <vector>
 
 #include "aggregator/model/layout.h"
@@ -20,8 +22,13 @@ struct LayoutInStep {
 // Returns the layout at the step's last failure or, if it had none, its last layout.
 std::optional<LayoutInStep> FindLayout(std::span<const Chunk> chunks, Device device);
 
-// Merges the sites that have the same line and category. Those that split the most free memory come
-// first, and then the largest.
+// A LineKey has a site's line, its library's line and its category.
+using LineKey = std::tuple<std::string, uint32_t, std::string, uint32_t, std::string>;
+LineKey LineKeyOf(const v1::Site& site);
+LineKey LineKeyOf(const Allocation& allocation, const SiteTable& sites);
+
+// Merges the sites that have the same LineKey. Those that split the most free memory come first,
+// and then the largest.
 std::vector<v1::Site> MergeByLine(const std::vector<v1::Site>& sites);
 
 // Returns the sites of the layout's live blocks, merged by line.

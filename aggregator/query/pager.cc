@@ -13,6 +13,8 @@ namespace rankmem::query {
 namespace {
 
 constexpr uint32_t kMaxNodesPerPage = 5000;
+// Stacks can be deep, and a gRPC client takes no more than 4 MiB unless it is told to.
+constexpr size_t kMaxTensorBytesPerPage = size_t{2} << 20U;
 
 // The lists of a response that come in pages. One position applies to all of them.
 auto ListsOf(v1::ExplainPeakResponse& response) {
@@ -32,6 +34,13 @@ struct PageToken {
   explicit PageToken(const std::string& text) {
     std::tie(position, fingerprint) =
         std::pair<std::string, std::string>(absl::StrSplit(text, absl::MaxSplits(':', 1)));
+  }
+
+  absl::Status CheckFits(const std::string& present_fingerprint) const {
+    if (fingerprint.empty() || fingerprint == present_fingerprint) return absl::OkStatus();
+    return absl::AbortedError(
+        "the answer has changed since the page before, so this page would not fit it; ask again "
+        "from the first page");
   }
 
   std::string position;
@@ -144,13 +153,35 @@ absl::StatusOr<Response> PageOf(absl::StatusOr<Response> (*query)(history::Reade
   if (fits) return page;
   RANKMEM_ASSIGN_OR_RETURN(answer, Pack(history, page));
   const std::string fingerprint = Fingerprint(FiguresOf(page), answer->lists);
-  if (!token.fingerprint.empty() && token.fingerprint != fingerprint) {
-    return absl::AbortedError(
-        "the answer has changed since the page before, so this page would not fit it; ask again "
-        "from the first page");
-  }
+  RANKMEM_RETURN_IF_ERROR(token.CheckFits(fingerprint));
   FillPage(*answer, fingerprint, position[0], size, page);
   if (!page.next_page_token().empty()) kept.Keep(KeyOf(request, fingerprint), std::move(answer));
+  return page;
+}
+
+// The messages of a leak's tensors would fill gigabytes, so each page describes only its own.
+absl::StatusOr<v1::ExplainPeakResponse> PageOfTensors(const v1::ExplainPeakRequest& request,
+                                                      history::Reader& history, KeptAnswers& kept) {
+  const PageToken token(request.page_token());
+  RANKMEM_ASSIGN_OR_RETURN(const auto position, ParsePageToken<1>(token.position, {0}));
+  RANKMEM_ASSIGN_OR_RETURN(auto answer, FindKept(kept, history, KeyOf(request, token.fingerprint)));
+  std::string fingerprint = token.fingerprint;
+  v1::ExplainPeakResponse page;
+  if (!answer || !page.ParseFromString(answer->heading) || !IsAbout(request, page.step())) {
+    page.Clear();
+    KeptAnswer fresh;
+    RANKMEM_ASSIGN_OR_RETURN(fresh.tensors, ReadTensorsAtPeak(history, request, page));
+    RANKMEM_RETURN_IF_ERROR(AddAttempt(history, page.run(), page.step().attempt(), fresh));
+    fresh.heading = page.SerializeAsString();
+    fingerprint = Fingerprint(fmt::format("{} {}", fresh.tensors->Hash(), FiguresOf(page)), {});
+    RANKMEM_RETURN_IF_ERROR(token.CheckFits(fingerprint));
+    answer = std::make_shared<const KeptAnswer>(std::move(fresh));
+  }
+  answer->tensors->AddTo(page, position[0], PageSize(request.page_size()), kMaxTensorBytesPerPage);
+  if (const uint64_t end = position[0] + page.tensors_size(); end < answer->tensors->size()) {
+    page.set_next_page_token(fmt::format("{}:{}", end, fingerprint));
+    kept.Keep(KeyOf(request, fingerprint), std::move(answer));
+  }
   return page;
 }
 
@@ -159,6 +190,7 @@ absl::StatusOr<Response> PageOf(absl::StatusOr<Response> (*query)(history::Reade
 absl::StatusOr<v1::ExplainPeakResponse> Pager::Page(history::Reader& history,
                                                     const v1::ExplainPeakRequest& request) {
   if (request.by() == v1::GROUPING_CATEGORY) return ExplainPeak(history, request);  // has no list
+  if (request.by() == v1::GROUPING_TENSOR) return PageOfTensors(request, history, kept_);
   return PageOf(ExplainPeak, request, PageSize(request.page_size()), history, kept_);
 }
 
@@ -170,7 +202,10 @@ absl::StatusOr<v1::GetTreeResponse> Pager::Page(history::Reader& history,
 absl::StatusOr<v1::CompareRunsResponse> Pager::Page(history::Reader& history,
                                                     const v1::CompareRunsRequest& request) {
   auto page = PageOf(CompareRuns, request, PageSize(request.page_size()), history, kept_);
-  if (page.ok() && !request.page_token().empty()) page->clear_categories();
+  if (page.ok() && !request.page_token().empty()) {
+    page->clear_categories();
+    page->clear_activities();
+  }
   return page;
 }
 

@@ -154,6 +154,31 @@ function markCell(node, map, peak) {
   return Plotly.relayout(node, { shapes: [{ type: "rect", ...frame, line: { color: colour("ink"), width: 2 } }] });
 }
 
+// Returns the modules that repeat a numbered block, by their paths. Three or more blocks fold into
+// one if each has over half the size of the largest, as they do on the command line.
+function repeatedBlocks(sites) {
+  const families = new Map();
+  for (const site of sites) {
+    const path = site.module.split(".");
+    path.forEach((name, depth) => {
+      if (!/^\d+$/.test(name)) return;
+      const parent = path.slice(0, depth).join(".");
+      if (!families.has(parent)) families.set(parent, new Map());
+      families.get(parent).set(name, (families.get(parent).get(name) ?? 0) + site.bytes);
+    });
+  }
+  const repeated = new Map();
+  for (const [parent, sizes] of families) {
+    const sorted = [...sizes].sort(([, a], [, b]) => b - a);
+    const similarTo = ([, most]) => sorted.filter(([, size]) => size <= most && size > most / 2);
+    const similar = sorted.slice(0, 3).map(similarTo).find((blocks) => blocks.length >= 3);
+    if (!similar) continue;
+    const range = [...new Set([similar.at(-1), similar[0]].map(([, size]) => bytes(size)))].join(" to ");
+    repeated.set(parent, { numbers: new Set(similar.map(([name]) => name)), each: `${similar.length} times ${range}` });
+  }
+  return repeated;
+}
+
 // The sites as a tree: the parts of each module's path, and then the line. What is too narrow to
 // see is left out, since each node takes time to draw.
 function flameNodes(peak) {
@@ -163,15 +188,20 @@ function flameNodes(peak) {
     if (!nodes.has(id)) nodes.set(id, { parent: JSON.stringify(path.slice(0, -1)), bytes: 0, ...details });
     nodes.get(id).bytes += size;
   };
+  const repeated = repeatedBlocks(peak.sites);
   for (const site of peak.sites) {
-    const path = site.module ? site.module.split(".") : [];
-    path.forEach((name, last) => {
-      const upTo = path.slice(0, last + 1);
-      add(upTo, site.bytes, { label: upTo.slice(/^\d+$/.test(name) ? -2 : -1).join("."), about: upTo.join(".") });
+    const path = [];
+    (site.module ? site.module.split(".") : []).forEach((name, depth, names) => {
+      const blocks = repeated.get(names.slice(0, depth).join("."));
+      const folds = blocks?.numbers.has(name);
+      path.push(folds ? "*" : name);
+      const label = path.slice(/^\d+$/.test(name) ? -2 : -1).join(".") + (folds ? ` (${blocks.each})` : "");
+      add(path, site.bytes, { label, about: path.join(".") });
     });
-    const about = [site.tag, site.category, site.op, site.module].filter(Boolean).join(" · ");
-    const label = site.tag || sourceLine(site).split("/").at(-1);
-    add([...path, [site.file, site.line, site.category, site.tag]], site.bytes, { label, category: site.category, about });
+    const about = [site.tag, site.category, site.op, path.join("."), site.library_frame && sourceLines(site)]
+      .filter(Boolean).join(" · ");
+    const label = site.tag || sourceLines(site).split("/").at(-1);
+    add([...path, [lineKey(site)]], site.bytes, { label, category: site.category, about });
   }
   const sizes = Float64Array.from(nodes.values(), (node) => node.bytes).sort();
   const least = Math.max(peak.step.peak_bytes / 2000, sizes.at(-MAX_FLAME_NODES) ?? 0);

@@ -59,7 +59,8 @@ function categoryLabel(category) {
 }
 
 function sourceLineLabel(site) {
-  return Object.assign(element("code", sourceLine(site)), { title: site.file });
+  const title = [site.file, site.library_frame?.file].filter(Boolean).join("\n");
+  return Object.assign(element("code", sourceLines(site)), { title });
 }
 
 function showHeader() {
@@ -99,30 +100,40 @@ function sitesTable(sites) {
       site.tag, site.module, site.op].filter(Boolean).join(" · ")))));
 }
 
+function sizeOfFinding({ bytes: size, training_bytes: inTraining }, sort) {
+  if (inTraining > size) return `saves ${size > 0 ? bytes(size) : "none"} of the run's peak, ${bytes(inTraining)} in training`;
+  if (size === 0) return "";
+  return { saving: `saves ${bytes(size)}`, peak: `${bytes(size)} above training` }[sort] ?? bytes(size);
+}
+
 async function findingCard(finding, sort) {
   const title = element("h3",
-    element("span.kind", finding.kind),
+    element("span.kind", sort === "peak" ? `The peak is in ${finding.cause}` : finding.kind),
     finding.recovered && element("span.kind", "survived"),
     element("span.note", `${ranks(finding.ranks)} · ${finding.device}`),
     finding.failed_allocation && element("span.note", `cause: ${finding.cause || "not certain"}`),
-    element("span.size", finding.bytes > 0 && (sort === "saving" ? "saves " : "") + bytes(finding.bytes)));
+    element("span.size", sizeOfFinding(finding, sort)));
   const summary = element("p", finding.summary);
+  const holders = finding.holders.map((holder) => element("p.holder", element("b", "Held by: "), element("code", holder)));
   const sites = sitesTable(finding.sites);
+  const tensors = finding.tensors.length > 0
+    && element("div", element("p.note", "The largest tensors from these lines:"), tensorsTable(finding.tensors));
   if (sort === "saving") {
-    const reason = element("details", element("summary", "Why"), summary, sites);
-    return element("article.card.finding.saving", title, element("p", finding.advice), reason);
+    const reason = element("details", element("summary", "Why"), summary, sites, tensors);
+    return element("article.card.finding.saving", title, element("p", finding.advice), ...holders, reason);
   }
   const peak = { rank: finding.ranks[0], step: finding.step };
   const known = (await unpack(detailId(peak)))?.peak.step.device === finding.device;
   const link = known ? element("button", `Open ${nameOf(peak)}`) : null;
   link?.addEventListener("click", () => openAndScroll(peak));
-  const advice = element("p", element("b", "Advice: "), finding.advice);
-  const classes = finding.recovered ? "problem.survived" : "problem";
-  return element(`article.card.finding.${classes}`, title, summary, advice, sites, link);
+  const advice = finding.advice && element("p", element("b", "Advice: "), finding.advice);
+  const classes = finding.recovered ? "problem.survived" : sort;
+  return element(`article.card.finding.${classes}`, title, summary, ...holders, advice, sites, tensors, link);
 }
 
 async function showFindings() {
   const cards = await Promise.all([
+    ...(diagnosis.peak ? [findingCard(diagnosis.peak, "peak")] : []),
     ...diagnosis.problems.map((finding) => findingCard(finding, "problem")),
     ...(diagnosis.problems.length > 0 ? [] : [element("p.card.finding.healthy", $("no-problem").content.textContent)]),
     ...diagnosis.savings.map((finding) => findingCard(finding, "saving")),
@@ -186,7 +197,7 @@ function showExcess(details) {
   const lines = new Map();
   details.forEach((detail, side) => {
     for (const site of details.every(Boolean) ? detail.peak.sites : []) {
-      const key = JSON.stringify([site.file, site.line, site.category, site.tag]);
+      const key = lineKey(site);
       lines.set(key, { site, size: (lines.get(key)?.size ?? 0) + (side === 0 ? site.bytes : -site.bytes) });
     }
   });
@@ -233,6 +244,7 @@ async function open(wanted) {
     showStep(peak, detail?.timeline),
     markCell($("map"), map, peak),
     showComparison(peak, detail),
+    showTensors(peak, detail?.largest?.tensors),
     showFlameGraph(peak, detail?.peak),
   ]);
   document.body.dataset.shown = nameOf(peak);

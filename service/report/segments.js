@@ -17,7 +17,7 @@ function segmentRow({ segment, blocks }, layout, widest) {
     const piece = element(block.free ? "span.free" : "span.live");
     piece.style.width = `${(100 * block.bytes) / segment.bytes}%`;
     if (!block.free) piece.style.backgroundColor = colour(site?.category ?? "unknown");
-    const owner = site ? `${site.category}, ${sourceLine(site)}` : "in use";
+    const owner = site ? `${site.category}, ${sourceLines(site)}` : "in use";
     return Object.assign(piece, { title: `${bytes(block.bytes)} ${block.free ? "free" : owner}` });
   }));
   bar.style.width = `${(100 * segment.bytes) / widest}%`;

@@ -1,7 +1,7 @@
 // These functions format sizes, counts, ranks and source lines in the same way as the command line.
 //
-// `rankmem report` joins words.js, charts.js, segments.js, peers.js and page.js, in that order, into
-// one module of the page. Each file can therefore use the names of the others without importing them.
+// `rankmem report` joins words.js, charts.js, segments.js, peers.js, tensors.js and page.js, in that order,
+// into one module of the page. Each file can therefore use the names of the others without importing them.
 // These functions keep no state, and run on the browser's main thread.
 
 const KIB = 1024;
@@ -40,6 +40,16 @@ function ranks(numbers) {
 // A site's line, with the last two parts of its path.
 function sourceLine(site) {
   return site.file ? `${site.file.split("/").slice(-2).join("/")}:${site.line}` : "(not known)";
+}
+
+// The same, followed by the line of the library that it has called.
+function sourceLines(site) {
+  return [site, site.library_frame].filter(Boolean).map(sourceLine).join(" → ");
+}
+
+// Tells apart the sites that `sourceLines` and their categories and tags show differently.
+function lineKey({ file, line, library_frame: library, category, tag }) {
+  return JSON.stringify([file, line, library?.file, library?.line, category, tag]);
 }
 
 function failedRequest({ bytes: size, reading }) {

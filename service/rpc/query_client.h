@@ -8,6 +8,7 @@
 #include <chrono>
 #include <memory>
 #include <string>
+#include <utility>
 
 #include "client/transport/channel.h"
 #include "rankmem/v1/query.grpc.pb.h"
@@ -40,16 +41,29 @@ class QueryClient {
     return response;
   }
 
-  // Joins all pages into one response.
+  // Passes each page to `take`, which returns an error, or whether it wants the next.
+  template <typename Request, typename Response>
+  absl::Status CallForPages(Method<Request, Response> method, Request request, auto take) {
+    while (true) {
+      absl::StatusOr<Response> page = Call(method, request);
+      if (!page.ok()) return page.status();
+      AskForNextPage(*page, request);
+      const absl::StatusOr<bool> wants_more = take(*std::move(page));
+      if (!wants_more.value_or(false) || request.page_token().empty()) return wants_more.status();
+    }
+  }
+
+  // Joins all pages into one response. Each page repeats the steps that it is about.
   template <typename Request, typename Response>
   absl::StatusOr<Response> CallForAll(Method<Request, Response> method, Request request) {
     Response all;
-    do {
-      const absl::StatusOr<Response> page = Call(method, request);
-      if (!page.ok()) return page.status();
-      Join(*page, all, request);
-      request.set_page_token(page->next_page_token());
-    } while (!request.page_token().empty());
+    const absl::Status status = CallForPages(method, std::move(request), [&](const Response& page) {
+      if constexpr (requires { page.step().rank(); }) all.clear_step();
+      if constexpr (requires { page.other_step(); }) all.clear_other_step();
+      all.MergeFrom(page);
+      return true;
+    });
+    if (!status.ok()) return status;
     all.clear_next_page_token();
     return all;
   }
@@ -59,19 +73,16 @@ class QueryClient {
                       absl::FunctionRef<absl::Status(const v1::ExportRunResponse&)> take);
 
  private:
-  // Each page repeats the steps that it is about. A live run can reach a higher peak between two
-  // pages, so the request is pinned to the step of the first.
+  // A live run can reach a higher peak between two pages, so the request is pinned to the step of
+  // the first.
   template <typename Request, typename Response>
-  static void Join(const Response& page, Response& all, Request& request) {
-    if constexpr (requires { page.step().rank(); }) all.clear_step();
-    if constexpr (requires { page.other_step(); }) {
-      all.clear_other_step();
-    } else if constexpr (requires { page.step().rank(); }) {
+  static void AskForNextPage(const Response& page, Request& request) {
+    request.set_page_token(page.next_page_token());
+    if constexpr (requires { page.step().rank(); } && !requires { page.other_step(); }) {
       request.set_attempt(page.step().attempt());
       request.set_rank(page.step().rank());
       request.set_step(page.step().step());
     }
-    all.MergeFrom(page);
   }
 
   void Prepare(grpc::ClientContext& context, const std::string& run,

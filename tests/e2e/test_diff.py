@@ -1,5 +1,8 @@
+import re
+
 import pytest
 
+import forked
 from harness import MIB, line_of, python
 
 SCRIPT = """
@@ -50,3 +53,52 @@ def test_growth_above_the_limit_fails(runs, limit, status):
 
 def test_shrinking_never_fails(runs):
     assert "shrunk by 1.0 MiB" in runs.rankmem("diff", "new", "old", "--fail-above", "0%").stdout
+
+
+TRAINING = """
+    import sys
+    import torch
+    {comment}
+    torch.empty(8 * 2**20, dtype=torch.uint8)
+    model = torch.nn.Linear(256, 256, bias=False)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    for _ in range(3):
+        model(torch.ones(1, 256)).sum().backward()
+        scratch = torch.empty(int(sys.argv[1]) * 2**20, dtype=torch.uint8)
+        model(torch.ones(1, 256)).sum().backward()
+        del scratch
+        optimizer.step()
+"""
+
+
+@pytest.fixture(scope="module")
+def hidden_growth(shared_workspace):
+    """Two attempts with 8 MiB in set-up. In the second, training has 1 MiB more, a line lower."""
+    for comment, scratch_mib in [("", 2), ("\n    # A new line.", 3)]:
+        script = shared_workspace.script(TRAINING.format(comment=comment))
+        forked.record(shared_workspace, script, scratch_mib, run="job")
+    return shared_workspace
+
+
+ATTEMPTS = ("job", "job", "--attempt", 0)
+
+
+def test_every_activity_is_shown_and_only_per_activity_gates_on_it(hidden_growth):
+    diff = hidden_growth.query("diff", *ATTEMPTS)
+    changes = {row["name"]: row["change_bytes"] for row in diff["activities"]}
+    assert (diff["change_bytes"], changes) == (0, {"setup": 0, "training": MIB})
+    text = hidden_growth.rankmem("diff", *ATTEMPTS, "--fail-above=5%").stdout
+    assert re.search(r"\+1.0 MiB .* training\n", text)
+
+    hidden_growth.rankmem("diff", *ATTEMPTS, "--fail-above=1MiB", "--per-activity")
+    result = hidden_growth.rankmem("diff", *ATTEMPTS, "--fail-above=5%", "--per-activity", status=1)
+    assert "the peak of training has grown by 1.0 MiB" in result.stderr
+    line = line_of(hidden_growth.folder / "train.py", "scratch =")
+    assert f"train.py:{line - 1} (line {line} in B)" in result.stdout
+
+
+def test_a_line_that_has_moved_is_listed_only_if_its_memory_has_changed(hidden_growth):
+    assert hidden_growth.query("diff", *ATTEMPTS)["lines"] == []
+    (row,) = hidden_growth.query("diff", *ATTEMPTS, "--activity", "training")["lines"]
+    line = line_of(hidden_growth.folder / "train.py", "scratch =")
+    assert (row["line"], row["other_line"], row["change_bytes"]) == (line - 1, line, MIB)

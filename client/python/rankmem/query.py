@@ -36,7 +36,9 @@ __all__ = [
     "Run",
     "Site",
     "Spread",
+    "StackFrame",
     "Step",
+    "Tensor",
 ]
 
 
@@ -103,6 +105,13 @@ class Step(_AboutARun):
 
 
 @dataclass(frozen=True, kw_only=True)
+class StackFrame:
+    file: str
+    line: int
+    function: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class Site:
     bytes: int
     category: str
@@ -112,6 +121,21 @@ class Site:
     module: str
     op: str
     tag: str = ""
+    library_frame: StackFrame | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tensor(_AboutARun):
+    """One allocation, with the tensor that it was made for."""
+
+    bytes: int
+    category: str
+    name: str
+    dtype: str  # is empty if the shape is not known
+    shape: list[int]
+    shape_from_step: int | None  # the traced step that the shape is taken from, unless it is exact
+    stack: list[StackFrame]  # outermost first
+    site: Site
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -186,12 +210,17 @@ class Finding:
     bytes_per_step: int | None
     steps_left: int | None
     recovered: bool = False
+    holders: list[str] = dataclasses.field(default_factory=list)
+    tensors: list[Tensor] = dataclasses.field(default_factory=list)
+    limited_by: str | None = None
+    training_bytes: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Diagnosis(_AboutARun):
     problems: list[Finding]
     savings: list[Finding]
+    peak: Finding | None = None  # is present if the run's peak is not in training
 
 
 class Client:
@@ -271,6 +300,22 @@ class Client:
         which = {"rank": rank, "step": step, "device": device, "attempt": attempt}
         answer = self._ask("peak", run, by=by, activity=activity, **which)
         return _read(list[Group], answer[f"{by}s"], answer.get("notices"))
+
+    def tensors(
+        self,
+        run: str,
+        *,
+        top: int = 100,
+        rank: int | None = None,
+        step: int | None = None,
+        device: str | None = None,
+        attempt: int | None = None,
+        activity: str | None = None,
+    ) -> list[Tensor]:
+        """Returns the `top` largest tensors of one peak, the largest first."""
+        which = {"rank": rank, "step": step, "device": device, "attempt": attempt}
+        answer = self._ask("peak", run, by="tensor", top=top, activity=activity, **which)
+        return _read(list[Tensor], answer["tensors"], answer.get("notices"))
 
     def diagnose(self, run: str, *, attempt: int | None = None) -> Diagnosis:
         return _read(Diagnosis, self._ask("diagnose", run, attempt=attempt))

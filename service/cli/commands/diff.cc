@@ -3,11 +3,10 @@
 #include <fmt/format.h>
 #include <spdlog/spdlog.h>
 
-#include <cstdlib>
-
 #include "aggregator/model/status_macros.h"
 #include "client/transport/quoting.h"
 #include "service/cli/commands/query.h"
+#include "service/cli/render/differences.h"
 #include "service/cli/render/legend.h"
 #include "service/cli/render/output.h"
 #include "service/cli/render/quantities.h"
@@ -21,6 +20,8 @@ struct DiffFlags : Query {
   std::string other_run;
   std::optional<uint32_t> other_attempt;
   std::string fail_above;  // a GrowthLimit, or empty
+  std::string activity;
+  bool per_activity = false;
   size_t top = 15;
 };
 
@@ -44,38 +45,6 @@ absl::StatusOr<GrowthLimit> ParseGrowthLimit(const std::string& text) {
       fmt::format("'{}' is neither a percentage such as 5% nor a size such as 512MiB", text));
 }
 
-std::string Change(int64_t bytes) { return (bytes < 0 ? "-" : "+") + Bytes(std::abs(bytes)); }
-
-std::string PeakView(const char* letter, const std::string& run, const v1::Step& step) {
-  return fmt::format("{}: {}, rank {}: {} on {}{}\n{}", letter,
-                     Heading(run, step.attempt(), step.step()), step.rank(),
-                     Bytes(step.peak_bytes()), transport::Printable(step.device()),
-                     RemarksInParentheses(step), ProvenanceView(step));
-}
-
-std::string DifferencesView(const google::protobuf::RepeatedPtrField<v1::Difference>& differences,
-                            const std::string& noun, size_t top) {
-  Table table({{"change"}, {"A"}, {"B"}, {noun, kLeft}});
-  for (const v1::Difference& difference : First(differences, top)) {
-    const std::string name =
-        noun == "line" ? SourceLine(difference.name(), difference.line()) : difference.name();
-    table.AddRow({Change(difference.change_bytes()), Bytes(difference.bytes()),
-                  Bytes(difference.other_bytes()), name.empty() ? "(none)" : name});
-  }
-  const size_t rows = differences.size();
-  if (rows > top) {
-    table.AddRow({Change(Sum(differences, &v1::Difference::change_bytes, top)), "", "",
-                  Count(rows - top, "more " + noun)});
-  }
-  return rows == 0 ? "" : "\n" + table.ToString(2);
-}
-
-std::string DiffLegend(const v1::CompareRunsResponse& diff) {
-  Legend legend;
-  for (const v1::Difference& category : diff.categories()) legend.AddByName(category.name());
-  return legend.ToString();
-}
-
 // Returns why the peaks alone cannot show that B is no worse than A, or nothing if they can.
 std::string_view WhyNotComparable(const Query& query, const v1::CompareRunsResponse& diff) {
   if (diff.other_out_of_memory() && !diff.out_of_memory())
@@ -91,40 +60,93 @@ std::string_view WhyNotComparable(const Query& query, const v1::CompareRunsRespo
   return "";
 }
 
-std::string ChangeOfPeak(const v1::CompareRunsResponse& diff) {
-  if (diff.change_bytes() == 0) return "The peaks are equal";
-  const uint64_t bytes = std::abs(diff.change_bytes());
-  return fmt::format("The peak has {} by {} ({})", diff.change_bytes() > 0 ? "grown" : "shrunk",
-                     Bytes(bytes), Share(bytes, diff.step().peak_bytes()));
+// Only an activity that both runs have can be compared.
+bool HasGrown(const v1::Difference& activity) {
+  return activity.bytes() > 0 && activity.change_bytes() > 0;
+}
+
+// Says what has changed in each activity that has grown, unless its peaks are those of `diff`.
+absl::StatusOr<std::string> GrownActivitiesView(rpc::QueryClient& client, const DiffFlags& flags,
+                                                v1::CompareRunsRequest request,
+                                                const v1::CompareRunsResponse& diff,
+                                                Legend& legend) {
+  std::string text;
+  for (const v1::Difference& activity : diff.activities()) {
+    const bool is_shown = activity.bytes() == diff.step().peak_bytes() &&
+                          activity.other_bytes() == diff.other_step().peak_bytes();
+    if (!HasGrown(activity) || is_shown || !flags.activity.empty()) continue;
+    if (!flags.per_activity) {
+      text += fmt::format("\nThe peak of {} has grown. --per-activity shows where.\n",
+                          transport::Printable(activity.name()));
+      continue;
+    }
+    request.set_activity(activity.name());
+    const auto own = client.CallForAll(&Stub::CompareRuns, request);
+    if (absl::IsNotFound(own.status()) || absl::IsResourceExhausted(own.status())) {
+      text += "\n" + Paragraph(fmt::format("What has changed in {} is not known: {}.",
+                                           activity.name(), MessageOf(own.status())),
+                               0);
+      continue;
+    }
+    RANKMEM_RETURN_IF_ERROR(own.status());
+    text += "\n" + TwoPeaksView(*own, activity.name()) + ChangesView(*own, flags.top, legend);
+  }
+  return text;
+}
+
+absl::Status CheckGrowth(const DiffFlags& flags, const v1::CompareRunsResponse& diff) {
+  RANKMEM_ASSIGN_OR_RETURN(const GrowthLimit limit, ParseGrowthLimit(flags.fail_above));
+  const auto too_much = [&](const std::string& activity, int64_t bytes) {
+    return absl::OutOfRangeError(fmt::format(
+        "the peak{} has grown by {}, which is more than the {} that --fail-above allows",
+        activity.empty() ? "" : " of " + activity, Bytes(bytes), flags.fail_above));
+  };
+  if (limit.IsExceeded(diff.step().peak_bytes(), diff.other_step().peak_bytes()))
+    return too_much(flags.activity, diff.change_bytes());
+  if (!flags.per_activity) return absl::OkStatus();
+  bool compared = false;
+  for (const v1::Difference& activity : diff.activities()) {
+    compared |= activity.bytes() > 0 && activity.other_bytes() > 0;
+    if (HasGrown(activity) && limit.IsExceeded(activity.bytes(), activity.other_bytes()))
+      return too_much(activity.name(), activity.change_bytes());
+  }
+  if (compared) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      "the runs have no activity in common, as when one was imported or stored by an older "
+      "release; record it again, or leave out --per-activity");
 }
 
 absl::Status Diff(const DiffFlags& flags) {
   auto request = RequestFor<v1::CompareRunsRequest>(flags);
   request.set_other_run(wire::ValidUtf8(flags.other_run));
   if (flags.other_attempt) request.set_other_attempt(*flags.other_attempt);
-  RANKMEM_ASSIGN_OR_RETURN(const auto diff,
-                           Connect(flags.source).CallForAll(&Stub::CompareRuns, request));
-  RANKMEM_RETURN_IF_ERROR(
-      flags.json
-          ? PrintJson(diff)
-          : Print(PeakView("A", diff.run(), diff.step()) +
-                  PeakView("B", diff.other_run(), diff.other_step()) + ChangeOfPeak(diff) + ".\n" +
-                  DifferencesView(diff.categories(), "category", SIZE_MAX) +
-                  DifferencesView(diff.modules(), "module", flags.top) +
-                  DifferencesView(diff.lines(), "line", flags.top) + DiffLegend(diff) +
-                  NoticesView(diff.notices(), "A: ") + NoticesView(diff.other_notices(), "B: ")));
+  request.set_activity(wire::ValidUtf8(flags.activity));
+  rpc::QueryClient client = Connect(flags.source);
+  RANKMEM_ASSIGN_OR_RETURN(const auto diff, client.CallForAll(&Stub::CompareRuns, request));
+  if (!flags.activity.empty() && diff.activities().empty()) {
+    return absl::FailedPreconditionError(
+        "the activities of these runs are not known, because they were imported or the aggregator "
+        "is of an older release; leave out --activity");
+  }
+  if (flags.json) {
+    RANKMEM_RETURN_IF_ERROR(PrintJson(diff));
+  } else {
+    request.set_attempt(diff.step().attempt());
+    request.set_other_attempt(diff.other_step().attempt());
+    Legend legend;
+    const std::string changes = ChangesView(diff, flags.top, legend);
+    RANKMEM_ASSIGN_OR_RETURN(const std::string grown,
+                             GrownActivitiesView(client, flags, request, diff, legend));
+    RANKMEM_RETURN_IF_ERROR(Print(TwoPeaksView(diff, flags.activity) + ActivitiesView(diff) +
+                                  changes + grown + legend.ToString() +
+                                  NoticesView(diff.notices(), "A: ") +
+                                  NoticesView(diff.other_notices(), "B: ")));
+  }
   if (const std::string reason(WhyNotComparable(flags, diff)); !reason.empty()) {
     if (!flags.fail_above.empty()) return absl::FailedPreconditionError(reason);
     spdlog::warn("{}", reason);
   }
-  if (flags.fail_above.empty()) return absl::OkStatus();
-
-  RANKMEM_ASSIGN_OR_RETURN(const GrowthLimit limit, ParseGrowthLimit(flags.fail_above));
-  if (!limit.IsExceeded(diff.step().peak_bytes(), diff.other_step().peak_bytes()))
-    return absl::OkStatus();
-  return absl::OutOfRangeError(
-      fmt::format("the peak has grown by {}, which is more than the {} that --fail-above allows",
-                  Bytes(diff.change_bytes()), flags.fail_above));
+  return flags.fail_above.empty() ? absl::OkStatus() : CheckGrowth(flags, diff);
 }
 
 }  // namespace
@@ -141,6 +163,15 @@ void AddDiffCommand(CommandLine& line) {
           "RUN_B ran out of memory. If RUN_A or both ran out of memory, the peaks that they "
           "reached are compared as usual, so the check can pass.")
       ->check(CheckBy(ParseGrowthLimit));
+  CLI::Option* per_activity = command.add_flag(
+      "--per-activity", flags.per_activity,
+      "Apply --fail-above also to the peak of each activity that both runs have, such as training, "
+      "and show what has changed in each that has grown. A higher peak in set-up or evaluation "
+      "then cannot hide a training step that grows.");
+  AddText(command, "--activity", "NAME", flags.activity,
+          "Compare the peaks of one activity: setup, training, generation, evaluation or saving "
+          "(default: the highest peaks of any).")
+      ->excludes(per_activity);
   AddNumber(command, "--attempt", flags.attempt,
             "Use this attempt of RUN_A. Each start of a job under the same name is an attempt, "
             "counted from 0 (default: the latest).");
@@ -153,9 +184,10 @@ void AddDiffCommand(CommandLine& line) {
             fmt::format("List at most this many modules, and as many source lines (default {}).",
                         flags.top));
   SetDetails(command,
-             "The change is split by category, by module and by source line. In CI, the command "
-             "can fail a change that needs more memory.",
-             {"rankmem diff main my-branch --fail-above 5%"});
+             "The change is split by category, by module and by source line, and the peak of each "
+             "activity is shown. In CI, the command can fail a change that needs more memory.",
+             {"rankmem diff main my-branch --fail-above 5%",
+              "rankmem diff main my-branch --fail-above 5% --per-activity"});
 }
 
 }  // namespace rankmem::cli

@@ -10,18 +10,24 @@
 #include "aggregator/model/status_macros.h"
 #include "client/transport/quoting.h"
 #include "service/cli/commands/query.h"
+#include "service/cli/commands/tensors.h"
+#include "service/cli/render/blocks.h"
 #include "service/cli/render/legend.h"
 #include "service/cli/render/output.h"
+#include "service/cli/render/tensors.h"
 #include "service/cli/render/text.h"
 #include "service/cli/render/views.h"
 
 namespace rankmem::cli {
 namespace {
 
+constexpr size_t kDefaultPeakRows = 15;
+
 struct PeakFlags : Query {
   std::string by;  // a grouping, such as module; empty for both category and site
   std::string activity;
-  size_t top = 15;
+  std::optional<size_t> top;
+  bool stacks = false;
 };
 
 std::string CategoriesView(const v1::Step& step, Legend& legend) {
@@ -88,21 +94,38 @@ const google::protobuf::RepeatedPtrField<v1::Group>* GroupsOf(const v1::ExplainP
 
 std::string GroupsView(const google::protobuf::RepeatedPtrField<v1::Group>& groups,
                        const std::string& noun, uint64_t total_bytes, size_t top, Legend& legend) {
-  std::vector<Table::Column> columns = {{"size"}, {"share"}, {noun, kLeft}};
+  std::vector<Table::Column> columns = {{"size"}, {"share"}, {noun, kLeft}, {"blocks", kLeft}};
   AddCategoryColumns(columns);
   Table table(std::move(columns));
-  for (const v1::Group& group : First(groups, top)) {
-    std::vector<std::string> cells = {Bytes(group.bytes()), Share(group.bytes(), total_bytes),
-                                      group.name().empty() ? "(none)" : group.name()};
-    AddCategoryCells(group.categories(), cells, legend);
+  std::vector<BlockRow> unfolded;
+  for (const v1::Group& group : groups)
+    unfolded.push_back({group.name(), group.bytes(), noun == "module" ? "" : group.name()});
+  const std::vector<FoldedRow> rows = FoldBlocks(unfolded);
+  for (const FoldedRow& row : First(rows, top)) {
+    std::vector<std::string> cells = {Bytes(row.bytes), Share(row.bytes, total_bytes),
+                                      row.path.empty() ? "(none)" : row.path, row.each};
+    Breakdown bytes;
+    for (const int member : row.members) {
+      const Breakdown more(groups[member].categories());
+      for (const Category category : kCategories) bytes[category] += more[category];
+    }
+    AddCategoryCells(bytes.ToProto(), cells, legend);
     table.AddRow(std::move(cells));
   }
-  if (const size_t rows = groups.size(); rows > top) {
-    const uint64_t rest_bytes = Sum(groups, &v1::Group::bytes, top);
-    table.AddRow(
-        {Bytes(rest_bytes), Share(rest_bytes, total_bytes), Count(rows - top, "more " + noun)});
+  if (rows.size() > top) {
+    const uint64_t rest_bytes = Sum(rows, &FoldedRow::bytes, top);
+    table.AddRow({Bytes(rest_bytes), Share(rest_bytes, total_bytes),
+                  Count(CountMembers(rows, top), "more " + noun)});
   }
   return table.ToString(2);
+}
+
+std::string LargestTensorsView(const v1::ExplainPeakResponse& peak, bool all_stacks,
+                               Legend& legend) {
+  const std::vector<v1::Tensor> rows(peak.tensors().begin(), peak.tensors().end());
+  std::string text = TensorsView(rows, peak.step().peak_bytes(), legend);
+  for (const v1::Tensor& row : First(rows, all_stacks ? rows.size() : 1)) text += StackView(row);
+  return text;
 }
 
 absl::Status Peak(const PeakFlags& flags) {
@@ -111,8 +134,14 @@ absl::Status Peak(const PeakFlags& flags) {
   if (v1::Grouping_Parse("GROUPING_" + absl::AsciiStrToUpper(flags.by), &grouping))
     request.set_by(grouping);
   request.set_activity(flags.activity);
+  if (flags.stacks) grouping = v1::GROUPING_TENSOR;
+  const bool by_tensor = grouping == v1::GROUPING_TENSOR;
+  const size_t top = flags.top.value_or(kDefaultPeakRows);
+  rpc::QueryClient client = Connect(flags.source);
+  if (by_tensor && flags.json) return PrintTensorsAsJson(client, request, flags.top);
   RANKMEM_ASSIGN_OR_RETURN(const auto response,
-                           Connect(flags.source).CallForAll(&Stub::ExplainPeak, request));
+                           by_tensor ? ReadTensorRows(client, request, top)
+                                     : client.CallForAll(&Stub::ExplainPeak, request));
   if (flags.json) return PrintJson(response);
 
   const v1::Step& step = response.step();
@@ -125,15 +154,17 @@ absl::Status Peak(const PeakFlags& flags) {
           PhasesAndActivitiesView(step) + "\n";
   Legend legend;
   if (const auto* groups = GroupsOf(response, grouping)) {
-    text += GroupsView(*groups, flags.by, step.peak_bytes(), flags.top, legend);
+    text += GroupsView(*groups, flags.by, step.peak_bytes(), top, legend);
+  } else if (by_tensor) {
+    text += LargestTensorsView(response, flags.stacks, legend);
   } else if (grouping == v1::GROUPING_SITE) {
-    text += SitesView(response.sites(), step.peak_bytes(), flags.top, legend);
+    text += SitesView(response.sites(), step.peak_bytes(), top, legend);
   } else if (grouping == v1::GROUPING_CATEGORY) {
     text += CategoriesView(step, legend);
   } else {
     text += CategoriesView(step, legend) + NamedPartsView("model", response.models(), 2) +
             NamedPartsView("tag", response.tags(), 1) + "\n" +
-            SitesView(response.sites(), step.peak_bytes(), flags.top, legend);
+            SitesView(response.sites(), step.peak_bytes(), top, legend);
   }
   return Print(text + legend.ToString() + NoticesView(response.notices()));
 }
@@ -144,24 +175,30 @@ void AddPeakCommand(CommandLine& line) {
   auto [command, flags] =
       line.Add("peak", "Show what was in memory at a peak, and which lines allocated it.", Peak);
   AddQueryFlags(command, flags, {kJson, kRunName, kAttempt, kDevice, kPeakRank, kPeakStep});
-  AddText(command, "--by", "", flags.by,
-          "Group the memory by category (parameter, activation and so on), by site, by nn.Module, "
-          "by operator, by model, or by tag, such as the KV cache (default: one table by category, "
-          "and one by site). A site is where "
-          "memory was allocated. It is shown as a line of your code with its module and category, "
-          "so one line can have several rows.")
-      ->check(CLI::IsMember({"category", "site", "module", "op", "model", "tag"}));
+  AddText(
+      command, "--by", "", flags.by,
+      "Group the memory by category (parameter, activation and so on), by site, by nn.Module, "
+      "by operator, by model, by tag, such as the KV cache, or by tensor, with each one's shape "
+      "and type (default: one table by category, and one by site). A site is where "
+      "memory was allocated. It is shown as a line of your code with its module and category, "
+      "so one line can have several rows.")
+      ->check(CLI::IsMember({"category", "site", "module", "op", "model", "tag", "tensor"}));
   AddText(command, "--activity", "NAME", flags.activity,
           "Explain the highest peak of one activity: setup, training, generation, evaluation or "
           "saving (default: the highest peak of any).");
   AddNumber(command, "--top", flags.top,
-            fmt::format("List this many of the largest sites or groups, and sum up the "
-                        "rest (default {}).",
-                        flags.top));
+            fmt::format("List this many of the largest sites, groups or tensors, and sum up the "
+                        "rest (default {}). With --json, it limits only the tensors, which are "
+                        "otherwise all listed.",
+                        kDefaultPeakRows));
+  command.add_flag("--stacks", flags.stacks,
+                   "Print the whole stack of each listed tensor, and not only of the largest. This "
+                   "implies --by tensor.");
   SetDetails(command,
              "A peak is the most memory that one rank had allocated at once during one step. By "
              "default the command explains the highest peak of the run.",
-             {"rankmem peak demo", "rankmem peak demo --rank 1 --by module"});
+             {"rankmem peak demo", "rankmem peak demo --rank 1 --by module",
+              "rankmem peak demo --by tensor --top 5"});
 }
 
 }  // namespace rankmem::cli

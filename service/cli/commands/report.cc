@@ -14,6 +14,7 @@
 #include "aggregator/model/status_macros.h"
 #include "client/transport/quoting.h"
 #include "service/cli/commands/query.h"
+#include "service/cli/commands/tensors.h"
 #include "service/cli/launch/installation.h"
 #include "service/cli/render/colours.h"
 #include "service/cli/render/legend.h"
@@ -31,6 +32,8 @@ struct ReportFlags : Query {
 // With the plotting library and the heat map, these keep a report below 10 MB.
 constexpr size_t kMaxDetails = 160;
 constexpr size_t kMaxDataBytes = 4'500'000;
+constexpr size_t kDetailsWithTensors = 8;
+constexpr size_t kTensorRows = 12;
 constexpr uint32_t kPoints = 500;
 constexpr int kExplainedOutliers = 4;
 constexpr size_t kOpenedPeerGroups = 16;
@@ -117,8 +120,15 @@ void SampleRanks(v1::CompareRanksResponse& comparison, const std::vector<RankSte
   comparison.clear_troubled_ranks();
 }
 
+// Detail may have been deleted, be too large, or be unknown to an aggregator of an older release.
+bool IsUnavailableDetail(const absl::Status& status) {
+  return absl::IsNotFound(status) || absl::IsResourceExhausted(status) ||
+         absl::IsUnimplemented(status);
+}
+
 // Returns nothing if retention has deleted the step's detail. It deletes timelines before sites.
-absl::StatusOr<std::string> PackDetail(rpc::QueryClient& client, Query query, RankStep which) {
+absl::StatusOr<std::string> PackDetail(rpc::QueryClient& client, Query query, RankStep which,
+                                       bool with_tensors) {
   std::tie(query.rank, query.step) = which;
   const auto peak = client.Call(&Stub::ExplainPeak, RequestFor<v1::ExplainPeakRequest>(query));
   if (absl::IsNotFound(peak.status())) return "";
@@ -127,15 +137,21 @@ absl::StatusOr<std::string> PackDetail(rpc::QueryClient& client, Query query, Ra
   auto request = RequestFor<v1::GetTimelineRequest>(query);
   request.set_max_points(kPoints);
   auto timeline = client.Call(&Stub::GetTimeline, request);
-  if (absl::IsNotFound(timeline.status()) || absl::IsResourceExhausted(timeline.status()))
-    timeline = v1::GetTimelineResponse();
+  if (IsUnavailableDetail(timeline.status())) timeline = v1::GetTimelineResponse();
   RANKMEM_RETURN_IF_ERROR(timeline.status());
-  return Pack(fmt::format("detail-{}-{}", which.first, which.second),
-              {{"peak", &*peak}, {"timeline", &*timeline}});
+  std::map<std::string, const google::protobuf::Message*> answers = {{"peak", &*peak},
+                                                                     {"timeline", &*timeline}};
+  absl::StatusOr<v1::ExplainPeakResponse> largest;
+  if (with_tensors) {
+    largest = ReadTensorRows(client, RequestFor<v1::ExplainPeakRequest>(query), kTensorRows);
+    if (!IsUnavailableDetail(largest.status())) RANKMEM_RETURN_IF_ERROR(largest.status());
+    if (largest.ok()) answers["largest"] = &*largest;
+  }
+  return Pack(fmt::format("detail-{}-{}", which.first, which.second), answers);
 }
 
 // Returns the allocator's layout at the run's most serious failure, or else at a retry, if any is
-// stored. An aggregator of an older release has none.
+// stored.
 absl::StatusOr<std::string> PackLayout(rpc::QueryClient& client, const Query& query,
                                        const v1::DiagnoseResponse& diagnosis) {
   v1::GetLayoutRequest request;
@@ -144,9 +160,7 @@ absl::StatusOr<std::string> PackLayout(rpc::QueryClient& client, const Query& qu
   request.set_device(query.device);
   if (query.rank) request.set_rank(*query.rank);
   const auto layout = client.Call(&Stub::GetLayout, request);
-  if (absl::IsNotFound(layout.status()) || absl::IsUnimplemented(layout.status()) ||
-      absl::IsResourceExhausted(layout.status()))
-    return "";
+  if (IsUnavailableDetail(layout.status())) return "";
   RANKMEM_RETURN_IF_ERROR(layout.status());
   return Pack("allocator", {{"layout", &*layout}});
 }
@@ -197,7 +211,8 @@ absl::StatusOr<ReportData> PackData(Query query) {
   std::set<RankStep> tried;
   for (const RankStep& which : wanted) {
     if (!tried.insert(which).second) continue;
-    RANKMEM_ASSIGN_OR_RETURN(const std::string detail, PackDetail(client, query, which));
+    RANKMEM_ASSIGN_OR_RETURN(const std::string detail,
+                             PackDetail(client, query, which, tried.size() <= kDetailsWithTensors));
     if (tried.size() > kMaxDetails ||
         (tried.size() > 1 && data.size() + detail.size() > kMaxDataBytes))
       break;
@@ -242,7 +257,8 @@ absl::Status Report(const ReportFlags& flags) {
   RANKMEM_ASSIGN_OR_RETURN(const std::string style, ReadAsset("style.css"));
   RANKMEM_ASSIGN_OR_RETURN(const std::string library, ReadAsset("plotly.min.js"));
   std::string code;
-  for (const char* name : {"words.js", "charts.js", "segments.js", "peers.js", "page.js"}) {
+  for (const char* name :
+       {"words.js", "charts.js", "segments.js", "peers.js", "tensors.js", "page.js"}) {
     RANKMEM_ASSIGN_OR_RETURN(const std::string part, ReadAsset(name));
     code += part;
   }
@@ -273,7 +289,8 @@ void AddReportCommand(CommandLine& line) {
             "Open the report at this step (default: the step with the highest peak).");
   SetDetails(command,
              "The report is one file that needs no network. It shows the problems and savings, "
-             "memory over time, a heat map of ranks and steps, and a flame graph of the peak. It "
+             "memory over time, a heat map of ranks and steps, a flame graph of the peak, and its "
+             "largest tensors. It "
              "contains your file paths, module names and host names.",
              {"rankmem report demo -o report.html"});
 }

@@ -166,13 +166,15 @@ void AddLegend(const TopFrame& frame, const Canvas& canvas, std::vector<std::str
   lines.insert(lines.end(), explanations.begin(), explanations.end());
 }
 
+std::string PlaceOf(const v1::Site& site) {
+  const std::string library = LibraryLine(site.library_frame().file(), site.library_frame().line());
+  return SourceLine(site.file(), site.line()) + (library.empty() ? "" : " (" + library + ")");
+}
+
 std::vector<std::string> FindingLines(const v1::DiagnoseResponse& diagnosis) {
   std::vector<std::string> lines;
   for (const v1::Finding& problem : diagnosis.problems()) {
-    const std::string place =
-        problem.sites().empty()
-            ? ""
-            : " at " + SourceLine(problem.sites(0).file(), problem.sites(0).line());
+    const std::string place = problem.sites().empty() ? "" : " at " + PlaceOf(problem.sites(0));
     lines.push_back("Problem: " + Headline(problem) + place);
     lines.push_back("  " + problem.advice());
   }

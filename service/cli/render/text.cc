@@ -30,6 +30,12 @@ std::string SourceLine(std::string_view file, uint32_t line) {
   return fmt::format("{}:{}", file, line);
 }
 
+std::string LibraryLine(std::string_view file, uint32_t line) {
+  if (file.empty()) return "";
+  const std::filesystem::path path(file);
+  return fmt::format("{}:{}", (path.parent_path().filename() / path.filename()).string(), line);
+}
+
 std::string RankList(std::span<const uint32_t> ranks) {
   return (ranks.size() == 1 ? "rank " : "ranks ") + Ranges(ranks);
 }

@@ -18,6 +18,8 @@ std::string Duration(int64_t nanoseconds);
 std::string Date(int64_t unix_ns);
 // Returns FILE:LINE. A file below the working directory is given relative to it.
 std::string SourceLine(std::string_view file, uint32_t line);
+// Returns text such as `llama/modeling_llama.py:170`, or the empty string if there is no file.
+std::string LibraryLine(std::string_view file, uint32_t line);
 // Returns `rank 3` or `ranks 0-3, 7`. The numbers must be in rising order.
 std::string RankList(std::span<const uint32_t> ranks);
 // Returns the status's message with its control characters escaped.

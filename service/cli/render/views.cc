@@ -8,25 +8,50 @@
 
 #include "aggregator/model/category.h"
 #include "client/transport/quoting.h"
+#include "service/cli/render/blocks.h"
+#include "service/cli/render/tensors.h"
 #include "service/cli/render/text.h"
 
 namespace rankmem::cli {
 namespace {
 
 constexpr size_t kSitesOfAProblem = 5;
+constexpr size_t kTensorsOfAFinding = 3;
 
-std::string FindingView(const v1::Finding& finding, const char* title, size_t top, Legend& legend,
-                        const v1::Finding* before = nullptr) {
-  std::string text = "\n" + Paragraph(fmt::format("{}: {}", title, Headline(finding)), 0) +
-                     Paragraph(finding.summary(), 2);
+// Without their shapes, the tensors would say little more than the sites.
+std::string ExamplesView(const v1::Finding& finding, Legend& legend) {
+  std::vector<v1::Tensor> examples;
+  for (const v1::Tensor& tensor : First(finding.tensors(), kTensorsOfAFinding))
+    examples.push_back(tensor);
+  if (std::ranges::all_of(examples, &std::string::empty, &v1::Tensor::dtype)) return "";
+  return "\n  The largest tensors from these lines:\n" +
+         TensorsView(examples, std::nullopt, legend);
+}
+
+std::string FindingView(const v1::Finding& finding, const std::string& title, size_t top,
+                        Legend& legend, const v1::Finding* before = nullptr) {
+  std::string text = "\n" + Paragraph(title, 0) + Paragraph(finding.summary(), 2);
+  for (const std::string& holder : finding.holders()) text += Paragraph("Held by: " + holder, 2);
   // The cause of a failure is a finding too, with the same lines.
   if (before && before->kind() == "out_of_memory" && before->cause() == finding.kind() &&
       before->advice() == finding.advice())
     return text + Paragraph("Advice: as above.", 2);
-  text += Paragraph("Advice: " + finding.advice(), 2);
+  if (!finding.advice().empty()) text += Paragraph("Advice: " + finding.advice(), 2);
   if (top == 0 || finding.sites().empty()) return text;
   return text + "\n" +
-         SitesView(finding.sites(), Sum(finding.sites(), &v1::Site::bytes), top, legend);
+         SitesView(finding.sites(), Sum(finding.sites(), &v1::Site::bytes), top, legend) +
+         ExamplesView(finding, legend);
+}
+
+std::vector<FoldedRow> FoldSites(const google::protobuf::RepeatedPtrField<v1::Site>& sites) {
+  std::vector<BlockRow> rows;
+  for (const v1::Site& site : sites) {
+    rows.push_back(
+        {site.module(), site.bytes(),
+         fmt::format("{}\n{}\n{}:{}\n{}:{}", site.category(), site.tag(), site.file(), site.line(),
+                     site.library_frame().file(), site.library_frame().line())});
+  }
+  return FoldBlocks(rows);
 }
 
 }  // namespace
@@ -76,21 +101,29 @@ std::string SitesView(const google::protobuf::RepeatedPtrField<v1::Site>& sites,
                {"category", kLeft},
                {"tag", kLeft},
                {"line", kLeft},
+               {"library line", kLeft},
                {"module", kLeft},
+               {"blocks", kLeft},
                {"op", kLeft},
                {"scope", kLeft}});
-  for (const v1::Site& site : First(sites, top)) {
+  const std::vector<FoldedRow> rows = FoldSites(sites);
+  for (const FoldedRow& row : First(rows, top)) {
+    const v1::Site& site = sites[row.members[0]];
+    const bool several_ops = std::ranges::any_of(row.members, [&](int member) {
+      return sites[member].several_ops() || sites[member].op() != site.op();
+    });
     legend.AddByName(site.category());
     table.AddRow({site.has_split_free_bytes() ? Bytes(site.split_free_bytes()) : "",
-                  Bytes(site.bytes()), Share(site.bytes(), total_bytes), site.category(),
-                  site.tag(), SourceLine(site.file(), site.line()), site.module(),
-                  site.op() + (site.several_ops() ? " etc." : ""),
+                  Bytes(row.bytes), Share(row.bytes, total_bytes), site.category(), site.tag(),
+                  SourceLine(site.file(), site.line()),
+                  LibraryLine(site.library_frame().file(), site.library_frame().line()), row.path,
+                  row.each, site.op() + (several_ops ? " etc." : ""),
                   fmt::format("{}", fmt::join(site.scopes(), " > "))});
   }
-  if (const size_t rows = sites.size(); rows > top) {
-    const uint64_t rest_bytes = Sum(sites, &v1::Site::bytes, top);
+  if (rows.size() > top) {
+    const uint64_t rest_bytes = Sum(rows, &FoldedRow::bytes, top);
     table.AddRow({"", Bytes(rest_bytes), Share(rest_bytes, total_bytes), "", "",
-                  Count(rows - top, "more site")});
+                  Count(CountMembers(rows, top), "more site")});
   }
   return table.ToString(2);
 }
@@ -143,6 +176,10 @@ std::string Headline(const v1::Finding& finding) {
   std::string text =
       fmt::format("{} on {} ({}){}", finding.kind(), RankList(AsSpan(finding.ranks())),
                   finding.device(), finding.bytes() == 0 ? "" : ", " + Bytes(finding.bytes()));
+  if (finding.training_bytes() > finding.bytes()) {
+    text += fmt::format("{} of the run's peak, {} in training",
+                        finding.bytes() == 0 ? ", none" : "", Bytes(finding.training_bytes()));
+  }
   if (finding.recovered()) text += ", survived";
   if (finding.has_failed_allocation())
     text += "; cause: " + (finding.cause().empty() ? "not certain" : finding.cause());
@@ -152,18 +189,26 @@ std::string Headline(const v1::Finding& finding) {
 std::string DiagnosisView(const v1::DiagnoseResponse& diagnosis, size_t sites_of_a_saving,
                           Legend& legend) {
   std::string text;
+  if (diagnosis.has_peak()) {
+    const v1::Finding& peak = diagnosis.peak();
+    const std::string title =
+        fmt::format("Peak: in {} on {} ({}), {} above training", peak.cause(),
+                    RankList(AsSpan(peak.ranks())), peak.device(), Bytes(peak.bytes()));
+    text = FindingView(peak, title, sites_of_a_saving, legend);
+  }
   const v1::Finding* before = nullptr;
-  for (const v1::Finding& problem : diagnosis.problems())
-    text +=
-        FindingView(problem, "Problem", kSitesOfAProblem, legend, std::exchange(before, &problem));
-  if (text.empty()) {
+  for (const v1::Finding& problem : diagnosis.problems()) {
+    text += FindingView(problem, "Problem: " + Headline(problem), kSitesOfAProblem, legend,
+                        std::exchange(before, &problem));
+  }
+  if (diagnosis.problems().empty()) {
     const bool short_run =
         static_cast<double>(diagnosis.steps()) < diagnosis.thresholds().growth_steps() + 4;
-    text = fmt::format("\n{}{}.\n", NoProblemView(diagnosis.notices()),
-                       short_run ? ", though the run is too short to show a leak" : "");
+    text += fmt::format("\n{}{}.\n", NoProblemView(diagnosis.notices()),
+                        short_run ? ", though the run is too short to show a leak" : "");
   }
   for (const v1::Finding& saving : diagnosis.savings())
-    text += FindingView(saving, "Saving", sites_of_a_saving, legend);
+    text += FindingView(saving, "Saving: " + Headline(saving), sites_of_a_saving, legend);
   return text;
 }
 

@@ -27,7 +27,8 @@ void AddCategoryColumns(std::vector<Table::Column>& columns);
 void AddCategoryCells(const v1::CategoryBytes& categories, std::vector<std::string>& cells,
                       Legend& legend);
 
-// Lists the first `top` sites, each with its share of `total_bytes`, and sums up the rest.
+// Lists the first `top` sites, each with its share of `total_bytes`, and sums up the rest. The
+// sites of numbered blocks are folded into one row.
 std::string SitesView(const google::protobuf::RepeatedPtrField<v1::Site>& sites,
                       uint64_t total_bytes, size_t top, Legend& legend);
 
@@ -48,7 +49,7 @@ std::string FailureView(uint32_t rank, const v1::FailedAllocation& failure);
 // Returns text such as `leak on rank 0 (cpu), 88.0 MiB`.
 std::string Headline(const v1::Finding& finding);
 
-// Describes the problems, and then the savings.
+// Describes a peak outside training, then the problems, and then the savings.
 std::string DiagnosisView(const v1::DiagnoseResponse& diagnosis, size_t sites_of_a_saving,
                           Legend& legend);
 

@@ -1,4 +1,6 @@
 import gc
+import linecache
+import re
 import sys
 import threading
 import weakref
@@ -124,3 +126,30 @@ def test_the_peak_is_the_gpus_where_there_are_any():
     memory._outcome = Outcome(rankmem.Allocations(allocations), [0, 1, 2, 0, 2, 3, 1, 3])
     assert memory.peak_bytes == 30
     assert [memory.at_peak_on(device).bytes for device in ("cpu", "cuda:0")] == [900, 15]
+
+
+def test_the_largest_tensors_have_their_shapes_types_and_whole_stacks():
+    blocks = nn.Sequential(*(nn.Linear(8, 8, dtype=torch.bfloat16) for _ in range(4)))
+    model = nn.ModuleDict({"blocks": blocks})
+    with rankmem.record() as memory:
+        scalar = torch.ones((), dtype=torch.int64)
+        output = model["blocks"](torch.ones(100, 8, dtype=torch.bfloat16))
+        wide = torch.zeros(3, 1000)
+    largest, second = memory.remaining.largest(2)
+    assert (largest.dtype, largest.shape) == ("float32", wide.shape)
+    assert (second.dtype, second.shape) == ("bfloat16", output.shape)
+    assert (memory.allocations[0].dtype, memory.allocations[0].shape) == ("int64", scalar.shape)
+    assert memory.remaining.filter("blocks.2")[0].stack[-1].file.endswith("modules/linear.py")
+    assert re.search(r"in 4 +on cpu +bfloat16\[100, 8\] .* blocks\.\* >", memory.remaining.report())
+
+
+def test_a_librarys_model_has_its_own_line_beside_the_users():
+    from torchvision.models import resnet
+
+    block = resnet.BasicBlock(4, 4)
+    with rankmem.record() as memory:
+        block(torch.ones(1, 4, 8, 8))
+    assert memory.allocations[0].library_frame is None
+    output = memory.allocations.filter("conv2")[0]
+    assert (output.file, output.library_frame.file) == (__file__, resnet.__file__)
+    assert "self.conv2(" in linecache.getline(resnet.__file__, output.library_frame.line)
