@@ -5,6 +5,7 @@
 #include "aggregator/diagnose/advice/reword.h"
 #include "aggregator/diagnose/checks.h"
 #include "aggregator/diagnose/savings/savings.h"
+#include "aggregator/diagnose/tensors.h"
 #include "aggregator/diagnose/thresholds.h"
 #include "aggregator/model/status_macros.h"
 
@@ -38,6 +39,8 @@ absl::StatusOr<v1::DiagnoseResponse> Diagnose(history::Reader& history,
   AddStepsLeft(evidence, problems);
   RewordForFrameworks(evidence, problems);
   RewordForFrameworks(evidence, savings);
+  AddTensors(evidence, problems);
+  AddTensors(evidence, savings);
   RANKMEM_RETURN_IF_ERROR(evidence.status());
 
   response.set_run(request.run());

@@ -64,7 +64,7 @@ void AddSites(const std::vector<v1::Site>& sites, v1::Finding& finding) {
   for (v1::Site& site : query::MergeByLine(sites)) {
     if (std::cmp_greater_equal(finding.sites_size(), kMaxSites)) return;
     const bool is_listed = std::ranges::any_of(finding.sites(), [&](const v1::Site& listed) {
-      return IsSameLine(listed, site) && listed.category() == site.category();
+      return query::LineKeyOf(listed) == query::LineKeyOf(site);
     });
     if (!is_listed) *finding.add_sites() = std::move(site);
   }

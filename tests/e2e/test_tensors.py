@@ -27,8 +27,12 @@ SCRIPT = f"""
         train(torch.ones(4, 1000 if step == {SPIKE} else 100, 64))  # the batch
         optimizer.step()
         optimizer.zero_grad()
-    with torch.no_grad():
+
+    @torch.no_grad()
+    def evaluate():
         model["blocks"](torch.ones(7, 64))
+
+    evaluate()
 """
 
 

@@ -62,8 +62,8 @@ def describe_capture(
         return dtype, tuple(int(size) for size in sizes.split(",") if size)
 
     allocations = []
-    for size, device, site, operator, freed, *shape_site in capture.allocations:
-        dtype, shape = type_and_shape(sum(shape_site))
+    for size, device, site, operator, freed, shape_site in capture.allocations:
+        dtype, shape = type_and_shape(shape_site)
         name = f"cuda:{device - 1}" if device else "cpu"
         allocations.append(
             dataclasses.replace(

@@ -150,6 +150,6 @@ def test_a_librarys_model_has_its_own_line_beside_the_users():
     with rankmem.record() as memory:
         block(torch.ones(1, 4, 8, 8))
     assert memory.allocations[0].library_frame is None
-    output = memory.allocations.filter("conv2")[0]
+    output = memory.allocations.filter("conv2 >")[0]
     assert (output.file, output.library_frame.file) == (__file__, resnet.__file__)
     assert "self.conv2(" in linecache.getline(resnet.__file__, output.library_frame.line)
