@@ -67,7 +67,7 @@ void CensusTrigger::NoteKeptNodes(uint64_t nodes) {
 void CensusTrigger::EndStep() {
   // The set-up may well have a higher peak than a step with an unusually long batch.
   if (++step_ == 1) most_bytes_ = 0;
-  if (step_ >= kFirstOrdinaryStep) new_peak_bytes_ = most_bytes_ + most_bytes_ / 10;
+  if (step_ >= kFirstOrdinaryStep) new_peak_bytes_ = most_bytes_ + most_bytes_ / 5;
 }
 
 void CensusTrigger::Want(CensusReason reason) {

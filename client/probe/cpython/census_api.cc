@@ -67,7 +67,7 @@ PyObject* TakeCensus(ObjectWalk& walk, PyObject* tiers, PyObject* all_objects) {
     const std::unique_ptr<PyObject, void (*)(PyObject*)> objects(PyObject_CallNoArgs(all_objects),
                                                                  Py_DecRef);
     if (!objects) return nullptr;
-    walk.FromAllOthers(objects.get());
+    walk.FromUnreachedTensors(objects.get());
     holders = FindHolders(walk);
   }
   KeepTheMostTelling(holders);

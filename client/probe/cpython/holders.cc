@@ -14,9 +14,11 @@ constexpr size_t kMaxSitesOfHolder = 16;
 
 // A model and its optimizer are known holders, unless copies of them are piling up.
 bool IsWorthNaming(const Found& found, const ObjectWalk& walk) {
+  const ObjectWalk::Step& step = walk.steps()[found.step];
+  if (step.parent == kNoStep && step.root < 0) return false;  // Only C++ refers to it.
   const ring::Role role = found.memory.role;
   if (found.graph_nodes > 0 || found.memory.piled_bytes > 0) return true;
-  if (role == ring::Role::kGradient) return walk.steps()[found.step].object != nullptr;
+  if (role == ring::Role::kGradient) return step.object != nullptr;
   return role == ring::Role::kNone || role == ring::Role::kLeaf;
 }
 

@@ -1,15 +1,17 @@
 #include "client/probe/cpython/object_walk.h"
 
 #include <algorithm>
-#include <ranges>
-#include <span>
 #include <string_view>
+#include <utility>
 
 namespace rankmem::probe {
 namespace {
 
 constexpr size_t kMaxSteps = 1'000'000;
 constexpr size_t kMaxFound = 50'000;
+constexpr size_t kMaxOrphans = 4096;
+constexpr size_t kNewestObjects = 16'384;
+constexpr std::chrono::milliseconds kLeastSearch{30};
 constexpr size_t kMaxShapes = 4096;
 // A dataset may have millions of items and no tensor, so a container is first judged by so many.
 constexpr size_t kFirstReferents = 256;
@@ -37,6 +39,24 @@ PyObject* BaseOfArray(PyObject* object) {
 
 }  // namespace
 
+// `visit` returns whether to go on. The result is false if it has not seen every referent.
+template <typename Visit>
+bool ObjectWalk::ForEachReferent(PyObject* object, Visit visit) {
+  auto guarded = [&](PyObject* referent) {
+    try {
+      return HasBudget() && visit(referent);
+    } catch (const std::exception&) {  // It must not pass through Python's own code.
+      exhausted_ = true;
+      return false;
+    }
+  };
+  const visitproc call = [](PyObject* referent, void* function) {
+    return (*static_cast<decltype(guarded)*>(function))(referent) ? 0 : 1;
+  };
+  const traverseproc traverse = Py_TYPE(object)->tp_traverse;
+  return traverse == nullptr || traverse(object, call, &guarded) == 0;
+}
+
 ObjectWalk::ObjectWalk(PyObject* address_of_tensor, Limits limits)
     : address_of_tensor_(address_of_tensor),
       tensor_type_(PyDescr_TYPE(address_of_tensor)),
@@ -50,23 +70,77 @@ void ObjectWalk::FromNamedRoots(PyObject* roots) {
     if (step < steps_.size()) steps_[step].root = roots_;
     ++roots_;
   }
-  Drain();
-  FinishLargeContainers();
+  std::vector<uint32_t> large_containers;
+  for (uint32_t next = first_of_call_; HasBudget();) {
+    if (next < steps_.size()) {
+      if (!Expand(next, 0, kFirstReferents)) large_containers.push_back(next);
+      ++next;
+    } else if (large_containers.empty()) {
+      return;
+    } else {
+      const uint32_t step = large_containers.back();
+      large_containers.pop_back();
+      if (steps_[step].leads_to_tensor) Expand(step, kFirstReferents, SIZE_MAX);
+    }
+  }
 }
 
-void ObjectWalk::FromAllOthers(PyObject* objects) {
-  first_of_call_ = first_unnamed_ = steps_.size();
-  for (PyObject* object : std::views::reverse(ItemsOf(objects))) {
-    if (!HasBudget()) return;
-    if (IsTensor(object) || step_of_.Find(object)) continue;
-    unnamed_root_ = steps_.size();
-    Reach(object, kNoParent);
-    Drain();
-    FinishLargeContainers();
+void ObjectWalk::FromUnreachedTensors(PyObject* objects) {
+  // Making the list has taken most of the time on a busy host, which should not be in vain.
+  limits_.deadline = std::max(limits_.deadline, std::chrono::steady_clock::now() + kLeastSearch);
+  // Time may run out, so the search begins with what the program has made after its imports. The
+  // young generations come first in the list, and the old one is in the order of age.
+  const std::span all = ItemsOf(objects);
+  const size_t count = std::min(all.size() / 2, kNewestObjects);
+  std::vector<PyObject*> newest(all.rbegin(), all.rbegin() + static_cast<ptrdiff_t>(count));
+  newest.insert(newest.end(), all.begin(), all.begin() + static_cast<ptrdiff_t>(count));
+  for (const std::span some : {std::span(newest), all}) {
+    AddOrphans(some);
+    FindReferrers(some);
   }
-  for (const uint32_t step : std::exchange(containers_without_tensors_, {})) {
-    if (HasBudget()) Finish(step);
+}
+
+void ObjectWalk::AddOrphans(std::span<PyObject* const> objects) {
+  for (PyObject* object : objects) {
+    if (!HasBudget() || orphans_.size() >= kMaxOrphans) return;
+    const c10::TensorImpl* tensor =
+        IsTensor(object) && !step_of_.Find(object) ? ImplOf(object) : nullptr;
+    if (!tensor) continue;
+    const Found found{static_cast<uint32_t>(steps_.size()),
+                      MemoryHeldBy(*tensor, /*states_shape=*/false),
+                      graphs_.CountNewNodes(*tensor)};
+    if (found.memory.piled_bytes == 0 && found.graph_nodes == 0) continue;
+    found_.push_back(found);
+    step_of_.Set(object, found.step);
+    orphans_.Set(object, AddStep(object, kNoParent));
   }
+}
+
+void ObjectWalk::FindReferrers(std::span<PyObject* const> objects) {
+  for (bool has_climbed = true; has_climbed && orphans_.size() > 0;) {
+    has_climbed = false;
+    for (PyObject* object : objects) {
+      if (!HasBudget()) return;
+      ForEachReferent(object, [&](PyObject* referent) {
+        if (const uint32_t* orphan = orphans_.Find(referent)) has_climbed |= Adopt(object, *orphan);
+        return true;
+      });
+    }
+  }
+}
+
+bool ObjectWalk::Adopt(PyObject* referrer, uint32_t orphan) {
+  PyObject* referent = steps_[orphan].object;
+  const uint32_t* known = step_of_.Find(referrer);
+  if (IsNamespace(referent, referrer) || (known && RootOf(*known) == orphan)) return false;
+  const uint32_t parent = known ? *known : AddStep(referrer, kNoParent);
+  if (!known) {
+    step_of_.Set(referrer, parent);
+    if (!PyModule_Check(referrer) && !PyType_Check(referrer)) orphans_.Set(referrer, parent);
+  }
+  steps_[orphan].parent = parent;
+  orphans_.Take(referent);
+  return true;
 }
 
 uint32_t ObjectWalk::RootOf(uint32_t step) const {
@@ -97,10 +171,6 @@ void ObjectWalk::Reach(PyObject* object, uint32_t parent) {
     ReachTensor(object, parent);
   } else if (uint32_t* added = step_of_.Add(object)) {
     *added = AddStep(object, parent);
-  } else if (const uint32_t known = *step_of_.Find(object); known >= first_unnamed_ &&
-                                                            known != unnamed_root_ &&
-                                                            steps_[known].parent == kNoParent) {
-    steps_[known].parent = parent;
   }
 }
 
@@ -110,13 +180,8 @@ void ObjectWalk::ReachTensor(PyObject* tensor, uint32_t parent) {
   const uint32_t step = AddStep(tensor, parent);
   if (added) *added = step;
 
-  PyObject* number = Py_TYPE(address_of_tensor_)->tp_descr_get(address_of_tensor_, tensor, nullptr);
-  const auto* impl = static_cast<c10::TensorImpl*>(number ? PyLong_AsVoidPtr(number) : nullptr);
-  Py_XDECREF(number);
-  if (!impl) {
-    PyErr_Clear();
-    return;
-  }
+  const c10::TensorImpl* impl = ImplOf(tensor);
+  if (!impl) return;
   Inspect(*impl, step);
   if (const c10::TensorImpl* gradient = added ? GradientOf(*impl) : nullptr)
     Inspect(*gradient, AddStep(nullptr, step));
@@ -130,49 +195,22 @@ void ObjectWalk::Inspect(const c10::TensorImpl& tensor, uint32_t step) {
     step = steps_[step].parent;
 }
 
-int ObjectWalk::VisitReferent(PyObject* referent, void* walk) {
-  ObjectWalk& self = *static_cast<ObjectWalk*>(walk);
-  if (self.referents_to_skip_ > 0) {
-    --self.referents_to_skip_;
-    return 0;
-  }
-  if (self.referents_left_ == 0 || !self.HasBudget()) return 1;
-  --self.referents_left_;
-  if (IsNamespace(referent, self.steps_[self.expanding_].object)) return 0;
-  try {
-    self.Reach(referent, self.expanding_);
-  } catch (const std::exception&) {  // It must not pass through Python's own code.
-    self.exhausted_ = true;
-  }
-  return 0;
+const c10::TensorImpl* ObjectWalk::ImplOf(PyObject* tensor) const {
+  PyObject* number = Py_TYPE(address_of_tensor_)->tp_descr_get(address_of_tensor_, tensor, nullptr);
+  const void* impl = number ? PyLong_AsVoidPtr(number) : nullptr;
+  Py_XDECREF(number);
+  if (!impl) PyErr_Clear();
+  return static_cast<const c10::TensorImpl*>(impl);
 }
 
-void ObjectWalk::Expand(uint32_t step, size_t max_referents) {
+bool ObjectWalk::Expand(uint32_t step, size_t first, size_t end) {
   PyObject* object = steps_[step].object;
-  if (!object || steps_[step].depth >= limits_.depth || *step_of_.Find(object) != step) return;
-  const traverseproc traverse = Py_TYPE(object)->tp_traverse;
-  expanding_ = step;
-  referents_left_ = max_referents;
-  if (traverse && traverse(object, VisitReferent, this) != 0) large_containers_.push_back(step);
-}
-
-void ObjectWalk::Drain() {
-  while (drained_ < steps_.size() && HasBudget()) Expand(drained_++, kFirstReferents);
-}
-
-void ObjectWalk::FinishLargeContainers() {
-  while (!large_containers_.empty() && !exhausted_) {
-    const uint32_t step = large_containers_.back();
-    large_containers_.pop_back();
-    steps_[step].leads_to_tensor ? Finish(step) : containers_without_tensors_.push_back(step);
-  }
-}
-
-void ObjectWalk::Finish(uint32_t container) {
-  if (first_unnamed_ != kNoParent) unnamed_root_ = RootOf(container);
-  referents_to_skip_ = kFirstReferents;
-  Expand(container, SIZE_MAX);
-  Drain();
+  if (!object || steps_[step].depth >= limits_.depth || *step_of_.Find(object) != step) return true;
+  size_t count = 0;
+  return ForEachReferent(object, [&](PyObject* referent) {
+    if (count++ >= first && !IsNamespace(referent, object)) Reach(referent, step);
+    return count < end;
+  });
 }
 
 }  // namespace rankmem::probe

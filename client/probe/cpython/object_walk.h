@@ -11,6 +11,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "client/probe/core/flat_map.h"
@@ -47,9 +48,10 @@ class ObjectWalk {
 
   // Walks from each item of a list. What an earlier call has reached is not looked at again.
   void FromNamedRoots(PyObject* roots);
-  // Walks from each object of a list that has not been reached, the last one first. Such an object
-  // is a root until another one is seen to refer to it.
-  void FromAllOthers(PyObject* objects);
+  // Goes the other way, from the tensors that are piling up and have not been reached. `objects` is
+  // a list of all objects, which is searched for those that refer to the tensors, and so on
+  // upwards.
+  void FromUnreachedTensors(PyObject* objects);
 
   // Returns whether the time or the memory for the walk is used up.
   bool exhausted() const { return exhausted_; }
@@ -58,17 +60,22 @@ class ObjectWalk {
   uint32_t RootOf(uint32_t step) const;
 
  private:
-  static int VisitReferent(PyObject* referent, void* walk);
+  template <typename Visit>
+  bool ForEachReferent(PyObject* object, Visit visit);
   bool IsTensor(PyObject* object) const { return PyObject_TypeCheck(object, tensor_type_) != 0; }
+  const c10::TensorImpl* ImplOf(PyObject* tensor) const;
   bool HasBudget();
   uint32_t AddStep(PyObject* object, uint32_t parent);
   void Reach(PyObject* object, uint32_t parent);
   void ReachTensor(PyObject* tensor, uint32_t parent);
   void Inspect(const c10::TensorImpl& tensor, uint32_t step);
-  void Expand(uint32_t step, size_t max_referents);
-  void Drain();
-  void FinishLargeContainers();
-  void Finish(uint32_t container);
+  // Follows an object's references from the `first` to the one before `end`. Returns whether that
+  // was the last of them.
+  bool Expand(uint32_t step, size_t first, size_t end);
+  void AddOrphans(std::span<PyObject* const> objects);
+  void FindReferrers(std::span<PyObject* const> objects);
+  // Returns whether `referrer` has become the parent of `orphan`.
+  bool Adopt(PyObject* referrer, uint32_t orphan);
 
   PyObject* address_of_tensor_;
   PyTypeObject* tensor_type_;
@@ -76,17 +83,10 @@ class ObjectWalk {
   std::vector<Step> steps_;
   std::vector<Found> found_;
   FlatMap<const void*, uint32_t> step_of_;
+  FlatMap<const void*, uint32_t> orphans_;  // the objects whose referrer is being searched for
   GraphCounter graphs_;
-  uint32_t drained_ = 0;        // the steps before this one have been expanded
   uint32_t first_of_call_ = 0;  // the steps before this one are from earlier calls
-  uint32_t first_unnamed_ = kNoParent;
   int32_t roots_ = 0;
-  std::vector<uint32_t> large_containers_;            // whose later items have not been looked at
-  std::vector<uint32_t> containers_without_tensors_;  // likewise
-  uint32_t expanding_ = 0;
-  uint32_t unnamed_root_ = kNoParent;  // the root of that step
-  size_t referents_to_skip_ = 0;
-  size_t referents_left_ = 0;
   size_t work_ = 0;
   bool exhausted_ = false;
 };

@@ -14,14 +14,19 @@ from rankmem._census.chains import chain_of, content_of
 from rankmem._census.roots import Root, find_roots
 from rankmem._probe import CensusReason, Holder, Probe
 
-# These limits are for finding the roots and following references. Summing up takes more time, and
-# docs/reliability.md promises 200 ms for all of it.
-_MILLISECONDS = 100
-_BRIEF_MILLISECONDS = 10
+# These limits are for following references. Summing up takes more time, and docs/reliability.md
+# promises 200 ms for all that is done within a step.
+_MILLISECONDS = {
+    CensusReason.GROWTH: 100,
+    CensusReason.FAILURE: 100,
+    CensusReason.EXIT: 1000,
+    CensusReason.BACKWARD: 10,
+    CensusReason.NEW_PEAK: 10,
+}
 _DEPTH = 1000
 _BRIEF_DEPTH = 3
 # Merely listing the objects of a larger process would take too long.
-_MAX_BLOCKS_FOR_ALL_OBJECTS = 5_000_000
+_MAX_BLOCKS_FOR_ALL_OBJECTS = 8_000_000
 
 
 class CensusTaker:
@@ -51,7 +56,7 @@ class CensusTaker:
             [[root.value for root in tier] for tier in tiers],
             gc.get_objects if is_small else None,
             _BRIEF_DEPTH if is_brief else _DEPTH,
-            max(_BRIEF_MILLISECONDS, 0 if is_brief else _MILLISECONDS - spent),
+            max(_MILLISECONDS[reason] - spent, 10),
         )
         if reason in (CensusReason.GROWTH, CensusReason.EXIT):
             holders = [holder for holder in holders if self._explains_growth(holder)]
