@@ -3,6 +3,7 @@
 import collections
 import copy
 import itertools
+import json
 import sys
 import threading
 
@@ -17,11 +18,15 @@ optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
 Out = {}
 
 
+def train_once():
+    model(torch.randn(32, 32)).square().mean().backward()
+    optimizer.step()
+    optimizer.zero_grad()
+
+
 def train(each_step):
     for step in range(STEPS):
-        model(torch.randn(32, 32)).square().mean().backward()
-        optimizer.step()
-        optimizer.zero_grad()
+        train_once()
         each_step(step)
 
 
@@ -62,21 +67,33 @@ def fail():
 
 
 def indirect():
-    watch(model[1])
     global errors, growing
     errors, growing = [], torch.ones(KEPT)
-
-    def keep(_):
-        global growing
+    watch(model[1])
+    for _ in itertools.islice(itertools.cycle(torch.ones(KEPT) for _ in range(1000)), STEPS):
+        train_once()
         growing = torch.cat([growing, torch.ones(KEPT)])
         try:
             fail()
         except ValueError as error:
             errors.append(error)
-        next(batches)
 
-    batches = itertools.cycle(torch.ones(KEPT) for _ in range(1000))
-    train(keep)
+
+class Squash(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, value):
+        ctx.result = value.tanh()
+        return ctx.result
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient * (1 - ctx.result**2)
+
+
+def unreachable():
+    model[1].forward = Squash.apply
+    json.cached = []
+    train(lambda _: json.cached.append(torch.ones(KEPT)))
 
 
 def views():

@@ -12,7 +12,6 @@ from types import (
     CellType,
     FrameType,
     FunctionType,
-    GeneratorType,
     GetSetDescriptorType,
     MemberDescriptorType,
     ModuleType,
@@ -60,8 +59,7 @@ def chain_of(holder: Holder, root: Root | None) -> str:
         elif _is(parent, TracebackType):
             name = name.removesuffix(".__traceback__")
         elif (label := _label(parent, child)) is None:
-            kind = "the generator" if _is(parent, GeneratorType) else ""
-            name, place = "", f"{_a(type(child).__name__)} inside {kind} {whole}".replace("  ", " ")
+            name, place = "", f"{_a(type(child).__name__)} inside {whole}"
         else:
             has_attributes = name.endswith(".__dict__") or (
                 name.endswith(_MODULE_DICTS) and any(_is(o, Module) for o in path[:index])
@@ -117,10 +115,11 @@ def _name_unreached(value: Any) -> tuple[str, str]:
         return str(object.__getattribute__(value, "__name__")), ""
     if _is(value, type):
         return f"{value.__module__}.{value.__qualname__}", ""
-    kind = type(value).__name__
+    kind = type(value)
     if _is(value, BackwardCFunction):
-        return "ctx", f"of the autograd function {kind.removesuffix('Backward')}"
-    return "", f"{_a(kind)} object for which no variable was found"
+        return "ctx", f"of the autograd function {kind.__name__.removesuffix('Backward')}"
+    package = "" if kind.__module__ in ("builtins", "__main__") else f"{kind.__module__}."
+    return "", f"an unnamed {package}{kind.__name__} object"
 
 
 def _closure_variable(function: Any, following: list[Any]) -> str | None:
