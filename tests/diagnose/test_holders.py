@@ -19,7 +19,7 @@ HOLDERS = {
         "outputs (in the closure of model[1]._forward_hooks[",
         "errors, a list of 20 items with 20 tensors",
         "growing, a tensor",
-        "a list inside an unnamed itertools.cycle object, a list of ",
+        "a list inside an itertools.cycle inside an unnamed itertools.islice object, a list of ",
     ],
     "unreachable": [
         "ctx.result (of the autograd function Squash), 20 tensors",

@@ -9,7 +9,7 @@ MAKERS = {
     "deepcopy": "copy.deepcopy(original)",
     "unpickled": "pickle.loads(pickled)",
     "loaded": "torch.load('zip.pt')",
-    "loaded_from_the_old_format": "torch.load('old.pt')",
+    "loaded_from_the_old_format": "torch.load('old.pt', weights_only=False)",
     "storage": "original.untyped_storage().clone()",
     "resized_storage": "torch.UntypedStorage().resize_(original.nbytes)",
     "shared": "original.clone().share_memory_()",

@@ -59,7 +59,7 @@ def chain_of(holder: Holder, root: Root | None) -> str:
         elif _is(parent, TracebackType):
             name = name.removesuffix(".__traceback__")
         elif (label := _label(parent, child)) is None:
-            name, place = "", f"{_a(type(child).__name__)} inside {whole}"
+            name, place = "", f"{_a(_class_of(child))} inside {whole}"
         else:
             has_attributes = name.endswith(".__dict__") or (
                 name.endswith(_MODULE_DICTS) and any(_is(o, Module) for o in path[:index])
@@ -115,11 +115,15 @@ def _name_unreached(value: Any) -> tuple[str, str]:
         return str(object.__getattribute__(value, "__name__")), ""
     if _is(value, type):
         return f"{value.__module__}.{value.__qualname__}", ""
-    kind = type(value)
     if _is(value, BackwardCFunction):
-        return "ctx", f"of the autograd function {kind.__name__.removesuffix('Backward')}"
-    package = "" if kind.__module__ in ("builtins", "__main__") else f"{kind.__module__}."
-    return "", f"an unnamed {package}{kind.__name__} object"
+        return "ctx", f"of the autograd function {type(value).__name__.removesuffix('Backward')}"
+    return "", f"an unnamed {_class_of(value)} object"
+
+
+def _class_of(value: object) -> str:
+    kind = type(value)
+    is_known = kind.__module__ in ("builtins", "__main__")
+    return kind.__name__ if is_known else f"{kind.__module__}.{kind.__name__}"
 
 
 def _closure_variable(function: Any, following: list[Any]) -> str | None:
