@@ -9,10 +9,13 @@
 namespace rankmem::diagnose {
 
 // Each of these checks adds the problems that it finds to `problems`.
+void FindCostlyEvaluations(Evidence& evidence, Findings& problems);
+void FindHeldAttempts(Evidence& evidence, Findings& problems);
 void FindOutOfMemory(Evidence& evidence, Findings& problems);
 void FindKilled(Evidence& evidence, Findings& problems);
 void FindReferenceCycles(Evidence& evidence, Findings& problems);
 void FindKeptTensors(Evidence& evidence, Findings& problems);
+void FindLeaksWithoutSteps(Evidence& evidence, Findings& problems);
 void FindKeptGraphs(Evidence& evidence, Findings& problems);
 void FindHostGrowth(Evidence& evidence, Findings& problems);
 void FindFragmentation(Evidence& evidence, Findings& problems);

@@ -4,6 +4,7 @@
 
 #include "aggregator/diagnose/advice/reword.h"
 #include "aggregator/diagnose/checks.h"
+#include "aggregator/diagnose/holders.h"
 #include "aggregator/diagnose/savings/savings.h"
 #include "aggregator/diagnose/tensors.h"
 #include "aggregator/diagnose/thresholds.h"
@@ -12,10 +13,13 @@
 namespace rankmem::diagnose {
 namespace {
 
-// Leaks come first, because one may be the cause of a failure.
+// The checks for tensors that are not freed come first, because those may be the cause of a
+// failure.
 constexpr std::array kProblemChecks = {
-    FindReferenceCycles, FindKeptTensors,   FindKeptGraphs,     FindOutOfMemory,   FindKilled,
-    FindHostGrowth,      FindFragmentation, FindForeignDevices, FindRankImbalance, FindSpikes};
+    FindReferenceCycles, FindKeptTensors,       FindLeaksWithoutSteps, FindKeptGraphs,
+    FindHeldAttempts,    FindCostlyEvaluations, FindOutOfMemory,       FindKilled,
+    FindHostGrowth,      FindFragmentation,     FindForeignDevices,    FindRankImbalance,
+    FindSpikes};
 
 }  // namespace
 
@@ -37,6 +41,7 @@ absl::StatusOr<v1::DiagnoseResponse> Diagnose(history::Reader& history,
     return std::pair(problem.recovered(), std::ranges::find(kProblemKinds, problem.kind()));
   });
   AddStepsLeft(evidence, problems);
+  AddHolders(evidence, problems);
   RewordForFrameworks(evidence, problems);
   RewordForFrameworks(evidence, savings);
   AddTensors(evidence, problems);

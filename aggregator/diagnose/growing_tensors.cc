@@ -6,7 +6,8 @@
 #include <map>
 #include <set>
 
-#include "aggregator/diagnose/growth.h"
+#include "aggregator/diagnose/bounded_state.h"
+#include "aggregator/model/parts.h"
 #include "aggregator/query/attribution.h"
 
 namespace rankmem::diagnose {
@@ -43,21 +44,22 @@ class LineIds {
 struct LineHistory {
   std::vector<Level> bytes;
   std::vector<Level> counts;
-  bool concatenates = false;
+  bool concatenates = false;  // So does the sum of sparse tensors in an optimizer.
 };
 
 std::vector<LiveAtStepEnd> ReadLiveAtStepEnds(Evidence& evidence, const TimeSeries& series,
-                                              std::span<const Point> points) {
+                                              std::span<const Level> levels) {
   std::vector<LiveAtStepEnd> all;
-  for (const Point& point : points) {
-    if (auto parts = evidence.PartsAtEnd(series.rank, series.device, point.step))
-      all.push_back({point.step, *std::move(parts)});
+  for (const Level& level : levels) {
+    if (auto parts = evidence.PartsAtEnd(series.rank, series.device, level.step))
+      all.push_back({level.step, WithoutBoundedState(*std::move(parts), evidence)});
   }
   return all;
 }
 
 std::map<size_t, LineHistory> HistoriesOf(std::span<const LiveAtStepEnd> all,
-                                          const SiteTable& sites, LineIds& lines) {
+                                          const SiteTraitsTable& traits, LineIds& lines) {
+  const SiteTable& sites = traits.sites();
   const std::vector<Level> zeros = LevelsOf(all, [](const LiveAtStepEnd&) { return uint64_t{0}; });
   std::map<size_t, LineHistory> histories;
   for (size_t i = 0; i < all.size(); ++i) {
@@ -67,8 +69,8 @@ std::map<size_t, LineHistory> HistoriesOf(std::span<const LiveAtStepEnd> all,
       history.bytes[i].value += part.bytes;
       history.counts[i].value += part.count;
       const std::string_view op = sites[part.op == 0 ? part.site : part.op].name;
-      history.concatenates |=
-          op.ends_with("cat") || op.ends_with("stack") || op.ends_with("concatenate");
+      history.concatenates |= op.ends_with("cat") || op.ends_with("stack") ||
+                              op.ends_with("concatenate") || traits[part.site].in_builtin_optimizer;
     }
   }
   return histories;
@@ -100,15 +102,63 @@ std::optional<Growth> GrowthAtEndOf(const LineHistory& history) {
       static_cast<double>(to.value - from.value) / static_cast<double>(to.step - from.step)};
 }
 
+std::vector<PeakPart> GainedParts(std::vector<PeakPart> parts, std::span<const PeakPart> before) {
+  absl::flat_hash_map<SiteId, PeakPart> old;
+  for (const PeakPart& part : before) {
+    old[part.site].bytes += part.bytes;
+    old[part.site].count += part.count;
+  }
+  for (PeakPart& part : parts) {
+    PeakPart& left = old[part.site];
+    const uint64_t bytes = std::min(part.bytes, left.bytes);
+    const uint64_t count = std::min(part.count, left.count);
+    part.bytes -= bytes;
+    left.bytes -= bytes;
+    part.count -= count;
+    left.count -= count;
+  }
+  std::erase_if(parts, [](const PeakPart& part) { return part.bytes == 0; });
+  return parts;
+}
+
+std::optional<uint64_t> StepOfLargestGain(std::span<const LiveAtStepEnd> all) {
+  std::optional<uint64_t> step;
+  uint64_t largest = 0;
+  for (size_t i = 1; i < all.size(); ++i) {
+    const uint64_t before = BreakdownOf(all[i - 1].parts).total();
+    const uint64_t after = BreakdownOf(all[i].parts).total();
+    if (all[i].step != all[i - 1].step + 1 || after <= before || after - before < largest) continue;
+    step = all[i].step;
+    largest = after - before;
+  }
+  return step;
+}
+
+// A sequence that gets longer has ever more tensors too, but each step makes them anew.
+std::set<size_t> LinesThatOutlastAStep(Evidence& evidence, const TimeSeries& series, uint64_t step,
+                                       LineIds& lines) {
+  std::set<size_t> lasting;
+  const std::vector<Chunk> chunks = evidence.Chunks(series.rank, step);
+  if (chunks.empty()) return lasting;
+  for (const Allocation& old : std::span(chunks.back().allocations).first(chunks.back().carried)) {
+    if (!old.freed && old.device == series.device) lasting.insert(lines.Of(old.site));
+  }
+  return lasting;
+}
+
 GrowingTensors CollectGrowing(
-    const Evidence& evidence, std::vector<LiveAtStepEnd> all,
+    Evidence& evidence, const TimeSeries& series, std::span<const Level> levels,
     absl::FunctionRef<std::optional<Growth>(const LineHistory&)> growth_of) {
   LineIds lines(evidence.sites());
+  std::vector<LiveAtStepEnd> all = ReadLiveAtStepEnds(evidence, series, levels);
+  std::optional<std::set<size_t>> lasting;
   GrowingTensors leaked;
   std::set<size_t> growing;
-  for (const auto& [line, history] : HistoriesOf(all, evidence.sites(), lines)) {
+  for (const auto& [line, history] : HistoriesOf(all, evidence.traits(), lines)) {
     const std::optional<Growth> growth = growth_of(history);
     if (!growth) continue;
+    if (!lasting) lasting = LinesThatOutlastAStep(evidence, series, all.back().step, lines);
+    if (!history.concatenates && !lasting->contains(line)) continue;
     growing.insert(line);
     leaked.bytes += growth->amount;
     leaked.bytes_per_step += growth->per_step;
@@ -116,32 +166,36 @@ GrowingTensors CollectGrowing(
   }
   if (growing.empty()) return leaked;
 
-  for (LiveAtStepEnd* live : {&all.front(), &all.back()}) {
-    std::erase_if(live->parts,
+  for (LiveAtStepEnd& live : all) {
+    std::erase_if(live.parts,
                   [&](const PeakPart& part) { return !growing.contains(lines.Of(part.site)); });
   }
   leaked.sites = query::ExcessBySite(query::GroupBySite(all.back().parts, evidence.sites()),
                                      query::GroupBySite(all.front().parts, evidence.sites()));
-  leaked.sites_in_model = std::ranges::count_if(all.back().parts, [&](const PeakPart& part) {
-    return evidence.traits()[part.site].in_model && part.count >= 3;
-  });
+  leaked.parts = GainedParts(all.back().parts, all.front().parts);
+  leaked.last_step = all.back().step;
+  leaked.step_of_gain = StepOfLargestGain(all);
   return leaked;
 }
 
 }  // namespace
 
 GrowingTensors FindGrowingTensors(Evidence& evidence, const TimeSeries& series) {
-  return CollectGrowing(evidence, ReadLiveAtStepEnds(evidence, series, series.steady()),
-                        [&](const LineHistory& history) {
-                          return GrowthOf(history, {evidence.thresholds().growth_steps()});
-                        });
+  return FindGrowingTensors(evidence, series, LevelsOf(series.steady(), &Point::end_bytes));
+}
+
+GrowingTensors FindGrowingTensors(Evidence& evidence, const TimeSeries& series,
+                                  std::span<const Level> levels) {
+  return CollectGrowing(evidence, series, levels, [&](const LineHistory& history) {
+    return GrowthOf(history, {evidence.thresholds().growth_steps()});
+  });
 }
 
 GrowingTensors FindTensorsGrowingUntil(Evidence& evidence, const TimeSeries& series,
                                        uint64_t step) {
   const std::span<const Point> before(
       series.points.begin(), std::ranges::lower_bound(series.points, step, {}, &Point::step));
-  return CollectGrowing(evidence, ReadLiveAtStepEnds(evidence, series, before), GrowthAtEndOf);
+  return CollectGrowing(evidence, series, LevelsOf(before, &Point::end_bytes), GrowthAtEndOf);
 }
 
 }  // namespace rankmem::diagnose

@@ -6,7 +6,6 @@ namespace rankmem::diagnose {
 namespace {
 
 constexpr size_t kMinRises = 3;
-constexpr double kMinLaterRate = 0.6;       // as a share of the rate in the first half
 constexpr double kMaxLastPauseRatio = 1.5;  // the last pause, over the longest earlier one
 
 // Returns the floor at the first step, and at each step in which it rises.
@@ -59,7 +58,7 @@ std::optional<Growth> FindGrowth(std::span<const Level> levels, GrowthRule rule)
   const double later = static_cast<double>(rises.back().value) - ValueHalfway(rises);
 
   const bool grows = steps >= rule.min_steps && amount > 2 * LargestFall(levels) &&
-                     largest_rise <= amount / 2 && later >= kMinLaterRate * earlier &&
+                     largest_rise <= amount / 2 && later >= rule.min_later_rate * earlier &&
                      pause <= std::max(kMaxLastPauseRatio * static_cast<double>(longest_pause),
                                        rule.max_pause_share * steps);
   if (!grows) return std::nullopt;

@@ -24,8 +24,9 @@ struct Growth {
 };
 
 struct GrowthRule {
-  double min_steps = 0;        // The growth must have lasted this long.
-  double max_pause_share = 0;  // It may end with a pause of this share of its duration.
+  double min_steps = 0;         // The growth must have lasted this long.
+  double max_pause_share = 0;   // It may end with a pause of this share of its duration.
+  double min_later_rate = 0.6;  // as a share of the rate in the first half
 };
 
 // Looks at the floor, which at each step is the lowest level from that step on. For example, the

@@ -9,7 +9,7 @@ from torch import nn
 
 STEPS = 40
 WIDTH = 256
-FIXED = "--fixed" in sys.argv  # for the savings: follow the advice
+FIXED = "--fixed" in sys.argv  # follow the advice, in the scripts that can
 
 
 def join() -> int:

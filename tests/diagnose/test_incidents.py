@@ -37,6 +37,22 @@ PROBLEMS = {
     "consolidated_checkpoint": ("spike", "extra_work", [0], {"step": 21}),
     "growing_workers": ("host_growth", "workers", [1], {}),
 }
+# These scripts can also follow the advice.
+CURABLE = {
+    "gradients_with_graphs": ("leak", "gradient_graphs", [0, 1], {}),
+    "output_on_ctx": ("leak", "function_context", [0, 1], {"bytes_per_step": OUTPUT_BYTES}),
+    "cycled_batches": ("leak", "kept_batches", [0, 1], {"bytes_per_step": OUTPUT_BYTES}),
+    "sliced_features": ("leak", "kept_tensors", [0, 1], {"bytes": 39 * 4 * OUTPUT_BYTES}),
+    "predictions_with_graphs": ("spike", "evaluation_graphs", [0], {"step": 10}),
+    "collected_logits": ("spike", "collected_outputs", [0, 1], {"bytes": 30 * 16 * OUTPUT_BYTES}),
+    # The batch is no activation.
+    "retry_in_except": (
+        "spike",
+        "held_attempt",
+        [1],
+        {"step": 20, "bytes": 8 * (ACTIVATION_BYTES - OUTPUT_BYTES)},
+    ),
+}
 DEATHS = {
     "out_of_memory": ("out_of_memory", "capacity", [1], {"bytes": 4 * 2**48, "step": 5}),
     "killed": ("killed", "", [1], {"step": 5}),
@@ -66,7 +82,7 @@ def assert_is_the_one_problem(workspace, script, kind, cause, ranks, figures):
 
 def test_every_script_of_the_gallery_is_tested_and_listed():
     names = {script.stem for script in GALLERY.glob("*.py")} - {"job"}
-    assert names == {*PROBLEMS, *DEATHS, *SAVINGS}
+    assert names == {*PROBLEMS, *CURABLE, *DEATHS, *SAVINGS}
     manual = (ROOT / "docs/diagnose.md").read_text()
     assert [name for name in names if f"incidents/{name}.py" not in manual] == []
 
@@ -79,6 +95,22 @@ def test_a_problem_is_found(workspace, name):
     if problem["kind"] in ("leak", "host_growth") and problem["cause"] != "reference_cycle":
         limit = workspace.steps()[-1]["host_usage"]["limit_bytes"]
         assert 0 < problem["steps_left"] * problem["bytes_per_step"] < limit
+
+
+@pytest.mark.parametrize("name", CURABLE)
+def test_a_problem_is_found_and_is_gone_once_its_advice_is_followed(workspace, name):
+    def problems_of(run, *flags):
+        forked.record(workspace, script, *flags, ranks=2, run=run)
+        problems = workspace.query("diagnose", run)["problems"]
+        return [problem for problem in problems if not problem["recovered"]]
+
+    script = GALLERY / f"{name}.py"
+    kind, cause, ranks, figures = CURABLE[name]
+    (problem,) = problems_of("test")
+    assert (problem["kind"], problem["cause"], problem["ranks"]) == (kind, cause, ranks)
+    assert_begins_at_the_mark(problem, script)
+    assert {name: problem[name] for name in figures} == pytest.approx(figures, rel=0.001)
+    assert problems_of("fixed", "--fixed") == []
 
 
 @pytest.mark.parametrize("name", DEATHS)

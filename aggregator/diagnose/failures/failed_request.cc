@@ -261,10 +261,12 @@ class RequestJudge {
 }  // namespace
 
 Cause CauseIsLeak(const v1::Finding& leak) {
+  const std::string held = leak.has_bytes_per_step() ? fmt::format("had grown by {} per step, to",
+                                                                   Bytes(leak.bytes_per_step()))
+                                                     : "held";
   return {"leak",
-          fmt::format("Tensors that are not freed had grown by {} per step, to {}. Without them "
-                      "there would have been room.",
-                      Bytes(leak.bytes_per_step()), Bytes(leak.bytes())),
+          fmt::format("Tensors that are not freed {} {}. Without them there would have been room.",
+                      held, Bytes(leak.bytes())),
           leak.advice(),
           {leak.sites().begin(), leak.sites().end()}};
 }

@@ -56,7 +56,14 @@ GrowingTensors TensorsGrowingIn(const Trace& trace, const SiteTable& sites) {
     growing.bytes += block.bytes;
   }
   growing.sites = query::GroupBySite(parts, sites);
+  growing.parts = std::move(parts);
   return growing;
+}
+
+// Tensors that a step holds for no purpose count as a leak in that step.
+bool MayHaveCaused(const v1::Finding& problem, const v1::FailedAllocation& failure) {
+  if (problem.kind() == "spike") return problem.step() == failure.step() && !failure.recovered();
+  return problem.kind() == "leak" && problem.cause() != "kept_graphs";
 }
 
 }  // namespace
@@ -147,7 +154,7 @@ std::optional<v1::Finding> LeakAt(Evidence& evidence, const FailedStep& failed,
   std::optional<v1::Finding> leak;
   for (const v1::Finding& problem : problems.all()) {
     // A finding has the device of its worst rank, which others may number differently.
-    if (problem.kind() == "leak" && problem.cause() != "kept_graphs" &&
+    if (MayHaveCaused(problem, failed.failure) &&
         (problem.device() == "cpu") == (failed.device == kCpu) &&
         std::ranges::count(problem.ranks(), rank) > 0 && (!leak || problem.bytes() > leak->bytes()))
       leak = problem;
@@ -159,7 +166,7 @@ std::optional<v1::Finding> LeakAt(Evidence& evidence, const FailedStep& failed,
             ? TensorsGrowingIn(failed.trace, evidence.sites())
             : FindTensorsGrowingUntil(evidence, series, failed.failure.step());
     if (growing.bytes >= Significant(evidence.thresholds().leak(), series.peak_bytes))
-      leak = DescribeKeptTensors(series, growing);
+      leak = DescribeKeptTensors(evidence, series, growing);
   }
   if (!leak) return std::nullopt;
 

@@ -4,8 +4,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
+#include <ranges>
 
 #include "aggregator/diagnose/checks.h"
+#include "aggregator/diagnose/epochs.h"
 #include "aggregator/diagnose/growth.h"
 #include "aggregator/model/words.h"
 
@@ -15,6 +18,9 @@ namespace {
 // Host memory grows in bursts, and workers are idle during an epoch's last steps because they
 // prefetch. Long pauses are therefore allowed.
 constexpr double kMaxPauseShare = 0.5;
+// A worker that copies the pages of a list finds more and more of them copied already.
+constexpr double kMinLaterRate = 0.3;
+constexpr uint64_t kFirstSteps = 32;
 
 uint64_t MinReportedBytes(const Evidence& evidence, const TimeSeries& series) {
   const uint64_t workers_bytes =
@@ -23,25 +29,45 @@ uint64_t MinReportedBytes(const Evidence& evidence, const TimeSeries& series) {
                      series.latest.host_usage().process_bytes() + workers_bytes);
 }
 
-// Workers that are restarted for each epoch begin small again. This looks at the latest generation
-// of workers that has lived long enough to show a trend.
-std::optional<Growth> GrowthOfWorkers(const Evidence& evidence, const TimeSeries& series) {
-  std::vector<Point> fresh;
-  std::ranges::unique_copy(series.steady(), std::back_inserter(fresh), {}, &Point::surveys);
-  const std::vector<Level> levels = LevelsOf<Point>(fresh, &Point::workers_bytes);
-  const GrowthRule rule{evidence.thresholds().growth_steps(), kMaxPauseShare};
-  for (auto end = levels.end(); end != levels.begin();) {
-    auto first = end - 1;
-    while (first != levels.begin() && (first - 1)->value > 0 &&
-           first->value >= (first - 1)->value * 3 / 4)
-      --first;
-    if (static_cast<double>((end - 1)->step - first->step) > 2 * rule.min_steps ||
-        first == levels.begin())
-      return FindGrowth({first, end}, rule);
-    if (const auto growth = FindGrowth({first, end}, rule)) return growth;
-    end = first;
+// Returns the sample's measurements of the workers, with more of them from the epoch of the highest
+// and from the first steps. Measuring large workers is slow, so only those steps may have one each.
+std::vector<Level> LevelsOfWorkers(Evidence& evidence, const TimeSeries& series) {
+  std::map<uint64_t, Level> by_survey;
+  const auto note = [&](uint64_t survey, Level level) {
+    Level& known = by_survey.try_emplace(survey, level).first->second;
+    known.step = std::min(known.step, level.step);
+    return level.value;
+  };
+  const auto figure = [&](const v1::Step& step) {
+    return note(step.host_usage().surveys(), {step.step(), step.host_usage().workers_bytes()});
+  };
+  for (const Point& point : series.steady()) note(point.surveys, {point.step, point.workers_bytes});
+  ReadLevels(evidence, series, kFirstSteadyStep, kFirstSteadyStep + kFirstSteps, figure);
+  ReadRise(evidence, series, std::ranges::max(series.steady(), {}, &Point::workers_bytes).step,
+           figure);
+  const auto levels = std::views::values(by_survey);
+  return {levels.begin(), levels.end()};
+}
+
+// Workers that are restarted for each epoch begin small again. This finds the trend in the
+// generation of workers that shows it best, and the amount in the one that has got furthest.
+std::optional<Growth> GrowthOfWorkers(Evidence& evidence, const TimeSeries& series) {
+  const std::vector<Level> levels = LevelsOfWorkers(evidence, series);
+  const GrowthRule rule{evidence.thresholds().growth_steps(), kMaxPauseShare, kMinLaterRate};
+  const uint64_t highest_bytes = std::ranges::max(levels, {}, &Level::value).value;
+  const uint64_t enough = MinReportedBytes(evidence, series);
+  std::optional<Growth> best;
+  uint64_t best_seen = enough / 4;
+  for (auto first = levels.begin(), end = first; first != levels.end(); first = end) {
+    ++end;
+    while (end != levels.end() && first->value > 0 && end->value >= (end - 1)->value * 3 / 4) ++end;
+    const std::optional<Growth> growth = FindGrowth({first, end}, rule);
+    if (!growth || growth->amount < best_seen) continue;
+    best = growth;
+    best_seen = growth->amount;
+    best->amount += highest_bytes - (end - 1)->value;
   }
-  return std::nullopt;
+  return best && best->amount >= enough ? best : std::nullopt;
 }
 
 // Returns the line that iterates over a data loader. That line has a site because the loader
@@ -65,9 +91,18 @@ v1::Finding DescribeHostGrowth(const TimeSeries& series, const Growth& growth, c
   return finding;
 }
 
-void CheckWorkers(const Evidence& evidence, const TimeSeries& series, Findings& problems) {
+// A batch that the rank keeps is shared memory, which its worker may still have mapped.
+bool KeepsBatches(const Findings& problems, uint32_t rank, const Growth& growth) {
+  return std::ranges::any_of(problems.all(), [&](const v1::Finding& problem) {
+    return problem.cause() == "kept_batches" && std::ranges::count(problem.ranks(), rank) > 0 &&
+           2 * static_cast<double>(problem.bytes_per_step()) > growth.per_step;
+  });
+}
+
+std::optional<v1::Finding> ExamineWorkers(Evidence& evidence, const TimeSeries& series,
+                                          const Findings& earlier) {
   const std::optional<Growth> growth = GrowthOfWorkers(evidence, series);
-  if (!growth || growth->amount < MinReportedBytes(evidence, series)) return;
+  if (!growth || KeepsBatches(earlier, series.rank, *growth)) return std::nullopt;
   v1::Finding finding = DescribeHostGrowth(
       series, *growth, "in its data loader workers, or in other processes that it started");
   finding.set_cause("workers");
@@ -76,7 +111,7 @@ void CheckWorkers(const Evidence& evidence, const TimeSeries& series, Findings& 
       "Store the dataset's list of samples in a NumPy array or a tensor, because a forked worker "
       "copies every Python object that it reads. Limit the size of any cache in the dataset, "
       "because each worker fills its own.");
-  problems.Add(std::move(finding));
+  return finding;
 }
 
 // malloc keeps the pages of freed tensors. If their sizes vary from step to step, the memory that
@@ -110,11 +145,19 @@ void CheckProcess(const Evidence& evidence, const TimeSeries& series, Findings& 
 }  // namespace
 
 void FindHostGrowth(Evidence& evidence, Findings& problems) {
+  std::vector<Candidate> with_workers;
   for (const TimeSeries& series : evidence.all_series()) {
     if (!series.latest.has_host_usage() || series.steady().empty()) continue;
-    CheckWorkers(evidence, series, problems);
+    const auto [least, most] = std::ranges::minmax(series.steady(), {}, &Point::workers_bytes);
+    if (const uint64_t bytes = most.workers_bytes - least.workers_bytes;
+        2 * bytes >= MinReportedBytes(evidence, series))
+      with_workers.push_back({&series, bytes});
     CheckProcess(evidence, series, problems);
   }
+  ExamineLargest(
+      std::move(with_workers),
+      [&](const TimeSeries& series) { return ExamineWorkers(evidence, series, problems); },
+      problems);
 }
 
 }  // namespace rankmem::diagnose

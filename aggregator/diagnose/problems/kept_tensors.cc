@@ -1,10 +1,13 @@
-// This check finds tensors that are allocated in step after step, and never freed.
+// This check finds tensors that are allocated in step after step, and are either never freed or
+// only when an epoch ends.
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>
 
 #include "aggregator/diagnose/checks.h"
+#include "aggregator/diagnose/epochs.h"
+#include "aggregator/diagnose/leaks/causes.h"
 #include "aggregator/diagnose/problems/kept_tensors.h"
 #include "aggregator/model/words.h"
 
@@ -27,42 +30,62 @@ uint64_t ScaleOf(const Evidence& evidence, const TimeSeries& series) {
                      : std::max(series.peak_bytes, series.latest.host_usage().process_bytes());
 }
 
+// A list that is emptied each epoch is often meant to be there. So it must add several times as
+// much to the peak as a spike must.
+uint64_t MinBytesInAnEpoch(const Evidence& evidence, const TimeSeries& series) {
+  constexpr double kSpikes = 3;
+  const uint64_t lowest = std::ranges::min(series.steady(), {}, &Point::peak_bytes).peak_bytes;
+  const uint64_t rest = ScaleOf(evidence, series) - series.peak_bytes + lowest;
+  return Significant(kSpikes * evidence.thresholds().spike(), rest);
+}
+
+uint64_t SwingOf(const TimeSeries& series) {
+  const auto [least, most] = std::ranges::minmax(series.steady(), {}, &Point::end_bytes);
+  return most.end_bytes - least.end_bytes;
+}
+
+std::optional<v1::Finding> ExamineEpoch(Evidence& evidence, const TimeSeries& series) {
+  if (SwingOf(series) < MinBytesInAnEpoch(evidence, series)) return std::nullopt;
+  const std::vector<Level> rise =
+      ReadRise(evidence, series, std::ranges::max(series.steady(), {}, &Point::end_bytes).step,
+               [](const v1::Step& step) { return step.end_allocations(); });
+  if (!IsWithinAnEpoch(evidence, series, rise)) return std::nullopt;
+  const GrowingTensors leaked = FindGrowingTensors(evidence, series, rise);
+  if (leaked.bytes < MinBytesInAnEpoch(evidence, series)) return std::nullopt;
+  v1::Finding finding = DescribeKeptTensors(evidence, series, leaked);
+  finding.set_summary(
+      fmt::format("Rank {} allocates tensors that it does not free for many steps. "
+                  "They grow by {} per step. {}",
+                  series.rank, Bytes(finding.bytes_per_step()), DescribeEpoch(rise)));
+  finding.clear_bytes_per_step();
+  return finding;
+}
+
 std::optional<v1::Finding> ExamineKeptTensors(Evidence& evidence, const TimeSeries& series,
                                               const Findings& earlier) {
   const GrowingTensors leaked = FindGrowingTensors(evidence, series);
-  if (leaked.bytes < Significant(evidence.thresholds().leak(), ScaleOf(evidence, series)) ||
-      earlier.BytesExplained("leak", series.rank, leaked.sites) > leaked.bytes / 2) {
-    return std::nullopt;
-  }
-  return DescribeKeptTensors(series, leaked);
+  std::optional<v1::Finding> finding =
+      leaked.bytes < Significant(evidence.thresholds().leak(), ScaleOf(evidence, series))
+          ? ExamineEpoch(evidence, series)
+          : DescribeKeptTensors(evidence, series, leaked);
+  if (!finding) return std::nullopt;
+  const std::vector<v1::Site> sites(finding->sites().begin(), finding->sites().end());
+  return earlier.BytesExplained("leak", series.rank, sites) > finding->bytes() / 2 ? std::nullopt
+                                                                                   : finding;
 }
 
 }  // namespace
 
-v1::Finding DescribeKeptTensors(const TimeSeries& series, const GrowingTensors& leaked) {
+v1::Finding DescribeKeptTensors(Evidence& evidence, const TimeSeries& series,
+                                const GrowingTensors& leaked) {
   v1::Finding finding = NewFinding("leak", series.rank, series.device, leaked.bytes);
   finding.set_step(leaked.first_step);
   finding.set_bytes_per_step(std::llround(leaked.bytes_per_step));
-  SetSites(leaked.sites, finding);
   finding.set_summary(
       fmt::format("Rank {} allocates tensors that it does not free. They have grown by {} per step "
                   "since step {} or earlier.",
                   series.rank, Bytes(finding.bytes_per_step()), leaked.first_step));
-  // Keeping an output alone keeps tensors from one site in the model. Keeping it with its autograd
-  // graph keeps tensors from many.
-  if (leaked.sites_in_model > 1) {
-    finding.set_cause("kept_activations");
-    finding.set_advice(
-        "Run evaluation under torch.no_grad(), and store only the .item() or .detach() of an "
-        "output. The tensors come from several places in the model, as they do when a stored "
-        "output keeps its autograd graph alive.");
-  } else {
-    finding.set_cause("kept_tensors");
-    finding.set_advice(
-        "Find the list, queue or attribute that holds the tensors from the listed lines. Limit its "
-        "length, or store a number such as .item() instead. If nothing holds the tensors, look for "
-        "a reference cycle.");
-  }
+  SetCause(CauseOfLeak(ReadLeak(evidence, series, leaked)), leaked.sites, finding);
   return finding;
 }
 
@@ -71,8 +94,10 @@ void FindKeptTensors(Evidence& evidence, Findings& problems) {
   for (const TimeSeries& series : evidence.all_series()) {
     if (series.steady().empty()) continue;
     const uint64_t bytes = Gain(series.steady(), &Point::end_bytes);
-    if (Gain(series.steady(), &Point::end_allocations) > 1 ||
-        2 * bytes >= Significant(evidence.thresholds().leak(), ScaleOf(evidence, series))) {
+    if (SwingOf(series) >= MinBytesInAnEpoch(evidence, series)) {
+      candidates.push_back({&series, SwingOf(series)});
+    } else if (Gain(series.steady(), &Point::end_allocations) > 1 ||
+               2 * bytes >= Significant(evidence.thresholds().leak(), ScaleOf(evidence, series))) {
       candidates.push_back({&series, bytes});
     }
   }

@@ -6,6 +6,7 @@
 
 namespace rankmem::diagnose {
 
-v1::Finding DescribeKeptTensors(const TimeSeries& series, const GrowingTensors& leaked);
+v1::Finding DescribeKeptTensors(Evidence& evidence, const TimeSeries& series,
+                                const GrowingTensors& leaked);
 
 }  // namespace rankmem::diagnose

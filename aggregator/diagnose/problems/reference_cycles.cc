@@ -7,6 +7,7 @@
 #include <map>
 
 #include "aggregator/diagnose/checks.h"
+#include "aggregator/diagnose/leaks/causes.h"
 #include "aggregator/model/parts.h"
 #include "aggregator/model/words.h"
 #include "aggregator/query/attribution.h"
@@ -46,18 +47,16 @@ std::optional<v1::Finding> ExamineCycles(Evidence& evidence, const TimeSeries& s
   if (bytes < Significant(evidence.thresholds().leak(), series.peak_bytes)) return std::nullopt;
 
   v1::Finding finding = NewFinding("leak", series.rank, series.device, bytes);
-  finding.set_cause("reference_cycle");
   finding.set_step(step);
   finding.set_bytes_per_step(bytes_of_a_step);
-  SetSites(query::GroupBySite(garbage, evidence.sites()), finding);
   finding.set_summary(fmt::format(
       "Rank {} leaves {} of tensors per step in reference cycles, where they stay until Python's "
       "garbage collector runs. In step {} the collector freed {} of them at once.",
       series.rank, Bytes(bytes_of_a_step), step, Bytes(bytes)));
-  finding.set_advice(
-      "Break the reference cycle that holds the tensors from the listed lines. Typical causes are "
-      "an object that refers to itself and a stored exception. For tensors on a GPU, "
-      "torch.utils.viz._cycles.warn_tensor_cycles() shows the cycle.");
+  const GrowingTensors leaked{.parts = garbage, .bytes = bytes, .last_step = step};
+  SetCause(
+      CauseIsFunctionContext(ReadLeak(evidence, series, leaked)).value_or(CauseIsReferenceCycle()),
+      query::GroupBySite(garbage, evidence.sites()), finding);
   return finding;
 }
 

@@ -79,19 +79,28 @@ std::optional<Work> WorkOf(Evidence& evidence, const TimeSeries& series, const S
   const std::optional<Chunk> own = evidence.LastChunk(series.rank, spike.step.step());
   if (!usual || !own) return std::nullopt;
   std::set<SiteId> known;
-  for (const Allocation& a : usual->allocations) known.insert(a.site);
+  for (const Allocation& a : std::span(usual->allocations).subspan(usual->carried))
+    known.insert(a.site);
+  std::map<SiteId, uint64_t> always_there;
+  for (const Allocation& a : std::span(usual->allocations).first(usual->carried))
+    always_there[a.site] += a.device == series.device ? a.bytes : 0;
   uint64_t forward_bytes = 0;
   uint64_t other_bytes = 0;
   for (const PeakPart& part : parts) {
     const bool forward = evidence.traits()[part.site].in_model ||
                          part.category == Category::kActivation ||
                          part.category == Category::kInput;
-    if (!known.contains(part.site)) (forward ? forward_bytes : other_bytes) += part.bytes;
+    if (known.contains(part.site)) continue;
+    uint64_t& left = always_there[part.site];
+    const uint64_t usual_bytes = std::min(part.bytes, left);
+    left -= usual_bytes;
+    (forward ? forward_bytes : other_bytes) += part.bytes - usual_bytes;
   }
   if (2 * (forward_bytes + other_bytes) < spike.step.peak_bytes() - spike.usual.peak_bytes())
     return Work::kTheSame;
   if (other_bytes > forward_bytes) return Work::kOther;
-  const bool trains = std::ranges::any_of(own->allocations, [&](const Allocation& a) {
+  const auto born = std::span(own->allocations).subspan(own->carried);
+  const bool trains = std::ranges::any_of(born, [&](const Allocation& a) {
     return evidence.traits()[a.site].in_backward && !known.contains(a.site);
   });
   return trains ? Work::kTheSame : Work::kEvaluation;
@@ -136,6 +145,12 @@ std::optional<v1::Finding> ExamineSpike(Evidence& evidence, const TimeSeries& se
                   series.rank, Bytes(spike->step.peak_bytes()), finding.step(),
                   Bytes(spike->usual.peak_bytes()), Bytes(spike->highest_ordinary_bytes), source));
   return finding;
+}
+
+// The checks for evaluations and retries have run before, and know a more exact cause.
+bool IsExplained(const v1::Finding& spike, const Findings& problems) {
+  const std::vector<v1::Site> sites(spike.sites().begin(), spike.sites().end());
+  return problems.BytesExplained("spike", spike.ranks(0), sites) > spike.bytes() / 2;
 }
 
 // Returns how far `peak_bytes` is above the lowest recent peak, or 0 if that is too little for a
@@ -194,7 +209,8 @@ void FindSpikes(Evidence& evidence, Findings& problems) {
   ExamineLargest(
       std::move(candidates),
       [&](const TimeSeries& series) {
-        return ExamineSpike(evidence, series, highest[series.rank]);
+        std::optional<v1::Finding> spike = ExamineSpike(evidence, series, highest[series.rank]);
+        return spike && IsExplained(*spike, problems) ? std::nullopt : spike;
       },
       problems);
 }

@@ -1,0 +1,187 @@
+"""One rank runs the faulty program named first. A comment with its name marks the line to blame."""
+
+import sys
+
+import torch
+from torch import nn
+
+WIDTH = 128
+model = nn.Sequential(
+    nn.Linear(WIDTH, WIDTH), nn.GELU(), nn.Linear(WIDTH, WIDTH), nn.GELU(), nn.Linear(WIDTH, WIDTH)
+)
+
+
+def batch():
+    return torch.randn(128, WIDTH)
+
+
+def updater(optimizer=None):
+    optimizer = optimizer or torch.optim.SGD(model.parameters(), lr=0.01)
+
+    def update(loss):
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+    return update
+
+
+def epochs():
+    """The last one is cut short."""
+    return [range(60), range(60), range(7)]
+
+
+def loss_summed_each_epoch():
+    update = updater()
+    for steps in epochs():
+        total = 0
+        for _ in steps:
+            update(loss := model(batch()).square().mean())
+            total += loss  # loss_summed_each_epoch
+
+
+def losses_listed_each_epoch():
+    update = updater()
+    for steps in epochs():
+        losses = []
+        for _ in steps:
+            losses.append(model(batch()).square().mean())  # losses_listed_each_epoch
+            update(losses[-1])
+
+
+def outputs_listed_each_epoch():
+    update = updater()
+    for steps in epochs():
+        outputs = []
+        for _ in steps:
+            output = model(batch())  # outputs_listed_each_epoch
+            update(output.square().mean())
+            outputs.append(output.detach())
+
+
+def metric_summed_with_its_graph():
+    update, total = updater(), 0
+    for _ in range(30):
+        output = model(batch())
+        error = (output - 1).abs().mean()
+        total = total + error  # metric_summed_with_its_graph
+        update(output.square().mean())
+
+
+def averaged_weights():
+    update = updater()
+    averages = [weight.detach().clone() for weight in model.parameters()]
+    for _ in range(30):
+        update(model(batch()).square().mean())
+        for average, weight in zip(averages, model.parameters(), strict=True):
+            average.mul_(0.99).add_(0.01 * weight)  # averaged_weights
+
+
+def hooks_that_collect():
+    update, seen = updater(), []
+    for layer in model:
+        layer.register_forward_hook(lambda _, __, output: seen.append(output.detach()))
+    for _ in range(30):
+        update(model(batch()).square().mean())  # hooks_that_collect
+
+
+def saved_output_in_a_list():
+    class Exponential(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, exponent):
+            ctx.save_for_backward(power := exponent.exp())  # saved_output_in_a_list
+            return power
+
+        @staticmethod
+        def backward(ctx, gradient):
+            return gradient * ctx.saved_tensors[0]
+
+    update, powers = updater(), []
+    for _ in range(30):
+        power = Exponential.apply(model(batch()))
+        update(power.mean())
+        powers.append(power.detach())
+
+
+def models_of_all_folds():
+    folds = []
+    for _ in range(6):
+        folds.append(nn.Linear(WIDTH, 1024))  # models_of_all_folds
+        update = updater(torch.optim.Adam(folds[-1].parameters()))
+        for _ in range(6):
+            update(folds[-1](batch()).square().mean())
+
+
+def sparse_momentum():
+    table = nn.Embedding(500, WIDTH, sparse=True)
+    optimizer = torch.optim.SGD(table.parameters(), lr=0.01, momentum=0.9)
+    for _ in range(60):
+        table(torch.randint(500, (128,))).square().mean().backward()
+        optimizer.step()  # sparse_momentum
+        optimizer.zero_grad()
+
+
+def optimizer_with_a_history():
+    class Remembering(torch.optim.Optimizer):
+        @torch.no_grad()
+        def step(self):
+            for weight in model.parameters():
+                past = self.state[weight].setdefault("past", [])
+                past.append(weight.grad.sign())  # optimizer_with_a_history
+                weight -= 0.01 * past[-1]
+
+    update = updater(Remembering(model.parameters(), {}))
+    for _ in range(30):
+        update(model(batch()).square().mean())
+
+
+def validation_in_the_training_loop():
+    update = updater()
+    for trains in [True, False] * 2:
+        total = 0
+        for _ in range(20):
+            loss = model(batch()).square().mean()  # validation_in_the_training_loop
+            total += loss.item() if trains else loss
+            if trains:
+                update(loss)
+
+
+def validation_in_one_batch():
+    update = updater()
+    for step in range(30):
+        update(model(batch()).square().mean())
+        if step % 10 == 5:
+            model(torch.randn(2048, WIDTH)).mean().item()  # validation_in_one_batch
+
+
+def inference_with_graphs():
+    batches = torch.randn(30, 128, WIDTH)
+    torch.cat([model(each) for each in batches])  # inference_with_graphs
+
+
+@torch.no_grad()
+def inference_that_concatenates():
+    outputs = torch.empty(0, WIDTH)
+    for _ in range(30):
+        output = model(batch())
+        outputs = torch.cat([outputs, output])  # inference_that_concatenates
+
+
+@torch.no_grad()
+def inference_with_cycles():
+    for _ in range(100):
+        cycle = [model(batch()), *([] for _ in range(30))]  # inference_with_cycles
+        cycle.append(cycle)
+
+
+@torch.no_grad()
+def inference_of_several_chunks():
+    """It has more events than one chunk holds."""
+    outputs, sample = [], torch.randn(4, WIDTH)
+    for _ in range(1200):
+        outputs.append(model(sample))  # inference_of_several_chunks
+        for _ in range(400):
+            torch.empty(1)
+
+
+globals()[sys.argv[1]]()
