@@ -69,7 +69,8 @@ foreach(name batch file)
 endforeach()
 
 rankmem_test(probe_test
-  SOURCES client/probe/event_clock_test.cc client/probe/flat_map_test.cc
+  SOURCES client/probe/census_trigger_test.cc client/probe/event_clock_test.cc
+          client/probe/flat_map_test.cc
           client/probe/layout_recorder_test.cc client/probe/limits_test.cc
           client/probe/recorder_test.cc client/probe/tracker_test.cc
   LINK rankmem_probe_core)

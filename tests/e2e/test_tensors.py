@@ -124,6 +124,25 @@ def test_a_leak_of_many_tensors_is_one_row_and_one_example(workspace):
     assert "float16[2, 128]" in workspace.rankmem("diagnose", "test").stdout
 
 
+def test_a_failure_has_the_tensors_that_were_live_then(workspace):
+    script = workspace.script("""
+        import contextlib, rankmem, torch
+
+        def table(rows):
+            return torch.ones(rows, 1024, dtype=torch.int16)
+
+        table(4096)
+        held = table(1024)
+        with contextlib.suppress(RuntimeError):
+            torch.empty(2**48, dtype=torch.uint8)
+        table(2048)
+        rankmem.step()
+    """)
+    forked.record(workspace, script)
+    (failure,) = workspace.query("diagnose", "test")["problems"]
+    assert [shape_of(tensor) for tensor in failure["tensors"]] == [("int16", [1024, 1024])]
+
+
 def test_an_imported_snapshot_has_stacks_and_no_shapes(workspace):
     library = "/env/site-packages/lib/modeling.py"
     frames = [

@@ -23,7 +23,8 @@ std::string ExamplesView(const v1::Finding& finding, Legend& legend) {
   std::vector<v1::Tensor> examples;
   for (const v1::Tensor& tensor : First(finding.tensors(), kTensorsOfAFinding))
     examples.push_back(tensor);
-  if (std::ranges::all_of(examples, &std::string::empty, &v1::Tensor::dtype)) return "";
+  const auto has_shape = [](const v1::Tensor& tensor) { return !tensor.dtype().empty(); };
+  if (std::ranges::none_of(examples, has_shape)) return "";
   return "\n  The largest tensors from these lines:\n" +
          TensorsView(examples, std::nullopt, legend);
 }
