@@ -43,12 +43,16 @@ std::optional<history::StepRecord> StepToLookAt(Evidence& evidence, const v1::Fi
 // Returns what is live at the finding's failure, at the end of the step if its memory grows, and
 // otherwise at the step's peak. Precondition: there is a chunk.
 std::vector<Allocation> LiveWhenItMatters(const v1::Finding& finding,
-                                          const std::vector<Chunk>& chunks, Device device) {
+                                          const std::vector<Chunk>& chunks, Device device,
+                                          const SiteTable& sites) {
+  const auto is_its_failure = [&](const Event& event) {
+    return event.kind == v1::EVENT_KIND_FAIL && finding.has_failed_allocation() &&
+           Locate(sites, event.subject).frame.line == finding.failed_allocation().line();
+  };
   for (auto chunk = chunks.rbegin(); chunk != chunks.rend(); ++chunk) {
-    const auto facts = chunk->devices.find(device);
-    if (!finding.has_failed_allocation() || facts == chunk->devices.end()) continue;
-    if (const std::optional<Failure>& failure = facts->second.failure)
-      return query::LargestLive(*chunk, failure->events_before, device);
+    const auto failure = std::find_if(chunk->events.rbegin(), chunk->events.rend(), is_its_failure);
+    if (failure != chunk->events.rend())
+      return query::LargestLive(*chunk, chunk->events.rend() - failure, device);
   }
   if (finding.has_bytes_per_step())
     return query::LargestLive(chunks.back(), chunks.back().events.size(), device);
@@ -130,7 +134,8 @@ void AddTensors(Evidence& evidence, std::vector<v1::Finding>& findings) {
     query::TracedShapes& traced = entry->second;
     if (is_new) traced = ShapesNear(evidence, row->key);
 
-    const std::vector<Allocation> live = LiveWhenItMatters(finding, chunks, row->device);
+    const std::vector<Allocation> live =
+        LiveWhenItMatters(finding, chunks, row->device, evidence.sites());
     AddLargest(live, traced, evidence.sites(), finding);
     if (finding.kind() == "spike" && finding.cause() == "long_batch")
       NameTheBatch(evidence, live, traced, finding);

@@ -121,7 +121,9 @@ def test_a_leak_of_many_tensors_is_one_row_and_one_example(workspace):
     assert re.search(r"512 B +2500 .* float16\[2, 128\]", text)
     (leak,) = workspace.query("diagnose", "test")["problems"]
     assert [shape_of(tensor) for tensor in leak["tensors"]] == [("float16", [2, 128])]
-    assert "float16[2, 128]" in workspace.rankmem("diagnose", "test").stdout
+    text = workspace.rankmem("diagnose", "test").stdout
+    assert "float16[2, 128]" in text
+    assert "Held by: kept" in text
 
 
 def test_a_failure_has_the_tensors_that_were_live_then(workspace):
