@@ -53,10 +53,11 @@ PyObject* HolderToPython(const Holder& holder, const ObjectWalk& walk) {
   std::ranges::reverse(path);
   path.resize(std::min(path.size(), kMaxPath));
   return Py_BuildValue(
-      "iNkkkkkN", walk.steps()[walk.RootOf(holder.step)].root,
+      "iNkkkkkNN", walk.steps()[walk.RootOf(holder.step)].root,
       ListOf(path, [](PyObject* object) { return Py_NewRef(object ? object : Py_None); }),
       holder.tensors, holder.bytes, holder.viewed_bytes, holder.graph_nodes, holder.piled_bytes,
-      ListOf(holder.bytes_by_site, [](auto s) { return Py_BuildValue("Ik", s.first, s.second); }));
+      ListOf(holder.bytes_by_site, [](auto s) { return Py_BuildValue("Ik", s.first, s.second); }),
+      PyBool_FromLong(walk.exhausted() ? 1 : 0));
 }
 
 PyObject* TakeCensus(ObjectWalk& walk, PyObject* tiers, PyObject* all_objects) {

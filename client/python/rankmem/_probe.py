@@ -81,6 +81,7 @@ class Holder(NamedTuple):
     graph_nodes: int
     piled_bytes: int
     bytes_by_site: list[tuple[int, int]]
+    may_hold_more: bool  # the census has run out of time
 
 
 class _ModulePath(ctypes.Structure):

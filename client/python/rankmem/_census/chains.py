@@ -77,6 +77,7 @@ def content_of(holder: Holder) -> str:
     tensors = "a tensor" if holder.tensors == 1 else f"{holder.tensors:,} tensors"
     if held is None or _is(held, Tensor):
         return tensors
+    tensors = f"at least {tensors}" if holder.may_hold_more else tensors
     kind = _a(type(held).__name__)
     container = next((base for base in _CONTAINERS if _is(held, base)), None)
     if container is None:

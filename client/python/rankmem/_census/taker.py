@@ -26,7 +26,7 @@ _MILLISECONDS = {
 _DEPTH = 1000
 _BRIEF_DEPTH = 3
 # Merely listing the objects of a larger process would take too long.
-_MAX_BLOCKS_FOR_ALL_OBJECTS = 8_000_000
+_MAX_BLOCKS_FOR_ALL_OBJECTS = 4_000_000
 
 
 class CensusTaker:
@@ -59,17 +59,19 @@ class CensusTaker:
             max(_MILLISECONDS[reason] - spent, 10),
         )
         if reason in (CensusReason.GROWTH, CensusReason.EXIT):
-            holders = [holder for holder in holders if self._explains_growth(holder)]
+            nodes = max(self._probe.kept_nodes(), sum(holder.graph_nodes for holder in holders))
+            holders = [holder for holder in holders if _explains_growth(holder, nodes)]
         roots = [root for tier in tiers for root in tier]
         described = [_describe(h, roots[h.root] if h.root >= 0 else None) for h in holders]
         self._probe.state_census(
             json.dumps({"reason": reason, "holders": described}, ensure_ascii=False)
         )
 
-    def _explains_growth(self, holder: Holder) -> bool:
-        """The variable with the latest loss has a graph too, but a small part of all kept ones."""
-        has_many_graphs = holder.tensors >= 3 or 3 * holder.graph_nodes > self._probe.kept_nodes()
-        return holder.piled_bytes > 0 or (holder.graph_nodes > 0 and has_many_graphs)
+
+def _explains_growth(holder: Holder, all_nodes: int) -> bool:
+    """The variable with the latest loss has a graph too, but only a small part of all nodes."""
+    has_many_graphs = holder.tensors >= 3 or 3 * holder.graph_nodes > all_nodes
+    return holder.piled_bytes > 0 or (holder.graph_nodes > 0 and has_many_graphs)
 
 
 def _describe(holder: Holder, root: Root | None) -> dict[str, object]:
