@@ -20,11 +20,11 @@ std::optional<NodeNumber> GradFnOf(const c10::TensorImpl& tensor) {
   return NodeNumber{meta->grad_fn_->thread_id(), meta->grad_fn_->sequence_nr()};
 }
 
-template <typename Visit>
+template <typename Values, typename Visit>
 // NOLINTNEXTLINE(misc-no-recursion): as deep as the lists of a schema
-void ForEachTensor(c10::ArrayRef<const c10::IValue> values, const Visit& visit) {
+void ForEachTensor(const Values& values, const Visit& visit) {
   for (const c10::IValue& value : values) {
-    if (value.isList()) ForEachTensor({value.toListRef().data(), value.toListRef().size()}, visit);
+    if (value.isList()) ForEachTensor(value.toListRef(), visit);
     if (value.isTensor() && value.toTensor().defined()) visit(value.toTensor());
   }
 }
@@ -74,7 +74,7 @@ void StateShapesOfResults(const at::RecordFunction& scope, Tracker& tracker,
   if (thread.operators.empty()) return;
   const ThreadScopes::Operator& ended = thread.operators.back();
   if (ended.handle != &scope || ended.site == 0) return;
-  ForEachTensor({scope.outputs().data(), scope.outputs().size()}, [&](const at::Tensor& tensor) {
+  ForEachTensor(scope.outputs(), [&](const at::Tensor& tensor) {
     const c10::TensorImpl& result = *tensor.unsafeGetTensorImpl();
     const auto storages = StoragesOf(result);
     if (storages.empty()) return;

@@ -9,7 +9,6 @@ import itertools
 from collections import deque
 from collections.abc import Iterable, Iterator
 from types import (
-    CellType,
     FrameType,
     FunctionType,
     GetSetDescriptorType,
@@ -128,11 +127,10 @@ def _class_of(value: object) -> str:
 
 
 def _closure_variable(function: Any, following: list[Any]) -> str | None:
-    if type(function) is not FunctionType or len(following) < 3:
+    closure = function.__closure__ if type(function) is FunctionType else None
+    if not closure or len(following) < 3 or following[0] is not closure:
         return None
-    if following[0] is not function.__closure__ or type(following[1]) is not CellType:
-        return None
-    cells = zip(function.__code__.co_freevars, following[0], strict=True)
+    cells = zip(function.__code__.co_freevars, closure, strict=True)
     return next((name for name, cell in cells if cell is following[1]), None)
 
 

@@ -7,7 +7,7 @@ So the roots come in tiers, and a later tier is given only what the earlier ones
 import os
 import sys
 from collections.abc import Iterator
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import NamedTuple
 
 import torch
@@ -33,7 +33,7 @@ def find_roots(frames: list[RunningFrame], with_modules: bool) -> list[list[Root
     own: list[Root] = []
     others: list[Root] = []
     for code, names, variables in frames:
-        if code.co_filename.startswith(_UNTELLING):
+        if is_in_torch(code):
             continue
         is_own = not code.co_filename.startswith((*libraries, "<frozen"))
         place = f"a local variable of {code.co_qualname}"
@@ -54,6 +54,11 @@ def find_roots(frames: list[RunningFrame], with_modules: bool) -> list[list[Root
         Root("sys.last_value", "", getattr(sys, "last_value", None)),
     ]
     return [public + own, private + errors + others]
+
+
+def is_in_torch(code: CodeType) -> bool:
+    """The variables of torch's functions, and of rankmem's, only pass on those of the program."""
+    return code.co_filename.startswith(_UNTELLING)
 
 
 def _names_of(module: object) -> dict[str, object]:

@@ -9,9 +9,10 @@ import json
 import os
 import sys
 import time
+from types import FrameType
 
 from rankmem._census.chains import chain_of, content_of
-from rankmem._census.roots import Root, find_roots
+from rankmem._census.roots import Root, find_roots, is_in_torch
 from rankmem._probe import CensusReason, Holder, Probe
 
 # These limits are for following references. Summing up takes more time, and docs/reliability.md
@@ -58,6 +59,7 @@ class CensusTaker:
             _BRIEF_DEPTH if is_brief else _DEPTH,
             max(_MILLISECONDS[reason] - spent, 10),
         )
+        holders = [holder for holder in holders if not _is_variable_of_torch(holder)]
         if reason in (CensusReason.GROWTH, CensusReason.EXIT):
             nodes = max(self._probe.kept_nodes(), sum(holder.graph_nodes for holder in holders))
             holders = [holder for holder in holders if _explains_growth(holder, nodes)]
@@ -66,6 +68,11 @@ class CensusTaker:
         self._probe.state_census(
             json.dumps({"reason": reason, "holders": described}, ensure_ascii=False)
         )
+
+
+def _is_variable_of_torch(holder: Holder) -> bool:
+    frames = [item for item in holder.path if type(item) is FrameType]
+    return bool(frames) and is_in_torch(frames[-1].f_code)
 
 
 def _explains_growth(holder: Holder, all_nodes: int) -> bool:
