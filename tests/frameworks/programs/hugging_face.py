@@ -49,7 +49,7 @@ def texts(**lengths):
     from datasets import Dataset
 
     def column(length):
-        return [" " + " ".join(random.choices(WORDS, k=length)) for _ in range(256)]
+        return [" " + " ".join(random.choices(WORDS, k=length)) for _ in range(1024)]
 
     return Dataset.from_dict({name: column(length) for name, length in lengths.items()})
 
