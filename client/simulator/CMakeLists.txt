@@ -35,8 +35,8 @@ target_include_directories(rankmem_simulator_12 SYSTEM PRIVATE ${cuda_12_include
 target_link_libraries(rankmem_simulator_12 PRIVATE rankmem_options)
 
 add_library(rankmem_simulator SHARED
-  gpu/blind_reads.cc gpu/communicator.cc gpu/devices.cc gpu/memory.cc gpu/message_log.cc
-  gpu/streams.cc gpu/usage_table.cc gpu/values.cc
+  gpu/alone.cc gpu/blind_reads.cc gpu/communicator.cc gpu/devices.cc gpu/memory.cc
+  gpu/message_log.cc gpu/streams.cc gpu/usage_table.cc gpu/values.cc
   guard/files.cc guard/folders.cc guard/interception.cc guard/overlay.cc guard/policy.cc
   job/warnings.cc job/python_stack.cc
   libraries/cublas.cc libraries/cudnn.cc libraries/driver.cc libraries/nccl.cc libraries/nvml.cc

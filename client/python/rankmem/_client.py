@@ -13,6 +13,7 @@ import functools
 import gc
 import os
 import sys
+from collections.abc import Callable
 from ctypes import c_bool
 
 import torch
@@ -53,6 +54,7 @@ class _Session:
     group: tuple[int, int] | None = None  # the process group that the relay was told of
     helper: bool = False
     manual_steps: bool = False
+    has_updated_in_step: bool = False
     has_reported_its_end: bool = False
     early_scans: int = 0
     captures: set[int] = dataclasses.field(default_factory=set)
@@ -72,6 +74,8 @@ class Client:
     """
 
     def __init__(self) -> None:
+        # This is called after each step, apart from those that only accumulate gradients.
+        self.after_update: Callable[[], None] | None = None
         self._probe: Probe | None = None
         self._registry = Registry()
         self._session: _Session | None = None
@@ -210,6 +214,7 @@ class Client:
         session = self._become_rank()
         if session is None:
             return
+        session.has_updated_in_step = True
         session.graphs.note_optimizer_step(optimizer)
         if session.manual_steps or in_backward():
             # The optimizer's gradients may be gone by the end of the step.
@@ -222,8 +227,10 @@ class Client:
             session.steps.after_optimizer(optimizer)
 
     def on_engine_step(self, engine: Module) -> None:
-        session = self._become_rank()
-        if session and not session.manual_steps:
+        if (session := self._become_rank()) is None:
+            return
+        session.has_updated_in_step = True
+        if not session.manual_steps:
             session.steps.after_update(engine)
 
     def after_graph_begins(self, graph: CUDAGraph) -> None:
@@ -376,6 +383,9 @@ class Client:
         finally:
             session.early_scans = 0
             session.probe.end_step()
+        has_updated, session.has_updated_in_step = session.has_updated_in_step, False
+        if self.after_update and (has_updated or not list(self._registry.optimizers)):
+            self.after_update()
 
 
 client = Client()

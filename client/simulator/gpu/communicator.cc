@@ -5,6 +5,7 @@
 #include <set>
 #include <utility>
 
+#include "client/simulator/gpu/alone.h"
 #include "client/simulator/gpu/devices.h"
 #include "client/simulator/job/warnings.h"
 
@@ -19,10 +20,24 @@ bool IsDeferredToReplay(Stream stream, Buffer output) {
   return true;
 }
 
+void CollectAlone(int ranks, Buffer input, Buffer output, Communicator::Combine combine) {
+  // A reduction has the inputs of all ranks in memory at once.
+  const bool is_small = input.bytes * ranks <= 4 * kMaxKnownBytes;
+  PromiseValue(AddressOf(output.start), output.bytes,
+               [combine = std::move(combine),
+                own = is_small ? ReadValue(AddressOf(input.start), input.bytes) : std::nullopt] {
+                 return combine([&](int /*rank*/) { return own; });
+               });
+}
+
 }  // namespace
 
 Communicator::Communicator(std::string id, int size, int rank, int device)
     : id_(std::move(id)), rank_(rank), device_(device), peers_(size) {
+  if (IsAlone()) {
+    index_in_list_ = ListCommunicator(size);
+    return;
+  }
   MessageLog(LogName(rank, "hello"), 0)
       .Post(std::to_string(getpid()) + " " + std::to_string(GpuOf(device)));
 }
@@ -32,6 +47,7 @@ std::string Communicator::LogName(int sender, const std::string& purpose) const 
 }
 
 void Communicator::Connect() {
+  if (IsAlone()) return;
   std::set<int> gpus;
   for (int rank = 0; rank < size(); ++rank) {
     const std::string hello = MessageLog(LogName(rank, "hello"), 0).Read(0).value_or("0 0");
@@ -49,8 +65,14 @@ void Communicator::Connect() {
         "would fail. Call torch.cuda.set_device(local_rank) in each rank");
 }
 
-bool Communicator::Collect(Buffer input, Buffer output, Stream stream, Combine combine) {
+bool Communicator::Collect(std::string_view operation, Buffer input, Buffer output, Stream stream,
+                           Combine combine) {
+  if (IsAlone()) ListOperation(index_in_list_, operation);
   if (IsDeferredToReplay(stream, output)) return true;
+  if (IsAlone()) {
+    CollectAlone(size(), input, output, std::move(combine));
+    return true;
+  }
   const uint64_t number = collectives_++;
   if (!peers_[rank_].collectives->Post(ReadValue(AddressOf(input.start), input.bytes)))
     return false;
@@ -65,12 +87,32 @@ bool Communicator::Collect(Buffer input, Buffer output, Stream stream, Combine c
   return true;
 }
 
+bool Communicator::Distribute(std::string_view operation, int root, Buffer input, Buffer output,
+                              Stream stream, Combine combine) {
+  if (rank_ == root || !IsAlone())
+    return Collect(operation, rank_ == root ? input : Buffer{}, output, stream, std::move(combine));
+  // Without a message the rank keeps what it has. DDP's checks expect just that from the root.
+  ListOperation(index_in_list_, operation);
+  Deliver(AddressOf(output.start), output.bytes);
+  return true;
+}
+
 bool Communicator::Send(Buffer input, int peer, Stream stream) {
+  if (IsAlone()) {
+    ListOperation(index_in_list_, "send");
+    return true;
+  }
   return IsDeferredToReplay(stream, {}) ||
          peers_[peer].outgoing->Post(ReadValue(AddressOf(input.start), input.bytes));
 }
 
 void Communicator::Receive(Buffer output, int peer, Stream stream) {
+  if (IsAlone()) {
+    ListOperation(index_in_list_, "recv");
+    if (!Deliver(AddressOf(output.start), output.bytes))
+      ForgetValues(AddressOf(output.start), output.bytes);
+    return;
+  }
   if (IsDeferredToReplay(stream, output)) return;
   const std::shared_ptr<MessageLog> log = peers_[peer].incoming;
   const uint64_t number = peers_[peer].received++;

@@ -4,6 +4,9 @@
 // As in NCCL, an operation returns at once. Each rank posts its input, or the fact that its input
 // is unknown, and looks at what the others have posted only if the program reads the output.
 //
+// A rank that is alone (alone.h) waits for nobody, and takes each other rank's input to equal its
+// own.
+//
 // The program owns it, as an `ncclComm_t`. Like NCCL's own, it is used by one thread at a time,
 // apart from `Abort`.
 #pragma once
@@ -12,6 +15,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "client/simulator/gpu/message_log.h"
@@ -40,7 +44,11 @@ class Communicator {
   void Connect();
 
   // These return false if the job's folder cannot be written.
-  bool Collect(Buffer input, Buffer output, Stream stream, Combine combine);
+  bool Collect(std::string_view operation, Buffer input, Buffer output, Stream stream,
+               Combine combine);
+  // This is for a collective in which only `root` has an input.
+  bool Distribute(std::string_view operation, int root, Buffer input, Buffer output, Stream stream,
+                  Combine combine);
   bool Send(Buffer input, int peer, Stream stream);
   void Receive(Buffer output, int peer, Stream stream);
 
@@ -72,6 +80,7 @@ class Communicator {
   int device_;
   std::vector<Peer> peers_;  // by rank, with this one among them
   uint64_t collectives_ = 0;
+  size_t index_in_list_ = 0;  // of a rank that is alone
 };
 
 }  // namespace rankmem::simulator

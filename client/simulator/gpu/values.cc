@@ -7,6 +7,7 @@
 #include <map>
 #include <vector>
 
+#include "client/simulator/gpu/alone.h"
 #include "client/simulator/gpu/blind_reads.h"
 #include "client/simulator/job/process_state.h"
 
@@ -125,7 +126,9 @@ void CopyMemory(void* destination, const void* source, uint64_t bytes) {
   } else if (DeviceOf(from)) {
     const std::vector<Piece> pieces = ProcessState<Pieces>()->Read(from, bytes);
     Zero(static_cast<char*>(destination), bytes);
-    if (!CopyKnown(static_cast<char*>(destination), from, pieces, bytes)) CountBlindRead();
+    if (CopyKnown(static_cast<char*>(destination), from, pieces, bytes)) return;
+    CountBlindRead();
+    ReportBlindRead(from, bytes);
   } else if (!DeviceOf(to)) {
     std::memmove(destination, source, bytes);
   } else if (bytes <= kMaxKnownBytes) {

@@ -13,6 +13,7 @@
 #include <utility>
 #include <vector>
 
+#include "client/simulator/gpu/alone.h"
 #include "client/simulator/gpu/communicator.h"
 #include "client/simulator/gpu/devices.h"
 #include "client/simulator/gpu/memory.h"
@@ -32,6 +33,29 @@ using Inputs = Communicator::Inputs;
 // the calling thread may itself be those ranks.
 thread_local int group_depth = 0;
 thread_local std::vector<ncclComm_t> unconnected;
+
+// torch gathers a list of tensors with a group of broadcasts, one from each rank. A rank that is
+// alone takes the others' to equal its own.
+struct GroupedBroadcasts {
+  void Add(ncclComm_t comm, int root, Buffer output) {
+    if (root == comm->rank()) own = output;
+    outputs.push_back(output);
+    ranks = comm->size();
+  }
+
+  void CopyOwnToOthers() const {
+    if (std::cmp_not_equal(outputs.size(), ranks)) return;
+    for (const Buffer& output : outputs) {
+      if (output.bytes == own.bytes)
+        CopyMemory(PointerTo(AddressOf(output.start)), own.start, own.bytes);
+    }
+  }
+
+  Buffer own;
+  std::vector<Buffer> outputs;
+  int ranks = 0;
+};
+thread_local GroupedBroadcasts grouped_broadcasts;
 
 uint64_t BytesOf(size_t count, ncclDataType_t type) {
   switch (type) {
@@ -202,9 +226,16 @@ ncclResult_t ncclCommInitAll(ncclComm_t* comms, int ranks, const int* devices) {
 ncclResult_t ncclCommSplit(ncclComm_t parent, int color, int key, ncclComm_t* comm,
                            ncclConfig_t* /*config*/) {
   const std::string id = parent->DerivedId() + "." + std::to_string(color);
+  *comm = nullptr;
+  if (IsAlone()) {
+    if (color == NCCL_SPLIT_NOCOLOR) return ncclSuccess;
+    // Unless Python knows better, all ranks have chosen as this one has.
+    const Membership place =
+        TakeExpectedSplit().value_or(Membership{parent->size(), parent->rank()});
+    return Join(comm, id, place.ranks, place.rank, parent->device());
+  }
   const std::vector<Value> choices =
       parent->Exchange(std::to_string(color) + " " + std::to_string(key));
-  *comm = nullptr;
   int ranks = 0;
   int rank = 0;
   for (int other = 0; other < parent->size(); ++other) {
@@ -261,6 +292,7 @@ ncclResult_t ncclGroupEnd() {
   if (group_depth == 0) return ncclInvalidUsage;
   if (--group_depth > 0) return ncclSuccess;
   for (ncclComm_t comm : std::exchange(unconnected, {})) comm->Connect();
+  std::exchange(grouped_broadcasts, {}).CopyOwnToOthers();
   return ncclSuccess;
 }
 
@@ -291,8 +323,9 @@ ncclResult_t ncclCommRegister(ncclComm_t /*comm*/, void* /*buffer*/, size_t /*by
 ncclResult_t ncclBroadcast(const void* input, void* output, size_t count, ncclDataType_t type,
                            int root, ncclComm_t comm, cudaStream_t stream) {
   const uint64_t bytes = BytesOf(count, type);
-  return Result(comm->Collect(AtRoot(comm, root, {input, bytes}), {output, bytes}, stream,
-                              FromRoot(root, {bytes})));
+  if (IsAlone() && group_depth > 0) grouped_broadcasts.Add(comm, root, {output, bytes});
+  return Result(comm->Distribute("broadcast", root, {input, bytes}, {output, bytes}, stream,
+                                 FromRoot(root, {bytes})));
 }
 
 ncclResult_t ncclBcast(void* buffer, size_t count, ncclDataType_t type, int root, ncclComm_t comm,
@@ -303,45 +336,52 @@ ncclResult_t ncclBcast(void* buffer, size_t count, ncclDataType_t type, int root
 ncclResult_t ncclScatter(const void* input, void* output, size_t count, ncclDataType_t type,
                          int root, ncclComm_t comm, cudaStream_t stream) {
   const uint64_t bytes = BytesOf(count, type);
-  return Result(comm->Collect(AtRoot(comm, root, {input, bytes * comm->size()}), {output, bytes},
-                              stream, FromRoot(root, {bytes, comm->rank()})));
+  return Result(comm->Distribute("scatter", root, {input, bytes * comm->size()}, {output, bytes},
+                                 stream, FromRoot(root, {bytes, comm->rank()})));
 }
 
 ncclResult_t ncclAllGather(const void* input, void* output, size_t count, ncclDataType_t type,
                            ncclComm_t comm, cudaStream_t stream) {
-  return ncclGather(input, output, count, type, comm->rank(), comm, stream);
+  const uint64_t bytes = BytesOf(count, type);
+  return Result(comm->Collect("all_gather", {input, bytes}, {output, bytes * comm->size()}, stream,
+                              Concatenated(comm->size(), {bytes})));
 }
 
 ncclResult_t ncclGather(const void* input, void* output, size_t count, ncclDataType_t type,
                         int root, ncclComm_t comm, cudaStream_t stream) {
   const uint64_t bytes = BytesOf(count, type);
-  return Result(comm->Collect({input, bytes}, AtRoot(comm, root, {output, bytes * comm->size()}),
-                              stream, Concatenated(comm->size(), {bytes})));
+  return Result(comm->Collect("gather", {input, bytes},
+                              AtRoot(comm, root, {output, bytes * comm->size()}), stream,
+                              Concatenated(comm->size(), {bytes})));
 }
 
 ncclResult_t ncclAlltoAll(const void* input, void* output, size_t count, ncclDataType_t type,
                           ncclComm_t comm, cudaStream_t stream) {
   const uint64_t bytes = BytesOf(count, type);
-  return Result(comm->Collect({input, bytes * comm->size()}, {output, bytes * comm->size()}, stream,
+  return Result(comm->Collect("all_to_all", {input, bytes * comm->size()},
+                              {output, bytes * comm->size()}, stream,
                               Concatenated(comm->size(), {bytes, comm->rank()})));
 }
 
 ncclResult_t ncclAllReduce(const void* input, void* output, size_t count, ncclDataType_t type,
                            ncclRedOp_t operation, ncclComm_t comm, cudaStream_t stream) {
-  return ncclReduce(input, output, count, type, operation, comm->rank(), comm, stream);
+  const uint64_t bytes = BytesOf(count, type);
+  return Result(comm->Collect("all_reduce", {input, bytes}, {output, bytes}, stream,
+                              Reduced(comm->size(), {bytes}, type, operation)));
 }
 
 ncclResult_t ncclReduce(const void* input, void* output, size_t count, ncclDataType_t type,
                         ncclRedOp_t operation, int root, ncclComm_t comm, cudaStream_t stream) {
   const uint64_t bytes = BytesOf(count, type);
-  return Result(comm->Collect({input, bytes}, AtRoot(comm, root, {output, bytes}), stream,
+  return Result(comm->Collect("reduce", {input, bytes}, AtRoot(comm, root, {output, bytes}), stream,
                               Reduced(comm->size(), {bytes}, type, operation)));
 }
 
 ncclResult_t ncclReduceScatter(const void* input, void* output, size_t count, ncclDataType_t type,
                                ncclRedOp_t operation, ncclComm_t comm, cudaStream_t stream) {
   const uint64_t bytes = BytesOf(count, type);
-  return Result(comm->Collect({input, bytes * comm->size()}, {output, bytes}, stream,
+  return Result(comm->Collect("reduce_scatter", {input, bytes * comm->size()}, {output, bytes},
+                              stream,
                               Reduced(comm->size(), {bytes, comm->rank()}, type, operation)));
 }
 

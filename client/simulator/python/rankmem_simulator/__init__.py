@@ -18,3 +18,7 @@ def install() -> None:
     if os.environ.get("RANKMEM_SIMULATED_GUARD"):
         adapters.update(writes.ADAPTERS)
     adapt_on_import(adapters)
+    if os.environ.get("RANKMEM_PLAN_FOLDER"):
+        from rankmem_simulator import alone
+
+        alone.install()
