@@ -60,12 +60,27 @@ std::vector<Allocation> LiveWhenItMatters(const v1::Finding& finding,
   return query::LargestLive(chunks[peak.chunk], peak.events_before, device);
 }
 
-// `allocations` are sorted by size, largest first.
-void AddLargest(const std::vector<Allocation>& allocations, const query::TracedShapes& traced,
-                const SiteTable& sites, v1::Finding& finding) {
-  std::map<query::LineKey, size_t> positions;
-  for (const v1::Site& site : finding.sites())
+using LinePositions = std::map<query::LineKey, size_t>;
+
+// A failure lists the sites of its cause first, and then all else that was live. If that cause is a
+// finding of its own, such as a leak, only its lines count.
+LinePositions LinesThatMatter(const v1::Finding& finding, const std::vector<v1::Finding>& all) {
+  const query::LineKey first = query::LineKeyOf(finding.sites(0));
+  const auto cause = std::ranges::find_if(all, [&](const v1::Finding& other) {
+    return finding.has_failed_allocation() && !other.has_failed_allocation() &&
+           std::ranges::any_of(other.sites(), [&](const v1::Site& site) {
+             return query::LineKeyOf(site) == first;
+           });
+  });
+  LinePositions positions;
+  for (const v1::Site& site : (cause == all.end() ? finding : *cause).sites())
     positions.try_emplace(query::LineKeyOf(site), positions.size());
+  return positions;
+}
+
+// `allocations` are sorted by size, largest first.
+void AddLargest(const std::vector<Allocation>& allocations, const LinePositions& positions,
+                const query::TracedShapes& traced, const SiteTable& sites, v1::Finding& finding) {
   // A leak has many allocations from few sites, so each site is looked up once.
   absl::flat_hash_map<std::pair<SiteId, Category>, std::optional<size_t>> positions_by_site;
   std::map<std::pair<size_t, uint64_t>, v1::Tensor*> listed;  // by line and size
@@ -136,7 +151,7 @@ void AddTensors(Evidence& evidence, std::vector<v1::Finding>& findings) {
 
     const std::vector<Allocation> live =
         LiveWhenItMatters(finding, chunks, row->device, evidence.sites());
-    AddLargest(live, traced, evidence.sites(), finding);
+    AddLargest(live, LinesThatMatter(finding, findings), traced, evidence.sites(), finding);
     if (finding.kind() == "spike" && finding.cause() == "long_batch")
       NameTheBatch(evidence, live, traced, finding);
   }

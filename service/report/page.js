@@ -93,7 +93,7 @@ function showActivities() {
 
 function sitesTable(sites) {
   return element("table", ...sites.slice(0, 5).map((site) => element("tr",
-    element("td.number", bytes(site.bytes)),
+    element("td.number", site.bytes > 0 && bytes(site.bytes)),
     element("td", site.category && categoryLabel(site.category)),
     element("td", sourceLineLabel(site)),
     element("td.note", [site.split_free_bytes && `splits ${bytes(site.split_free_bytes)} of free memory`,

@@ -145,6 +145,22 @@ def test_a_failure_has_the_tensors_that_were_live_then(workspace):
     assert [shape_of(tensor) for tensor in failure["tensors"]] == [("int16", [1024, 1024])]
 
 
+def test_a_failure_that_a_leak_has_caused_has_the_leaks_tensors(workspace):
+    script = workspace.script("""
+        import rankmem, torch
+        table = torch.empty(32, 2**18, device="cuda")
+        kept = []
+        while True:
+            kept.append(torch.empty(4, 2**18, device="cuda"))
+            rankmem.step()
+    """)
+    workspace.simulate(1, "--gpu-memory", "1024MiB")
+    workspace.record(*python(script), status=1)
+    failure, *_ = workspace.query("diagnose", "test")["problems"]
+    assert failure["cause"] == "leak"
+    assert [shape_of(tensor) for tensor in failure["tensors"]] == [("float32", [4, 2**18])]
+
+
 def test_an_imported_snapshot_has_stacks_and_no_shapes(workspace):
     library = "/env/site-packages/lib/modeling.py"
     frames = [

@@ -113,10 +113,11 @@ std::string SitesView(const google::protobuf::RepeatedPtrField<v1::Site>& sites,
     const bool several_ops = std::ranges::any_of(row.members, [&](int member) {
       return sites[member].several_ops() || sites[member].op() != site.op();
     });
+    const bool has_size = row.bytes > 0;  // A finding may name a line to change that has no memory.
     legend.AddByName(site.category());
     table.AddRow({site.has_split_free_bytes() ? Bytes(site.split_free_bytes()) : "",
-                  Bytes(row.bytes), Share(row.bytes, total_bytes), site.category(), site.tag(),
-                  SourceLine(site.file(), site.line()),
+                  has_size ? Bytes(row.bytes) : "", has_size ? Share(row.bytes, total_bytes) : "",
+                  site.category(), site.tag(), SourceLine(site.file(), site.line()),
                   LibraryLine(site.library_frame().file(), site.library_frame().line()), row.path,
                   row.each, site.op() + (several_ops ? " etc." : ""),
                   fmt::format("{}", fmt::join(site.scopes(), " > "))});
