@@ -31,6 +31,7 @@ Settings ReadSettings() {
       .context_bytes = Number(kContextVariable, kGuessedContextMebibytes) * kMebibyte,
       .communicator_bytes =
           Number(kCommunicatorVariable, kGuessedCommunicatorMebibytes) * kMebibyte,
+      .communicator_is_fixed = !Variable(kCommunicatorVariable).empty(),
       .events_finish_late = Variable(kEventsVariable) == "late",
       .folder = Variable(kFolderVariable),
   };

@@ -43,7 +43,9 @@ struct Settings {
   int gpus = 0;
   uint64_t capacity_bytes = 0;
   uint64_t context_bytes = 0;
+  // Unless the user has fixed this size, nccl_buffers.h computes another.
   uint64_t communicator_bytes = 0;
+  bool communicator_is_fixed = false;
   bool events_finish_late = false;
   std::filesystem::path folder;
 };
