@@ -15,6 +15,13 @@ bool IsOversizedState(const PeakPart& part, const SiteTraits& site, uint64_t par
          part.bytes > 2 * parameter_bytes * part.count;
 }
 
+// Its `history_size` bounds its history.
+bool IsInLbfgs(const SiteTable& sites, SiteId site) {
+  while (site != 0 && PathInPackage(sites[site].file, "torch") != "optim/lbfgs.py")
+    site = sites[site].parent;
+  return site != 0;
+}
+
 }  // namespace
 
 std::vector<PeakPart> WithoutBoundedState(std::vector<PeakPart> live, const Evidence& evidence) {
@@ -26,8 +33,9 @@ std::vector<PeakPart> WithoutBoundedState(std::vector<PeakPart> live, const Evid
     const SiteTraits& site = evidence.traits()[part.site];
     // A gradient that has a graph of its own may hold those of all earlier steps.
     if (site.recomputing || IsOversizedState(part, site, parameter_bytes)) return false;
-    if (site.in_builtin_optimizer) return true;
-    if (part.category != Category::kGradient && part.category != Category::kOptimizerState)
+    if (site.in_builtin_optimizer && IsInLbfgs(evidence.sites(), part.site)) return true;
+    if (part.category != Category::kGradient && part.category != Category::kOptimizerState &&
+        !site.in_builtin_optimizer)
       return false;
     // A tensor without a name may belong to any parameter.
     return part.count <= kMaxTensorsPerParameter || (part.tensor == 0 && part.count <= parameters);

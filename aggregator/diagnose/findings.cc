@@ -25,6 +25,12 @@ bool IsSame(const v1::Finding& a, const v1::Finding& b) {
          same_line && (a.device() == "cpu") == (b.device() == "cpu");
 }
 
+// Under a framework, all memory has the same line of the user's.
+bool IsSameCall(const v1::Site& a, const v1::Site& b) {
+  return IsSameLine(a, b) && a.library_frame().file() == b.library_frame().file() &&
+         a.library_frame().line() == b.library_frame().line();
+}
+
 const char* LimitOf(const v1::Step& step) {
   if (step.has_gpu_usage()) return "the GPU will be full";
   return step.host_usage().cgroup_limit() ? "the job will reach its cgroup's memory limit"
@@ -144,7 +150,7 @@ uint64_t Findings::BytesExplained(std::string_view kind, uint32_t rank,
     const auto names = [&](const v1::Finding& finding) {
       return finding.kind() == kind && std::ranges::count(finding.ranks(), rank) > 0 &&
              std::ranges::any_of(finding.sites(),
-                                 [&](const v1::Site& named) { return IsSameLine(named, site); });
+                                 [&](const v1::Site& named) { return IsSameCall(named, site); });
     };
     if (std::ranges::any_of(findings_, names)) bytes += site.bytes();
   }

@@ -11,14 +11,22 @@ GraphSites::GraphSites(const SiteTraitsTable& traits) : traits_(traits) {
   }
 }
 
-bool BuildsGraph(const SiteTraits& site) {
-  return site.in_model && !site.in_backward && !site.grad_is_off;
+bool BuildsGraph(const SiteTraitsTable& traits, SiteId site) {
+  if (!traits[site].in_model || traits[site].in_backward) return false;
+  if (!traits[site].grad_is_off) return true;
+  // A compiled graph that needs gradients runs in an autograd Function, which turns grad mode off.
+  for (; traits[site].compiled; site = traits.sites()[site].parent) {
+    const Frame& frame = traits.sites()[site];
+    if (frame.name == "forward" && frame.file.ends_with("_aot_autograd/runtime_wrappers.py"))
+      return true;
+  }
+  return false;
 }
 
 size_t CountGraphSites(std::span<const PeakPart> parts, const SiteTraitsTable& traits) {
   absl::flat_hash_set<SiteId> sites;
   for (const PeakPart& part : parts) {
-    if (BuildsGraph(traits[part.site])) sites.insert(part.site);
+    if (BuildsGraph(traits, part.site)) sites.insert(part.site);
   }
   return sites.size();
 }

@@ -29,7 +29,7 @@ class GraphSites {
 };
 
 // Returns whether a model runs at the site with autograd on.
-bool BuildsGraph(const SiteTraits& site);
+bool BuildsGraph(const SiteTraitsTable& traits, SiteId site);
 // Returns how many different sites of `parts` are like that. A model's output is one site, and an
 // output with its graph is many.
 size_t CountGraphSites(std::span<const PeakPart> parts, const SiteTraitsTable& traits);

@@ -1,18 +1,22 @@
 #include "aggregator/diagnose/loop_trace.h"
 
+#include <absl/container/flat_hash_set.h>
+
 #include <algorithm>
+#include <map>
 #include <utility>
 
 namespace rankmem::diagnose {
 namespace {
 
 // No event says that a model has returned, and a loop may allocate nothing between two calls. So a
-// call is taken to end with the site that was the last in it before the program did something else.
+// call is taken to end with the site that was most often the last before the program did something
+// else.
 absl::flat_hash_set<SiteId> LastSitesOfCalls(std::span<const Chunk> step,
                                              const SiteTraitsTable& traits) {
-  absl::flat_hash_map<SiteId, SiteId> by_call;
+  std::map<SiteId, std::map<SiteId, uint64_t>> by_call;
   absl::flat_hash_map<uint16_t, SiteId> latest_by_thread;
-  const auto end_call_at = [&](SiteId site) { by_call.try_emplace(traits[site].model_call, site); };
+  const auto end_call_at = [&](SiteId site) { ++by_call[traits[site].model_call][site]; };
   for (const Chunk& chunk : step) {
     for (const Event& event : chunk.events) {
       if (!event.adds() || chunk.allocations[event.subject].freed_in_call) continue;
@@ -23,7 +27,9 @@ absl::flat_hash_set<SiteId> LastSitesOfCalls(std::span<const Chunk> step,
   }
   for (const auto& [thread, site] : latest_by_thread) end_call_at(site);
   absl::flat_hash_set<SiteId> sites;
-  for (const auto& [call, site] : by_call) {
+  for (const auto& [call, counts] : by_call) {
+    const SiteId site =
+        std::ranges::max_element(counts, {}, [](const auto& entry) { return entry.second; })->first;
     if (call != 0 && !traits[site].in_backward) sites.insert(site);
   }
   return sites;
@@ -72,7 +78,7 @@ class LoopTracer {
     if (!op.in_model || calls_since == 0) return;
     uint32_t& most = trace_.read_after_calls[allocation.site];
     most = std::max(most, calls_since);
-    if (allocation.category == Category::kActivation) trace_.recurrent_calls.insert(op.model_call);
+    if (allocation.category == Category::kActivation) ++trace_.recurrent_reads[op.model_call];
   }
 
   Device device_;

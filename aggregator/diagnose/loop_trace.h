@@ -4,7 +4,6 @@
 #pragma once
 
 #include <absl/container/flat_hash_map.h>
-#include <absl/container/flat_hash_set.h>
 
 #include <span>
 #include <vector>
@@ -29,8 +28,9 @@ struct LoopTrace {
   bool traced = false;
   // For each site whose tensors a model has read in a later call: the most calls in between.
   absl::flat_hash_map<SiteId, uint32_t> read_after_calls;
-  // These calls of a model have read an activation of an earlier call, as those of an RNN do.
-  absl::flat_hash_set<SiteId> recurrent_calls;
+  // For each call of a model: how often it has read an activation of an earlier one, as an RNN
+  // does.
+  absl::flat_hash_map<SiteId, uint64_t> recurrent_reads;
 };
 
 LoopTrace TraceLoop(std::span<const Chunk> step, Device device, const SiteTraitsTable& traits);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "aggregator/diagnose/graph_sites.h"
+#include "aggregator/diagnose/leaks/holder.h"
 #include "aggregator/diagnose/loop_trace.h"
 #include "aggregator/model/parts.h"
 
@@ -115,16 +116,18 @@ bool MayBeForTraining(const Evidence& evidence, const v1::Step& step, const Pile
                       const LoopTrace& trace) {
   const SiteTraitsTable& traits = evidence.traits();
   const auto largest = std::ranges::max(pile.parts, {}, [&](const PeakPart& part) {
-    return std::pair(BuildsGraph(traits[part.site]), part.bytes);
+    return std::pair(BuildsGraph(traits, part.site), part.bytes);
   });
   const SiteTraits& site = traits[largest.site];
-  if (!BuildsGraph(site) || pile.spans_backward || site.caller_does == Activity::kEvaluation)
+  if (!BuildsGraph(traits, largest.site) || pile.spans_backward ||
+      site.caller_does == Activity::kEvaluation)
     return false;
   const bool is_over = step.finished() || HasEndedWell(evidence, step);
   if (GraphSites(traits).IsTrained(largest.site))
     return pile.reaches_backward || !is_over || !pile.working_bytes;
-  return !is_over && evidence.steps() == 0 && pile.working_bytes &&
-         (!trace.traced || trace.recurrent_calls.contains(site.model_call));
+  const auto reads = trace.recurrent_reads.find(site.model_call);
+  const bool is_recurrent = reads != trace.recurrent_reads.end() && reads->second >= kMinTurns / 2;
+  return !is_over && evidence.steps() == 0 && pile.working_bytes && (!trace.traced || is_recurrent);
 }
 
 }  // namespace
@@ -138,7 +141,7 @@ bool HasEndedWell(const Evidence& evidence, const v1::Step& last_step) {
 
 bool Pile::IsExcessive(uint64_t peak_bytes) const {
   constexpr uint64_t kSmallShare = 20;
-  if (bytes > peak_bytes - peak_bytes / 10) return true;
+  if (HasSmallViews(holder) || bytes > peak_bytes - peak_bytes / 10) return true;
   if (!working_bytes) return bytes > peak_bytes / 2;
   return bytes > 2 * *working_bytes && bytes / turns > *working_bytes / kSmallShare;
 }
@@ -171,6 +174,7 @@ std::optional<Pile> FindPile(Evidence& evidence, const TimeSeries& series, const
   pile.turns = largest.count >= kMinTurns ? largest.count : streak.turns() + 1;
   if (is_readable) Measure(trace, streak.first_rise, streak.last_birth, pile);
   if (MayBeForTraining(evidence, step, pile, trace)) return std::nullopt;
+  pile.holder = FindHolder(evidence, series.rank, pile.parts);
   return pile;
 }
 

@@ -21,6 +21,7 @@ struct Pile {
   std::optional<uint64_t> working_bytes{};
   bool spans_backward = false;    // The loop has backward passes of its own.
   bool reaches_backward = false;  // It was still there when the next backward pass began.
+  std::optional<v1::Holder> holder{};
 
   // Returns whether it is more than the small results that any such loop is there to collect.
   bool IsExcessive(uint64_t peak_bytes) const;

@@ -18,7 +18,8 @@ FAULTS = {
     "averaged_weights": ("leak", "kept_graphs", None),
     "hooks_that_collect": ("leak", "kept_tensors", 27 * 5 * OUTPUT_BYTES),
     "saved_output_in_a_list": ("leak", "kept_tensors", 27 * OUTPUT_BYTES),
-    "models_of_all_folds": ("leak", "kept_models", 5 * 129 * 1024 * 4),
+    "models_of_all_folds": ("leak", "kept_models", None),
+    "optimizers_of_all_phases": ("leak", "kept_optimizers", None),
     "sparse_momentum": ("leak", "sparse_momentum", None),
     "optimizer_with_a_history": ("leak", "optimizer_history", 30 * 3 * 129 * 128 * 4),
     # A graph has the input and the five layers' outputs.

@@ -112,6 +112,15 @@ def models_of_all_folds():
             update(folds[-1](batch()).square().mean())
 
 
+def optimizers_of_all_phases():
+    optimizers = []
+    for _ in range(10):
+        optimizers.append(torch.optim.Adam(model.parameters()))
+        for _ in range(3):
+            model(batch()).square().mean().backward()
+            optimizers[-1].step()  # optimizers_of_all_phases
+
+
 def sparse_momentum():
     table = nn.Embedding(500, WIDTH, sparse=True)
     optimizer = torch.optim.SGD(table.parameters(), lr=0.01, momentum=0.9)

@@ -11,41 +11,6 @@
 namespace rankmem::diagnose {
 namespace {
 
-// The more specific causes come first.
-constexpr std::array kCausesInGraphs = {CauseIsGradientGraph, CauseIsFunctionContext,
-                                        CauseIsExtendedGraph, CauseIsStoredGraph};
-
-// The remaining causes follow from what the tensors are.
-struct Origin {
-  const char* cause;
-  bool (*matches)(Category, const SiteTraits&);
-  const char* advice;
-};
-
-constexpr auto kOrigins = std::to_array<Origin>({
-    {"kept_batches", [](Category, const SiteTraits& site) { return site.in_loader; },
-     "The tensors come from a data loader, and the training process keeps them. If the loop uses "
-     "itertools.cycle(loader), which stores every batch, use a generator with `while True: yield "
-     "from loader` instead. Otherwise limit the list of batches or the dataset's cache."},
-    {"kept_models",
-     [](Category category, const SiteTraits& site) {
-       return site.builds_model || category == Category::kParameter;
-     },
-     "The program builds modules again and again, and the earlier ones stay alive. Build them once "
-     "if you can. Between folds or trials, keep only the scores or a saved checkpoint, and delete "
-     "the model together with its optimizer and scheduler."},
-    // Of the state of torch's own optimizers, only a sparse tensor has no bound.
-    {"sparse_momentum", [](Category, const SiteTraits& site) { return site.in_builtin_optimizer; },
-     "The optimizer's state has become larger than the parameters. A sparse momentum does so, "
-     "because it keeps the entries of every step apart. Set momentum=0 for parameters with sparse "
-     "gradients, or use torch.optim.SparseAdam or dense gradients."},
-    {"optimizer_history", [](Category, const SiteTraits& site) { return site.in_optimizer; },
-     "The tensors are the optimizer's own history, to which it adds in every step. Nothing needs "
-     "to "
-     "change if the optimizer limits its length. Otherwise have it drop the oldest entries, or "
-     "update its state in place."},
-});
-
 // Returns whether the rank has gained more than the graphs of a few steps while the tensors grew.
 bool GraphsGrow(Evidence& evidence, uint32_t rank, const GrowingTensors& leaked) {
   const auto nodes_in = [&](uint64_t step) -> uint64_t {
@@ -60,13 +25,30 @@ bool GraphsGrow(Evidence& evidence, uint32_t rank, const GrowingTensors& leaked)
   return first < middle && middle < last && last - first >= leaked.last_step - leaked.first_step;
 }
 
-bool AreLeftToTheCollector(const Leak& leak) {
-  if (!leak.traced) return false;
+std::optional<LeakCause> CauseIsLateCollection(const Leak& leak) {
+  if (!leak.traced) return std::nullopt;
   absl::flat_hash_map<SiteId, uint64_t> collected;
   for (const Allocation& allocation : leak.traced->allocations)
     collected[allocation.site] += allocation.collected ? allocation.bytes : 0;
-  return leak.Mostly([&](const PeakPart& part) { return collected[part.site] > part.bytes / 2; });
+  if (!leak.Mostly([&](const PeakPart& part) { return collected[part.site] > part.bytes / 2; }))
+    return std::nullopt;
+  return CauseIsReferenceCycle();
 }
+
+std::optional<LeakCause> CauseIsKeptBatches(const Leak& leak) {
+  if (!leak.Mostly([&](const PeakPart& part) { return leak.traits[part.site].in_loader; }))
+    return std::nullopt;
+  return LeakCause{
+      "kept_batches",
+      "The tensors come from a data loader, and the training process keeps them. If the loop uses "
+      "itertools.cycle(loader), which stores every batch, use a generator with `while True: yield "
+      "from loader` instead. Otherwise limit the list of batches or the dataset's cache."};
+}
+
+// A graph holds tensors of any kind, so the causes in graphs come first.
+constexpr std::array kLeakCauses = {
+    CauseIsGradientGraph,  CauseIsFunctionContext, CauseIsExtendedGraph, CauseIsStoredGraph,
+    CauseIsLateCollection, CauseIsKeptBatches,     CauseIsKeptState};
 
 }  // namespace
 
@@ -82,29 +64,8 @@ Leak ReadLeak(Evidence& evidence, const TimeSeries& series, const GrowingTensors
   if (const std::optional<uint64_t> step = evidence.LastTracedStep(series.rank))
     leak.traced = evidence.LastChunk(series.rank, *step);
   leak.gain = evidence.LastChunk(series.rank, leaked.step_of_gain.value_or(leaked.last_step));
-  leak.holder = FindHolder(evidence, series.rank, leak);
+  leak.holder = FindHolder(evidence, series.rank, leak.parts);
   return leak;
-}
-
-std::optional<v1::Holder> FindHolder(Evidence& evidence, uint32_t rank, const Leak& leak) {
-  absl::flat_hash_set<SiteId> leaking;
-  for (const PeakPart& part : leak.parts) leaking.insert(part.site);
-  const v1::Holder* best = nullptr;
-  uint64_t most_bytes = 0;
-  for (const CensusOfStep& taken : evidence.Censuses(rank)) {
-    // The other censuses look only at variables, which hold the latest tensors of any line.
-    if (taken.census.reason() != v1::CENSUS_REASON_GROWTH &&
-        taken.census.reason() != v1::CENSUS_REASON_EXIT)
-      continue;
-    for (const v1::Holder& holder : taken.census.holders()) {
-      uint64_t bytes = 0;
-      for (int row = 0; row < holder.sites_size(); ++row)
-        bytes += leaking.contains(holder.sites(row)) ? holder.sizes(row) : 0;
-      if (bytes > most_bytes) best = &holder;
-      most_bytes = std::max(most_bytes, bytes);
-    }
-  }
-  return best ? std::optional(*best) : std::nullopt;
 }
 
 LeakCause CauseIsReferenceCycle() {
@@ -115,15 +76,8 @@ LeakCause CauseIsReferenceCycle() {
 }
 
 LeakCause CauseOfLeak(const Leak& leak) {
-  for (const auto find : kCausesInGraphs) {
+  for (const auto find : kLeakCauses) {
     if (std::optional<LeakCause> cause = find(leak)) return *std::move(cause);
-  }
-  if (AreLeftToTheCollector(leak)) return CauseIsReferenceCycle();
-  for (const Origin& origin : kOrigins) {
-    const auto matches = [&](const PeakPart& part) {
-      return origin.matches(part.category, leak.traits[part.site]);
-    };
-    if (leak.Mostly(matches)) return {origin.cause, origin.advice};
   }
   return {"kept_tensors",
           "Find the list, queue or attribute that holds the tensors from the listed lines. Limit "

@@ -11,6 +11,7 @@
 
 #include "aggregator/diagnose/graph_sites.h"
 #include "aggregator/diagnose/growing_tensors.h"
+#include "aggregator/diagnose/leaks/holder.h"
 
 namespace rankmem::diagnose {
 
@@ -29,7 +30,6 @@ struct Leak {
 };
 
 Leak ReadLeak(Evidence& evidence, const TimeSeries& series, const GrowingTensors& leaked);
-std::optional<v1::Holder> FindHolder(Evidence& evidence, uint32_t rank, const Leak& leak);
 
 struct LeakCause {
   std::string name;
@@ -45,6 +45,7 @@ std::optional<LeakCause> CauseIsGradientGraph(const Leak& leak);
 std::optional<LeakCause> CauseIsFunctionContext(const Leak& leak);
 std::optional<LeakCause> CauseIsExtendedGraph(const Leak& leak);
 std::optional<LeakCause> CauseIsStoredGraph(const Leak& leak);
+std::optional<LeakCause> CauseIsKeptState(const Leak& leak);
 
 LeakCause CauseIsReferenceCycle();
 

@@ -42,13 +42,16 @@ std::optional<LeakCause> CauseIsGradientGraph(const Leak& leak) {
   if (!leak.gain || !has_parts_of_backward) return std::nullopt;
   const std::optional<SiteId> pass = FindPassOntoOldGraphs(*leak.gain, leak.traits);
   if (!pass) return std::nullopt;
-  // A pass begins by allocating the gradient of the loss, at the line that calls `backward`.
+  // Unless it is given one, a pass begins by allocating the loss's gradient where it is called.
+  std::vector<v1::Site> lines;
+  if (!leak.traits[*pass].recomputing)
+    lines.push_back(SiteOfLine(leak.traits.sites(), *pass, 0, "autograd_graph"));
   return LeakCause{
       "gradient_graphs",
       "backward(create_graph=True) gives each .grad an autograd graph, which holds the graph of "
       "the .grad before it. Use torch.autograd.grad instead, or set each .grad to None after use, "
       "as optimizer.zero_grad() does. Zeroing .grad.data is not enough.",
-      {SiteOfLine(leak.traits.sites(), *pass, 0, "autograd_graph")}};
+      lines};
 }
 
 }  // namespace rankmem::diagnose

@@ -18,8 +18,7 @@ constexpr auto kSlicingOperators =
 }  // namespace
 
 std::vector<v1::Site> LinesThatSlice(const Leak& leak) {
-  if (!leak.traced || !leak.holder || leak.holder->viewed_bytes() > leak.holder->bytes() / 2)
-    return {};
+  if (!leak.traced || !HasSmallViews(leak.holder)) return {};
   const SiteTable& sites = leak.traits.sites();
   const SiteId largest = std::ranges::max(leak.parts, {}, &PeakPart::bytes).site;
   // A slice that a backward pass goes through is a part of the loss. Of the others, the last one

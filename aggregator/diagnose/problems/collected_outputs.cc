@@ -4,14 +4,15 @@
 
 namespace rankmem::diagnose {
 
-std::string AdviceOnCollectedOutputs(const Evidence& evidence, std::span<const PeakPart> parts,
-                                     Device device) {
+std::string SettingForOutputs(const Evidence& evidence, std::span<const PeakPart> parts,
+                              Device device) {
   std::vector<SiteId> sites;
   for (const PeakPart& part : parts) sites.push_back(part.site);
   const Advisor advisor(evidence.traits(), sites);
-  if (advisor.HasSetting(Remedy::kOffloadPredictions)) {
-    return advisor.Sentence({Remedy::kOffloadPredictions});  // REDUCE
-  }
+  return device == kCpu ? "" : advisor.Sentence({Remedy::kOffloadPredictions});
+}
+
+std::string AdviceOnOutputs(Device device) {
   return std::string(
              "Reduce each batch's output at once to what you need, such as its argmax or a running "
              "sum, or write it to a file. If you keep slices, keep their .clone(), because a slice "

@@ -1,5 +1,6 @@
-// The checks for evaluations and for loops without an optimizer share this function, so that they
-// give the same advice. It keeps no state, and runs on the thread of the diagnosis.
+// The checks for evaluations and for loops without an optimizer share these functions, so that they
+// give the same advice on collected outputs. They keep no state, and run on the thread of the
+// diagnosis.
 #pragma once
 
 #include <span>
@@ -9,8 +10,12 @@
 
 namespace rankmem::diagnose {
 
-// Returns how to keep less of the outputs in `parts`, in the terms of the framework that does so.
-std::string AdviceOnCollectedOutputs(const Evidence& evidence, std::span<const PeakPart> parts,
-                                     Device device);
+// Returns the setting with which a framework keeps less of the outputs in `parts`. It is empty if
+// the loop that collects them is the user's own.
+std::string SettingForOutputs(const Evidence& evidence, std::span<const PeakPart> parts,
+                              Device device);
+
+// Returns what to change in a loop of the user's own.
+std::string AdviceOnOutputs(Device device);
 
 }  // namespace rankmem::diagnose

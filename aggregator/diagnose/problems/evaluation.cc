@@ -58,8 +58,9 @@ std::vector<PeakPart> UnusedGraphAtPeak(Evidence& evidence, const TimeSeries& se
     // In a step that is cut short, the backward pass may have been still to come.
     const bool is_settled = step.finished() || site.caller_does == Activity::kEvaluation ||
                             HasEndedWell(evidence, step);
-    return !BuildsGraph(site) || !site.in_main_model || part.category != Category::kActivation ||
-           graph_sites.IsTrained(part.site) || !is_settled;
+    return !BuildsGraph(evidence.traits(), part.site) || !site.in_main_model ||
+           part.category != Category::kActivation || graph_sites.IsTrained(part.site) ||
+           !is_settled;
   });
   if (CountGraphSites(parts, evidence.traits()) < kMinSitesOfAGraph) parts.clear();
   return parts;
@@ -98,10 +99,14 @@ std::optional<v1::Finding> ExamineStep(Evidence& evidence, const TimeSeries& ser
       collects || piles_graphs
           ? fmt::format("{} {} batches", collects ? " of" : ", from", pile->turns)
           : ""));
-  finding.set_advice(
-      collects ? AdviceOnCollectedOutputs(evidence, parts, series.device)
-               : "Run the evaluation under torch.no_grad() or torch.inference_mode(). model.eval() "
-                 "does not turn autograd off, so each output keeps all its activations alive.");
+  if (collects) {
+    const std::string setting = SettingForOutputs(evidence, parts, series.device);
+    finding.set_advice(setting.empty() ? AdviceOnOutputs(series.device) : setting);
+  } else {
+    finding.set_advice(
+        "Run the evaluation under torch.no_grad() or torch.inference_mode(). model.eval() does "
+        "not turn autograd off, so each output keeps all its activations alive.");
+  }
   return finding;
 }
 

@@ -55,20 +55,22 @@ std::optional<Retry> FindRetry(const Chunk& chunk, size_t failure, Device device
   uint64_t held_in_backward = 0;  // at the latest allocation, if that was one of backward
   uint64_t freed_in_backward = 0;
   size_t peak = 0;
-  for (size_t i = failure; i < chunk.events.size(); ++i) {
+  for (size_t i = failure + 1; i < chunk.events.size(); ++i) {
     const Event& event = chunk.events[i];
-    if (!event.adds() && !event.frees()) continue;
-    const Allocation& allocation = chunk.allocations[event.subject];
-    if (allocation.device != device) continue;
-    bytes += event.adds() ? allocation.bytes : -allocation.bytes;
-    if (held[event.subject]) held_bytes -= allocation.bytes;
-    if (event.frees()) continue;
-    const bool in_backward = traits[allocation.site].in_backward;
+    SiteId site = event.subject;  // The retry's very first request may fail too.
+    if (event.adds() || event.frees()) {
+      const Allocation& allocation = chunk.allocations[event.subject];
+      if (allocation.device != device) continue;
+      bytes += event.adds() ? allocation.bytes : -allocation.bytes;
+      if (held[event.subject]) held_bytes -= allocation.bytes;
+      site = allocation.site;
+    }
+    if (!event.adds() && event.kind != v1::EVENT_KIND_FAIL) continue;
+    const bool in_backward = traits[site].in_backward;
     if (in_backward && held_in_backward > 0) freed_in_backward += held_in_backward - held_bytes;
     held_in_backward = in_backward ? held_bytes : 0;
-    if (retry.site == 0 && !in_backward &&
-        IsSameWork(traits.sites(), allocation.site, retry.first_site))
-      retry.site = allocation.site;
+    if (retry.site == 0 && !in_backward && IsSameWork(traits.sites(), site, retry.first_site))
+      retry.site = site;
     if (retry.site == 0 || held_bytes == 0 || bytes <= retry.peak_bytes) continue;
     retry.peak_bytes = bytes;
     retry.held_bytes = held_bytes;

@@ -49,6 +49,22 @@ std::vector<Level> LevelsOfWorkers(Evidence& evidence, const TimeSeries& series)
   return {levels.begin(), levels.end()};
 }
 
+// After the first steps, one measurement may be so far from the next that steady growth looks like
+// a leap. The trend of the first steps then counts, if a later measurement bears it out.
+std::optional<Growth> GrowthOfGeneration(std::span<const Level> levels, GrowthRule rule) {
+  if (const std::optional<Growth> growth = FindGrowth(levels, rule)) return growth;
+  const auto later =
+      std::ranges::upper_bound(levels, kFirstSteadyStep + kFirstSteps, {}, &Level::step);
+  std::optional<Growth> growth = FindGrowth({levels.begin(), later}, rule);
+  if (!growth || later == levels.end()) return std::nullopt;
+  const Level& from = *(later - 1);
+  const Level& to = *std::ranges::max_element(later, levels.end(), {}, &Level::value);
+  const uint64_t more = to.value - std::min(to.value, from.value);
+  const double expected = growth->per_step * static_cast<double>(to.step - from.step);
+  growth->amount += more;
+  return static_cast<double>(more) >= kMinLaterRate * expected ? growth : std::nullopt;
+}
+
 // Workers that are restarted for each epoch begin small again. This finds the trend in the
 // generation of workers that shows it best, and the amount in the one that has got furthest.
 std::optional<Growth> GrowthOfWorkers(Evidence& evidence, const TimeSeries& series) {
@@ -61,11 +77,11 @@ std::optional<Growth> GrowthOfWorkers(Evidence& evidence, const TimeSeries& seri
   for (auto first = levels.begin(), end = first; first != levels.end(); first = end) {
     ++end;
     while (end != levels.end() && first->value > 0 && end->value >= (end - 1)->value * 3 / 4) ++end;
-    const std::optional<Growth> growth = FindGrowth({first, end}, rule);
+    const std::optional<Growth> growth = GrowthOfGeneration({first, end}, rule);
     if (!growth || growth->amount < best_seen) continue;
     best = growth;
     best_seen = growth->amount;
-    best->amount += highest_bytes - (end - 1)->value;
+    best->amount += highest_bytes - std::ranges::max_element(first, end, {}, &Level::value)->value;
   }
   return best && best->amount >= enough ? best : std::nullopt;
 }

@@ -30,13 +30,11 @@ uint64_t ScaleOf(const Evidence& evidence, const TimeSeries& series) {
                      : std::max(series.peak_bytes, series.latest.host_usage().process_bytes());
 }
 
-// A list that is emptied each epoch is often meant to be there. So it must add several times as
-// much to the peak as a spike must.
+// Growth within an epoch must add as much to the peak as a spike must.
 uint64_t MinBytesInAnEpoch(const Evidence& evidence, const TimeSeries& series) {
-  constexpr double kSpikes = 3;
   const uint64_t lowest = std::ranges::min(series.steady(), {}, &Point::peak_bytes).peak_bytes;
   const uint64_t rest = ScaleOf(evidence, series) - series.peak_bytes + lowest;
-  return Significant(kSpikes * evidence.thresholds().spike(), rest);
+  return Significant(evidence.thresholds().spike(), rest);
 }
 
 uint64_t SwingOf(const TimeSeries& series) {
@@ -53,6 +51,11 @@ std::optional<v1::Finding> ExamineEpoch(Evidence& evidence, const TimeSeries& se
   const GrowingTensors leaked = FindGrowingTensors(evidence, series, rise);
   if (leaked.bytes < MinBytesInAnEpoch(evidence, series)) return std::nullopt;
   v1::Finding finding = DescribeKeptTensors(evidence, series, leaked);
+  // A list of an epoch's predictions or batches is often meant to be there.
+  constexpr uint64_t kSpikesInAList = 3;
+  const bool is_list = finding.cause() == "kept_tensors" || finding.cause() == "kept_batches";
+  if (is_list && leaked.bytes / kSpikesInAList < MinBytesInAnEpoch(evidence, series))
+    return std::nullopt;
   finding.set_summary(
       fmt::format("Rank {} allocates tensors that it does not free for many steps. "
                   "They grow by {} per step. {}",

@@ -33,10 +33,14 @@ std::optional<v1::Finding> ExamineOnlyStep(Evidence& evidence, const TimeSeries&
   Leak leak{evidence.traits(), GraphSites(evidence.traits()), pile->parts};
   if (pile->working_bytes) leak.traced = evidence.LastChunk(series.rank, step.step());
   if (pile->spans_backward) leak.gain = leak.traced;
-  leak.holder = FindHolder(evidence, series.rank, leak);
+  leak.holder = pile->holder;
   LeakCause cause = CauseOfLeak(leak);
-  if (cause.name == "kept_tensors")
-    cause.advice = AdviceOnCollectedOutputs(evidence, pile->parts, series.device);
+  if (cause.name == "kept_tensors") {
+    cause.advice = AdviceOnOutputs(series.device);
+    if (std::string setting = SettingForOutputs(evidence, pile->parts, series.device);
+        !setting.empty())
+      cause = {"collected_outputs", std::move(setting)};
+  }
   SetCause(cause, query::GroupBySite(pile->parts, evidence.sites()), finding);
   return finding;
 }

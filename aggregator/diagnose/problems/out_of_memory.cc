@@ -74,7 +74,11 @@ v1::Finding ExplainFailure(Evidence& evidence, const Findings& problems, const v
   if (failed.request)
     sites.push_back(
         SiteOfLine(evidence.sites(), *failed.request, failure.bytes(), "failed_request"));
-  SetSites(cause.sites, finding);
+  if (cause.name == "leak") {
+    finding.mutable_sites()->Add(cause.sites.begin(), cause.sites.end());  // in the leak's order
+  } else {
+    SetSites(cause.sites, finding);
+  }
   AddSites(sites, finding);
 
   std::string summary = DescribeRequest(failed) + DescribeStage(evidence.peers().Of(rank.rank()));

@@ -99,10 +99,15 @@ std::optional<Work> WorkOf(Evidence& evidence, const TimeSeries& series, const S
   if (2 * (forward_bytes + other_bytes) < spike.step.peak_bytes() - spike.usual.peak_bytes())
     return Work::kTheSame;
   if (other_bytes > forward_bytes) return Work::kOther;
+  // New code that trains takes the place of the usual code. An adversarial evaluation has backward
+  // passes too, but comes on top of it.
   const auto born = std::span(own->allocations).subspan(own->carried);
-  const bool trains = std::ranges::any_of(born, [&](const Allocation& a) {
-    return evidence.traits()[a.site].in_backward && !known.contains(a.site);
-  });
+  const auto has_backward = [&](bool is_known) {
+    return std::ranges::any_of(born, [&](const Allocation& a) {
+      return evidence.traits()[a.site].in_backward && known.contains(a.site) == is_known;
+    });
+  };
+  const bool trains = has_backward(false) && !has_backward(true);
   return trains ? Work::kTheSame : Work::kEvaluation;
 }
 
@@ -150,7 +155,12 @@ std::optional<v1::Finding> ExamineSpike(Evidence& evidence, const TimeSeries& se
 // The checks for evaluations and retries have run before, and know a more exact cause.
 bool IsExplained(const v1::Finding& spike, const Findings& problems) {
   const std::vector<v1::Site> sites(spike.sites().begin(), spike.sites().end());
-  return problems.BytesExplained("spike", spike.ranks(0), sites) > spike.bytes() / 2;
+  const bool is_same_step = std::ranges::any_of(problems.all(), [&](const v1::Finding& known) {
+    return known.kind() == "spike" && known.step() == spike.step() &&
+           std::ranges::count(known.ranks(), spike.ranks(0)) > 0;
+  });
+  return is_same_step ||
+         problems.BytesExplained("spike", spike.ranks(0), sites) > spike.bytes() / 2;
 }
 
 // Returns how far `peak_bytes` is above the lowest recent peak, or 0 if that is too little for a

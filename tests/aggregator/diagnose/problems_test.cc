@@ -108,6 +108,62 @@ TEST_F(ProblemsTest, AListThatIsEmptiedEachEpochIsNoLeakWhateverTheRunsLength) {
   EXPECT_THAT(Problems(), IsEmpty());
 }
 
+TEST_F(ProblemsTest, GraphsAndWorkersThatGrowWithinEachEpochAreFoundWhereverTheRunEnds) {
+  constexpr uint64_t kEpoch = 200;
+  for (const uint64_t steps : {kEpoch + 3, 2 * kEpoch, 2 * kEpoch + 90, 15 * kEpoch + 1}) {
+    ScriptedRank rank;
+    rank.hello.set_run(std::to_string(steps));
+    for (uint64_t step = 0; step < steps; ++step) {
+      Step(rank, kMiB, 0, 0);
+      v1::HostReading& host = *rank.last_batch().mutable_readings()->mutable_host();
+      host.set_process_bytes(1000 * kMiB);
+      host.set_graph_nodes(30 * (1 + step % kEpoch));
+      host.set_workers_bytes((20 + step % kEpoch) * kMiB);
+      host.set_surveys(step);
+    }
+    Play(rank);
+    ASSERT_THAT(Problems(std::to_string(steps)), ElementsAre("leak 0", "host_growth 0"));
+    EXPECT_GE(found_.problems(0).bytes(), 30 * (kEpoch - 3) * 512);
+    EXPECT_GE(found_.problems(1).bytes(), (kEpoch - 3) * kMiB);
+    EXPECT_EQ(found_.problems(1).bytes_per_step(), kMiB);
+  }
+}
+
+TEST_F(ProblemsTest, WorkersThatAreSeldomMeasuredAfterTheFirstStepsAreFoundIfTheyGoOnGrowing) {
+  for (const uint64_t growing_steps : {6, 150}) {
+    ScriptedRank rank;
+    rank.hello.set_run(std::to_string(growing_steps));
+    v1::HostReading host;
+    host.set_process_bytes(2000 * kMiB);
+    for (uint64_t step = 0; step < 460; ++step) {
+      Step(rank, kMiB, 0, 0);
+      if (step < 36 || step % 140 == 0) {
+        host.set_surveys(step);
+        host.set_workers_bytes((20 + std::min(step % 150, growing_steps)) * kMiB);
+      }
+      *rank.last_batch().mutable_readings()->mutable_host() = host;
+    }
+    Play(rank);
+    EXPECT_EQ(Problems(std::to_string(growing_steps)).size(), growing_steps == 150 ? 1 : 0);
+  }
+}
+
+TEST_F(ProblemsTest, ALeakIsFoundInAStepThatIsTooLongToRead) {
+  ScriptedRank rank;
+  const uint32_t model = rank.Frame(v1::FRAME_KIND_MODULE, "Net", rank.Line("predict.py", 5));
+  const uint32_t hidden = rank.Line("predict.py", 2, model);
+  const uint32_t output = rank.Line("predict.py", 3, model);
+  for (int call = 0; call < 1000; ++call) {
+    for (int layer = 0; layer < 1000; ++layer) rank.Free(rank.Allocate(kMiB / 2, hidden, kGpu));
+    rank.Allocate(kMiB, output, kGpu);
+    rank.Cut();
+  }
+  Play(rank);
+  ASSERT_THAT(Problems(), ElementsAre("leak 0"));
+  EXPECT_EQ(found_.problems(0).bytes(), 1000 * kMiB);
+  EXPECT_EQ(found_.problems(0).sites(0).line(), 3);
+}
+
 TEST_F(ProblemsTest, ASpikeOnALateStageIsFoundBelowTheOrdinaryStepsOfTheFirst) {
   for (const uint32_t stage : {0, 1}) {
     ScriptedRank rank(stage, 2);

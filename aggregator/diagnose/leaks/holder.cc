@@ -1,0 +1,35 @@
+#include "aggregator/diagnose/leaks/holder.h"
+
+#include <absl/container/flat_hash_set.h>
+
+#include <algorithm>
+
+namespace rankmem::diagnose {
+
+std::optional<v1::Holder> FindHolder(Evidence& evidence, uint32_t rank,
+                                     std::span<const PeakPart> parts) {
+  absl::flat_hash_set<SiteId> leaking;
+  for (const PeakPart& part : parts) leaking.insert(part.site);
+  const v1::Holder* best = nullptr;
+  uint64_t most_bytes = 0;
+  for (const CensusOfStep& taken : evidence.Censuses(rank)) {
+    // The other censuses look only at variables, which hold the latest tensors of any line.
+    if (taken.census.reason() != v1::CENSUS_REASON_GROWTH &&
+        taken.census.reason() != v1::CENSUS_REASON_EXIT)
+      continue;
+    for (const v1::Holder& holder : taken.census.holders()) {
+      uint64_t bytes = 0;
+      for (int row = 0; row < holder.sites_size(); ++row)
+        bytes += leaking.contains(holder.sites(row)) ? holder.sizes(row) : 0;
+      if (bytes > most_bytes) best = &holder;
+      most_bytes = std::max(most_bytes, bytes);
+    }
+  }
+  return best ? std::optional(*best) : std::nullopt;
+}
+
+bool HasSmallViews(const std::optional<v1::Holder>& holder) {
+  return holder && holder->viewed_bytes() <= holder->bytes() / 2;
+}
+
+}  // namespace rankmem::diagnose
