@@ -132,6 +132,10 @@ std::vector<Chunk> Evidence::Chunks(uint32_t rank, uint64_t step) {
   return Take(history_.ReadChunks({attempt().id, step, rank}, sites_.size()));
 }
 
+std::vector<Chunk> Evidence::GroupedChunks(uint32_t rank, uint64_t step) {
+  return Take(history_.ReadGroupedChunks({attempt().id, step, rank}, sites_.size()));
+}
+
 std::optional<Chunk> Evidence::LastChunk(uint32_t rank, uint64_t step) {
   std::vector<Chunk> chunks = Chunks(rank, step);
   return chunks.empty() ? std::nullopt : std::optional(std::move(chunks.back()));
@@ -139,8 +143,7 @@ std::optional<Chunk> Evidence::LastChunk(uint32_t rank, uint64_t step) {
 
 std::optional<std::vector<PeakPart>> Evidence::PartsAtEnd(uint32_t rank, Device device,
                                                           uint64_t step) {
-  const std::vector<Chunk> chunks =
-      Take(history_.ReadGroupedChunks({attempt().id, step, rank}, sites_.size()));
+  const std::vector<Chunk> chunks = GroupedChunks(rank, step);
   if (chunks.empty()) return std::nullopt;
   const Chunk& last = chunks.back();
   return PartsWhere(last, device, [&](uint32_t index) { return !last.allocations[index].freed; });
@@ -160,8 +163,7 @@ const std::vector<CensusOfStep>& Evidence::Censuses(uint32_t rank) {
       ranks(), rank, [](const history::RankRecord& row) { return row.description.rank(); });
   if (!is_new || record == ranks().end()) return entry->second;
   for (const uint64_t step : record->description.census_steps()) {
-    for (Chunk& chunk :
-         Take(history_.ReadGroupedChunks({attempt().id, step, rank}, sites_.size()))) {
+    for (Chunk& chunk : GroupedChunks(rank, step)) {
       for (v1::Census& census : chunk.censuses) entry->second.push_back({step, std::move(census)});
     }
   }

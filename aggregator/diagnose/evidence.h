@@ -93,6 +93,8 @@ class Evidence {
   // Returns the rank's latest step that is both traced and finished.
   std::optional<uint64_t> LastTracedStep(uint32_t rank);
   std::vector<Chunk> Chunks(uint32_t rank, uint64_t step);
+  // Does the same, but may leave old allocations in groups, so that a leak takes no time.
+  std::vector<Chunk> GroupedChunks(uint32_t rank, uint64_t step);
   // Returns the step's last chunk, which is the whole of any ordinary step.
   std::optional<Chunk> LastChunk(uint32_t rank, uint64_t step);
   // Returns what is live at the end of the step, or nothing if its events are gone.

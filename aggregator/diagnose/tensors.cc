@@ -130,7 +130,7 @@ void NameTheBatch(const Evidence& evidence, const std::vector<Allocation>& alloc
 query::TracedShapes ShapesNear(Evidence& evidence, const history::StepKey& key) {
   query::TracedShapes traced;
   for (const uint64_t step : query::NearestSteps(evidence.TracedSteps(), key.step)) {
-    for (const Chunk& chunk : evidence.Chunks(key.rank, step)) traced.Add(chunk);
+    for (const Chunk& chunk : evidence.GroupedChunks(key.rank, step)) traced.Add(chunk);
   }
   return traced;
 }

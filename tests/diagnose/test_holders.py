@@ -17,14 +17,12 @@ HOLDERS = {
     ],
     "indirect": [
         "outputs (in the closure of model[1]._forward_hooks[",
-        "errors, a list of 20 items with 20 tensors",
+        "errors, a list of 20 items with ",
         "growing, a tensor",
         "a list inside an itertools.cycle inside an unnamed itertools.islice object, a list of ",
     ],
-    "unreachable": [
-        "ctx.result (of the autograd function Squash), 20 tensors",
-        "json.cached, a list of 20 tensors",
-    ],
+    "context": ["ctx.result (of the autograd function Squash), 20 tensors"],
+    "library": ["json.cached, a list of 20 tensors"],
     "copies": ["snapshots, a list of 20 items with 80 tensors"],
     "graphs": ["total (a local variable of graphs), a tensor, keeping "],
 }

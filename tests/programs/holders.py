@@ -10,6 +10,11 @@ import threading
 import torch
 from torch import nn
 
+from rankmem._census import taker
+
+# What a census finds must not depend on how busy the machine is.
+taker._MILLISECONDS = dict.fromkeys(taker._MILLISECONDS, 60_000)
+
 STEPS = 20
 KEPT = (32, 1024)  # 128 KiB
 
@@ -90,8 +95,12 @@ class Squash(torch.autograd.Function):
         return gradient * (1 - ctx.result**2)
 
 
-def unreachable():
+def context():
     model[1].forward = Squash.apply
+    train(lambda _: None)
+
+
+def library():
     json.cached = []
     train(lambda _: json.cached.append(torch.ones(KEPT)))
 

@@ -3,7 +3,8 @@
 Python runs a signal's handler between two instructions of whatever the main thread is doing, so
 its exception, such as a watchdog's `TimeoutError`, can appear anywhere in the client. That one
 must reach the program, and the client's own errors must not. So wherever the client catches an
-exception without raising another, it uses `OwnErrors` in place of `except`.
+exception without raising another, it uses `OwnErrors` in place of `except`. And it passes no
+Python function to `map` or `filter`, which would take a `StopIteration` for the end of their items.
 
 sitecustomize.py loads this file before the package, so it imports only what is built in.
 """

@@ -48,7 +48,9 @@ def describe_capture(
             line=place.line,
             freed=False,
             stack=python,
-            library_frame=next(filter(_is_in_library, reversed(called)), None),
+            library_frame=next(
+                (frame for frame in reversed(called) if _is_in_library(frame)), None
+            ),
         )
 
     @functools.cache

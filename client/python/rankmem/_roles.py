@@ -188,7 +188,8 @@ class RoleScanner:
             self._dead_owners.clear()
             on_death = self._dead_owners.append  # a built-in function, as in IdentitySet
             self._owners = {id(m): _Owner(m, path, on_death) for m, path, _ in named}
-            holders = set(filter(frameworks.holds_tensors, {type(m) for m, _, _ in named}))
+            kinds = {type(module) for module, _, _ in named}
+            holders = {kind for kind in kinds if frameworks.holds_tensors(kind)}
             self._holders = [self._owners[id(m)] for m, _, _ in named if type(m) in holders]
             # The probe knows each module's class. New paths cost it all the sites it has cached,
             # which a loss module that is made in every step must not.

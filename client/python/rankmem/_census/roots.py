@@ -40,7 +40,8 @@ def find_roots(frames: list[RunningFrame], with_modules: bool) -> list[list[Root
         (own if is_own else others).extend(Root(name, place, value) for name, value in variables)
         if is_own:
             namespaces[id(names)] = names
-    for names in map(_names_of, list(sys.modules.values()) if with_modules else []):
+    for module in list(sys.modules.values()) if with_modules else []:
+        names = _names_of(module)
         file = names.get("__file__")
         if type(file) is str and not file.startswith(libraries):
             namespaces[id(names)] = names

@@ -94,12 +94,12 @@ def _first(tensors: Any) -> Any:
     return tensors[0] if isinstance(tensors, list | tuple) else tensors
 
 
-def _before_send(group: Any, tensors: Any, dstRank: int, tag: int = 0) -> None:  # noqa: N803
+def _before_send(group: Any, tensors: Any, dstRank: int, tag: int = 0) -> None:
     stages.note_message(_members(group), group.rank(), dstRank, _first(tensors), is_sent=True)
     _post(group, dstRank, _first(tensors), tag)
 
 
-def _before_recv(group: Any, tensors: Any, srcRank: int, tag: int = 0) -> None:  # noqa: N803
+def _before_recv(group: Any, tensors: Any, srcRank: int, tag: int = 0) -> None:
     stages.note_message(_members(group), group.rank(), srcRank, _first(tensors), is_sent=False)
     _take(group, srcRank, group.rank(), _first(tensors), tag)
 
