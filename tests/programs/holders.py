@@ -96,7 +96,7 @@ class Squash(torch.autograd.Function):
 
 
 def context():
-    model[1].forward = Squash.apply
+    model[1].forward = lambda value: Squash.apply(value)
     train(lambda _: None)
 
 
