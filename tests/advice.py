@@ -37,7 +37,9 @@ def unknown_names(table, owners, anywhere=()):
     unknown = []
     for clause in clauses:
         names = set(re.findall(r"[A-Za-z_]\w*", " ".join(quoted_in(clause))))
-        known = {"True", *owners, *anywhere}.union(*(owners.get(name, ()) for name in names))
+        known = {"True", "False", *owners, *anywhere}.union(
+            *(owners.get(name, ()) for name in names)
+        )
         unknown += sorted(names - known)
     return unknown
 

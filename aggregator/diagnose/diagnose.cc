@@ -5,6 +5,7 @@
 #include "aggregator/diagnose/advice/reword.h"
 #include "aggregator/diagnose/checks.h"
 #include "aggregator/diagnose/holders.h"
+#include "aggregator/diagnose/run_peak.h"
 #include "aggregator/diagnose/savings/savings.h"
 #include "aggregator/diagnose/tensors.h"
 #include "aggregator/diagnose/thresholds.h"
@@ -46,6 +47,11 @@ absl::StatusOr<v1::DiagnoseResponse> Diagnose(history::Reader& history,
   RewordForFrameworks(evidence, savings);
   AddTensors(evidence, problems);
   AddTensors(evidence, savings);
+  if (std::optional<v1::Finding> peak = FindRunPeak(evidence)) {
+    std::vector<v1::Finding> alone = {*std::move(peak)};
+    AddTensors(evidence, alone);
+    *response.mutable_peak() = std::move(alone[0]);
+  }
   RANKMEM_RETURN_IF_ERROR(evidence.status());
 
   response.set_run(request.run());

@@ -22,7 +22,8 @@ inline constexpr auto kProblemKinds =
                                      "fragmentation", "foreign_device", "rank_imbalance", "spike"});
 inline constexpr auto kSavingKinds = std::to_array<std::string_view>(
     {"duplicate_gradient_buckets", "optimizer_peak", "replicated_optimizer_state",
-     "activation_checkpointing", "idle_memory"});
+     "activation_checkpointing", "idle_memory", "tensor_kept_after_use", "needless_autograd",
+     "full_logits", "frozen_float32_weights", "unsharded_gradients", "large_microbatch"});
 
 // Answers QueryService.Diagnose. The cost does not grow with the number of steps.
 absl::StatusOr<v1::DiagnoseResponse> Diagnose(history::Reader& history,

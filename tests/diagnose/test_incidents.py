@@ -3,7 +3,7 @@
 import pytest
 
 import forked
-from diagnose.predictions import check_prediction
+from diagnose.predictions import SAVINGS, check_prediction
 from harness import ROOT, line_of, python
 
 GALLERY = ROOT / "examples/incidents"
@@ -57,13 +57,6 @@ DEATHS = {
     "out_of_memory": ("out_of_memory", "capacity", [1], {"bytes": 4 * 2**48, "step": 5}),
     "killed": ("killed", "", [1], {"step": 5}),
 }
-SAVINGS = [
-    "duplicate_gradient_buckets",
-    "optimizer_peak",
-    "replicated_optimizer_state",
-    "activation_checkpointing",
-    "idle_memory",
-]
 
 
 def assert_begins_at_the_mark(finding, script):
@@ -83,7 +76,7 @@ def assert_is_the_one_problem(workspace, script, kind, cause, ranks, figures):
 def test_every_script_of_the_gallery_is_tested_and_listed():
     names = {script.stem for script in GALLERY.glob("*.py")} - {"job"}
     assert names == {*PROBLEMS, *CURABLE, *DEATHS, *SAVINGS}
-    manual = (ROOT / "docs/diagnose.md").read_text()
+    manual = "".join((ROOT / f"docs/{page}.md").read_text() for page in ("diagnose", "savings"))
     assert [name for name in names if f"incidents/{name}.py" not in manual] == []
 
 

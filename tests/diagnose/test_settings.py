@@ -29,12 +29,24 @@ def test_transformers_has_the_settings_that_are_advised():
         *StateDictType.__members__,
     }
     fsdp_keys = {"state_dict_type"} if "- state_dict_type (" in arguments.__doc__ else set()
+    accumulation = {
+        *parameters(transformers.trainer_pt_utils.AcceleratorConfig),
+        *parameters(accelerate.utils.GradientAccumulationPlugin),
+    }
     ddp = parameters(accelerate.DistributedDataParallelKwargs)
+    loading = {"dtype", "torch", "bfloat16"}  # programs/wasteful.py builds a model with these.
     owners = {
-        "TrainingArguments": {*fields, *values, *fsdp_keys},
+        "TrainingArguments": {*fields, *values, *fsdp_keys, *accumulation},
         # test_settings.py in tests/frameworks runs the line that has the first three.
-        "Trainer": {"trainer", "accelerator", "ddp_handler", *ddp, *dir(transformers.Trainer)},
-        "PreTrainedModel": dir(transformers.PreTrainedModel),
+        "Trainer": {
+            "trainer",
+            "accelerator",
+            "ddp_handler",
+            *ddp,
+            *dir(transformers.Trainer),
+            *parameters(transformers.Trainer),
+        },
+        "PreTrainedModel": {*dir(transformers.PreTrainedModel), *loading},
         "AdamW": parameters(torch.optim.AdamW),
     }
     assert unknown_names("transformers", owners) == []
@@ -49,8 +61,10 @@ def test_accelerate_has_the_settings_that_are_advised():
         accelerate.DeepSpeedPlugin,
         accelerate.DistributedDataParallelKwargs,
         accelerate.FullyShardedDataParallelPlugin,
+        accelerate.utils.GradientAccumulationPlugin,
     )
     owners = {each.__name__: parameters(each) for each in classes}
+    owners["Accelerator"] |= set(dir(accelerate.Accelerator))
     assert unknown_names("accelerate", owners, StateDictType.__members__) == []
 
 
@@ -63,7 +77,13 @@ def test_lightning_has_the_settings_that_are_advised():
 
     formats = typing.get_args(FSDPStrategy.__init__.__annotations__["state_dict_type"])
     owners = {
-        "Trainer": {*parameters(lightning.Trainer), *StrategyRegistry.available_strategies()},
+        "Trainer": {
+            *parameters(lightning.Trainer),
+            *StrategyRegistry.available_strategies(),
+            *dir(lightning.Trainer),
+            *parameters(lightning.Trainer.predict),
+        },
+        lightning.pytorch.callbacks.BasePredictionWriter.__name__: (),
         "LightningModule": dir(lightning.LightningModule),
         # It passes the arguments that it does not know on to DDP.
         DDPStrategy.__name__: parameters(torch.nn.parallel.DistributedDataParallel),

@@ -67,6 +67,7 @@ def test_megatron_has_the_settings_that_are_advised(monkeypatch):
 
 
 def test_torchtitan_has_the_settings_that_are_advised():
+    from torchtitan.components.loss import ChunkedLossWrapper
     from torchtitan.components.optim import AdamW
     from torchtitan.distributed.activation_remat import FullActivationRematConfig
     from torchtitan.trainer import Trainer
@@ -76,7 +77,8 @@ def test_torchtitan_has_the_settings_that_are_advised():
         name: parameters(each) for name, each in sections.items() if dataclasses.is_dataclass(each)
     }
     owners |= {each.__name__: {"Config", *parameters(each.Config)} for each in (AdamW, Trainer)}
-    assert unknown_names("torchtitan", owners, [FullActivationRematConfig.__name__]) == []
+    values = [FullActivationRematConfig.__name__, ChunkedLossWrapper.__name__]
+    assert unknown_names("torchtitan", owners, values) == []
 
 
 def follow_the_trainers_advice(workspace, kind, *flags, ranks=None):

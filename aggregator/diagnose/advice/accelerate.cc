@@ -9,6 +9,10 @@ constexpr auto kAccelerateCode = std::to_array<Code>({{"accelerate", "accelerato
 constexpr auto kAccelerateSettings = std::to_array<Setting>({
     {Remedy::kSmallerBatch,
      "lower the batch size and raise `gradient_accumulation_steps` of the `Accelerator` to match"},
+    {Remedy::kReduceEveryMicrobatch,
+     "give the `Accelerator` "
+     "`gradient_accumulation_plugin=GradientAccumulationPlugin(num_steps=..., "
+     "sync_each_batch=True)`, and do not accumulate under its `no_sync`"},
     {Remedy::kShardOptimizer,
      "give the `Accelerator` an `fsdp_plugin`, or "
      "`deepspeed_plugin=DeepSpeedPlugin(zero_stage=1)`"},

@@ -6,6 +6,15 @@
 
 namespace rankmem::diagnose {
 
+namespace {
+
+// `path` is empty for a file outside the package.
+bool IsIn(std::string_view path, std::string_view start) {
+  return !path.empty() && path.starts_with(start);
+}
+
+}  // namespace
+
 Advisor::Advisor(const SiteTraitsTable& traits, std::span<const SiteId> sites) {
   const SiteTable& table = traits.sites();
   std::set<SiteId> frames;
@@ -31,7 +40,7 @@ bool Advisor::HasRun(const Code& code) const {
            const auto& [file, name, in_own_module] = function;
            return (code.function.empty() || name == code.function) &&
                   !(code.outside_own_modules && in_own_module) &&
-                  PathInPackage(file, code.package).starts_with(code.path);
+                  IsIn(PathInPackage(file, code.package), code.path);
          });
 }
 
@@ -43,6 +52,10 @@ bool Advisor::IsInUse(Remedy remedy) const {
   };
   if (const Vocabulary* framework = DeciderOf(remedy)) return shows_it(framework);
   return shows_it(&kTorchVocabulary) || std::ranges::any_of(frameworks_, shows_it);
+}
+
+bool Advisor::RunsTheLoop() const {
+  return std::ranges::find_first_of(frameworks_, kRunTheLoop) != frameworks_.end();
 }
 
 std::string Advisor::Clauses(std::initializer_list<Remedy> remedies) const {

@@ -23,6 +23,8 @@ class Advisor {
 
   bool HasRun(const Code& code) const;
   bool IsInUse(Remedy remedy) const;
+  // Returns whether a framework runs the training loop, so that the user cannot change that.
+  bool RunsTheLoop() const;
   // Returns whether one of the rank's frameworks has a setting for the remedy.
   bool HasSetting(Remedy remedy) const { return !FrameworksClause(remedy).empty(); }
 

@@ -12,6 +12,10 @@ constexpr auto kLightningCode = std::to_array<Code>({
 constexpr auto kLightningSettings = std::to_array<Setting>({
     {Remedy::kSmallerBatch,
      "lower the batch size and raise `accumulate_grad_batches` of the `Trainer` to match"},
+    {Remedy::kReducePredictions,
+     "pass `return_predictions=False` to `Trainer.predict` and write each batch with a "
+     "`BasePredictionWriter`",
+     {"lightning", "pytorch/loops/prediction_loop.py"}},
     {Remedy::kFuseOptimizer,
      "pass fused=True to the optimizer in `LightningModule.configure_optimizers`, unless the "
      "`Trainer` has both a mixed `precision` and a `gradient_clip_val`, which Lightning refuses "

@@ -21,6 +21,10 @@ enum class Remedy : uint8_t {
   kEvenBatches,       // across the ranks
   kSmallerInference,  // a smaller batch for evaluation or generation
   kOffloadPredictions,
+  kReducePredictions,
+  kFuseLoss,
+  kHalveFrozenWeights,
+  kReduceEveryMicrobatch,
   kFuseOptimizer,
   kShardOptimizer,
   kOffloadOptimizer,
@@ -45,6 +49,9 @@ struct Code {
   // A frame does not count if a module of the user's own has called it.
   bool outside_own_modules = false;
 };
+
+inline constexpr Code kBroadcastOfWeights{"torch", "distributed/utils.py",
+                                          "_sync_params_and_buffers"};
 
 struct Setting {
   Remedy remedy;
@@ -79,6 +86,10 @@ inline constexpr std::array kVocabularies = {&kTrlVocabulary,       &kTrainerVoc
                                              &kLightningVocabulary, &kTorchtitanVocabulary,
                                              &kMegatronVocabulary,  &kAccelerateVocabulary,
                                              &kDeepSpeedVocabulary, &kTransformersModelVocabulary};
+
+// Under the others, the user writes the loop.
+inline constexpr std::array kRunTheLoop = {&kTrainerVocabulary, &kLightningVocabulary,
+                                           &kTorchtitanVocabulary, &kMegatronVocabulary};
 
 // This one is for a loop of the user's own, and for the remedies that a framework has no word for.
 extern const Vocabulary kTorchVocabulary;

@@ -9,6 +9,16 @@ constexpr auto kTorchSettings = std::to_array<Setting>({
     {Remedy::kSmallerBatch, "lower the batch size and make up for it with gradient accumulation"},
     {Remedy::kShorterSamples,
      "limit the size of the largest batches, for example by their number of tokens"},
+    {Remedy::kFuseLoss,
+     "pass the hidden states and the layer's weight to torch.nn.functional.linear_cross_entropy, "
+     "with "
+     "options=torch.nn.LinearCrossEntropyOptions(), or to Liger Kernel's fused loss if your torch "
+     "lacks that function"},
+    {Remedy::kHalveFrozenWeights, "build or load them in that type"},
+    {Remedy::kReduceEveryMicrobatch,
+     "remove the call of set_requires_gradient_sync(False)",
+     {"torch", "distributed/fsdp/_fully_shard/"}},
+    {Remedy::kReduceEveryMicrobatch, "do not accumulate under no_sync()"},
     {Remedy::kShardOptimizer,
      "shard the optimizer state across ranks with ZeroRedundancyOptimizer or FSDP"},
     {Remedy::kShardModel,

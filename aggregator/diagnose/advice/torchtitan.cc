@@ -16,6 +16,9 @@ constexpr auto kTorchtitanSettings = std::to_array<Setting>({
     {Remedy::kSmallerBatch,
      "lower `training.num_tokens_per_microbatch_per_dp_rank` in `Trainer.Config` and keep the "
      "step's size with `training.num_tokens_per_train_step`"},
+    {Remedy::kFuseLoss, "set `loss=ChunkedLossWrapper.Config()` in `Trainer.Config`"},
+    {Remedy::kReduceEveryMicrobatch,
+     "set `parallelism.fsdp_defer_gradient_reduction=False` in `Trainer.Config`"},
     {Remedy::kFuseOptimizer, "set `fused=True` in `AdamW.Config`", {"torch", "optim/adam.py"}},
     {Remedy::kShardOptimizer, kRaiseDegrees},
     {Remedy::kOffloadOptimizer, "set `training.enable_cpu_offload=True` in `Trainer.Config`"},

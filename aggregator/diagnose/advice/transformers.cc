@@ -27,6 +27,18 @@ constexpr auto kTrainerSettings = std::to_array<Setting>({
      "set `eval_accumulation_steps=1` in `TrainingArguments` so that the predictions are collected "
      "on the CPU",
      {"transformers", "trainer_pt_utils.py", "torch_pad_and_concatenate"}},
+    {Remedy::kReducePredictions,
+     "pass `preprocess_logits_for_metrics` to `Trainer` so that it keeps only what the metric "
+     "needs, "
+     "such as the argmax, or set `batch_eval_metrics=True` in `TrainingArguments`",
+     {"transformers", "trainer.py", "evaluation_loop"}},
+    {Remedy::kFuseLoss,
+     "set `use_liger_kernel=True` in `TrainingArguments`, which needs a GPU and the package "
+     "liger-kernel, or call torch's linear_cross_entropy in your own `Trainer.compute_loss`",
+     {"transformers", "loss/loss_utils.py", "ForCausalLMLoss", /*outside_own_modules=*/true}},
+    {Remedy::kReduceEveryMicrobatch,
+     R"(set `accelerator_config={"gradient_accumulation_kwargs": {"sync_each_batch": True}}` in )"
+     "`TrainingArguments`"},
     {Remedy::kFuseOptimizer,
      R"(set `optim="adamw_torch_fused"` in `TrainingArguments`, or pass `fused=True` to `AdamW` )"
      "if you make the optimizer yourself",
@@ -52,6 +64,15 @@ constexpr auto kTrainerSettings = std::to_array<Setting>({
 constexpr auto kTransformersModelSettings = std::to_array<Setting>({
     {Remedy::kCheckpointActivations,
      "call `gradient_checkpointing_enable()` on the `PreTrainedModel`"},
+    {Remedy::kFuseLoss,
+     "take the hidden states from the `base_model` of the `PreTrainedModel`, and pass them with "
+     "the "
+     "weight of `get_output_embeddings()` and the shifted labels to "
+     "torch.nn.functional.linear_cross_entropy, with options=torch.nn.LinearCrossEntropyOptions()",
+     {"transformers", "loss/loss_utils.py", "ForCausalLMLoss"}},
+    {Remedy::kHalveFrozenWeights,
+     "build or load them in that type, as with `PreTrainedModel.from_pretrained(..., "
+     "dtype=torch.bfloat16)`"},
 });
 
 }  // namespace

@@ -9,9 +9,6 @@
 #include <vector>
 
 #include "aggregator/diagnose/savings/savings.h"
-#include "aggregator/diagnose/what_if.h"
-#include "aggregator/model/parts.h"
-#include "aggregator/query/attribution.h"
 
 namespace rankmem::diagnose {
 namespace {
@@ -44,21 +41,20 @@ struct Pass {
 
 class Checkpointing {
  public:
-  Checkpointing(const SavingInput& given, const Blocks& blocks)
-      : step_(given.highest),
-        traits_(given.evidence.traits()),
-        device_(given.series.device),
-        changed_(step_, device_) {
+  Checkpointing(WhatIf& changed, const Blocks& blocks)
+      : step_(changed.chunk()),
+        traits_(changed.traits()),
+        device_(changed.device()),
+        changed_(changed) {
     const std::vector<Pass> passes = PassesOf(blocks);
     for (auto pass = passes.begin(); pass != passes.end(); ++pass) {
       if (!pass->backward && !pass->block.empty()) Checkpoint(*pass, {pass + 1, passes.end()});
     }
   }
 
-  uint64_t SavedBytes() const { return changed_.SavedBytes(); }
   // Returns the blocks that would be checkpointed, in the order in which they run.
   const std::vector<std::string_view>& blocks() const { return blocks_; }
-  const std::set<uint32_t>& dropped() const { return dropped_; }
+  const std::vector<uint32_t>& dropped() const { return dropped_; }
 
  private:
   std::vector<Pass> PassesOf(const Blocks& blocks) const {
@@ -118,9 +114,9 @@ class Checkpointing {
     for (const uint32_t index : saved) {
       changed_.Remove(step_.allocations[index].bytes, {forward.end, backward->first});
       saved_bytes += step_.allocations[index].bytes;
-      dropped_.insert(index);
+      dropped_.push_back(index);
     }
-    changed_.Add(std::max(changed_.HighestOf(forward.allocations), saved_bytes) - saved_bytes,
+    changed_.Add(std::max(changed_.HighestOf(forward.allocations).bytes, saved_bytes) - saved_bytes,
                  {backward->first, backward->first + 1});
     if (const auto input = ResultAt(forward.first, forward.allocations.front());
         input && inputs_.insert(*input).second)
@@ -130,9 +126,9 @@ class Checkpointing {
   const Chunk& step_;
   const SiteTraitsTable& traits_;
   Device device_;
-  WhatIf changed_;
+  WhatIf& changed_;
   std::vector<std::string_view> blocks_;
-  std::set<uint32_t> dropped_;
+  std::vector<uint32_t> dropped_;
   std::set<uint32_t> inputs_;
 };
 
@@ -147,23 +143,16 @@ std::string FamilyOf(std::string_view path) {
   return family.ends_with('*') ? family : "";
 }
 
-std::optional<v1::Finding> CheckpointActivations(const SavingInput& given) {
+std::optional<Saving> CheckpointActivations(const SavingInput& given) {
   std::optional<v1::Finding> best;
-  for (const auto& [family, blocks] : FamiliesOf(given.highest, given.evidence.sites())) {
-    const Checkpointing trial(given, blocks);
-    if (trial.blocks().size() < 2 || (best && best->bytes() >= trial.SavedBytes())) continue;
-    best = NewFinding("activation_checkpointing", given.series.rank, given.series.device,
-                      trial.SavedBytes());
+  uint64_t best_bytes = 0;
+  for (const auto& [family, blocks] : FamiliesOf(given.recorded.chunk(), given.evidence.sites())) {
+    WhatIf changed = given.recorded;
+    const Checkpointing trial(changed, blocks);
+    if (trial.blocks().size() < 2 || best_bytes >= changed.SavedBytes()) continue;
+    best_bytes = changed.SavedBytes();
+    best = NewSaving("activation_checkpointing", given, given.recorded, trial.dropped());
     best->set_module(family);
-    // Under gradient accumulation, only one microbatch's activations are there at the peak.
-    const WhatIf recorded(given.highest, given.series.device);
-    const size_t peak = recorded.MomentOfPeak();
-    const std::vector<PeakPart> dropped =
-        PartsWhere(given.highest, given.series.device, [&](uint32_t index) {
-          const WhatIf::Life life = recorded.LifeOf(index);
-          return life.first <= peak && peak < life.end && trial.dropped().contains(index);
-        });
-    SetSites(query::GroupBySite(dropped, given.evidence.sites()), *best);
     const std::string named = fmt::format("{} blocks, `{}` to `{}`", trial.blocks().size(),
                                           trial.blocks().front(), trial.blocks().back());
     best->set_summary(
@@ -174,7 +163,11 @@ std::optional<v1::Finding> CheckpointActivations(const SavingInput& given) {
                     "forward pass then runs twice in each step.",
                     named));
   }
-  return best;
+  if (!best) return std::nullopt;
+  return Saving{*best, [family = best->module()](WhatIf& step) {
+                  const Checkpointing applied(
+                      step, FamiliesOf(step.chunk(), step.traits().sites())[family]);
+                }};
 }
 
 }  // namespace rankmem::diagnose

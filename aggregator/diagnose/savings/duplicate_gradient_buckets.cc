@@ -3,67 +3,47 @@
 #include <fmt/format.h>
 
 #include "aggregator/diagnose/savings/savings.h"
-#include "aggregator/diagnose/what_if.h"
-#include "aggregator/model/parts.h"
 #include "aggregator/model/words.h"
-#include "aggregator/query/attribution.h"
 
 namespace rankmem::diagnose {
 namespace {
 
-// Returns the moments at which the step's backward passes begin.
-std::vector<size_t> BackwardStarts(const SavingInput& given, const WhatIf& step) {
-  std::vector<size_t> starts;
-  bool in_backward = false;
-  for (uint32_t index = given.highest.carried; index < given.highest.allocations.size(); ++index) {
-    const SiteTraits& site = given.evidence.traits()[given.highest.allocations[index].site];
-    if (site.in_backward && !in_backward) starts.push_back(step.LifeOf(index).first);
-    if (site.in_backward || site.in_model) in_backward = site.in_backward;
-  }
-  return starts;
-}
-
-}  // namespace
-
-std::optional<v1::Finding> ViewGradientsInBuckets(const SavingInput& given) {
-  const Chunk& step = given.highest;
-  const auto is_bucket = [&](uint32_t index) {
-    const Allocation& a = step.allocations[index];
-    return given.evidence.traits()[a.site].ddp_bucket && a.category == Category::kCommunication &&
-           !a.freed;
-  };
-  const std::vector<PeakPart> buckets = PartsWhere(step, given.series.device, is_bucket);
-  const uint64_t bucket_bytes = BreakdownOf(buckets).total();
-  if (bucket_bytes == 0) return std::nullopt;
-
-  WhatIf changed(step, given.series.device);
+void MakeGradientsViews(WhatIf& changed) {
+  const Chunk& step = changed.chunk();
   // Several backward passes in one step are taken to run under no_sync(). A gradient is then copied
   // as far into the last pass as it was allocated into the first.
-  const std::vector<size_t> starts = BackwardStarts(given, changed);
-  const size_t delay = starts.empty() ? 0 : starts.back() - starts.front();
+  const std::vector<Microbatch> passes = MicrobatchesOf(step, changed.traits());
+  const size_t delay = passes.empty() ? 0
+                                      : changed.BirthOf(passes.back().backward) -
+                                            changed.BirthOf(passes.front().backward);
   std::vector<size_t> copied_at(step.allocations.size());
   for (size_t i = step.events.size(); i-- > 0;) {
     if (step.events[i].kind == v1::EVENT_KIND_ROLE)
       copied_at[step.events[i].subject] = i + 1 + delay;
   }
-  for (uint32_t index = 0; index < step.allocations.size(); ++index) {
-    const Allocation& a = step.allocations[index];
-    if (a.device != given.series.device || a.category != Category::kGradient ||
-        given.evidence.traits()[a.site].ddp_bucket)
-      continue;
-    const WhatIf::Life life = changed.LifeOf(index);
-    changed.Remove(a.bytes, {std::max(life.first, copied_at[index]), life.end});
-  }
+  const auto is_original = [&](const Allocation& a) {
+    return a.category == Category::kGradient && !changed.traits()[a.site].ddp_bucket;
+  };
+  for (const uint32_t index : changed.Where(is_original))
+    changed.RemoveFrom(index, copied_at[index]);
+}
 
-  v1::Finding finding = NewFinding("duplicate_gradient_buckets", given.series.rank,
-                                   given.series.device, changed.SavedBytes());
-  SetSites(query::GroupBySite(buckets, given.evidence.sites()), finding);
+}  // namespace
+
+std::optional<Saving> ViewGradientsInBuckets(const SavingInput& given) {
+  const std::vector<uint32_t> buckets = given.recorded.Where([&](const Allocation& a) {
+    return given.evidence.traits()[a.site].ddp_bucket && a.category == Category::kCommunication &&
+           !a.freed;
+  });
+  if (buckets.empty()) return std::nullopt;
+
+  v1::Finding finding = NewSaving("duplicate_gradient_buckets", given, given.recorded, buckets);
   finding.set_summary(
       fmt::format("DistributedDataParallel keeps a second copy of the gradients, {} in all, in the "
                   "buckets that it uses for all-reduce.",
-                  Bytes(bucket_bytes)));
+                  Bytes(finding.bytes())));
   finding.set_advice("Pass gradient_as_bucket_view=True to DistributedDataParallel.");
-  return finding;
+  return Saving{finding, MakeGradientsViews};
 }
 
 }  // namespace rankmem::diagnose

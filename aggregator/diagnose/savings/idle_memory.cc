@@ -14,34 +14,12 @@
 #include <set>
 
 #include "aggregator/diagnose/savings/savings.h"
-#include "aggregator/model/parts.h"
 #include "aggregator/model/words.h"
-#include "aggregator/query/attribution.h"
 
 namespace rankmem::diagnose {
 namespace {
 
 constexpr int kMinWholeTraces = 2;
-// The probe ends a step's trace after this many operators.
-constexpr size_t kMaxOperatorsInATrace = 200'000;
-// Torch turns a Python number into a tensor before it calls the operator.
-constexpr uint64_t kMaxNumberBytes = 16;
-
-bool BeginsOperator(const Event& event) { return event.kind == v1::EVENT_KIND_BEGIN_OPERATOR; }
-
-// A trace that begins late or is cut short has allocations before or after all of its operators.
-bool OperatorComesFirst(const Chunk& step, auto&& events) {
-  const auto first = std::ranges::find_if(events, [&](const Event& event) {
-    return event.is_operator() || (event.kind == v1::EVENT_KIND_ALLOCATE &&
-                                   step.allocations[event.subject].bytes > kMaxNumberBytes);
-  });
-  return first != events.end() && first->is_operator();
-}
-
-bool IsTracedToItsEnd(const Chunk& step) {
-  return std::cmp_less(std::ranges::count_if(step.events, BeginsOperator), kMaxOperatorsInATrace) &&
-         OperatorComesFirst(step, std::views::reverse(step.events));
-}
 
 // Every step uses the weights. A trace that does not show that, because they are tensor subclasses
 // or a CUDA graph is replayed, would not show the use of other memory either.
@@ -59,8 +37,7 @@ bool ShowsTheWeightsInUse(const Chunk& step) {
 }
 
 bool IsWholeTrace(const Chunk& step) {
-  return OperatorComesFirst(step, step.events) && IsTracedToItsEnd(step) &&
-         ShowsTheWeightsInUse(step);
+  return IsTracedFromItsStart(step) && IsTracedToItsEnd(step) && ShowsTheWeightsInUse(step);
 }
 
 // LoadedTensors lists the allocations that were read from a file and outlive the step, by site and
@@ -85,7 +62,7 @@ std::vector<bool> FindCopiedOnly(const Chunk& step, const SiteTraitsTable& trait
   std::map<uint16_t, SiteId> operators;  // by thread; an operator's operands follow it at once
   for (const Event& event : step.events) {
     if (event.adds() && operators.empty()) doubtful.push_back(event.subject);
-    if (BeginsOperator(event)) {
+    if (event.kind == v1::EVENT_KIND_BEGIN_OPERATOR) {
       // A tensor's memory is allocated just before the first operator that loads it.
       if (operators.empty() && traits[event.subject].reads_file) doubtful.clear();
       operators[event.thread] = event.subject;
@@ -147,9 +124,22 @@ std::set<uint32_t> FindIdleTensors(const SavingInput& given, LoadedTensors candi
   return idle_tensors;
 }
 
+// Frees the tensors from `sites` that no module or optimizer holds, once the last has been copied.
+void DeleteCheckpoint(const std::set<SiteId>& sites, WhatIf& step) {
+  const std::vector<uint32_t> loaded = step.Where([&](const Allocation& a) {
+    return sites.contains(a.site) && a.category == Category::kUnknown && !a.used_later && !a.freed;
+  });
+  const std::vector<Event>& events = step.chunk().events;
+  size_t copied = events.size();
+  while (copied > 0 && !(events[copied - 1].uses() &&
+                         std::ranges::binary_search(loaded, events[copied - 1].subject)))
+    --copied;
+  for (const uint32_t index : loaded) step.RemoveFrom(index, copied + 1);
+}
+
 }  // namespace
 
-std::optional<v1::Finding> DropIdleMemory(const SavingInput& given) {
+std::optional<Saving> DropIdleMemory(const SavingInput& given) {
   const Chunk& step = given.latest;
   const SiteTraitsTable& traits = given.evidence.traits();
   // A tensor that a module or an optimizer holds has a category other than kUnknown.
@@ -161,29 +151,29 @@ std::optional<v1::Finding> DropIdleMemory(const SavingInput& given) {
   std::erase_if(candidates,
                 [&](const auto& site) { return std::ranges::none_of(site.second, may_be_idle); });
   const std::set<uint32_t> idle_tensors = FindIdleTensors(given, std::move(candidates));
-  const auto is_idle = [&](uint32_t index) {
-    return idle_tensors.contains(index) && may_be_idle(index);
-  };
-  std::vector<v1::Site> sites =
-      query::GroupBySite(PartsWhere(step, given.series.device, is_idle), given.evidence.sites());
-  std::erase_if(sites, [&](const v1::Site& site) {
-    return given.problems.BytesExplained("leak", given.series.rank, {site}) > 0;
-  });
-  if (sites.empty()) return std::nullopt;
+  std::vector<uint32_t> idle;
+  std::set<SiteId> sites;
+  for (const uint32_t index : idle_tensors) {
+    const Allocation& a = step.allocations[index];
+    const v1::Site line = SiteOfLine(given.evidence.sites(), a.site, a.bytes, NameOf(a.category));
+    if (a.device != given.series.device || !may_be_idle(index) ||
+        given.problems.BytesExplained("leak", given.series.rank, {line}) > 0)
+      continue;
+    idle.push_back(index);
+    sites.insert(a.site);
+  }
+  if (idle.empty()) return std::nullopt;
 
-  // Idle memory is live at every moment, so deleting it lowers the peak by its whole size.
-  uint64_t bytes = 0;
-  for (const v1::Site& site : sites) bytes += site.bytes();
-  v1::Finding finding = NewFinding("idle_memory", given.series.rank, given.series.device, bytes);
-  SetSites(sites, finding);
+  v1::Finding finding =
+      NewSaving("idle_memory", given, WhatIf(step, traits, given.series.device), idle);
   finding.set_summary(
       fmt::format("A loaded checkpoint still takes {} after load_state_dict copied it into the "
                   "model. No operator has used these tensors in any traced step since then.",
-                  Bytes(bytes)));
+                  Bytes(finding.bytes())));
   finding.set_advice(
       "Delete the variable that holds the checkpoint after load_state_dict, as in `del "
       "checkpoint`. If the program needs the checkpoint later, load it from its file again.");
-  return finding;
+  return Saving{finding, [=](WhatIf& changed) { DeleteCheckpoint(sites, changed); }};
 }
 
 }  // namespace rankmem::diagnose

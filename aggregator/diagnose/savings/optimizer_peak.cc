@@ -2,41 +2,28 @@
 #include <fmt/format.h>
 
 #include "aggregator/diagnose/savings/savings.h"
-#include "aggregator/diagnose/what_if.h"
-#include "aggregator/model/parts.h"
 #include "aggregator/model/words.h"
-#include "aggregator/query/attribution.h"
 
 namespace rankmem::diagnose {
 
-std::optional<v1::Finding> FuseOptimizer(const SavingInput& given) {
-  const Chunk& step = given.highest;
-  WhatIf changed(step, given.series.device);
-  const size_t peak = changed.MomentOfPeak();
-  const auto is_scratch = [&](uint32_t index) {
-    const Allocation& a = step.allocations[index];
-    return a.device == given.series.device && a.category == Category::kTemporary &&
-           given.evidence.traits()[a.site].fusable_optimizer;
+std::optional<Saving> FuseOptimizer(const SavingInput& given) {
+  const auto scratch_of = [](const WhatIf& step) {
+    return step.Where([&](const Allocation& a) {
+      return a.category == Category::kTemporary && step.traits()[a.site].fusable_optimizer;
+    });
   };
-  for (uint32_t index = 0; index < step.allocations.size(); ++index) {
-    if (is_scratch(index)) changed.Remove(index);
-  }
-  const std::vector<PeakPart> at_peak = PartsWhere(step, given.series.device, [&](uint32_t index) {
-    return is_scratch(index) && changed.LifeOf(index).first <= peak &&
-           peak < changed.LifeOf(index).end;
-  });
-  const uint64_t scratch_bytes = BreakdownOf(at_peak).total();
-  if (scratch_bytes == 0) return std::nullopt;
+  const std::vector<uint32_t> scratch = scratch_of(given.recorded);
+  if (scratch.empty()) return std::nullopt;
 
-  v1::Finding finding =
-      NewFinding("optimizer_peak", given.series.rank, given.series.device, changed.SavedBytes());
-  SetSites(query::GroupBySite(at_peak, given.evidence.sites()), finding);
+  v1::Finding finding = NewSaving("optimizer_peak", given, given.recorded, scratch);
   finding.set_summary(fmt::format(
       "The peak is in optimizer.step(), which holds {} of temporary tensors at that moment.",
-      Bytes(scratch_bytes)));
+      Bytes(finding.bytes())));
   finding.set_advice(
       "Pass fused=True to the optimizer's constructor, and remove any foreach argument.");
-  return finding;
+  return Saving{finding, [=](WhatIf& step) {
+                  for (const uint32_t index : scratch_of(step)) step.Remove(index);
+                }};
 }
 
 }  // namespace rankmem::diagnose

@@ -8,11 +8,8 @@
 #include <set>
 
 #include "aggregator/diagnose/savings/savings.h"
-#include "aggregator/diagnose/what_if.h"
 #include "aggregator/model/flat_buffers.h"
-#include "aggregator/model/parts.h"
 #include "aggregator/model/words.h"
-#include "aggregator/query/attribution.h"
 
 namespace rankmem::diagnose {
 namespace {
@@ -54,7 +51,7 @@ std::vector<Parameter> ReplicatedParameters(const SavingInput& given) {
   std::map<std::string_view, Parameter> by_name;
   std::vector<PeakPart> gradients;
   bool under_ddp = false;
-  for (const Allocation& a : given.highest.allocations) {
+  for (const Allocation& a : given.recorded.chunk().allocations) {
     const SiteTraits& site = given.evidence.traits()[a.site];
     if (a.device != given.series.device) continue;
     if (site.sharded_optimizer) return {};
@@ -77,16 +74,14 @@ std::vector<Parameter> ReplicatedParameters(const SavingInput& given) {
   return parameters;
 }
 
-uint64_t PredictSaving(const SavingInput& given, double share_gone, const Shard& shard,
-                       uint64_t largest_bytes) {
-  const Chunk& step = given.highest;
-  WhatIf changed(step, given.series.device);
+void ShardState(double share_gone, const Shard& shard, uint64_t largest_bytes, WhatIf& changed) {
+  const Chunk& step = changed.chunk();
   std::vector<uint32_t> loop_scratch;
   for (uint32_t index = 0; index < step.allocations.size(); ++index) {
     const Allocation& a = step.allocations[index];
-    const SiteTraits& site = given.evidence.traits()[a.site];
+    const SiteTraits& site = changed.traits()[a.site];
     const bool scratch = a.category == Category::kTemporary;
-    if (a.device != given.series.device) continue;
+    if (a.device != changed.device()) continue;
     if (a.category == Category::kOptimizerState || (scratch && site.foreach_optimizer)) {
       changed.Remove(static_cast<uint64_t>(share_gone * static_cast<double>(a.bytes)),
                      changed.LifeOf(index));
@@ -94,11 +89,10 @@ uint64_t PredictSaving(const SavingInput& given, double share_gone, const Shard&
       loop_scratch.push_back(index);
     }
   }
-  if (changed.HighestOf(loop_scratch) >= 2 * largest_bytes) {
+  if (changed.HighestOf(loop_scratch).bytes >= 2 * largest_bytes) {
     for (const uint32_t index : loop_scratch) changed.Remove(index);
     changed.Add(shard.loop_scratch_bytes, changed.LifeOf(loop_scratch.back()));
   }
-  return changed.SavedBytes();
 }
 
 // Returns how many ranks hold the same optimizer state, or 0 if that is not known. A rank that
@@ -111,7 +105,7 @@ uint32_t CountReplicas(const Evidence& evidence, uint32_t rank) {
 
 }  // namespace
 
-std::optional<v1::Finding> ShardOptimizerState(const SavingInput& given) {
+std::optional<Saving> ShardOptimizerState(const SavingInput& given) {
   const uint32_t ranks = CountReplicas(given.evidence, given.series.rank);
   const bool is_whole_job = ranks >= given.evidence.attempt().world_size;
   const std::vector<Parameter> parameters = ReplicatedParameters(given);
@@ -123,16 +117,9 @@ std::optional<v1::Finding> ShardOptimizerState(const SavingInput& given) {
       1 - static_cast<double>(shard.state_bytes) / static_cast<double>(state_bytes);
   const uint64_t largest_bytes = std::ranges::max(parameters, {}, &Parameter::bytes).bytes;
 
-  const Chunk& step = given.highest;
-  v1::Finding finding =
-      NewFinding("replicated_optimizer_state", given.series.rank, given.series.device,
-                 PredictSaving(given, share_gone, shard, largest_bytes));
-  const auto is_state = [&](uint32_t index) {
-    return step.allocations[index].category == Category::kOptimizerState;
-  };
-  SetSites(
-      query::GroupBySite(PartsWhere(step, given.series.device, is_state), given.evidence.sites()),
-      finding);
+  const auto is_state = [](const Allocation& a) { return a.category == Category::kOptimizerState; };
+  v1::Finding finding = NewSaving("replicated_optimizer_state", given, given.recorded,
+                                  given.recorded.Where(is_state));
   finding.set_summary(
       fmt::format("Each of the {} ranks{} holds the whole optimizer state, which is {}. With "
                   "sharding, no rank would hold more than {} of it.",
@@ -145,7 +132,7 @@ std::optional<v1::Finding> ShardOptimizerState(const SavingInput& given) {
     *finding.mutable_advice() +=
         " Pass it DDP's process_group, since the other ranks train other parameters.";
   }
-  return finding;
+  return Saving{finding, [=](WhatIf& step) { ShardState(share_gone, shard, largest_bytes, step); }};
 }
 
 }  // namespace rankmem::diagnose

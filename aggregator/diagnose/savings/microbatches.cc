@@ -1,0 +1,28 @@
+#include "aggregator/diagnose/savings/microbatches.h"
+
+#include <optional>
+
+namespace rankmem::diagnose {
+
+std::vector<Microbatch> MicrobatchesOf(const Chunk& step, const SiteTraitsTable& traits) {
+  std::vector<Microbatch> microbatches;
+  std::optional<uint32_t> batch;  // the first input since the last backward pass
+  bool in_forward = false;
+  for (uint32_t index = step.carried; index < step.allocations.size(); ++index) {
+    const Allocation& a = step.allocations[index];
+    const SiteTraits& site = traits[a.site];
+    if (site.in_backward) {
+      if (in_forward || microbatches.empty())
+        microbatches.push_back({.first = batch.value_or(index), .backward = index});
+      microbatches.back().end = index + 1;
+      batch.reset();
+      in_forward = false;
+    } else if (!site.in_optimizer) {
+      in_forward |= site.in_model || a.category == Category::kActivation;
+      if (!batch && (in_forward || a.category == Category::kInput)) batch = index;
+    }
+  }
+  return microbatches;
+}
+
+}  // namespace rankmem::diagnose

@@ -1,0 +1,49 @@
+"""A peak outside training is told with its line, and a saving is held against the run's peak."""
+
+import pytest
+
+import forked
+from diagnose.predictions import check_prediction, run_peak, steady_peak
+from harness import TESTS, line_of
+
+PROGRAM = TESTS / "programs/peaking.py"
+TABLE_BYTES = 32_000 * 64 * 4
+
+
+@pytest.mark.parametrize(
+    ("habit", "activity", "mark", "remedy"),
+    [
+        ("broadcast", "setup", "# broadcast", "init_sync=False"),
+        ("conversion", "setup", "# table", "in its final type"),
+        ("loading", "setup", "# loading", "mmap=True"),
+        ("evaluation", "evaluation", "# block", "smaller batches"),
+        ("generation", "generation", "# block", "fewer sequences"),
+        ("saving", "saving", "# saving", "copied before it is written"),
+    ],
+)
+def test_the_peak_is_told_until_its_remedy_is_taken(workspace, habit, activity, mark, remedy):
+    forked.record(workspace, PROGRAM, habit)
+    peak = workspace.query("diagnose", "test")["peak"]
+    assert (peak["kind"], peak["cause"], peak["ranks"]) == ("peak", activity, [0])
+    assert peak["bytes"] == pytest.approx(
+        run_peak(workspace, "test") - steady_peak(workspace, "test"), rel=0.02
+    )
+    assert peak["sites"][0]["line"] == line_of(PROGRAM, mark)
+    assert sum(site["bytes"] for site in peak["sites"]) <= run_peak(workspace, "test")
+    assert remedy in peak["advice"]
+
+    forked.record(workspace, PROGRAM, habit, "fixed", run="fixed")
+    assert not workspace.query("diagnose", "fixed").get("peak")
+    assert run_peak(workspace, "fixed") < 0.8 * run_peak(workspace, "test")
+
+
+@pytest.mark.parametrize(
+    ("habit", "limit", "lowers_the_peak"),
+    [("broadcast", "setup", False), ("small_evaluation", "evaluation", True), ("none", None, True)],
+)
+def test_a_saving_says_what_else_then_sets_the_peak(workspace, habit, limit, lowers_the_peak):
+    forked.record(workspace, PROGRAM, habit)
+    forked.record(workspace, PROGRAM, habit, "checkpointed", run="fixed")
+    saving = check_prediction(workspace, "activation_checkpointing")
+    assert (saving.get("limited_by"), saving["bytes"] > 0) == (limit, lowers_the_peak)
+    assert ("the run's peak would" in saving["summary"]) == bool(limit)
