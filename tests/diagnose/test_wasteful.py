@@ -13,7 +13,7 @@ HABITS = {
     "tensor_kept_after_use": {
         "logits_in_a_function": "Add `del scores` before backward()",
         "output_of_the_step_before": "Add `del output` at the end of each iteration",
-        "outputs_of_llama": "Advice: `outputs` keeps",
+        "outputs_of_llama": "is held by `outputs",
         "retained_graph": "Remove retain_graph=True",
     },
     "needless_autograd": {

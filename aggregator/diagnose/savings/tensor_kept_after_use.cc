@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <set>
 
 #include "aggregator/diagnose/savings/last_uses.h"
 #include "aggregator/diagnose/savings/savings.h"
@@ -130,13 +131,16 @@ bool RetainsItsGraph(const TracedStep& trace, const SiteTraitsTable& traits, Dev
 // `logits` or `model.scores`. Each says whether it is a variable with that one tensor.
 std::map<std::string, bool> HoldersOf(const HeldResult& result, const SavingInput& given) {
   std::map<std::string, bool> holders;
+  std::set<std::string> variables;  // One object may have the tensor under several names.
   for (const auto& [step, census] : given.evidence.Censuses(given.series.rank)) {
     if (census.reason() != v1::CENSUS_REASON_BACKWARD) continue;
     for (const v1::Holder& holder : census.holders()) {
       const auto is_of_result = [&](SiteId site) { return result.sites.contains(site); };
       // A chain may end with the place where it is valid, or be a description and no expression.
       const std::string expression = holder.chain().substr(0, holder.chain().find(" ("));
-      if (std::ranges::any_of(holder.sites(), is_of_result) && !absl::StrContains(expression, ' '))
+      if (std::ranges::any_of(holder.sites(), is_of_result) &&
+          !absl::StrContains(expression, ' ') &&
+          variables.insert(expression.substr(0, expression.find_first_of(".["))).second)
         holders[expression] = !holder.variable().empty();
     }
   }
@@ -156,8 +160,8 @@ std::string AdviceOn(const HeldResult& result, const SavingInput& given) {
     return fmt::format("Add `del {}` {}, for the result of {}.",
                        fmt::join(std::views::keys(holders), ", "), when, line);
   return fmt::format(
-      "`{}` keeps results of {}. Take what you still need from it, such as the loss, and delete it "
-      "{}.",
+      "The result of {1} is held by `{0}`. Take what you still need, such as the loss. Then delete "
+      "the tensor, or the output object that it is in, {2}.",
       fmt::join(std::views::keys(holders), "` and `"), line, when);
 }
 
