@@ -22,6 +22,19 @@ constexpr std::array kProblemChecks = {
     FindHostGrowth,      FindFragmentation,     FindForeignDevices,    FindRankImbalance,
     FindSpikes};
 
+// A failure that a leak has caused has the leak's advice, which a census may have made more exact.
+void ShareAdviceOfLeaks(std::vector<v1::Finding>& problems) {
+  for (v1::Finding& failure : problems) {
+    if (failure.cause() != "leak" || failure.recovered() || failure.sites().empty()) continue;
+    const auto leak = std::ranges::find_if(problems, [&](const v1::Finding& other) {
+      return (other.kind() == "leak" || other.kind() == "spike") &&
+             other.device() == failure.device() && !other.sites().empty() &&
+             IsSameLine(other.sites(0), failure.sites(0));
+    });
+    if (leak != problems.end()) failure.set_advice(leak->advice());
+  }
+}
+
 }  // namespace
 
 absl::StatusOr<v1::DiagnoseResponse> Diagnose(history::Reader& history,
@@ -43,6 +56,7 @@ absl::StatusOr<v1::DiagnoseResponse> Diagnose(history::Reader& history,
   });
   AddStepsLeft(evidence, problems);
   AddHolders(evidence, problems);
+  ShareAdviceOfLeaks(problems);
   RewordForFrameworks(evidence, problems);
   RewordForFrameworks(evidence, savings);
   AddTensors(evidence, problems);
