@@ -212,3 +212,26 @@ def test_the_report_has_the_largest_tensors_and_folds_the_blocks(job):
         assert "torch/nn/modules/linear.py" in page.inner_text("#tensors details[open] .stack")
         assert "blocks.* (8 times 116.0 KiB)" in page.evaluate("flame.data[0].labels")
         assert "float32[4, 1000, 64]" in page.inner_text(".problem .tensors")
+
+
+@pytest.mark.skipif(not CHROMIUM, reason="there is no Chromium")
+def test_the_report_begins_with_a_peak_in_set_up_and_names_holders(workspace):
+    script = workspace.script("""
+        import torch
+        torch.ones(8, 2**20)
+        model = torch.nn.Linear(256, 256)
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.0)
+        log = {"outputs": []}
+        for _ in range(30):
+            output = model(torch.ones(256, 256))
+            output.sum().backward()
+            optimizer.step()
+            log["outputs"].append(output.detach())
+    """)
+    forked.record(workspace, script)
+    workspace.rankmem("report", "test", "--output", "report.html")
+    with chromium() as browser, opened(browser, workspace.folder / "report.html") as page:
+        peak, leak, *_ = page.locator(".finding").all_inner_texts()
+        assert peak.startswith("The peak is in setup")
+        assert 'Held by: log["outputs"], a list of' in leak
+        assert page.locator(".problem").count() == 1
