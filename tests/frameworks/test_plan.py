@@ -40,7 +40,9 @@ def test_a_lone_rank_has_the_peak_that_it_has_among_peers(workspace, program, fl
 
 
 @pytest.mark.parametrize(
-    "arguments", [(TRAINER,), (DEEPSPEED, "3"), (MEGATRON, "--tensor-parallel=8")], ids=["trainer", "zero3", "megatron"]
+    "arguments",
+    [(TRAINER,), (DEEPSPEED, "3"), (MEGATRON, "--tensor-parallel=8")],
+    ids=["trainer", "zero3", "megatron"],
 )
 def test_the_last_rank_of_a_large_job_runs_after_the_first(workspace, arguments):
     for rank in (0, 63):

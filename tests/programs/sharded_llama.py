@@ -1,4 +1,4 @@
-"""Trains a model of Llama's shape on GPUs, under DDP or any of FSDP2, tensor and pipeline parallelism.
+"""Trains a model of Llama's shape on GPUs, under DDP or FSDP2, tensor and pipeline parallelism.
 
 The model is built on the meta device. The ranks that the other two kinds leave over go to FSDP2.
 """

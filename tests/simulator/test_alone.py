@@ -179,8 +179,13 @@ def test_a_loop_that_waits_for_a_blind_read_is_ended(workspace):
         def is_done():
             return bool(torch.rand(1, device="cuda") < 0.5)
 
+        def sample():
+            while (torch.rand(1, device="cuda") > 0.9).any():
+                pass
+
         for _ in range(2000):
             loss = torch.rand(1, device="cuda").item()
+            sample()
         while not is_done():
             pass
     """
@@ -212,7 +217,10 @@ def test_weights_that_the_host_cannot_hold_end_the_rank_before_they_take_memory(
 
 @pytest.mark.parametrize(
     ("statement", "outcome"),
-    [("torch.empty(2**40, device='cuda')", "out_of_memory"), ("{}['width']", "failed")],
+    [
+        ("torch.empty(2**40, device='cuda')", "out_of_memory"),
+        ("dist.init_process_group('nccl', rank=1, world_size=2)", "failed"),
+    ],
 )
 def test_an_error_that_a_launcher_catches_is_reported(workspace, statement, outcome):
     source = f"""

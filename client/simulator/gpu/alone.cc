@@ -50,12 +50,14 @@ bool Deliver(Address address, uint64_t bytes) {
 }
 
 size_t ListCommunicator(int ranks) {
+  if (!IsAlone()) return 0;
   ProcessState<LoneRank> state;
   state->communicators.push_back({ranks, {}});
   return state->communicators.size() - 1;
 }
 
 void ListOperation(size_t communicator, std::string_view operation) {
+  if (!IsAlone()) return;
   ProcessState<LoneRank> state;
   if (communicator >= state->communicators.size()) return;  // in the child of a `fork`
   auto& operations = state->communicators[communicator].operations;

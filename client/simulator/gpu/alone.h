@@ -29,7 +29,7 @@ std::optional<Membership> TakeExpectedSplit();
 bool Deliver(Address address, uint64_t bytes);
 
 // These keep the list of the process's communicators, and of the operations that each has run.
-// `ListCommunicator` returns the index in that list.
+// `ListCommunicator` returns the index in that list. They do nothing unless the rank is alone.
 size_t ListCommunicator(int ranks);
 void ListOperation(size_t communicator, std::string_view operation);
 

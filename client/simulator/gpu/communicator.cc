@@ -34,10 +34,7 @@ void CollectAlone(int ranks, Buffer input, Buffer output, Communicator::Combine 
 
 Communicator::Communicator(std::string id, int size, int rank, int device)
     : id_(std::move(id)), rank_(rank), device_(device), peers_(size) {
-  if (IsAlone()) {
-    index_in_list_ = ListCommunicator(size);
-    return;
-  }
+  if (IsAlone()) return;
   MessageLog(LogName(rank, "hello"), 0)
       .Post(std::to_string(getpid()) + " " + std::to_string(GpuOf(device)));
 }
@@ -65,9 +62,7 @@ void Communicator::Connect() {
         "would fail. Call torch.cuda.set_device(local_rank) in each rank");
 }
 
-bool Communicator::Collect(std::string_view operation, Buffer input, Buffer output, Stream stream,
-                           Combine combine) {
-  if (IsAlone()) ListOperation(index_in_list_, operation);
+bool Communicator::Collect(Buffer input, Buffer output, Stream stream, Combine combine) {
   if (IsDeferredToReplay(stream, output)) return true;
   if (IsAlone()) {
     CollectAlone(size(), input, output, std::move(combine));
@@ -87,28 +82,23 @@ bool Communicator::Collect(std::string_view operation, Buffer input, Buffer outp
   return true;
 }
 
-bool Communicator::Distribute(std::string_view operation, int root, Buffer input, Buffer output,
-                              Stream stream, Combine combine) {
+bool Communicator::Distribute(int root, Buffer input, Buffer output, Stream stream,
+                              Combine combine) {
   if (rank_ == root || !IsAlone())
-    return Collect(operation, rank_ == root ? input : Buffer{}, output, stream, std::move(combine));
+    return Collect(rank_ == root ? input : Buffer{}, output, stream, std::move(combine));
   // Without a message the rank keeps what it has. DDP's checks expect just that from the root.
-  ListOperation(index_in_list_, operation);
   Deliver(AddressOf(output.start), output.bytes);
   return true;
 }
 
 bool Communicator::Send(Buffer input, int peer, Stream stream) {
-  if (IsAlone()) {
-    ListOperation(index_in_list_, "send");
-    return true;
-  }
+  if (IsAlone()) return true;
   return IsDeferredToReplay(stream, {}) ||
          peers_[peer].outgoing->Post(ReadValue(AddressOf(input.start), input.bytes));
 }
 
 void Communicator::Receive(Buffer output, int peer, Stream stream) {
   if (IsAlone()) {
-    ListOperation(index_in_list_, "recv");
     if (!Deliver(AddressOf(output.start), output.bytes))
       ForgetValues(AddressOf(output.start), output.bytes);
     return;

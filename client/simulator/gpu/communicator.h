@@ -15,7 +15,6 @@
 #include <functional>
 #include <memory>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "client/simulator/gpu/message_log.h"
@@ -44,11 +43,9 @@ class Communicator {
   void Connect();
 
   // These return false if the job's folder cannot be written.
-  bool Collect(std::string_view operation, Buffer input, Buffer output, Stream stream,
-               Combine combine);
+  bool Collect(Buffer input, Buffer output, Stream stream, Combine combine);
   // This is for a collective in which only `root` has an input.
-  bool Distribute(std::string_view operation, int root, Buffer input, Buffer output, Stream stream,
-                  Combine combine);
+  bool Distribute(int root, Buffer input, Buffer output, Stream stream, Combine combine);
   bool Send(Buffer input, int peer, Stream stream);
   void Receive(Buffer output, int peer, Stream stream);
 
@@ -80,7 +77,6 @@ class Communicator {
   int device_;
   std::vector<Peer> peers_;  // by rank, with this one among them
   uint64_t collectives_ = 0;
-  size_t index_in_list_ = 0;  // of a rank that is alone
 };
 
 }  // namespace rankmem::simulator

@@ -10,6 +10,7 @@
 #include <cstring>
 #include <random>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -17,11 +18,28 @@
 #include "client/simulator/gpu/communicator.h"
 #include "client/simulator/gpu/devices.h"
 #include "client/simulator/gpu/memory.h"
+#include "client/simulator/job/nccl_buffers.h"
 #include "client/simulator/job/settings.h"
 #include "client/simulator/libraries/handles.h"
 
 struct ncclComm : rankmem::simulator::Communicator {  // NOLINT(readability-identifier-naming)
-  using Communicator::Communicator;
+  ncclComm(const std::string& id, int ranks, int rank, int device,
+           const rankmem::simulator::NcclBuffers& first_buffers)
+      : Communicator(id, ranks, rank, device),
+        buffers(first_buffers),
+        index_in_list(rankmem::simulator::ListCommunicator(ranks)) {}
+
+  // Allocates the buffers that an operation needs. Returns false if the GPU has no room for them.
+  bool Prepare(std::string_view operation) {
+    rankmem::simulator::ListOperation(index_in_list, operation);
+    const uint64_t growth = buffers.GrowthFor(operation);
+    if (growth > 0 && !rankmem::simulator::TakeMemory(device(), growth)) return false;
+    buffers.Add(operation);
+    return true;
+  }
+
+  rankmem::simulator::NcclBuffers buffers;
+  size_t index_in_list;
 };
 
 namespace rankmem::simulator {
@@ -170,11 +188,19 @@ ncclResult_t OutOfMemory() {
   return ncclUnhandledCudaError;
 }
 
+// Outside a plan, every communicator has one fixed size.
+NcclBuffers BuffersFor(int ranks) {
+  Settings settings = JobSettings();
+  settings.communicator_is_fixed |= !IsAlone();
+  return {settings, ranks};
+}
+
 ncclResult_t Join(ncclComm_t* comm, const std::string& id, int ranks, int rank, int device) {
   if (rank < 0 || rank >= ranks) return ncclInvalidArgument;
-  if (!TakeMemory(device, JobSettings().communicator_bytes)) return OutOfMemory();
+  const NcclBuffers buffers = BuffersFor(ranks);
+  if (!TakeMemory(device, buffers.bytes())) return OutOfMemory();
   ncclGroupStart();
-  *comm = unconnected.emplace_back(new ncclComm(id, ranks, rank, device));
+  *comm = unconnected.emplace_back(new ncclComm(id, ranks, rank, device, buffers));
   return ncclGroupEnd();
 }
 
@@ -251,7 +277,7 @@ ncclResult_t ncclCommSplit(ncclComm_t parent, int color, int key, ncclComm_t* co
 }
 
 ncclResult_t ncclCommDestroy(ncclComm_t comm) {
-  if (comm) ReturnMemory(comm->device(), JobSettings().communicator_bytes);
+  if (comm) ReturnMemory(comm->device(), comm->buffers.bytes());
   delete comm;
   return ncclSuccess;
 }
@@ -298,9 +324,9 @@ ncclResult_t ncclGroupEnd() {
 
 // Memory
 
-ncclResult_t ncclCommMemStats(ncclComm_t /*comm*/, ncclCommMemStat_t statistic, uint64_t* value) {
+ncclResult_t ncclCommMemStats(ncclComm_t comm, ncclCommMemStat_t statistic, uint64_t* value) {
   const bool is_all = statistic == ncclStatGpuMemTotal || statistic == ncclStatGpuMemPersist;
-  *value = is_all ? JobSettings().communicator_bytes : 0;
+  *value = is_all ? comm->buffers.bytes() : 0;
   return ncclSuccess;
 }
 
@@ -323,9 +349,10 @@ ncclResult_t ncclCommRegister(ncclComm_t /*comm*/, void* /*buffer*/, size_t /*by
 ncclResult_t ncclBroadcast(const void* input, void* output, size_t count, ncclDataType_t type,
                            int root, ncclComm_t comm, cudaStream_t stream) {
   const uint64_t bytes = BytesOf(count, type);
+  if (!comm->Prepare("broadcast")) return OutOfMemory();
   if (IsAlone() && group_depth > 0) grouped_broadcasts.Add(comm, root, {output, bytes});
-  return Result(comm->Distribute("broadcast", root, {input, bytes}, {output, bytes}, stream,
-                                 FromRoot(root, {bytes})));
+  return Result(
+      comm->Distribute(root, {input, bytes}, {output, bytes}, stream, FromRoot(root, {bytes})));
 }
 
 ncclResult_t ncclBcast(void* buffer, size_t count, ncclDataType_t type, int root, ncclComm_t comm,
@@ -336,52 +363,56 @@ ncclResult_t ncclBcast(void* buffer, size_t count, ncclDataType_t type, int root
 ncclResult_t ncclScatter(const void* input, void* output, size_t count, ncclDataType_t type,
                          int root, ncclComm_t comm, cudaStream_t stream) {
   const uint64_t bytes = BytesOf(count, type);
-  return Result(comm->Distribute("scatter", root, {input, bytes * comm->size()}, {output, bytes},
-                                 stream, FromRoot(root, {bytes, comm->rank()})));
+  if (!comm->Prepare("scatter")) return OutOfMemory();
+  return Result(comm->Distribute(root, {input, bytes * comm->size()}, {output, bytes}, stream,
+                                 FromRoot(root, {bytes, comm->rank()})));
 }
 
 ncclResult_t ncclAllGather(const void* input, void* output, size_t count, ncclDataType_t type,
                            ncclComm_t comm, cudaStream_t stream) {
   const uint64_t bytes = BytesOf(count, type);
-  return Result(comm->Collect("all_gather", {input, bytes}, {output, bytes * comm->size()}, stream,
+  if (!comm->Prepare("all_gather")) return OutOfMemory();
+  return Result(comm->Collect({input, bytes}, {output, bytes * comm->size()}, stream,
                               Concatenated(comm->size(), {bytes})));
 }
 
 ncclResult_t ncclGather(const void* input, void* output, size_t count, ncclDataType_t type,
                         int root, ncclComm_t comm, cudaStream_t stream) {
   const uint64_t bytes = BytesOf(count, type);
-  return Result(comm->Collect("gather", {input, bytes},
-                              AtRoot(comm, root, {output, bytes * comm->size()}), stream,
-                              Concatenated(comm->size(), {bytes})));
+  if (!comm->Prepare("gather")) return OutOfMemory();
+  return Result(comm->Collect({input, bytes}, AtRoot(comm, root, {output, bytes * comm->size()}),
+                              stream, Concatenated(comm->size(), {bytes})));
 }
 
 ncclResult_t ncclAlltoAll(const void* input, void* output, size_t count, ncclDataType_t type,
                           ncclComm_t comm, cudaStream_t stream) {
   const uint64_t bytes = BytesOf(count, type);
-  return Result(comm->Collect("all_to_all", {input, bytes * comm->size()},
-                              {output, bytes * comm->size()}, stream,
+  if (!comm->Prepare("all_to_all")) return OutOfMemory();
+  return Result(comm->Collect({input, bytes * comm->size()}, {output, bytes * comm->size()}, stream,
                               Concatenated(comm->size(), {bytes, comm->rank()})));
 }
 
 ncclResult_t ncclAllReduce(const void* input, void* output, size_t count, ncclDataType_t type,
                            ncclRedOp_t operation, ncclComm_t comm, cudaStream_t stream) {
   const uint64_t bytes = BytesOf(count, type);
-  return Result(comm->Collect("all_reduce", {input, bytes}, {output, bytes}, stream,
+  if (!comm->Prepare("all_reduce")) return OutOfMemory();
+  return Result(comm->Collect({input, bytes}, {output, bytes}, stream,
                               Reduced(comm->size(), {bytes}, type, operation)));
 }
 
 ncclResult_t ncclReduce(const void* input, void* output, size_t count, ncclDataType_t type,
                         ncclRedOp_t operation, int root, ncclComm_t comm, cudaStream_t stream) {
   const uint64_t bytes = BytesOf(count, type);
-  return Result(comm->Collect("reduce", {input, bytes}, AtRoot(comm, root, {output, bytes}), stream,
+  if (!comm->Prepare("reduce")) return OutOfMemory();
+  return Result(comm->Collect({input, bytes}, AtRoot(comm, root, {output, bytes}), stream,
                               Reduced(comm->size(), {bytes}, type, operation)));
 }
 
 ncclResult_t ncclReduceScatter(const void* input, void* output, size_t count, ncclDataType_t type,
                                ncclRedOp_t operation, ncclComm_t comm, cudaStream_t stream) {
   const uint64_t bytes = BytesOf(count, type);
-  return Result(comm->Collect("reduce_scatter", {input, bytes * comm->size()}, {output, bytes},
-                              stream,
+  if (!comm->Prepare("reduce_scatter")) return OutOfMemory();
+  return Result(comm->Collect({input, bytes * comm->size()}, {output, bytes}, stream,
                               Reduced(comm->size(), {bytes, comm->rank()}, type, operation)));
 }
 
@@ -396,12 +427,14 @@ ncclResult_t ncclRedOpCreatePreMulSum(ncclRedOp_t* operation, void* /*factor*/,
 ncclResult_t ncclSend(const void* input, size_t count, ncclDataType_t type, int peer,
                       ncclComm_t comm, cudaStream_t stream) {
   if (peer < 0 || peer >= comm->size()) return ncclInvalidArgument;
+  if (!comm->Prepare("send")) return OutOfMemory();
   return Result(comm->Send({input, BytesOf(count, type)}, peer, stream));
 }
 
 ncclResult_t ncclRecv(void* output, size_t count, ncclDataType_t type, int peer, ncclComm_t comm,
                       cudaStream_t stream) {
   if (peer < 0 || peer >= comm->size()) return ncclInvalidArgument;
+  if (!comm->Prepare("recv")) return OutOfMemory();
   comm->Receive({output, BytesOf(count, type)}, peer, stream);
   return ncclSuccess;
 }

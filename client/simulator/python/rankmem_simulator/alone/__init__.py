@@ -10,7 +10,7 @@ and share the folder that RANKMEM_PLAN_FOLDER names.
     host_memory        weights that the host cannot hold end the process early
     settling, ending   the process stops by itself, and leaves its report
 
-Only `ending` is imported at start-up. The others need torch, and follow the modules that they adapt.
+Only `ending` is imported at start-up. The others follow the modules that they adapt.
 """
 
 from __future__ import annotations

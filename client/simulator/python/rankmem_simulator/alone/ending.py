@@ -1,6 +1,6 @@
 """This module ends a lone rank, and writes its report to rank-N.json in the plan's folder.
 
-The other modules fill `report` in as the script runs. docs/simulator.md describes its fields.
+The other modules fill `report` in as the script runs, and `rankmem plan` reads it.
 Launchers, data loader workers and compilers inherit the rank's variables, and must not report in
 its place. So the process that shows itself to be the rank claims the file.
 """
@@ -82,6 +82,8 @@ def _report_at_exit() -> None:
     if native := sys.modules.get("rankmem_simulator.alone.native"):
         native.listen_to_blind_reads(None)  # Python is about to shut down.
     is_first = os.environ.get(_FIRST_PID) == str(os.getpid())
+    if _outcome_at_exit()[0] == "out_of_memory":
+        claim()  # The rank may have had neither a process group nor a step yet.
     is_rank = _claimed_by == os.getpid() or (is_first and not os.path.exists(_claim_path))
     if is_rank and not _has_reported:
         _write(*_outcome_at_exit())

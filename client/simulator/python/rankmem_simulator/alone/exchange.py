@@ -25,6 +25,8 @@ from rankmem_simulator.alone.mailbox import EVERYONE, Channel, Message
 _MAX_FLOAT_BYTES = 64 * 2**10
 _MAX_OTHER_BYTES = 32 * 2**20
 _MAX_UNANSWERED = 1024
+# From this step on, a rank has run beside its optimizer's state.
+_MIN_STEPS = 2
 
 _unanswered: dict[Channel, deque[bytes]] = defaultdict(lambda: deque(maxlen=_MAX_UNANSWERED))
 
@@ -181,6 +183,12 @@ def _skip_if_missing(c10d: Any, name: str) -> None:
         count = len(given["object_list"]) if "object_list" in given else 1
         if sender == group.rank() or has_objects(group, sender, receiver, count):
             return collective(*args, **kwargs)
+        if ending.report["steps"] >= _MIN_STEPS and mailbox.has_been_planned(members[sender]):
+            ending.stop(
+                "unsettled",
+                f"Rank {ending.RANK} had not settled when the messages of rank {members[sender]} "
+                "ended, so a longer run may need more.",
+            )
         note_missing(members[sender], "Python objects")
         reads.note_uncertain(f"a message from rank {members[sender]}")
         return members[sender] if name == "recv_object_list" else None

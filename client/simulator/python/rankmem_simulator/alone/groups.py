@@ -23,16 +23,27 @@ def _note_group(members: Sequence[int], rank: int, description: str | None) -> N
         stages.note_group(members, description or "")
 
 
+def _join_world(rank: int, world_size: int) -> None:
+    if world_size > 1 and rank != ending.RANK:
+        raise RuntimeError(
+            f"this process joins as rank {rank}, but rankmem plan has started it as rank "
+            f"{ending.RANK}. A plan runs one rank at a time, so give it the script without a "
+            "launcher or `mp.spawn`, and take the rank from the variable RANK"
+        )
+    ending.claim()
+
+
 def _watch_new_groups(c10d: Any) -> None:
     make_group = c10d._new_process_group_helper
     signature = inspect.signature(make_group)
 
     @functools.wraps(make_group)
     def new_group(*args: Any, **kwargs: Any) -> Any:
-        ending.claim()
         given = signature.bind(*args, **kwargs).arguments
         if members := given["global_ranks_in_group"]:
             _note_group(list(members), c10d.get_rank(), given.get("group_desc"))
+        else:
+            _join_world(given["group_rank"], given["group_size"])
         return make_group(*args, **kwargs)
 
     c10d._new_process_group_helper = new_group
@@ -84,4 +95,4 @@ def adapt(c10d: Any) -> None:
     _watch_splits(c10d)
     _replace_gloo(c10d)
     c10d._store_based_barrier = _pass
-    ProcessGroup.monitored_barrier = _pass  # type: ignore[method-assign]
+    ProcessGroup.monitored_barrier = _pass  # type: ignore[attr-defined]

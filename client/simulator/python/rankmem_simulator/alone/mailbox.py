@@ -1,8 +1,8 @@
 """The mailbox keeps what a rank sends, for the ranks that are planned after it.
 
 Each rank appends its messages to a file of its own in the plan's folder. A receiver takes those of
-one Channel in their order. A sender that has not been planned is stood in for by a rank that had the
-same place in a group of the same shape: rank 9 of the group 8-15 gets what rank 0 sent to 0-7.
+one Channel in their order. A sender that has not been planned is stood in for by a rank that had
+the same place in a group of the same shape: rank 9 of the group 8-15 gets what rank 0 sent to 0-7.
 """
 
 import functools
@@ -40,6 +40,10 @@ def waiting(channel: Channel, sender: int) -> deque[Message]:
     earlier = _earlier_ranks()
     candidates = [earlier[sender]] if sender in earlier else reversed(earlier.values())
     return next((each[channel] for each in candidates if channel in each), deque())
+
+
+def has_been_planned(rank: int) -> bool:
+    return Path(ending.FOLDER, f"rank-{rank}.json").exists()
 
 
 @functools.cache

@@ -1,4 +1,4 @@
-"""This module finds what a program does with a value, from the statement that a frame is running."""
+"""This module finds what a program does with a value, from the statement that a frame runs."""
 
 import ast
 import functools
@@ -45,7 +45,9 @@ def _use_at(code: CodeType, offset: int) -> Use:
     loops = [node for node in outer if isinstance(node, ast.While | ast.For | ast.FunctionDef)]
     is_in_while = bool(loops) and isinstance(loops[-1], ast.While)
     return Use(
-        expression=text[:_MAX_EXPRESSION_LENGTH],
+        expression=text
+        if len(text) <= _MAX_EXPRESSION_LENGTH
+        else f"{text[:_MAX_EXPRESSION_LENGTH]}...",
         is_only_shown=any(map(_shows, inner)) and _is_message(statement, inner),
         is_check=_is_check(statement),
         is_tally=isinstance(statement, ast.AugAssign) and isinstance(statement.op, ast.Add),

@@ -1,7 +1,7 @@
 """This module tells the blind reads that can change sizes from the harmless ones.
 
-The simulator calls it at each blind read, on the reading thread. The first read at a place is judged
-by what is read, and by what the source does with it (read_uses.py):
+The simulator calls it at each blind read, on the reading thread. The first read at a place is
+judged by what is read, and by what the source does with it (read_uses.py):
 
     memory of no tensor of the script   An operator needs a size, as `nonzero` and `x[mask]` do.
     integers or booleans                They may become a size or choose a branch.
@@ -45,7 +45,6 @@ _HARMLESS_FILES = (
 
 @dataclasses.dataclass
 class _Loop:
-    frame_id: int
     start: float = dataclasses.field(default_factory=time.process_time)
     turns: int = 0
 
@@ -133,9 +132,12 @@ def _on_blind_read(address: int, size: int) -> None:
 
 
 def _count_turn(place: _Place, frame: FrameType) -> None:
-    loop = _loops.get(place)
-    if loop is None or loop.frame_id != id(frame):
-        loop = _loops[place] = _Loop(id(frame))
+    # Each call of a function has a new loop. Holding the frame would keep its tensors alive, and
+    # its id is reused, so it is marked by a flag that only debuggers read.
+    if frame.f_trace_lines:
+        frame.f_trace_lines = False
+        _loops.pop(place, None)
+    loop = _loops.setdefault(place, _Loop())
     loop.turns += 1
     is_slow = time.process_time() - loop.start > _SLOW_SECONDS
     if loop.turns >= (_MAX_SLOW_TURNS if is_slow else _MAX_TURNS) and ending.claim():
