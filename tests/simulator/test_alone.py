@@ -186,12 +186,13 @@ def test_a_loop_that_waits_for_a_blind_read_is_ended(workspace):
         for _ in range(2000):
             loss = torch.rand(1, device="cuda").item()
             sample()
-        while not is_done():
-            pass
+        done = False
+        while not done:
+            done = is_done()
     """
     report = script_alone(workspace, source)
     assert report["outcome"] == "blind_loop"
-    assert f"train.py:{line_of(workspace.folder / 'train.py', 'while not')}," in report["message"]
+    assert f"train.py:{line_of(workspace.folder / 'train.py', '= is_done')}," in report["message"]
 
 
 def test_weights_that_the_host_cannot_hold_end_the_rank_before_they_take_memory(workspace):

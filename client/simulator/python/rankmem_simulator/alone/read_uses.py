@@ -43,7 +43,6 @@ def _use_at(code: CodeType, offset: int) -> Use:
     expression = inner[-1] if inner else getattr(statement, "test", statement)
     text = ast.unparse(expression).partition("\n")[0]
     loops = [node for node in outer if isinstance(node, ast.While | ast.For | ast.FunctionDef)]
-    is_in_while = bool(loops) and isinstance(loops[-1], ast.While)
     return Use(
         expression=text
         if len(text) <= _MAX_EXPRESSION_LENGTH
@@ -51,7 +50,7 @@ def _use_at(code: CodeType, offset: int) -> Use:
         is_only_shown=any(map(_shows, inner)) and _is_message(statement, inner),
         is_check=_is_check(statement),
         is_tally=isinstance(statement, ast.AugAssign) and isinstance(statement.op, ast.Add),
-        ends_loop=isinstance(statement, ast.While) or (is_in_while and _leaves(statement)),
+        ends_loop=isinstance(statement, ast.While) or any(_ends(loop, statement) for loop in loops[-1:]),
     )
 
 
@@ -105,6 +104,20 @@ def _complains(statement: ast.AST) -> bool:
     return isinstance(statement, ast.Raise) or (
         isinstance(statement, ast.Expr) and _shows(statement.value)
     )
+
+
+def _ends(loop: ast.AST, statement: ast.AST) -> bool:
+    """Returns whether `statement` leaves a `while` loop, or sets a variable on which that hangs."""
+    if not isinstance(loop, ast.While):
+        return False
+    exits = [node.test for node in ast.walk(loop) if isinstance(node, ast.If) and _leaves(node)]
+    assigned = _names([statement], ast.Store)
+    return _leaves(statement) or bool(assigned & _names([loop.test, *exits], ast.Load))
+
+
+def _names(trees: list[ast.AST], context: type[ast.expr_context]) -> set[str]:
+    nodes = (node for tree in trees for node in ast.walk(tree))
+    return {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, context)}
 
 
 def _leaves(statement: ast.AST) -> bool:
