@@ -7,7 +7,6 @@ from diagnose.predictions import check_prediction, run_peak, steady_peak
 from harness import TESTS, line_of
 
 PROGRAM = TESTS / "programs/peaking.py"
-TABLE_BYTES = 32_000 * 64 * 4
 
 
 @pytest.mark.parametrize(
@@ -34,7 +33,8 @@ def test_the_peak_is_told_until_its_remedy_is_taken(workspace, habit, activity, 
 
     forked.record(workspace, PROGRAM, habit, "fixed", run="fixed")
     assert not workspace.query("diagnose", "fixed").get("peak")
-    assert run_peak(workspace, "fixed") < 0.8 * run_peak(workspace, "test")
+    saved = run_peak(workspace, "test") - run_peak(workspace, "fixed")
+    assert saved == pytest.approx(peak["bytes"], rel=0.02)
 
 
 @pytest.mark.parametrize(
