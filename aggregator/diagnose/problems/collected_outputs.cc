@@ -9,7 +9,9 @@ std::string SettingForOutputs(const Evidence& evidence, std::span<const PeakPart
   std::vector<SiteId> sites;
   for (const PeakPart& part : parts) sites.push_back(part.site);
   const Advisor advisor(evidence.traits(), sites);
-  return device == kCpu ? "" : advisor.Sentence({Remedy::kOffloadPredictions});
+  return device == kCpu
+             ? advisor.Sentence({Remedy::kReducePredictions})
+             : advisor.Sentence({Remedy::kOffloadPredictions, Remedy::kReducePredictions});
 }
 
 std::string AdviceOnOutputs(Device device) {
