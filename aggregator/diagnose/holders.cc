@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <utility>
 
 #include "aggregator/diagnose/findings.h"
 #include "aggregator/model/largest.h"
@@ -108,10 +109,36 @@ std::string InWords(const v1::Holder& holder, const v1::Finding& finding) {
   }
   if (IsAboutGraphs(finding) && holder.graph_nodes() > 0)
     words += fmt::format(", keeping {} alive", Count(holder.graph_nodes(), "autograd node"));
+  if (holder.has_bytes_when_full())
+    words += fmt::format(", which will hold {} when it is full", Bytes(holder.bytes_when_full()));
   return words;
 }
 
+// A replay buffer or a window of recent results grows only until it is full. That is no leak if the
+// memory has room for it, and nothing else grows beside it.
+bool IsBoundedByDesign(const v1::Finding& finding, const std::vector<Match>& matches,
+                       const SiteTable& sites) {
+  uint64_t bytes_when_full = 0;
+  for (const Match& match : matches) {
+    if (!match.holder->has_bytes_when_full()) return false;
+    bytes_when_full += match.holder->bytes_when_full();
+  }
+  uint64_t bytes_of_others = 0;
+  for (const v1::Site& site : finding.sites()) {
+    v1::Finding of_site;
+    *of_site.add_sites() = site;
+    const auto holds = [&](const Match& m) {
+      return BytesAtLinesOf(of_site, *m.holder, sites) > 0;
+    };
+    if (std::ranges::none_of(matches, holds)) bytes_of_others += site.bytes();
+  }
+  return finding.cause() == "kept_tensors" && finding.has_steps_left() && !matches.empty() &&
+         bytes_of_others <= finding.bytes() / 10 &&
+         bytes_when_full < finding.bytes() + finding.steps_left() * finding.bytes_per_step() / 2;
+}
+
 void AdviseOn(const v1::Holder& holder, v1::Finding& finding) {
+  if (holder.is_unnamed()) return;
   if (finding.cause() == "kept_tensors") {
     finding.set_advice(fmt::format(
         "Limit what {} keeps, or empty it regularly. Where a number is enough, store .item() "
@@ -129,13 +156,15 @@ void AdviseOn(const v1::Holder& holder, v1::Finding& finding) {
 }  // namespace
 
 void AddHolders(Evidence& evidence, std::vector<v1::Finding>& problems) {
-  for (v1::Finding& finding : problems) {
+  for (v1::Finding& finding : std::exchange(problems, {})) {
     std::vector<Match> matches;
     for (const uint32_t rank : finding.ranks() | std::views::take(kMaxRanksAskedForHolders)) {
       if (matches.empty()) matches = MatchesOf(evidence, finding, rank);
     }
+    if (IsBoundedByDesign(finding, matches, evidence.sites())) continue;
     for (const Match& match : matches) finding.add_holders(InWords(*match.holder, finding));
     if (!matches.empty()) AdviseOn(*matches[0].holder, finding);
+    problems.push_back(std::move(finding));
   }
 }
 

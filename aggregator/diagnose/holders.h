@@ -8,7 +8,8 @@
 
 namespace rankmem::diagnose {
 
-// Sets the `holders` of each problem, and has the advice name them.
+// Sets the `holders` of each problem, and has the advice name them. It removes a leak whose holders
+// will stop growing by themselves. Precondition: the problems have their `steps_left`.
 void AddHolders(Evidence& evidence, std::vector<v1::Finding>& problems);
 
 }  // namespace rankmem::diagnose

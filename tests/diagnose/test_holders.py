@@ -50,6 +50,14 @@ def test_slices_that_a_thread_keeps_are_said_to_hold_their_whole_storages(worksp
     assert leak["advice"].startswith("Call .clone() on what firsts ")
 
 
+def test_a_deque_that_is_filling_is_a_leak_only_if_it_will_not_fit(workspace):
+    forked.record(workspace, PROGRAM, "bounded", 100)
+    assert leaks(workspace) == []
+    forked.record(workspace, PROGRAM, "bounded", 2**33)
+    (leak,) = leaks(workspace)
+    assert "which will hold 1" in leak["holders"][0]  # 2**33 times 128 KiB are 1,024 TiB
+
+
 def test_without_the_census_the_leak_is_found_and_has_no_holders(workspace):
     workspace.environment["RANKMEM_CENSUS"] = "off"
     forked.record(workspace, PROGRAM, "copies")

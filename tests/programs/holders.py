@@ -112,6 +112,11 @@ def views():
     thread.join()
 
 
+def bounded():
+    recent = collections.deque(maxlen=int(sys.argv[2]))
+    train(lambda _: recent.append(torch.ones(KEPT)))
+
+
 def copies():
     global snapshots
     snapshots = []

@@ -9,7 +9,8 @@ import json
 import os
 import sys
 import time
-from types import FrameType
+from collections import deque
+from types import FrameType, ModuleType
 
 from rankmem._census.chains import chain_of, content_of
 from rankmem._census.roots import Root, find_roots, is_in_torch
@@ -83,6 +84,8 @@ def _explains_growth(holder: Holder, all_nodes: int) -> bool:
 
 def _describe(holder: Holder, root: Root | None) -> dict[str, object]:
     is_variable = root is not None and len(holder.path) == 1 and holder.tensors == 1
+    held: object = holder.path[-1]
+    length, limit = (len(held), held.maxlen) if type(held) is deque else (0, None)
     return {
         "chain": chain_of(holder, root),
         "content": content_of(holder),
@@ -92,4 +95,6 @@ def _describe(holder: Holder, root: Root | None) -> dict[str, object]:
         "viewed_bytes": holder.viewed_bytes,
         "graph_nodes": holder.graph_nodes,
         "variable": root.name if root and is_variable else "",
+        "bytes_when_full": holder.bytes * limit // length if limit and length else None,
+        "is_unnamed": root is None and not issubclass(type(holder.path[0]), ModuleType | type),
     }

@@ -50,7 +50,8 @@ def _use_at(code: CodeType, offset: int) -> Use:
         is_only_shown=any(map(_shows, inner)) and _is_message(statement, inner),
         is_check=_is_check(statement),
         is_tally=isinstance(statement, ast.AugAssign) and isinstance(statement.op, ast.Add),
-        ends_loop=isinstance(statement, ast.While) or any(_ends(loop, statement) for loop in loops[-1:]),
+        ends_loop=isinstance(statement, ast.While)
+        or any(_ends(loop, statement) for loop in loops[-1:]),
     )
 
 
@@ -117,7 +118,9 @@ def _ends(loop: ast.AST, statement: ast.AST) -> bool:
 
 def _names(trees: list[ast.AST], context: type[ast.expr_context]) -> set[str]:
     nodes = (node for tree in trees for node in ast.walk(tree))
-    return {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, context)}
+    return {
+        node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, context)
+    }
 
 
 def _leaves(statement: ast.AST) -> bool:
