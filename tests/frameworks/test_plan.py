@@ -1,5 +1,7 @@
 """Under each framework, a rank that runs alone has the peak that it has among its peers."""
 
+from pathlib import Path
+
 import pytest
 
 from harness import TESTS
@@ -15,8 +17,7 @@ TORCH = TESTS / "matrix/parallel_setups.py"
 SETUPS = {  # the program, its flags, the world's size, and the first rank of each stage
     "trainer": (TRAINER, "", 2, [0]),
     "trainer_with_fsdp": (TRAINER, "--fsdp", 2, [0]),
-    "torchtitan": (TORCHTITAN, "", 2, [0]),
-    "torchtitan_with_stages": (TORCHTITAN, "--stages=2 --tensor-parallel=2", 4, [0, 2]),
+    "torchtitan": (TORCHTITAN, "--stages=2 --tensor-parallel=2", 4, [0, 2]),
     "zero2": (DEEPSPEED, "2 --bf16", 2, [0]),
     "zero3": (DEEPSPEED, "3 --bf16", 2, [0]),
     "megatron": (MEGATRON, "--stages=2 --tensor-parallel=2 --bf16", 4, [0, 2]),
@@ -36,7 +37,9 @@ def test_a_lone_rank_has_the_peak_that_it_has_among_peers(workspace, program, fl
     arguments = (program, *flags.split(), "--steps=8")
     gpu = ("--gpu", "A100-80")
     reports = check_against_peers(workspace, *arguments, world=world, stages=stages, flags=gpu)
-    print([report["uncertain_reads"] for report in reports])
+    # transformers looks at the values of the positions to decide whether it needs a mask.
+    files = {Path(read["file"]).name for report in reports for read in report["uncertain_reads"]}
+    assert files == ({"masking_utils.py"} if program == TRAINER else set())
 
 
 @pytest.mark.parametrize(

@@ -174,6 +174,13 @@ def test_only_reads_that_can_change_sizes_are_uncertain_and_a_leak_never_settles
     assert (report["outcome"], report["steps"]) == ("unsettled", 10)
 
 
+def test_a_script_can_sort_on_a_gpu_for_which_torch_has_no_kernels_of_its_own(workspace):
+    source = """
+        torch.arange(10**5, device="cuda").flip(0).sort()
+    """
+    assert script_alone(workspace, source, flags=["--gpu=L4"])["outcome"] == "finished"
+
+
 def test_a_loop_that_waits_for_a_blind_read_is_ended(workspace):
     source = """
         def is_done():

@@ -9,6 +9,7 @@
 #include <cstdio>
 #include <utility>
 
+#include "client/simulator/gpu/alone.h"
 #include "client/simulator/gpu/devices.h"
 #include "client/simulator/gpu/memory.h"
 #include "client/simulator/gpu/streams.h"
@@ -448,7 +449,10 @@ cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* /*
   std::memset(attributes, 0, offsetof(cudaFuncAttributes, preferredShmemCarveout));
   attributes->maxThreadsPerBlock = kMaxThreadsPerBlock;
   attributes->numRegs = kRegistersPerThread;
-  attributes->ptxVersion = attributes->binaryVersion = JobSettings().model->compute_capability;
+  // torch has no kernels for 8.9, so such a GPU runs those for 8.6. CUB refuses any other answer.
+  const int capability = JobSettings().model->compute_capability;
+  attributes->ptxVersion = attributes->binaryVersion =
+      IsAlone() && capability == 89 ? 86 : capability;
   attributes->maxDynamicSharedSizeBytes = MostSharedBytesPerBlock();
   return cudaSuccess;
 }
