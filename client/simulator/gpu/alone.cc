@@ -91,7 +91,7 @@ const char* RankmemListCommunicators() {
   for (ProcessState<LoneRank> state; const auto& [ranks, operations] : state->communicators) {
     text += std::to_string(ranks);
     for (const std::string& operation : operations) text += " " + operation;
-    text += "\n";
+    text += '\n';
   }
   return text.c_str();
 }
