@@ -10,6 +10,7 @@
 #include "aggregator/diagnose/tensors.h"
 #include "aggregator/diagnose/thresholds.h"
 #include "aggregator/model/status_macros.h"
+#include "aggregator/query/attribution.h"
 
 namespace rankmem::diagnose {
 namespace {
@@ -29,7 +30,7 @@ void ShareAdviceOfLeaks(std::vector<v1::Finding>& problems) {
     const auto leak = std::ranges::find_if(problems, [&](const v1::Finding& other) {
       return (other.kind() == "leak" || other.kind() == "spike") &&
              other.device() == failure.device() && !other.sites().empty() &&
-             IsSameLine(other.sites(0), failure.sites(0));
+             query::LineKeyOf(other.sites(0)) == query::LineKeyOf(failure.sites(0));
     });
     if (leak != problems.end()) failure.set_advice(leak->advice());
   }

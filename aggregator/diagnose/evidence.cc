@@ -45,6 +45,10 @@ Point PointOf(const v1::Step& step) {
           .graph_nodes = step.host_usage().graph_nodes()};
 }
 
+std::optional<Chunk> LastOf(std::vector<Chunk> chunks) {
+  return chunks.empty() ? std::nullopt : std::optional(std::move(chunks.back()));
+}
+
 bool IsBetterMainSeries(const TimeSeries& series, const TimeSeries& other) {
   const auto weight = [](const TimeSeries& t) {
     return std::pair(t.device != kCpu && t.peak_bytes > 0, t.peak_bytes);
@@ -137,8 +141,11 @@ std::vector<Chunk> Evidence::GroupedChunks(uint32_t rank, uint64_t step) {
 }
 
 std::optional<Chunk> Evidence::LastChunk(uint32_t rank, uint64_t step) {
-  std::vector<Chunk> chunks = Chunks(rank, step);
-  return chunks.empty() ? std::nullopt : std::optional(std::move(chunks.back()));
+  return LastOf(Chunks(rank, step));
+}
+
+std::optional<Chunk> Evidence::LastGroupedChunk(uint32_t rank, uint64_t step) {
+  return LastOf(GroupedChunks(rank, step));
 }
 
 std::optional<std::vector<PeakPart>> Evidence::PartsAtEnd(uint32_t rank, Device device,

@@ -97,6 +97,7 @@ class Evidence {
   std::vector<Chunk> GroupedChunks(uint32_t rank, uint64_t step);
   // Returns the step's last chunk, which is the whole of any ordinary step.
   std::optional<Chunk> LastChunk(uint32_t rank, uint64_t step);
+  std::optional<Chunk> LastGroupedChunk(uint32_t rank, uint64_t step);
   // Returns what is live at the end of the step, or nothing if its events are gone.
   std::optional<std::vector<PeakPart>> PartsAtEnd(uint32_t rank, Device device, uint64_t step);
   std::vector<PeakPart> PeakParts(uint32_t rank, Device device, uint64_t step);

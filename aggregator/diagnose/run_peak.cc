@@ -66,9 +66,9 @@ constexpr auto kPeakRemedies = std::to_array<PeakRemedy>({
 });
 
 const history::RankRecord& RecordOf(const Evidence& evidence, const TimeSeries& series) {
-  return *std::ranges::find(evidence.ranks(), series.rank, [](const history::RankRecord& record) {
-    return record.description.rank();
-  });
+  return *std::ranges::lower_bound(
+      evidence.ranks(), series.rank, {},
+      [](const history::RankRecord& record) { return record.description.rank(); });
 }
 
 // Returns what each site holds beyond what it does in `usual`.
@@ -110,7 +110,10 @@ std::string AdviceOnPeak(const SiteTraitsTable& traits, Activity activity,
                : advisor.Sentence({setting});
   }
   size_t i = 0;
-  while (kPeakRemedies[i].activity != activity || bytes_below[i] < bytes / 3) ++i;
+  const auto applies = [&](const auto& remedy, uint64_t below) {
+    return remedy.code.package.empty() || (below > 0 && below >= bytes / 3);
+  };
+  while (kPeakRemedies[i].activity != activity || !applies(kPeakRemedies[i], bytes_below[i])) ++i;
   return std::string(kPeakRemedies[i].advice);
 }
 

@@ -85,6 +85,25 @@ def test_a_failure_names_the_variables_of_the_traceback(workspace):
     ]
 
 
+def test_clearing_a_failure_s_frames_still_frees_their_tensors(workspace):
+    script = workspace.script("""
+        import traceback, weakref, torch
+        from reporting import report
+        def attempt():
+            global reference
+            hidden = torch.ones(1024, 256)
+            reference = weakref.ref(hidden)
+            torch.empty(1 << 60, dtype=torch.uint8)
+        try:
+            attempt()
+        except RuntimeError as error:
+            traceback.clear_frames(error.__traceback__)
+            report(is_freed=reference() is None)
+    """)
+    forked.record(workspace, script)
+    assert workspace.report() == {"is_freed": True}
+
+
 def test_a_census_runs_once_for_a_leak_and_keeps_nothing_alive(workspace):
     script = workspace.script("""
         import gc, weakref, torch

@@ -48,15 +48,15 @@ GrowingTensors TensorsGrowingIn(const Trace& trace, const SiteTable& sites) {
   GrowingTensors growing;
   for (const auto& [site, gain] : gains)
     growing.bytes_per_step += static_cast<double>(gain.bytes) / kSteps;
-  std::vector<PeakPart> parts;
+  std::map<std::pair<SiteId, Category>, PeakPart> parts;
   for (const Trace::Block& block : trace.blocks) {
     if (!block.live || !gains.contains(block.site)) continue;
-    parts.push_back(
-        {.site = block.site, .category = block.category, .bytes = block.bytes, .count = 1});
+    PeakPart& part = parts[{block.site, block.category}];
+    part = {block.site, 0, 0, block.category, part.bytes + block.bytes, part.count + 1};
     growing.bytes += block.bytes;
   }
-  growing.sites = query::GroupBySite(parts, sites);
-  growing.parts = std::move(parts);
+  for (const auto& [key, part] : parts) growing.parts.push_back(part);
+  growing.sites = query::GroupBySite(growing.parts, sites);
   return growing;
 }
 

@@ -62,7 +62,7 @@ Leak ReadLeak(Evidence& evidence, const TimeSeries& series, const GrowingTensors
   Leak leak{evidence.traits(), GraphSites(evidence.traits()), leaked.parts,
             GraphsGrow(evidence, series.rank, leaked)};
   if (const std::optional<uint64_t> step = evidence.LastTracedStep(series.rank))
-    leak.traced = evidence.LastChunk(series.rank, *step);
+    leak.traced = evidence.LastGroupedChunk(series.rank, *step);
   leak.gain = evidence.LastChunk(series.rank, leaked.step_of_gain.value_or(leaked.last_step));
   leak.holder = FindHolder(evidence, series.rank, leak.parts);
   return leak;

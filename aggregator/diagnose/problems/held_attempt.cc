@@ -116,6 +116,13 @@ v1::Finding DescribeRetry(const Evidence& evidence, const TimeSeries& series, co
   return finding;
 }
 
+// torch catches some failures itself, as when cuDNN goes on to a plan with a smaller workspace.
+bool IsRetriedByItsCall(const Chunk& chunk, size_t failure) {
+  const auto later = std::span(chunk.events).subspan(failure);
+  const auto next = std::ranges::find_if(later, &Event::adds);
+  return next != later.end() && chunk.allocations[next->subject].site == later[0].subject;
+}
+
 std::optional<v1::Finding> ExamineFailures(Evidence& evidence, const TimeSeries& series,
                                            uint64_t step) {
   const std::optional<Chunk> chunk = evidence.LastChunk(series.rank, step);
@@ -123,6 +130,7 @@ std::optional<v1::Finding> ExamineFailures(Evidence& evidence, const TimeSeries&
   for (size_t i = 0; chunk && i < chunk->events.size() && failures < kMaxFailuresOfAStep; ++i) {
     if (chunk->events[i].kind != v1::EVENT_KIND_FAIL) continue;
     ++failures;
+    if (IsRetriedByItsCall(*chunk, i)) continue;
     const std::optional<Retry> retry = FindRetry(*chunk, i, series.device, evidence.traits());
     if (retry && retry->held_bytes >= Significant(evidence.thresholds().spike(),
                                                   retry->peak_bytes - retry->held_bytes))

@@ -71,7 +71,7 @@ bool GrowsWithTheStep(Evidence& evidence, const TimeSeries& series, std::span<co
 
 std::optional<Chunk> ReadTracedStep(Evidence& evidence, uint32_t rank) {
   const std::optional<uint64_t> step = evidence.LastTracedStep(rank);
-  return step ? evidence.LastChunk(rank, *step) : std::nullopt;
+  return step ? evidence.LastGroupedChunk(rank, *step) : std::nullopt;
 }
 
 // The probe counts only the nodes that a backward pass has gone through. A moving average has

@@ -42,6 +42,16 @@ uint64_t SwingOf(const TimeSeries& series) {
   return most.end_bytes - least.end_bytes;
 }
 
+uint64_t DeepestFall(const TimeSeries& series) {
+  uint64_t highest = 0;
+  uint64_t fall = 0;
+  for (const Point& point : series.steady()) {
+    highest = std::max(highest, point.end_bytes);
+    fall = std::max(fall, highest - point.end_bytes);
+  }
+  return fall;
+}
+
 std::optional<v1::Finding> ExamineEpoch(Evidence& evidence, const TimeSeries& series) {
   if (SwingOf(series) < MinBytesInAnEpoch(evidence, series)) return std::nullopt;
   const std::vector<Level> rise =
@@ -49,7 +59,9 @@ std::optional<v1::Finding> ExamineEpoch(Evidence& evidence, const TimeSeries& se
                [](const v1::Step& step) { return step.end_allocations(); });
   if (!IsWithinAnEpoch(evidence, series, rise)) return std::nullopt;
   const GrowingTensors leaked = FindGrowingTensors(evidence, series, rise);
-  if (leaked.bytes < MinBytesInAnEpoch(evidence, series)) return std::nullopt;
+  // A cache that has filled is never given back.
+  if (leaked.bytes < MinBytesInAnEpoch(evidence, series) || DeepestFall(series) < leaked.bytes / 4)
+    return std::nullopt;
   v1::Finding finding = DescribeKeptTensors(evidence, series, leaked);
   // A list of an epoch's predictions or batches is often meant to be there.
   constexpr uint64_t kSpikesInAList = 3;

@@ -124,7 +124,8 @@ std::optional<Saving> HalveFrozenWeights(const SavingInput& given) {
   v1::Finding finding = NewSaving("frozen_float32_weights", given, given.recorded, frozen);
   const std::string modules = given.weights.ModulesOf(half.names());
   finding.set_summary(fmt::format(
-      "{} of weights{} are float32, though they get no gradients and nothing updates them.{}",
+      "{} of weights{} are float32, though they get no gradients, and no traced step "
+      "updates them.{}",
       Bytes(finding.bytes()), modules.empty() ? "" : " in " + modules,
       half.under_autocast() ? " Autocast makes 16-bit copies of them in each forward pass." : ""));
   finding.set_advice(fmt::format(

@@ -151,7 +151,8 @@ std::optional<Saving> HalveTheMicrobatch(const SavingInput& given) {
     return call.name.find("batch_norm") != std::string_view::npos;
   });
   finding.set_advice(fmt::format(
-      "Halve the microbatch, and accumulate gradients over twice as many: {}. Small microbatches "
+      "Halve the microbatch, and accumulate gradients over twice as many: {}. That trains "
+      "alike only if the loss is a mean over independent samples. Small microbatches "
       "use a GPU less well.{}",
       given.advisor.HasSetting(Remedy::kSmallerBatch)
           ? given.advisor.Clauses({Remedy::kSmallerBatch})

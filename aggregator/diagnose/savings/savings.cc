@@ -43,15 +43,17 @@ bool HasExtraWorkInTraining(const Findings& problems, uint32_t rank) {
 uint64_t HighestTrainingStep(Evidence& evidence, const Findings& problems,
                              const TimeSeries& series) {
   const std::span<const Point> points = RecentPoints(series);
+  // If some recent steps are missing, the points reach far back into the run.
+  const uint64_t last = points.back().step;
   std::vector<std::pair<uint64_t, uint64_t>> peaks;  // each with its step
   for (const history::StepRecord& row :
-       evidence.Steps({.first_step = points.front().step,
-                       .last_step = points.back().step,
+       evidence.Steps({.first_step = std::max(points.front().step, last + 1 - points.size()),
+                       .last_step = last,
                        .rank = series.rank,
                        .devices = {series.device, series.device}})) {
     if (row.summary.complete()) peaks.emplace_back(TrainingPeakOfStep(row.summary), row.key.step);
   }
-  if (peaks.empty()) return points.back().step;
+  if (peaks.empty()) return last;
   std::ranges::sort(peaks);
   const bool median = HasExtraWorkInTraining(problems, series.rank);
   return peaks[median ? (peaks.size() - 1) / 2 : peaks.size() - 1].second;

@@ -113,15 +113,16 @@ std::vector<HeldResult> FindHeldResults(const SavingInput& given) {
 // With retain_graph=True, a backward pass frees nothing that it has used.
 bool RetainsItsGraph(const TracedStep& trace, const SiteTraitsTable& traits, Device device) {
   const WhatIf step(trace.chunk(), traits, device);
-  const Microbatch first = trace.microbatches().front();
+  // Only the last pass can do without it, as when two losses share a graph.
+  const Microbatch last = trace.microbatches().back();
   int retained = 0;
-  for (uint32_t index = first.first; index < first.backward; ++index) {
+  for (uint32_t index = last.first; index < last.backward; ++index) {
     const std::vector<uint32_t>& users = trace.UsersOf(index);
     const auto in_backward = [&](uint32_t user) {
       return traits[trace.calls()[user].site].in_backward;
     };
     if (trace[index].device != device || std::ranges::none_of(users, in_backward)) continue;
-    if (step.LifeOf(index).end < step.BirthOf(first.end - 1)) return false;
+    if (step.LifeOf(index).end < step.BirthOf(last.end - 1)) return false;
     if (traits[trace[index].site].in_model) ++retained;
   }
   return retained >= 3;
@@ -194,7 +195,9 @@ std::optional<Saving> DeleteAfterLastUse(const SavingInput& given) {
   if (retained) {
     finding.set_cause("retained_graph");
     advice.emplace_back(
-        "Remove retain_graph=True from the last backward() call of each iteration.");
+        "Remove retain_graph=True from the last backward() call of each iteration. If torch "
+        "then says that the graph is used a second time, detach the state that one iteration hands "
+        "to the next.");
   } else {
     for (const HeldResult& result : results) advice.push_back(AdviceOn(result, given));
     advice.emplace_back(

@@ -33,8 +33,15 @@ bool IsCalledBelow(const SiteTable& sites, SiteId site, SiteId caller) {
   return site == caller;
 }
 
-void PutBefore(const OperatorCall::List& inner, OperatorCall::List& outer) {
-  outer.insert(outer.begin(), inner.begin(), inner.end());
+void PutBefore(std::span<const TracedCall> inner, TracedCall& outer) {
+  if (inner.empty()) return;
+  for (const auto list : {&OperatorCall::reads, &OperatorCall::writes, &OperatorCall::makes}) {
+    OperatorCall::List all;
+    for (const TracedCall& call : inner)
+      all.insert(all.end(), (call.*list).begin(), (call.*list).end());
+    all.insert(all.end(), (outer.*list).begin(), (outer.*list).end());
+    outer.*list = std::move(all);
+  }
 }
 
 }  // namespace
@@ -84,14 +91,13 @@ void TracedStep::FindCalls(const SiteTraitsTable& traits) {
     const Frame& frame = sites[found.site];
     TracedCall call{std::move(found), frame.name, frame.parent, frame.column == 1};
     // The calls are in the order in which they ended, so inner ones come just before the outer.
-    while (!calls_.empty() && call.is_custom() && !traits[call.site].in_backward &&
-           !traits[calls_.back().site].in_backward &&
-           IsCalledBelow(sites, calls_.back().caller, call.caller)) {
-      PutBefore(calls_.back().reads, call.reads);
-      PutBefore(calls_.back().writes, call.writes);
-      PutBefore(calls_.back().makes, call.makes);
-      calls_.pop_back();
-    }
+    auto inner = calls_.end();
+    while (inner != calls_.begin() && call.is_custom() && !traits[call.site].in_backward &&
+           !traits[(inner - 1)->site].in_backward &&
+           IsCalledBelow(sites, (inner - 1)->caller, call.caller))
+      --inner;
+    PutBefore({inner, calls_.end()}, call);
+    calls_.erase(inner, calls_.end());
     for (const uint32_t index : call.makes) {
       next = std::max(next, index + 1);
       if ((*this)[index].category != Category::kTemporary) call.result = index;

@@ -15,7 +15,7 @@ namespace rankmem::probe {
 namespace {
 
 constexpr size_t kMaxHolders = 16;
-constexpr size_t kMaxPath = 64;
+constexpr int kMaxPath = 64;
 
 // Returns whether what is still missing could be what piles up.
 bool LeavesGrowthUnexplained(const std::vector<Holder>& holders) {
@@ -51,7 +51,7 @@ PyObject* HolderToPython(const Holder& holder, const ObjectWalk& walk) {
   for (uint32_t step = holder.step; step != ObjectWalk::kNoParent; step = walk.steps()[step].parent)
     path.push_back(walk.steps()[step].object);
   std::ranges::reverse(path);
-  path.resize(std::min(path.size(), kMaxPath));
+  if (std::ssize(path) > kMaxPath) path.erase(path.begin() + kMaxPath - 1, path.end() - 1);
   return Py_BuildValue(
       "iNkkkkkNN", walk.steps()[walk.RootOf(holder.step)].root,
       ListOf(path, [](PyObject* object) { return Py_NewRef(object ? object : Py_None); }),
@@ -71,6 +71,11 @@ PyObject* TakeCensus(ObjectWalk& walk, PyObject* tiers, PyObject* all_objects) {
     walk.FromUnreachedTensors(objects.get());
     holders = FindHolders(walk);
   }
+  // Another thread may still be building such a tuple, which fails if we hold a reference.
+  std::erase_if(holders, [&](const Holder& holder) {
+    const ObjectWalk::Step& root = walk.steps()[walk.RootOf(holder.step)];
+    return root.root < 0 && PyTuple_CheckExact(root.object);
+  });
   KeepTheMostTelling(holders);
   return ListOf(holders, [&](const Holder& holder) { return HolderToPython(holder, walk); });
 }
@@ -97,6 +102,8 @@ uint64_t rankmem_kept_nodes() {
     return tracker.recorder().census_trigger().kept_nodes();
   });
 }
+
+void* rankmem_variables_of_frame(void* frame) { return VariablesOfFrame(frame); }
 
 void* rankmem_running_frames() { return RunningFrames(); }
 

@@ -62,6 +62,10 @@ ObjectWalk::ObjectWalk(PyObject* address_of_tensor, Limits limits)
       tensor_type_(PyDescr_TYPE(address_of_tensor)),
       limits_(limits) {}
 
+ObjectWalk::~ObjectWalk() {
+  for (const Step& step : steps_) Py_XDECREF(step.object);
+}
+
 void ObjectWalk::FromNamedRoots(PyObject* roots) {
   first_of_call_ = steps_.size();
   for (PyObject* root : ItemsOf(roots)) {
@@ -158,6 +162,7 @@ bool ObjectWalk::HasBudget() {
 
 uint32_t ObjectWalk::AddStep(PyObject* object, uint32_t parent) {
   steps_.push_back({object, parent, parent == kNoParent ? 0 : steps_[parent].depth + 1});
+  Py_XINCREF(object);
   return steps_.size() - 1;
 }
 

@@ -3,8 +3,8 @@
 // a root to a tensor says how the program reaches it. The walk is breadth first, and so finds short
 // paths.
 //
-// It runs no Python code and owns no reference. Its owner must hold the GIL and keep the garbage
-// collector off for as long as the walk lives, so that no object goes away.
+// It runs no Python code. It owns a reference to each object that it has reached, until it is
+// destroyed. Its owner must hold the GIL, and keep the garbage collector off.
 #pragma once
 
 #include <Python.h>
@@ -45,6 +45,9 @@ class ObjectWalk {
 
   // `address_of_tensor` is the descriptor of `Tensor._cdata`.
   ObjectWalk(PyObject* address_of_tensor, Limits limits);
+  ObjectWalk(const ObjectWalk&) = delete;
+  ObjectWalk& operator=(const ObjectWalk&) = delete;
+  ~ObjectWalk();
 
   // Walks from each item of a list. What an earlier call has reached is not looked at again.
   void FromNamedRoots(PyObject* roots);

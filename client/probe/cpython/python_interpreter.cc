@@ -44,12 +44,17 @@ PyObject* ObjectOf(PyObject* object) { return object; }
 
 #if PY_VERSION_HEX >= 0x030D0000
 const RawFrame* TopOf(const PyThreadState& thread) { return thread.current_frame; }
+// The frame that follows up a call of `__init__` has no function, and its globals are not set.
+bool HasFunction(const RawFrame& frame) { return PyFunction_Check(ObjectOf(frame.f_funcobj)); }
 const void* InstructionOf(const RawFrame& frame) { return frame.instr_ptr; }
 PyCodeObject* CodeOf(const RawFrame& frame) {
   return reinterpret_cast<PyCodeObject*>(ObjectOf(frame.f_executable));
 }
 #else
-const RawFrame* TopOf(const PyThreadState& thread) { return thread.cframe->current_frame; }
+const RawFrame* TopOf(const PyThreadState& thread) {
+  return thread.cframe ? thread.cframe->current_frame : nullptr;  // null while it is being made
+}
+bool HasFunction(const RawFrame& /*frame*/) { return true; }
 const void* InstructionOf(const RawFrame& frame) { return frame.prev_instr; }
 PyCodeObject* CodeOf(const RawFrame& frame) { return frame.f_code; }
 #endif
@@ -218,7 +223,7 @@ PyObject* ListOfFrames(const std::vector<PyThreadState*>& threads, Convert conve
   std::vector<const RawFrame*> frames;
   for (const PyThreadState* thread : threads) {
     for (const RawFrame* frame = TopOf(*thread); frame; frame = frame->previous) {
-      if (!IsEntryMarker(*frame)) frames.push_back(frame);
+      if (!IsEntryMarker(*frame) && HasFunction(*frame)) frames.push_back(frame);
     }
   }
   std::ranges::reverse(frames);
@@ -250,6 +255,20 @@ void* InstancesAmong(void* objects, void* types) {
 }
 
 void* LocalVariables() { return ListOfFrames({PyThreadState_Get()}, VariablesOf); }
+
+void* VariablesOfFrame(void* frame) {
+#if PY_VERSION_HEX >= 0x030D0000
+  PyObject* view = PyFrame_GetLocals(static_cast<PyFrameObject*>(frame));  // which copies nothing
+  PyObject* items = view ? PyMapping_Items(view) : nullptr;
+  Py_XDECREF(view);
+  return items;
+#else
+  const bool collects = PyGC_Disable() != 0;
+  PyObject* items = VariablesOf(static_cast<PyFrameObject*>(frame)->f_frame);
+  if (collects) PyGC_Enable();
+  return items;
+#endif
+}
 
 void* RunningFrames() {
   std::vector<PyThreadState*> threads;

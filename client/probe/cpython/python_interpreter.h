@@ -22,7 +22,9 @@ void* InstancesAmong(void* objects, void* types);
 // outermost first, it has a list of the names and values of the local variables. Reading `f_locals`
 // instead would leave a copy in each frame, which keeps its tensors alive.
 void* LocalVariables();
-// Does the same for all threads. Each item is a tuple of a code object, its globals and its locals.
+// Returns such a list for one frame object, such as that of a traceback.
+void* VariablesOfFrame(void* frame);
+// Returns for each function of any thread a tuple of its code, its globals and such a list.
 void* RunningFrames();
 
 // Returns a new tuple with the fields of `Capture` in rankmem/_probe.py, or null after an error.

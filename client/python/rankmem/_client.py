@@ -379,7 +379,7 @@ class Client:
             session.roles.end_step()
             session.gauges.read()
             session.placement.end_step()
-            session.census.take_if_wanted()  # The main thread may not be the one that trains.
+            session.census.end_step()
         finally:
             session.early_scans = 0
             session.probe.end_step()

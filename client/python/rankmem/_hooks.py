@@ -6,7 +6,6 @@ process ends. None is a forward hook, and none changes what torch.compile compil
 """
 
 import functools
-import inspect
 import sys
 from collections.abc import Callable
 from typing import Any, ParamSpec, Protocol
@@ -126,9 +125,10 @@ def install(listener: Listener) -> None:
 def count_storages(probe: Probe) -> None:
     """Hooks the functions that make a storage without the allocator that the probe observes."""
     storage = torch.UntypedStorage
-    makers = ("__new__", "_new_shared_fd_cpu", "_new_shared_filename_cpu")
+    receivers = ("_new_shared_fd_cpu", "_new_shared_filename_cpu")
     movers = ("_share_fd_cpu_", "_share_filename_cpu_")
-    for name in (*makers, *movers):
+    # An older torch keeps a shared storage's Python object for long after the memory is freed.
+    for name in ("__new__", *receivers, *movers) if torch.__version__ >= "2.10" else ("__new__",):
         if original := getattr(storage, name, None):
             setattr(storage, name, probe.counting_storages(original, storage, name in movers))
 
@@ -145,10 +145,12 @@ def _hook_engines(listener: Listener) -> None:
             call_after(kind, step, entry_point(listener.on_engine_step))
             call_after(kind, "__init__", entry_point(lambda e: listener.on_module(e, True)))
 
-    original = inspect.getattr_static(Module, "__init_subclass__")
+    original = vars(Module).get("__init_subclass__")
 
     def init_subclass(kind: type[Module], /, **options: Any) -> None:
-        original.__get__(None, kind)(**options)
+        # A base that follows Module, such as Generic, has to see the new class too.
+        inherited = super(Module, kind).__init_subclass__
+        (original.__get__(None, kind) if original else inherited)(**options)
         on_class(kind)
 
     Module.__init_subclass__ = classmethod(init_subclass)  # type: ignore[assignment]

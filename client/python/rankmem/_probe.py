@@ -125,6 +125,9 @@ class Probe:
         self.running_frames: Callable[[], list[RunningFrame]] = bind(
             quick, "running_frames", py_object
         )
+        self.variables_of_frame: Callable[[object], list[tuple[str, object]]] = bind(
+            quick, "variables_of_frame", py_object, py_object
+        )
         self.take_census_reason: Callable[[], int] = bind(quick, "take_census_reason", c_uint8)
         self.memory_has_grown: Callable[[], bool] = bind(quick, "memory_has_grown", c_bool)
         self.kept_nodes: Callable[[], int] = bind(quick, "kept_nodes", c_uint64)

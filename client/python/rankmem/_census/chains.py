@@ -9,6 +9,7 @@ import itertools
 from collections import deque
 from collections.abc import Iterable, Iterator
 from types import (
+    CellType,
     FrameType,
     FunctionType,
     GetSetDescriptorType,
@@ -24,9 +25,9 @@ from torch.nn import Module
 
 from rankmem._census.roots import Root
 from rankmem._errors import OwnErrors
-from rankmem._probe import Holder
+from rankmem._probe import Holder, Probe
 
-_MAX_ITEMS = 10_000  # A later item of a container is not looked for.
+_MAX_ITEMS = 2_000  # A later item of a container is not looked for.
 _MAX_CHARACTERS = 300
 _MAX_KEY_CHARACTERS = 48
 _CONTAINERS: tuple[type[Any], ...] = (list, tuple, deque, dict, set)
@@ -43,7 +44,7 @@ _PLAIN_PROPERTIES = (
 _MODULE_DICTS = ("._modules", "._parameters", "._buffers")
 
 
-def chain_of(holder: Holder, root: Root | None) -> str:
+def chain_of(holder: Holder, root: Root | None, probe: Probe) -> str:
     """Returns an expression for the holder, with the place where it is valid in parentheses."""
     path = holder.path
     name, place = (root.name, root.place) if root else _name_unreached(path[0])
@@ -54,7 +55,8 @@ def chain_of(holder: Holder, root: Root | None) -> str:
         if variable := _closure_variable(parent, path[index + 1 : index + 4]):
             name, place, index = variable, f"in the closure of {whole}", index + 2
         elif _is(parent, FrameType):
-            name, place = _variable_of_frame(parent, child, whole)
+            index += type(child) is CellType and index + 2 < len(path)
+            name, place = _variable_of_frame(parent, path[index + 1], whole, probe)
         elif _is(parent, TracebackType):
             name = name.removesuffix(".__traceback__")
         elif (label := _label(parent, child)) is None:
@@ -134,11 +136,11 @@ def _closure_variable(function: Any, following: list[Any]) -> str | None:
     return next((name for name, cell in cells if cell is following[1]), None)
 
 
-def _variable_of_frame(frame: Any, value: object, whole: str) -> tuple[str, str]:
-    """The walk enters only frames that have ended, whose `f_locals` keeps nothing new alive."""
+def _variable_of_frame(frame: Any, value: object, whole: str, probe: Probe) -> tuple[str, str]:
+    """Reading `f_locals` would leave a copy, which `traceback.clear_frames` does not clear."""
     if _is(value, FrameType):
         return "", whole
-    names = (name for name, local in frame.f_locals.items() if local is value)
+    names = (name for name, local in probe.variables_of_frame(frame) if local is value)
     return next(names, ""), (
         f"a local variable of {frame.f_code.co_qualname}, in the traceback of {whole}"
     )

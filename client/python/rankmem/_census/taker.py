@@ -25,6 +25,8 @@ _MILLISECONDS = {
     CensusReason.BACKWARD: 10,
     CensusReason.NEW_PEAK: 10,
 }
+# A step that has waited this long leaves any further census to the end of the next one.
+_MILLISECONDS_BEFORE_DEFERRING = 30
 _DEPTH = 1000
 _BRIEF_DEPTH = 3
 # Merely listing the objects of a larger process would take too long.
@@ -35,13 +37,23 @@ class CensusTaker:
     def __init__(self, probe: Probe) -> None:
         self._probe = probe
         self._is_on = os.environ.get("RANKMEM_CENSUS", "").lower() not in ("off", "0", "false")
+        self._milliseconds_in_step = 0.0
 
     def take_if_wanted(self) -> None:
+        if self._milliseconds_in_step > _MILLISECONDS_BEFORE_DEFERRING:
+            return
         if reason := self._probe.take_census_reason():
+            start = time.monotonic()
             self._take(CensusReason(reason))
+            self._milliseconds_in_step += 1000 * (time.monotonic() - start)
+
+    def end_step(self) -> None:
+        self.take_if_wanted()  # The main thread, which the probe asks, may not be the one to train.
+        self._milliseconds_in_step = 0
 
     def take_last(self) -> None:
         """Call this when recording ends."""
+        self._milliseconds_in_step = 0
         self.take_if_wanted()
         if self._probe.memory_has_grown():
             self._take(CensusReason.EXIT)
@@ -65,7 +77,9 @@ class CensusTaker:
             nodes = max(self._probe.kept_nodes(), sum(holder.graph_nodes for holder in holders))
             holders = [holder for holder in holders if _explains_growth(holder, nodes)]
         roots = [root for tier in tiers for root in tier]
-        described = [_describe(h, roots[h.root] if h.root >= 0 else None) for h in holders]
+        described = [
+            _describe(h, roots[h.root] if h.root >= 0 else None, self._probe) for h in holders
+        ]
         self._probe.state_census(
             json.dumps({"reason": reason, "holders": described}, ensure_ascii=False)
         )
@@ -82,12 +96,14 @@ def _explains_growth(holder: Holder, all_nodes: int) -> bool:
     return holder.piled_bytes > 0 or (holder.graph_nodes > 0 and has_many_graphs)
 
 
-def _describe(holder: Holder, root: Root | None) -> dict[str, object]:
+def _describe(holder: Holder, root: Root | None, probe: Probe) -> dict[str, object]:
     is_variable = root is not None and len(holder.path) == 1 and holder.tensors == 1
     held: object = holder.path[-1]
     length, limit = (len(held), held.maxlen) if type(held) is deque else (0, None)
+    # A few items, which may be lists that are still growing, say little of the later ones.
+    is_measured = length >= 8 and not holder.may_hold_more
     return {
-        "chain": chain_of(holder, root),
+        "chain": chain_of(holder, root, probe),
         "content": content_of(holder),
         "sites": [site for site, _ in holder.bytes_by_site],
         "sizes": [size for _, size in holder.bytes_by_site],
@@ -95,6 +111,6 @@ def _describe(holder: Holder, root: Root | None) -> dict[str, object]:
         "viewed_bytes": holder.viewed_bytes,
         "graph_nodes": holder.graph_nodes,
         "variable": root.name if root and is_variable else "",
-        "bytes_when_full": holder.bytes * limit // length if limit and length else None,
+        "bytes_when_full": holder.bytes * limit // length if limit and is_measured else None,
         "is_unnamed": root is None and not issubclass(type(holder.path[0]), ModuleType | type),
     }
