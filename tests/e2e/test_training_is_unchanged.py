@@ -59,3 +59,13 @@ def test_losses_are_bit_identical_with_and_without_rankmem(workspace, company):
     # Neither the launcher nor a worker has passed itself off as a rank.
     (run,) = workspace.query("runs")["runs"]
     assert (run["attempt"], run["ranks"], run["steps"], run["lost_events"]) == (0, 2, 12, 0)
+
+
+def test_a_module_s_other_base_classes_still_see_it_being_defined(workspace):
+    printed = workspace.record_script("""
+        import typing, torch
+        T = typing.TypeVar("T")
+        class Block(torch.nn.Module, typing.Generic[T]): pass
+        print(typing.get_args(Block[int]))
+    """).stdout
+    assert printed == "(<class 'int'>,)\n"

@@ -52,7 +52,7 @@ void Weights::NoteRareTraining(Evidence& evidence, const TimeSeries& series) {
   std::map<std::string_view, size_t> steps_with_a_gradient;
   size_t steps = 0;
   for (const Point& point : recent.last(std::min(recent.size(), kStepsSearchedForTraining))) {
-    const std::optional<Chunk> step = evidence.LastChunk(series.rank, point.step);
+    const std::optional<Chunk> step = evidence.LastGroupedChunk(series.rank, point.step);
     if (!step) continue;
     ++steps;
     std::set<std::string_view> names;
