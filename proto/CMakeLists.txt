@@ -32,6 +32,10 @@ rankmem_generated_library(messages
          rankmem/v1/readings rankmem/v1/usage rankmem/store/v1/store rankmem/perfetto/v1/trace
   LINK protobuf::libprotobuf)
 
+rankmem_generated_library(plan_messages
+  PROTOS rankmem/v1/plan rankmem/trial/v1/trial
+  LINK rankmem_messages)
+
 rankmem_generated_library(services GRPC
   PROTOS rankmem/v1/ingest rankmem/v1/query
   LINK rankmem_messages gRPC::grpc++)

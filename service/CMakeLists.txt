@@ -28,20 +28,27 @@ rankmem_library(render
   LINK rankmem_model rankmem_transport absl::time spdlog::spdlog ZLIB::ZLIB)
 
 rankmem_library(launch
-  SOURCES cli/launch/child.cc cli/launch/local_aggregator.cc cli/launch/simulation.cc
-          cli/launch/store_unsent.cc
+  SOURCES cli/launch/child.cc cli/launch/local_aggregator.cc cli/launch/recorded_job.cc
+          cli/launch/simulation.cc cli/launch/store_unsent.cc
   LINK rankmem_app rankmem_import rankmem_relay rankmem_render rankmem_simulated_job)
+
+rankmem_library(plan
+  SOURCES cli/plan/allowances.cc cli/plan/launchers.cc cli/plan/planner.cc cli/plan/search.cc
+          cli/plan/stored_trial.cc cli/plan/trial.cc cli/plan/verdict.cc cli/plan/view.cc
+  LINK rankmem_launch rankmem_plan_messages)
 
 # This is the only target that includes CLI11, whose header is slow to compile.
 rankmem_library(commands
-  SOURCES cli/commands/command_line.cc cli/commands/flags.cc cli/commands/query.cc
+  SOURCES cli/commands/command_line.cc cli/commands/flags.cc cli/commands/job_flags.cc
+          cli/commands/query.cc
           cli/commands/compare.cc cli/commands/delete.cc cli/commands/diagnose.cc
           cli/commands/diff.cc cli/commands/doctor.cc cli/commands/export.cc cli/commands/import.cc
-          cli/commands/peak.cc cli/commands/relay.cc cli/commands/replay.cc cli/commands/report.cc
+          cli/commands/peak.cc cli/commands/plan.cc
+          cli/commands/relay.cc cli/commands/replay.cc cli/commands/report.cc
           cli/commands/run.cc cli/commands/runs.cc cli/commands/serve.cc cli/commands/steps.cc
           cli/commands/tensors.cc cli/commands/timeline.cc cli/commands/top.cc cli/commands/trace.cc
           cli/commands/tree.cc cli/commands/usage.cc
-  LINK rankmem_launch rankmem_load CLI11::CLI11)
+  LINK rankmem_launch rankmem_load rankmem_plan CLI11::CLI11)
 
 rankmem_executable(rankmem SOURCES cli/main.cc LINK rankmem_commands)
 target_compile_definitions(rankmem PRIVATE RANKMEM_VERSION="${PROJECT_VERSION}")

@@ -5,12 +5,12 @@
 int main(int argc, char** argv) {
   namespace cli = rankmem::cli;
   return cli::RunCommandLine(
-      RANKMEM_VERSION, {cli::AddRunCommand,    cli::AddServeCommand,    cli::AddRunsCommand,
-                        cli::AddStepsCommand,  cli::AddCompareCommand,  cli::AddDiagnoseCommand,
-                        cli::AddReportCommand, cli::AddTopCommand,      cli::AddPeakCommand,
-                        cli::AddUsageCommand,  cli::AddTimelineCommand, cli::AddTreeCommand,
-                        cli::AddTraceCommand,  cli::AddDiffCommand,     cli::AddImportCommand,
-                        cli::AddExportCommand, cli::AddDeleteCommand,   cli::AddReplayCommand,
-                        cli::AddDoctorCommand, cli::AddRelayCommand},
+      RANKMEM_VERSION, {cli::AddRunCommand,      cli::AddPlanCommand,   cli::AddServeCommand,
+                        cli::AddRunsCommand,     cli::AddStepsCommand,  cli::AddCompareCommand,
+                        cli::AddDiagnoseCommand, cli::AddReportCommand, cli::AddTopCommand,
+                        cli::AddPeakCommand,     cli::AddUsageCommand,  cli::AddTimelineCommand,
+                        cli::AddTreeCommand,     cli::AddTraceCommand,  cli::AddDiffCommand,
+                        cli::AddImportCommand,   cli::AddExportCommand, cli::AddDeleteCommand,
+                        cli::AddReplayCommand,   cli::AddDoctorCommand, cli::AddRelayCommand},
       argc, argv);
 }

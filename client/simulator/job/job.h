@@ -2,7 +2,7 @@
 // makes the temporary folder that those processes share, gives the variables that load the
 // simulator into them, and afterwards reads what they have left in the folder.
 //
-// `rankmem run --simulate-gpus` owns the Job, and uses it from one thread.
+// The command that starts it owns the Job, and uses it from one thread.
 #pragma once
 
 #include <cstdint>
@@ -48,6 +48,8 @@ class Job {
   Job& operator=(const Job&) = delete;
   // Deletes all that was held back, and the empty folders that the job has made for it.
   ~Job();
+
+  const JobOptions& options() const { return options_; }
 
   // Returns the variables to add to the command's environment.
   std::map<std::string, std::string> Variables() const;

@@ -17,6 +17,7 @@ void AddDoctorCommand(CommandLine& line);
 void AddExportCommand(CommandLine& line);
 void AddImportCommand(CommandLine& line);
 void AddPeakCommand(CommandLine& line);
+void AddPlanCommand(CommandLine& line);
 void AddRelayCommand(CommandLine& line);
 void AddReplayCommand(CommandLine& line);
 void AddReportCommand(CommandLine& line);

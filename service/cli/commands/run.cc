@@ -15,15 +15,15 @@
 #include "client/simulator/job/settings.h"
 #include "client/transport/quoting.h"
 #include "client/transport/settings.h"
+#include "service/cli/commands/job_flags.h"
 #include "service/cli/commands/query.h"
 #include "service/cli/launch/child.h"
-#include "service/cli/launch/installation.h"
 #include "service/cli/launch/local_aggregator.h"
+#include "service/cli/launch/recorded_job.h"
 #include "service/cli/launch/simulation.h"
 #include "service/cli/launch/store_unsent.h"
 #include "service/cli/render/comparison.h"
 #include "service/cli/render/legend.h"
-#include "service/cli/render/quantities.h"
 #include "service/cli/render/text.h"
 #include "service/cli/render/views.h"
 
@@ -43,44 +43,18 @@ struct RunFlags {
   std::vector<std::string> command;
 };
 
-// Longer than any relay takes once its rank is gone. A rank can outlive the command, though.
-constexpr absl::Duration kRelayTimeout = absl::Seconds(15);
-
 // For storing what the relays could not send. Schedulers send SIGKILL 30 seconds after SIGTERM, and
 // the summary and the import command must be out before that.
 constexpr absl::Duration kStoreTimeout = absl::Minutes(2);
 constexpr absl::Duration kStoreTimeoutAfterSigterm = absl::Seconds(10);
 
-// Returns the recordings of what the job's relays could not send.
-std::vector<fs::path> WaitForRelays(relay::HandoverFile& handover,
-                                    absl::FunctionRef<void()> while_waiting) {
-  handover.NoteCommandEnded();
-  const absl::Time deadline = absl::Now() + kRelayTimeout;
-  while (!handover.RelaysAreDone() && absl::Now() < deadline) {
-    while_waiting();
-    absl::SleepFor(absl::Milliseconds(10));
-  }
-  return handover.Close();
-}
-
 std::string NameFor(const RunFlags& flags) {
   if (!flags.run.empty()) return flags.run;
   if (std::string name = relay::RunNameFrom(transport::Setting); !name.empty()) return name;
-  const auto script = std::ranges::find_if(
-      flags.command, [](const std::string& word) { return word.ends_with(".py"); });
-  std::string name = fs::path(script == flags.command.end() ? flags.command[0] : *script).stem();
+  std::string name = ScriptName(flags.command);
   // The nodes of a job that share an aggregator must arrive at the same name.
   if (!flags.source.aggregator.empty() || !flags.record_directory.empty()) return name;
-  return name + absl::FormatTime("-%Y%m%d-%H%M%S", absl::Now(), absl::LocalTimeZone());
-}
-
-// The variables that make every Python of the job record, once it imports torch.
-absl::StatusOr<std::map<std::string, std::string>> RecordingVariables() {
-  RANKMEM_ASSIGN_OR_RETURN(const fs::path folder, Installed("client/python/rankmem/_inject"));
-  std::map<std::string, std::string> variables = {{"PYTHONPATH", PythonPathWith(folder)}};
-  if (transport::Setting("RANKMEM_EXECUTABLE").empty())
-    variables["RANKMEM_EXECUTABLE"] = Executable();
-  return variables;
+  return WithStartTime(name);
 }
 
 // Tells the job where to send, and opens `local` if that is to a data directory.
@@ -196,11 +170,7 @@ void PrintSummary(const Source& source, const std::string& command_id, const std
 
 absl::StatusOr<int> Run(const RunFlags& flags) {
   Child child;
-  const std::string name = wire::ValidUtf8(NameFor(flags));
-  if (name.size() > wire::kMaxNameBytes) {
-    return absl::InvalidArgumentError(fmt::format(
-        "a run's name can be at most {} bytes long; choose a shorter --run", wire::kMaxNameBytes));
-  }
+  RANKMEM_ASSIGN_OR_RETURN(const std::string name, CheckedRunName(NameFor(flags)));
   RANKMEM_ASSIGN_OR_RETURN(auto variables, RecordingVariables());
   RANKMEM_ASSIGN_OR_RETURN(const auto chosen_timeout, ChosenStoreTimeout());
   std::optional<LocalAggregator> local;
@@ -208,6 +178,7 @@ absl::StatusOr<int> Run(const RunFlags& flags) {
   std::optional<Simulation> simulation;
   if (flags.simulation.gpus > 0) {
     RANKMEM_ASSIGN_OR_RETURN(simulation, Simulation::Start(flags.simulation, variables));
+    spdlog::warn("running on {}", simulation->Description());
   }
   const std::string aggregator = local ? local->address() : flags.source.aggregator;
   relay::HandoverFile handover(aggregator);
@@ -247,20 +218,7 @@ void AddSimulationFlags(CLI::App& command, SimulationOptions& options) {
           "Give the command this many simulated GPUs, to measure its GPU memory without a GPU. "
           "They allocate memory but run no kernels, so the job's results are meaningless.")
           ->check(CLI::Range(1, simulator::kMaxGpus).description(""));
-  AddText(command, "--gpu", "NAME", options.model,
-          fmt::format("Simulate this GPU model: {} (default {}).", GpuModelNames(), options.model))
-      ->check(CheckBy(ParseGpuModel))
-      ->needs(count);
-  AddText(command, "--gpu-memory", "SIZE", options.memory,
-          "Give each simulated GPU this much memory, such as 24GiB (default: as much as the real "
-          "GPU has).")
-      ->check(CheckBy(ParseBytes))
-      ->needs(count);
-  command
-      .add_flag("--allow-writes", options.allow_writes,
-                "Let a simulated job save checkpoints and upload results. By default these are "
-                "discarded, because its weights are meaningless.")
-      ->needs(count);
+  for (CLI::Option* option : AddGpuFlags(command, options)) option->needs(count);
 }
 
 }  // namespace
@@ -298,12 +256,7 @@ void AddRunCommand(CommandLine& line) {
     own->excludes(remote)->excludes(files);
   }
   AddSimulationFlags(command, flags.simulation);
-  command
-      .add_option("COMMAND", flags.command,
-                  "The training command and its arguments. Put -- before it.")
-      ->required()
-      ->type_name("");
-  command.positionals_at_end();
+  AddJobCommand(command, flags.command);
   SetDetails(command,
              "Your script needs no change. When the command ends, rankmem prints a summary to "
              "standard error, and exits with the command's exit status.",

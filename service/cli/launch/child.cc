@@ -19,6 +19,8 @@
 namespace rankmem::cli {
 namespace {
 
+sigset_t RequestsToStop() { return SignalSet({SIGHUP, SIGINT, SIGQUIT, SIGTERM}); }
+
 std::vector<char*> PointersTo(std::vector<std::string>& words) {
   std::vector<char*> pointers;
   pointers.reserve(words.size() + 1);
@@ -98,15 +100,19 @@ int Child::Run(const std::vector<std::string>& command,
   for (const auto& [name, value] : variables)
     environment.push_back(fmt::format("{}={}", name, value));
 
+  posix_spawn_file_actions_t files;
+  posix_spawn_file_actions_init(&files);
+  if (redirects_output_) posix_spawn_file_actions_adddup2(&files, STDERR_FILENO, STDOUT_FILENO);
   const int error = Spawn(pid_, command, PointersTo(environment).data(), original_mask_,
-                          ignored_broken_pipes_ ? SignalSet({}) : SignalSet({SIGPIPE}));
+                          ignored_broken_pipes_ ? SignalSet({}) : SignalSet({SIGPIPE}), &files);
+  posix_spawn_file_actions_destroy(&files);
   if (error == 0) return Wait(while_waiting);
   spdlog::error("cannot run '{}': {}", transport::Printable(command[0]), std::strerror(error));
   return error == ENOENT ? 127 : 126;
 }
 
 bool Child::TakeRequestToStop() {
-  const sigset_t requests = SignalSet({SIGHUP, SIGINT, SIGQUIT, SIGTERM});
+  const sigset_t requests = RequestsToStop();
   constexpr timespec kNoWait{};
   return sigtimedwait(&requests, nullptr, &kNoWait) > 0;
 }
@@ -114,11 +120,13 @@ bool Child::TakeRequestToStop() {
 int Child::Wait(absl::FunctionRef<void()> while_waiting) {
   constexpr timespec kInterval{.tv_sec = 0, .tv_nsec = 200'000'000};
   std::optional<GroupSignalDetector> detector(std::in_place);
+  const sigset_t requests = RequestsToStop();
   int status = 0;
   while (waitpid(pid_, &status, WNOHANG) == 0) {
     siginfo_t signal{};
     const int number = sigtimedwait(&awaited_, &signal, &kInterval);
     terminated_ |= number == SIGTERM;
+    interrupted_ |= number > 0 && sigismember(&requests, number) == 1;
     if (number > 0 && number != SIGCHLD) {
       absl::SleepFor(absl::Milliseconds(20));  // a scheduler signals a job's processes one by one
       const bool sent_to_group = detector->Finish() == number || signal.si_code == SI_KERNEL;

@@ -1,7 +1,7 @@
 // Child runs the user's command as a child process. The command keeps its standard streams and gets
 // each signal exactly once, so it behaves as if it had been started without rankmem.
 //
-// `rankmem run` and `rankmem doctor` each own one, and use it from the main thread. It blocks the
+// Each command that starts a program owns one, and uses it from the main thread. It blocks the
 // signals that it passes on, so it must be constructed before any other thread starts.
 #pragma once
 
@@ -25,6 +25,12 @@ class Child {
           const std::map<std::string, std::string>& variables,
           absl::FunctionRef<void()> while_waiting);
 
+  // Sends the standard output of the commands that are run from now on to standard error.
+  void RedirectOutput() { redirects_output_ = true; }
+
+  // Sends a signal to the running command. Call it only from `while_waiting`.
+  void Signal(int number) const { kill(pid_, number); }
+
   // Unblocks the signals again, for a program that has more to do after the command has ended.
   void ReleaseSignals() const { pthread_sigmask(SIG_SETMASK, &original_mask_, nullptr); }
 
@@ -35,6 +41,8 @@ class Child {
   bool started() const { return pid_ > 0; }
   // Returns whether SIGTERM came while the command ran. A scheduler follows that with SIGKILL.
   bool terminated() const { return terminated_; }
+  // Returns whether any signal that asks a process to end came while a command ran.
+  bool interrupted() const { return interrupted_; }
 
  private:
   int Wait(absl::FunctionRef<void()> while_waiting);
@@ -42,6 +50,8 @@ class Child {
   sigset_t awaited_{};
   sigset_t original_mask_{};
   bool ignored_broken_pipes_ = false;
+  bool redirects_output_ = false;
+  bool interrupted_ = false;
   bool terminated_ = false;
   pid_t pid_ = 0;
 };

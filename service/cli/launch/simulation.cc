@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <spdlog/spdlog.h>
 
 #include <vector>
 
@@ -29,7 +28,7 @@ std::string RelativePath(const std::string& text) {
 }
 
 // The job's processes cannot refuse a setting, so it is checked here.
-absl::Status CheckSettings(uint64_t capacity_bytes) {
+absl::Status CheckSettings(uint64_t capacity_bytes, uint64_t context_bytes) {
   const std::string events = transport::Setting(simulator::kEventsVariable);
   if (!events.empty() && events != "early" && events != "late") {
     return absl::InvalidArgumentError(
@@ -42,7 +41,6 @@ absl::Status CheckSettings(uint64_t capacity_bytes) {
           fmt::format("{} is '{}', and must be a whole number of MiB", name, text));
     }
   }
-  const uint64_t context_bytes = simulator::JobSettings().context_bytes;
   if (capacity_bytes > context_bytes && capacity_bytes <= simulator::kMaxCapacityBytes)
     return absl::OkStatus();
   return absl::InvalidArgumentError(
@@ -66,6 +64,8 @@ std::string BlindReadsView(const std::vector<simulator::BlindReads>& reads) {
          "\n" + table.ToString(2);
 }
 
+}  // namespace
+
 std::string BlockedWritesView(const simulator::Findings& findings) {
   std::string rows;
   const auto list = [&](const char* outcome, const auto& names) {
@@ -84,8 +84,6 @@ std::string BlockedWritesView(const simulator::Findings& findings) {
          rows;
 }
 
-}  // namespace
-
 std::string GpuModelNames() {
   std::vector<std::string_view> names;
   names.reserve(simulator::kGpuModels.size());
@@ -99,15 +97,22 @@ absl::StatusOr<const simulator::GpuModel*> ParseGpuModel(const std::string& name
       "'{}' is not a GPU that can be simulated; choose among {}", name, GpuModelNames()));
 }
 
+absl::StatusOr<uint64_t> CheckedCapacity(const SimulationOptions& options) {
+  RANKMEM_ASSIGN_OR_RETURN(const simulator::GpuModel* model, ParseGpuModel(options.model));
+  uint64_t capacity_bytes = model->capacity_mebibytes * simulator::kMebibyte;
+  if (!options.memory.empty()) {
+    RANKMEM_ASSIGN_OR_RETURN(capacity_bytes, ParseBytes(options.memory));
+  }
+  RANKMEM_RETURN_IF_ERROR(CheckSettings(
+      capacity_bytes, options.context_bytes.value_or(simulator::JobSettings().context_bytes)));
+  return capacity_bytes;
+}
+
 absl::StatusOr<Simulation> Simulation::Start(const SimulationOptions& options,
                                              std::map<std::string, std::string>& variables) {
   simulator::JobOptions job_options{.gpus = options.gpus, .allow_writes = options.allow_writes};
   RANKMEM_ASSIGN_OR_RETURN(job_options.model, ParseGpuModel(options.model));
-  job_options.capacity_bytes = job_options.model->capacity_mebibytes * simulator::kMebibyte;
-  if (!options.memory.empty()) {
-    RANKMEM_ASSIGN_OR_RETURN(job_options.capacity_bytes, ParseBytes(options.memory));
-  }
-  RANKMEM_RETURN_IF_ERROR(CheckSettings(job_options.capacity_bytes));
+  RANKMEM_ASSIGN_OR_RETURN(job_options.capacity_bytes, CheckedCapacity(options));
   const absl::StatusOr<fs::path> libraries = Installed("simulator");
   if (!libraries.ok()) {
     return absl::NotFoundError(
@@ -127,9 +132,16 @@ absl::StatusOr<Simulation> Simulation::Start(const SimulationOptions& options,
   }
   for (const auto& [name, value] : job->Variables()) variables[name] = value;
   variables["PYTHONPATH"] += ":" + python.string();
-  spdlog::warn("running on {}: {}, with {} each", Count(options.gpus, "simulated GPU"),
-               job_options.model->name, Bytes(job_options.capacity_bytes));
+  if (options.context_bytes)
+    variables[simulator::kContextVariable] =
+        std::to_string(*options.context_bytes / simulator::kMebibyte);
   return Simulation(std::move(job));
+}
+
+std::string Simulation::Description() const {
+  const simulator::JobOptions& options = job_->options();
+  return fmt::format("{}: {}, with {} each", Count(options.gpus, "simulated GPU"),
+                     options.model->name, Bytes(options.capacity_bytes));
 }
 
 std::string Simulation::Report() const {
