@@ -12,8 +12,8 @@
 namespace rankmem::cli {
 namespace {
 
-// From this trial on, every second one halves the interval, however bad the predictions are.
-constexpr int kTrialsBeforeBisection = 8;
+// After this many trials, the predictions have proved bad, and each trial halves the interval.
+constexpr int kTrialsBeforeBisection = 10;
 
 // Each value that fits is larger than those before it, so these are in ascending order.
 std::vector<v1::SearchTrial> TrialsThatFit(const v1::Search& search) {
@@ -103,8 +103,7 @@ std::optional<uint64_t> NextValue(const v1::Search& search) {
     if (!trial.fits()) fails = std::min(fails, trial.value());
   }
   if (fails == fits + 1) return std::nullopt;
-  const int count = search.trials_size();
-  const double next = count >= kTrialsBeforeBisection && count % 2 == 0
+  const double next = search.trials_size() >= kTrialsBeforeBisection
                           ? Middle(Real(fits), Real(fails))
                           : Predict(fitting, Real(fails), fails <= search.high());
   return static_cast<uint64_t>(std::clamp(next, Real(fits + 1), Real(fails - 1)));
