@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <functional>
+#include <utility>
 #include <vector>
 
 #include "aggregator/model/category.h"
@@ -42,6 +43,12 @@ std::string SearchView(const v1::Plan& plan) {
     text += fmt::format(
         " Near that value, the tensors need a fixed {}, and {} for each unit of {}.",
         SignedBytes(search.fixed_bytes()), SignedBytes(search.bytes_per_unit()), search.name());
+  }
+  if (plan.largest() < search.high() && search.bytes_per_unit() > 0 &&
+      std::cmp_greater(plan.headroom_bytes(), search.bytes_per_unit())) {
+    text +=
+        " By that, the tensors of the next value would fit, so it may fail from fragmentation. "
+        "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True may allow a larger value.";
   }
   return Paragraph(text, 0) + "\n";
 }
@@ -140,7 +147,7 @@ std::string SavingsView(const v1::Plan& plan) {
     text += "\n" + Paragraph(fmt::format("Saving: {}{}", Headline(saving),
                                          suffices ? ", which would make the job fit" : ""),
                              0);
-    text += Paragraph("Advice: " + saving.advice(), 2);
+    text += Paragraph(saving.summary(), 2) + Paragraph("Advice: " + saving.advice(), 2);
   }
   if (plan.fits() || !plan.sufficient_savings().empty()) return text;
   return text + "\n" +
@@ -151,12 +158,18 @@ std::string SavingsView(const v1::Plan& plan) {
                    0);
 }
 
+std::string LineOfRead(const v1::BlindRead& read) {
+  const bool is_installed = read.file().find("-packages/") != std::string::npos;
+  return is_installed ? LibraryLine(read.file(), read.line())
+                      : SourceLine(read.file(), read.line());
+}
+
 std::string DoubtsView(const v1::Plan& plan) {
   std::string text;
   if (!plan.blind_reads().empty()) {
     Table table({{"line", kLeft}, {"function", kLeft}, {"read", kLeft}});
     for (const v1::BlindRead& read : First(plan.blind_reads(), kMaxBlindReadsShown))
-      table.AddRow({SourceLine(read.file(), read.line()), read.function(), read.what()});
+      table.AddRow({LineOfRead(read), read.function(), read.what()});
     if (const size_t count = plan.blind_reads_size(); count > kMaxBlindReadsShown)
       table.AddRow({Count(count - kMaxBlindReadsShown, "more line")});
     text = "\n" +
