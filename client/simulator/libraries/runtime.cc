@@ -9,7 +9,6 @@
 #include <cstdio>
 #include <utility>
 
-#include "client/simulator/gpu/alone.h"
 #include "client/simulator/gpu/devices.h"
 #include "client/simulator/gpu/memory.h"
 #include "client/simulator/gpu/streams.h"
@@ -451,8 +450,7 @@ cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* /*
   attributes->numRegs = kRegistersPerThread;
   // torch has no kernels for 8.9, so such a GPU runs those for 8.6. CUB refuses any other answer.
   const int capability = JobSettings().model->compute_capability;
-  attributes->ptxVersion = attributes->binaryVersion =
-      IsAlone() && capability == 89 ? 86 : capability;
+  attributes->ptxVersion = attributes->binaryVersion = capability == 89 ? 86 : capability;
   attributes->maxDynamicSharedSizeBytes = MostSharedBytesPerBlock();
   return cudaSuccess;
 }
