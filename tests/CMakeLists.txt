@@ -54,6 +54,10 @@ rankmem_test(service_test
   SOURCES service/blocks_test.cc service/limits_test.cc service/text_test.cc
   LINK rankmem_metrics rankmem_render rankmem_rpc_server)
 
+rankmem_test(plan_test
+  SOURCES service/plan_allowances_test.cc service/plan_search_test.cc
+  LINK rankmem_plan)
+
 rankmem_test(load_test
   SOURCES service/load_test.cc
   LINK rankmem_load rankmem_test_aggregator)

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "aggregator/model/planned.h"
 #include "aggregator/model/status_macros.h"
 #include "aggregator/model/words.h"
 
@@ -32,6 +33,7 @@ std::vector<uint32_t> RanksThat(Ranks ranks,
 }
 
 std::vector<uint32_t> RanksThatNeverReported(const Attempt& attempt, Ranks ranks) {
+  if (std::ranges::any_of(ranks, IsPlanned, &history::RankRecord::description)) return {};
   std::vector<uint32_t> numbers;
   auto next = ranks.begin();
   for (uint32_t number = 0; number < attempt.world_size; ++number) {

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "aggregator/model/largest.h"
+#include "aggregator/model/planned.h"
 #include "aggregator/model/status_macros.h"
 #include "aggregator/query/attribution.h"
 #include "aggregator/query/outliers.h"
@@ -147,7 +148,11 @@ void MarkLimitingGroup(const std::vector<history::StepRecord>& rows, const PeerG
 }
 
 void AddMissingAndTroubledRanks(const Selection& selection, v1::CompareRanksResponse& response) {
-  std::vector<bool> present(selection.attempt.world_size);
+  // Of a plan's ranks, only those that were run can be missing.
+  const bool is_plan =
+      std::ranges::any_of(selection.ranks, IsPlanned, &history::RankRecord::description);
+  std::vector<bool> present(selection.attempt.world_size, is_plan);
+  for (const history::RankRecord& row : selection.ranks) present.at(row.description.rank()) = false;
   for (const v1::Step& rank : response.ranks()) present.at(rank.rank()) = true;
   for (uint32_t rank = 0; rank < present.size(); ++rank) {
     if (!present[rank]) response.add_missing_ranks(rank);
