@@ -10,7 +10,7 @@
 #include "aggregator/diagnose/tensors.h"
 #include "aggregator/diagnose/thresholds.h"
 #include "aggregator/model/status_macros.h"
-#include "aggregator/query/attribution.h"
+#include "aggregator/query/layouts.h"
 
 namespace rankmem::diagnose {
 namespace {

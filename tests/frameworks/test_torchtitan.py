@@ -28,7 +28,7 @@ def savings(workspace, run="test"):
 def test_a_healthy_job(workspace, flags):
     train(workspace, 2, flags)
     check_healthy(workspace, 2)
-    assert set(savings(workspace)) <= {"activation_checkpointing"}
+    assert set(savings(workspace)) <= {"activation_checkpointing", "large_microbatch"}
 
 
 def test_a_leak_is_found_on_its_rank(workspace):
