@@ -138,8 +138,8 @@ TEST_F(TrackerTest, OverlappingCapturesEachSeeOnlyTheirOwnAllocations) {
   using testing::FieldsAre;
   EXPECT_THAT(first.changes, ElementsAre(0, 0, 1));
   EXPECT_THAT(first.allocations,
-              ElementsAre(FieldsAre(10, _, _, _, true), FieldsAre(20, _, _, _, false)));
-  EXPECT_THAT(second.allocations, ElementsAre(FieldsAre(20, _, SiteOfLine(1), _, true)));
+              ElementsAre(FieldsAre(10, _, _, _, true, _), FieldsAre(20, _, _, _, false, _)));
+  EXPECT_THAT(second.allocations, ElementsAre(FieldsAre(20, _, SiteOfLine(1), _, true, _)));
   EXPECT_EQ(libtorch_.detail, OperatorDetail::kNone);
 }
 
