@@ -13,7 +13,8 @@ def idle_bytes(workspace, habit, ranks=1):
     forked.record(workspace, PROGRAM, habit, ranks=ranks)
     diagnosis = workspace.query("diagnose", "test")
     assert diagnosis["steps"] == 6
-    return [saving["bytes"] for saving in diagnosis["savings"] if saving["kind"] == "idle_memory"]
+    idle = [saving for saving in diagnosis["savings"] if saving["kind"] == "idle_memory"]
+    return [saving["training_bytes"] for saving in idle]  # Loading may set the run's peak.
 
 
 @pytest.mark.parametrize(
