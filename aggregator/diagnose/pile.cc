@@ -1,6 +1,7 @@
 #include "aggregator/diagnose/pile.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "aggregator/diagnose/graph_sites.h"
 #include "aggregator/diagnose/leaks/holder.h"
@@ -69,7 +70,7 @@ absl::flat_hash_map<SiteId, Streak> StreaksAtPeak(const LoopTrace& trace) {
 }
 
 bool IsPiling(const Streak& streak, const SiteTraits& site, uint32_t read_after_calls) {
-  if (streak.rises_in_count + 1 >= kMinTurns && streak.count >= kMinTurns)
+  if (streak.rises_in_count + 1 >= kMinTurns && std::cmp_greater_equal(streak.count, kMinTurns))
     return read_after_calls < kMinTurns;
   return streak.rises_in_bytes + 1 >= kMinTurns && !site.in_model && read_after_calls == 0;
 }

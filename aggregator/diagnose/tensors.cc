@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <map>
+#include <ranges>
 #include <set>
 #include <utility>
 
@@ -49,10 +50,10 @@ std::vector<Allocation> LiveWhenItMatters(const v1::Finding& finding,
     return event.kind == v1::EVENT_KIND_FAIL && finding.has_failed_allocation() &&
            Locate(sites, event.subject).frame.line == finding.failed_allocation().line();
   };
-  for (auto chunk = chunks.rbegin(); chunk != chunks.rend(); ++chunk) {
-    const auto failure = std::find_if(chunk->events.rbegin(), chunk->events.rend(), is_its_failure);
-    if (failure != chunk->events.rend())
-      return query::LargestLive(*chunk, chunk->events.rend() - failure, device);
+  for (const Chunk& chunk : std::views::reverse(chunks)) {
+    const auto failure = std::find_if(chunk.events.rbegin(), chunk.events.rend(), is_its_failure);
+    if (failure != chunk.events.rend())
+      return query::LargestLive(chunk, chunk.events.rend() - failure, device);
   }
   if (finding.has_bytes_per_step())
     return query::LargestLive(chunks.back(), chunks.back().events.size(), device);

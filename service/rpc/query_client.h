@@ -57,7 +57,7 @@ class QueryClient {
   template <typename Request, typename Response>
   absl::StatusOr<Response> CallForAll(Method<Request, Response> method, Request request) {
     Response all;
-    const absl::Status status = CallForPages(method, std::move(request), [&](const Response& page) {
+    absl::Status status = CallForPages(method, std::move(request), [&](const Response& page) {
       if constexpr (requires { page.step().rank(); }) all.clear_step();
       if constexpr (requires { page.other_step(); }) all.clear_other_step();
       all.MergeFrom(page);

@@ -41,6 +41,22 @@ bool IsSameWork(const SiteTable& sites, SiteId a, SiteId b) {
          sites[a].name == sites[b].name && Locate(sites, a).module == Locate(sites, b).module;
 }
 
+std::vector<bool> LiveAtBoth(const std::vector<bool>& earlier, std::vector<bool> later) {
+  for (size_t i = 0; i < later.size(); ++i) later[i] = later[i] && earlier[i];
+  return later;
+}
+
+// Adds up how much of the held memory is freed between two requests of a backward pass.
+struct FreesInBackward {
+  void NoteRequest(bool in_backward, uint64_t held_bytes) {
+    if (in_backward && held_before > 0) bytes += held_before - held_bytes;
+    held_before = in_backward ? held_bytes : 0;
+  }
+
+  uint64_t bytes = 0;
+  uint64_t held_before = 0;  // at the latest request, if that was one of backward
+};
+
 // Follows the rest of the step. Returns nothing if a backward pass frees what was live at the
 // failure, since that shows that it was still needed.
 std::optional<Retry> FindRetry(const Chunk& chunk, size_t failure, Device device,
@@ -52,8 +68,7 @@ std::optional<Retry> FindRetry(const Chunk& chunk, size_t failure, Device device
   uint64_t bytes = BreakdownOf(PartsAfter(chunk, failure, device)).total();
   uint64_t held_bytes =
       BreakdownOf(PartsWhere(chunk, device, [&](uint32_t i) -> bool { return held[i]; })).total();
-  uint64_t held_in_backward = 0;  // at the latest allocation, if that was one of backward
-  uint64_t freed_in_backward = 0;
+  FreesInBackward frees;
   size_t peak = 0;
   for (size_t i = failure + 1; i < chunk.events.size(); ++i) {
     const Event& event = chunk.events[i];
@@ -67,8 +82,7 @@ std::optional<Retry> FindRetry(const Chunk& chunk, size_t failure, Device device
     }
     if (!event.adds() && event.kind != v1::EVENT_KIND_FAIL) continue;
     const bool in_backward = traits[site].in_backward;
-    if (in_backward && held_in_backward > 0) freed_in_backward += held_in_backward - held_bytes;
-    held_in_backward = in_backward ? held_bytes : 0;
+    frees.NoteRequest(in_backward, held_bytes);
     if (retry.site == 0 && !in_backward && IsSameWork(traits.sites(), site, retry.first_site))
       retry.site = site;
     if (retry.site == 0 || held_bytes == 0 || bytes <= retry.peak_bytes) continue;
@@ -76,9 +90,8 @@ std::optional<Retry> FindRetry(const Chunk& chunk, size_t failure, Device device
     retry.held_bytes = held_bytes;
     peak = i;
   }
-  if (retry.site == 0 || freed_in_backward > retry.held_bytes / 4) return std::nullopt;
-  retry.held = ActivationsBefore(chunk, peak, device);
-  for (size_t i = 0; i < held.size(); ++i) retry.held[i] = retry.held[i] && held[i];
+  if (retry.site == 0 || frees.bytes > retry.held_bytes / 4) return std::nullopt;
+  retry.held = LiveAtBoth(held, ActivationsBefore(chunk, peak, device));
   return retry;
 }
 

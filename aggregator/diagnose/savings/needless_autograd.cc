@@ -58,7 +58,7 @@ class NeedlessGraph {
       const Allocation& a = trace_[index];
       // A compiled graph and an earlier step may have made a tensor from anything.
       const bool of_unknown_origin = a.category == Category::kActivation &&
-                                     (!trace_.MakerOf(index) || traits_[a.site].compiled);
+                                     (trace_.MakerOf(index) == nullptr || traits_[a.site].compiled);
       needs_gradient[index] =
           a.category == Category::kParameter ? !weights_.IsUntrained(a) : of_unknown_origin;
     }
@@ -82,6 +82,11 @@ class NeedlessGraph {
         on_the_way, [&](std::string_view name) { return names_.contains(name); });
   }
 
+  static bool AnyResult(const TracedCall& call, const std::vector<bool>& flags) {
+    const auto is_set = [&](uint32_t index) { return flags[index]; };
+    return std::ranges::any_of(call.makes, is_set) || std::ranges::any_of(call.writes, is_set);
+  }
+
   // A call in backward is needless if all that it computes ends in the untrained gradients.
   void FollowBackward() {
     std::vector<bool> for_untrained(trace_.size());
@@ -92,26 +97,23 @@ class NeedlessGraph {
       else if (traits_[trace_[index].site].in_backward)
         for_others[index] = IsUsedOutsideBackward(index);  // as a result of torch.autograd.grad is
     }
-    const auto any_result = [](const TracedCall& call, const std::vector<bool>& flags) {
-      const auto is_set = [&](uint32_t index) { return flags[index]; };
-      return std::ranges::any_of(call.makes, is_set) || std::ranges::any_of(call.writes, is_set);
-    };
     for (size_t position = trace_.calls().size(); position-- > 0;) {
       const TracedCall& call = trace_.calls()[position];
       const SiteTraits& site = traits_[call.site];
       if (!site.in_backward || site.communication) continue;
-      const bool needed = any_result(call, for_others);
-      if (!needed && !any_result(call, for_untrained)) continue;
+      const bool needed = AnyResult(call, for_others);
+      if (!needed && !AnyResult(call, for_untrained)) continue;
       is_needless_[position] = !needed;
       if (needed) needed_nodes_.insert(traits_.sites()[call.caller].parent);
       for (const uint32_t index : call.reads) (needed ? for_others : for_untrained)[index] = true;
       for (const uint32_t index : call.makes) {
-        if (trace_[index].category == Category::kGradient || for_others[index] ||
-            (needed && !for_untrained[index]))
-          continue;
-        fates_[index].scale = 0;
+        DropIfNeedless(index, for_others[index] || (needed && !for_untrained[index]));
       }
     }
+  }
+
+  void DropIfNeedless(uint32_t index, bool is_needed) {
+    if (!is_needed && trace_[index].category != Category::kGradient) fates_[index].scale = 0;
   }
 
   // Frees a result of a forward pass after its last use there, if only a needless graph holds it.

@@ -172,7 +172,8 @@ std::optional<Saving> DeleteAfterLastUse(const SavingInput& given) {
   const SiteTraitsTable& traits = given.evidence.traits();
   // A compiled graph uses tensors without an operator, and a pipeline's schedule holds its own.
   // With create_graph=True, the gradients hold the graph.
-  const bool retained = given.trace && RetainsItsGraph(*given.trace, traits, given.series.device);
+  const bool retained =
+      given.trace != nullptr && RetainsItsGraph(*given.trace, traits, given.series.device);
   const auto hides_uses = [&](const Allocation& a) {
     return traits[a.site].compiled || (retained && traits[a.site].recomputing);
   };

@@ -116,7 +116,7 @@ void TracedStep::FindWeightCopies(const TracedCall& call) {
   // Autocast makes its copies of half the size within the operator, before the result.
   for (const uint32_t weight : call.reads) {
     if (!IsWeight(weight)) continue;
-    const auto copy = std::ranges::find_if(call.makes, [&](uint32_t index) {
+    const auto* const copy = std::ranges::find_if(call.makes, [&](uint32_t index) {
       return index < call.result && !IsWeight(index) &&
              2 * (*this)[index].bytes == (*this)[weight].bytes;
     });

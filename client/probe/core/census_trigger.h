@@ -29,7 +29,8 @@ class CensusTrigger {
     Site& site = sites_[id];
     site.bytes += bytes;
     if (++site.count > site.most_count || site.bytes > site.most_bytes) NoteRise(site);
-    if ((bytes_ += bytes) > most_bytes_) NoteHigh();
+    bytes_ += bytes;
+    if (bytes_ > most_bytes_) NoteHigh();
   }
   void NoteFree(ring::SiteId id, uint64_t bytes) {
     --sites_[id].count;

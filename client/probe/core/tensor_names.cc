@@ -37,7 +37,7 @@ ring::SiteId TensorNames::OfShape(std::string_view dtype, std::span<const int64_
   shape_ += ']';
   std::optional<ring::TextId> text = dictionary_.FindText(shape_);
   if (!text && ++shapes_ <= kMaxShapes) text = dictionary_.Text(shape_);
-  return text.value_or(0) == 0 ? 0 : dictionary_.Site(0, ring::FrameKind::kTensor, *text);
+  return !text || *text == 0 ? 0 : dictionary_.Site(0, ring::FrameKind::kTensor, *text);
 }
 
 }  // namespace rankmem::probe

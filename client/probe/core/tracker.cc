@@ -175,17 +175,21 @@ void Tracker::BeginOperator(ThreadScopes& thread, ScopeHandle handle, std::strin
   if (opened.site == 0) return;
 
   recorder_.BeginOperator({.site = opened.site, .thread = thread.index});
-  for (const Operand& operand : has_new_operands ? operands : std::span<const Operand>()) {
+  if (has_new_operands) RecordOperands(thread, operands);
+  policy_.NoteOperator();
+  // A trace is never worth losing allocations for.
+  if (recorder_.over_half_full()) policy_.StopForThisStep();
+  if (!tracing()) UpdateOperatorDetail();
+}
+
+void Tracker::RecordOperands(ThreadScopes& thread, std::span<const Operand> operands) {
+  for (const Operand& operand : operands) {
     if (operand.node && IsFromEarlierStep(*operand.node, thread))
       thread.operators.back().sequence_before = libtorch_.NextSequence();
     if (!operand.address) continue;
     if (operand.leaf) recorder_.SetRole(operand.address, ring::Role::kLeaf, 0);
     recorder_.Access(operand.address, operand.written ? ring::Kind::kWrite : ring::Kind::kRead);
   }
-  policy_.NoteOperator();
-  // A trace is never worth losing allocations for.
-  if (recorder_.over_half_full()) policy_.StopForThisStep();
-  if (!tracing()) UpdateOperatorDetail();
 }
 
 void Tracker::EndOperator(ThreadScopes& thread, ScopeHandle handle) {

@@ -128,6 +128,7 @@ class Tracker {
  private:
   Origin OriginOf(ThreadScopes& thread);
   RANKMEM_RARE void TraceNewSite(ThreadScopes& thread);
+  void RecordOperands(ThreadScopes& thread, std::span<const Operand> operands);
   void UpdateOperatorDetail();
   void AskForCensusIfWanted() {
     if (recorder_.census_trigger().ShouldAsk() && interpreter_) interpreter_->RequestCensus();

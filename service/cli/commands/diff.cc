@@ -137,10 +137,10 @@ absl::Status Diff(const DiffFlags& flags) {
     const std::string changes = ChangesView(diff, flags.top, legend);
     RANKMEM_ASSIGN_OR_RETURN(const std::string grown,
                              GrownActivitiesView(client, flags, request, diff, legend));
-    RANKMEM_RETURN_IF_ERROR(Print(TwoPeaksView(diff, flags.activity) + ActivitiesView(diff) +
-                                  changes + grown + legend.ToString() +
-                                  NoticesView(diff.notices(), "A: ") +
-                                  NoticesView(diff.other_notices(), "B: ")));
+    RANKMEM_RETURN_IF_ERROR(Print(fmt::format("{}{}{}{}{}{}{}", TwoPeaksView(diff, flags.activity),
+                                              ActivitiesView(diff), changes, grown,
+                                              legend.ToString(), NoticesView(diff.notices(), "A: "),
+                                              NoticesView(diff.other_notices(), "B: "))));
   }
   if (const std::string reason(WhyNotComparable(flags, diff)); !reason.empty()) {
     if (!flags.fail_above.empty()) return absl::FailedPreconditionError(reason);

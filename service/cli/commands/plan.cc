@@ -77,7 +77,7 @@ absl::StatusOr<Allowances> ChooseAllowances(const PlanFlags& flags, rpc::QueryCl
 
 absl::StatusOr<std::optional<v1::Search>> ChooseSearch(const PlanFlags& flags) {
   if (flags.search.empty()) return std::nullopt;
-  RANKMEM_ASSIGN_OR_RETURN(const v1::Search search, ParseSearch(flags.search));
+  RANKMEM_ASSIGN_OR_RETURN(v1::Search search, ParseSearch(flags.search));
   if (WithValue(flags.command, search.name(), 0) != flags.command) return search;
   return absl::InvalidArgumentError(fmt::format(
       "the command has no {{{0}}} for --search to replace; write, for example, `python train.py "

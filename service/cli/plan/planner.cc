@@ -63,7 +63,7 @@ class Planner {
     }
     if (!best) return absl::InvalidArgumentError("the range of the search is empty");
     FitLine(search);
-    *best->plan.mutable_search() = search;
+    *best->plan.mutable_search() = std::move(search);
     return *std::move(best);
   }
 

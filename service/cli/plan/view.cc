@@ -179,7 +179,7 @@ std::string DoubtsView(const v1::Plan& plan) {
                0) +
            "\n" + table.ToString(2);
   }
-  text += "\n";
+  text += '\n';
   for (const std::string& caveat : plan.caveats()) text += Paragraph(caveat, 0);
   return text;
 }
