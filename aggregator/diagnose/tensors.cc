@@ -51,9 +51,9 @@ std::vector<Allocation> LiveWhenItMatters(const v1::Finding& finding,
            Locate(sites, event.subject).frame.line == finding.failed_allocation().line();
   };
   for (const Chunk& chunk : std::views::reverse(chunks)) {
-    const auto failure = std::find_if(chunk.events.rbegin(), chunk.events.rend(), is_its_failure);
-    if (failure != chunk.events.rend())
-      return query::LargestLive(chunk, chunk.events.rend() - failure, device);
+    for (size_t end = chunk.events.size(); end > 0; --end) {
+      if (is_its_failure(chunk.events[end - 1])) return query::LargestLive(chunk, end, device);
+    }
   }
   if (finding.has_bytes_per_step())
     return query::LargestLive(chunks.back(), chunks.back().events.size(), device);
